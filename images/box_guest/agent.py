@@ -1,0 +1,114 @@
+"""Answers the host. Each stream opens with a request that names an operation."""
+
+import asyncio
+import contextlib
+import fcntl
+import struct
+import time
+from collections.abc import Awaitable, Callable
+
+from box_guest import activity, files, messages, network
+from box_guest.box import Box, WaitingInit
+from box_guest.messages import Message
+from box_guest.wire.frames import VERSION
+from box_guest.wire.streams import Stream, StreamClosed
+
+RNDADDENTROPY, RNDRESEEDCRNG = 0x40085203, 0x5207
+
+
+class Agent:
+    def __init__(self, waiting_init: WaitingInit) -> None:
+        self._waiting_init = waiting_init
+        self._box: Box | None = None
+        self._starting = asyncio.Lock()
+        self._random = open("/dev/urandom", "wb", buffering=0)  # noqa: SIM115 - the box may delete the node
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._operations: dict[str, Callable[[Stream, Message], Awaitable[None]]] = {
+            "hello": self._hello,
+            "start": self._start,
+            "stop": self._stop,
+            "watch": self._watch,
+            "freeze": self._freeze,
+            "thaw": self._thaw,
+            "grow": self._grow,
+            "activity": self._activity,
+            "exec": lambda stream, request: self.box.commands.run(stream, request),
+            "stat": lambda stream, request: files.describe(self.box.inside, stream, request),
+            "read": lambda stream, request: files.read(self.box.inside, stream, request),
+            "write": lambda stream, request: files.write(self.box.inside, stream, request),
+            "connect": lambda stream, request: self.box.sockets.connect(stream, request),
+            "listen": lambda stream, request: self.box.sockets.listen(stream, request),
+        }
+
+    @property
+    def box(self) -> Box:
+        if self._box is None:
+            raise RuntimeError("the box has not been started")
+        return self._box
+
+    def on_open(self, stream: Stream) -> None:
+        task = asyncio.create_task(self._serve(stream))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def on_link_lost(self) -> None:
+        if self._box:
+            self._box.file_system.thaw()
+
+    async def _serve(self, stream: Stream) -> None:
+        try:
+            with contextlib.suppress(StreamClosed):
+                request = await messages.receive(stream)
+                if request["op"] not in self._operations:
+                    raise ValueError("this box's agent is too old for that: restart the box")
+                await self._operations[request["op"]](stream, request)
+        except Exception as error:
+            messages.send_error(stream, error)
+        stream.close()
+
+    async def _hello(self, stream: Stream, request: Message) -> None:
+        """The first request on every connection: the guest may be a clone, or have slept for a year."""
+        time.clock_settime(time.CLOCK_REALTIME, request["time"])
+        seed = bytes.fromhex(request["seed"])
+        fcntl.ioctl(self._random, RNDADDENTROPY, struct.pack("ii", len(seed) * 8, len(seed)) + seed)
+        fcntl.ioctl(self._random, RNDRESEEDCRNG)
+        if self._box:
+            thawed = self._box.file_system.thaw()
+            network.reset_outbound_connections()
+            await thawed
+        messages.send(stream, version=VERSION, started=self._box is not None)
+
+    async def _start(self, stream: Stream, request: Message) -> None:
+        async with self._starting:  # A service that restarts halfway through asks again.
+            if self._box is None:
+                self._box = await Box.start(self._waiting_init, request)
+        messages.send(stream)
+
+    async def _stop(self, stream: Stream, _: Message) -> None:
+        await self.box.stop()
+        messages.send(stream)
+
+    async def _watch(self, stream: Stream, _: Message) -> None:
+        messages.send(stream, restart=await self.box.wants_restart())
+
+    async def _freeze(self, stream: Stream, _: Message) -> None:
+        messages.send(stream, changed=await self.box.file_system.freeze())
+
+    async def _thaw(self, stream: Stream, _: Message) -> None:
+        await self.box.file_system.thaw()
+        messages.send(stream)
+
+    async def _grow(self, stream: Stream, request: Message) -> None:
+        await self.box.file_system.grow(request["size"])
+        messages.send(stream)
+
+    async def _activity(self, stream: Stream, _: Message) -> None:
+        detached = list(self.box.commands.detached.values())[: activity.MAX_JOBS]
+        messages.send(
+            stream,
+            cpu_seconds=activity.cpu_seconds(),
+            disk_bytes=activity.disk_bytes(),
+            foreground_jobs=activity.foreground_jobs(),
+            detached_commands=[command.encode(errors="replace").decode() for command in detached],
+            disk_changed=self.box.file_system.changed(),
+        )

@@ -1,0 +1,79 @@
+"""The user's Linux: brought up on the box's disk, and watched until it shuts down."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import signal
+import socket
+
+from box_guest import descriptors, disk, init, linux, provision
+from box_guest.commands import Commands
+from box_guest.inside import Inside
+from box_guest.messages import Message
+from box_guest.sockets import Sockets
+
+# Longer than the stand-in init's own grace, and enough for most of systemd's units.
+STOP_DEADLINE = 20
+
+
+class WaitingInit:
+    """The box's process 1, before it has a disk. Create it while the agent has a single thread."""
+
+    def __init__(self) -> None:
+        self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with open("/proc/self/ns/pid") as own_namespace:
+            linux.unshare(linux.CLONE_NEWPID)
+            self.pid = os.fork()
+            if self.pid == 0:
+                self.channel.close()
+                own_namespace.close()
+                init.run(theirs)
+            linux.setns(own_namespace.fileno())
+        theirs.close()
+        self.channel.setblocking(False)
+
+
+class Box:
+    def __init__(self, started: WaitingInit, environment: dict[str, str]) -> None:
+        self._init_pid = init_pid = started.pid
+        self._init_channel = started.channel
+        self._shutdown: asyncio.Task[bool] | None = None
+        self.inside = Inside(init_pid)
+        self.file_system = disk.FileSystem(os.open(f"/proc/{init_pid}/root", os.O_RDONLY))
+        self.commands = Commands(self.inside, environment)
+        self.sockets = Sockets(self.inside)
+        self.ended = asyncio.create_task(descriptors.wait_for_child(init_pid))
+
+    @classmethod
+    async def start(cls, waiting: WaitingInit, request: Message) -> "Box":
+        disk.await_size(request["disk_size"])
+        socket.sethostname(request["hostname"])
+        waiting.channel.send(init.MOUNT)
+        answer = await asyncio.get_running_loop().sock_recv(waiting.channel, 1024)
+        if answer != init.MOUNTED:
+            raise OSError(errno.EIO, f"the disk could not be mounted: {answer.decode()}")
+        box = cls(waiting, request["environment"])
+        with contextlib.suppress(OSError):  # A file system with errors refuses to grow, but can be used.
+            await box.file_system.grow(request["disk_size"])
+        await box.inside.run(
+            "root", lambda _: provision.apply(request["files"], request["machine_id"], request["authorities"])
+        )
+        waiting.channel.send(init.START)
+        return box
+
+    async def wants_restart(self) -> bool:
+        """Waits until the box shuts down, by its own wish or the host's."""
+        self._shutdown = self._shutdown or asyncio.create_task(self._hear_shutdown())
+        return await asyncio.shield(self._shutdown)
+
+    async def _hear_shutdown(self) -> bool:
+        if announcement := await asyncio.get_running_loop().sock_recv(self._init_channel, 16):
+            return announcement == init.RESTARTING
+        return await self.ended == -signal.SIGHUP  # The image's own init announces nothing.
+
+    async def stop(self) -> None:
+        for request in (init.POWER_OFF, signal.SIGKILL):
+            if not self.ended.done():
+                os.kill(self._init_pid, request)
+                await asyncio.wait([self.ended], timeout=STOP_DEADLINE)

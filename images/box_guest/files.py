@@ -1,0 +1,105 @@
+"""Reads and writes single files, with the user's own permissions."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import stat
+
+from box_guest import messages
+from box_guest.inside import Inside
+from box_guest.messages import Message
+from box_guest.users import User
+from box_guest.wire.streams import Stream
+
+READ_SIZE = 256 * 1024
+
+
+async def describe(inside: Inside, stream: Stream, request: Message) -> None:
+    status = await inside.run(request["user"], lambda user: os.stat(_expand(request["path"], user)))
+    _send_status(stream, status)
+
+
+async def read(inside: Inside, stream: Stream, request: Message) -> None:
+    def open_file(user: User) -> int:
+        path = _expand(request["path"], user)
+        _require_regular(path, os.stat(path))
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+
+    with open(await inside.run(request["user"], open_file), "rb", buffering=0) as file:
+        _send_status(stream, os.fstat(file.fileno()))
+        while data := await asyncio.to_thread(file.read, READ_SIZE):
+            await stream.write(data)
+    stream.write_eof()
+
+
+async def write(inside: Inside, stream: Stream, request: Message) -> None:
+    """Writes beside the file and renames, so that a broken transfer leaves the old content."""
+
+    def create(user: User) -> tuple[int, str, str]:
+        if request["path"].endswith("/"):
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), request["path"])
+        path = os.path.realpath(_expand(request["path"], user))
+        existing = _replaceable(path)
+        folder = os.path.dirname(path)
+        aside = os.path.join(folder, f".box-upload-{os.urandom(6).hex()}")
+        try:
+            os.makedirs(folder, exist_ok=True)
+            fd = os.open(aside, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        except OSError as error:
+            number = errno.ENOTDIR if error.errno == errno.EEXIST else error.errno or errno.EIO
+            raise OSError(number, os.strerror(number), path) from None
+        if existing:
+            with contextlib.suppress(PermissionError):
+                os.fchown(fd, existing.st_uid, existing.st_gid)
+            os.fchmod(fd, stat.S_IMODE(existing.st_mode))
+        if request["mode"] is not None:
+            os.fchmod(fd, request["mode"])
+        return fd, aside, path
+
+    fd, aside, path = await inside.run(request["user"], create)
+    try:
+        with open(fd, "wb") as file:
+            messages.send(stream)
+            while chunk := await stream.read():
+                await asyncio.to_thread(file.write, chunk.data)
+
+            def commit(_: User) -> None:
+                file.flush()
+                os.fsync(fd)
+                os.rename(aside, path)
+                os.fsync(fd)  # On ext4 this commits the rename too.
+
+            await inside.run(request["user"], commit)
+            _send_status(stream, os.fstat(fd))
+    except Exception:
+        with contextlib.suppress(OSError):
+            await inside.run(request["user"], lambda _: os.unlink(aside))
+        raise
+
+
+def _replaceable(path: str) -> os.stat_result | None:
+    try:
+        existing = os.stat(path)
+    except FileNotFoundError:
+        return None
+    _require_regular(path, existing)
+    if not os.access(path, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES), path)
+    return existing
+
+
+def _expand(path: str, user: User) -> str:
+    return user.home + path[1:] if path == "~" or path.startswith("~/") else path
+
+
+def _require_regular(path: str, status: os.stat_result) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(errno.EINVAL, "Not a regular file", path)
+
+
+def _send_status(stream: Stream, status: os.stat_result) -> None:
+    is_folder = stat.S_ISDIR(status.st_mode)
+    messages.send(stream, size=status.st_size, mode=stat.S_IMODE(status.st_mode), is_folder=is_folder)

@@ -1,0 +1,73 @@
+"""System calls that the standard library lacks."""
+
+import ctypes
+import os
+
+CLONE_FS = 0x200
+CLONE_NEWNS = 0x20000
+CLONE_NEWPID = 0x20000000
+
+MS_RDONLY = 0x1
+MS_NOSUID = 0x2
+MS_NODEV = 0x4
+MS_NOATIME = 0x400
+MS_BIND = 0x1000
+MNT_DETACH = 0x2
+
+_SYS_SETGROUPS, _SYS_SETRESUID, _SYS_SETRESGID, _SYS_PIVOT_ROOT = 116, 117, 119, 155
+_PR_SET_NAME = 15
+_MCL_CURRENT, _MCL_ONFAULT = 1, 4
+_REBOOT_RESTART, _REBOOT_POWER_OFF = 0x01234567, 0x4321FEDC
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _check(result: int, subject: str | None = None) -> None:
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number), subject)
+
+
+def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
+    arguments = source.encode(), target.encode(), kind.encode(), ctypes.c_ulong(flags), options.encode()
+    _check(_libc.mount(*arguments), target)
+
+
+def become_root_folder(folder: str) -> None:
+    os.chdir(folder)
+    _check(_libc.syscall(_SYS_PIVOT_ROOT, b".", b"."))
+    _check(_libc.umount2(b".", MNT_DETACH))
+    os.chdir("/")
+
+
+def unshare(flags: int) -> None:
+    _check(_libc.unshare(flags))
+
+
+def setns(namespace: int) -> None:
+    _check(_libc.setns(namespace, 0))
+
+
+def set_thread_identity(uid: int, gid: int, groups: tuple[int, ...]) -> None:
+    """Changes this thread alone, where libc would change them all. Root stays its saved user."""
+    _check(_libc.syscall(_SYS_SETRESUID, 0, 0, 0))
+    _check(_libc.syscall(_SYS_SETGROUPS, len(groups), (ctypes.c_uint * len(groups))(*groups)))
+    _check(_libc.syscall(_SYS_SETRESGID, gid, gid, gid))
+    _check(_libc.syscall(_SYS_SETRESUID, uid, uid, 0))
+
+
+def lock_used_memory() -> None:
+    _check(_libc.mlockall(_MCL_CURRENT | _MCL_ONFAULT))
+
+
+def rename_process(name: bytes) -> None:
+    """Changes what `ps` shows, so that `pkill python` in a box finds only the user's own."""
+    _check(_libc.prctl(_PR_SET_NAME, name, 0, 0, 0))
+    with open("/proc/self/stat") as stat:
+        start, end = map(int, stat.read().rpartition(")")[2].split()[45:47])
+    ctypes.memmove(start, name.ljust(end - start, b"\0"), end - start)
+
+
+def end_pid_namespace(*, restart: bool) -> None:
+    """Its init dies of SIGHUP for a restart and SIGINT for a power-off, as its parent sees it."""
+    _check(_libc.reboot(_REBOOT_RESTART if restart else _REBOOT_POWER_OFF))

@@ -1,0 +1,1 @@
+"""Builds the kernel, the tools disk and root images from Debian packages."""

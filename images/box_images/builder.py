@@ -1,0 +1,149 @@
+"""What a VM boots from, built on first need. Calls block, for minutes the first time."""
+
+import contextlib
+import errno
+import io
+import os
+import tarfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from blake3 import blake3
+
+from box_images import cache, debian
+from box_images.errors import BuildError
+from box_images.kernel import unpack_vmlinux
+from box_images.programs import run
+
+IMAGE_SIZE = 2 << 30
+# Growing to this in the guest would be most of a create, so there is a copy grown ahead of time.
+USUAL_DISK_SIZE = 100 << 30
+TOOLS_SIZE = 512 << 20
+AGENT_FOLDER = "usr/lib/python3.13/box_guest"
+
+# Stated, so that the host's mke2fs.conf decides nothing. The image is small but grows to any size:
+# meta_bg lets it do so without moving or reserving anything.
+IMAGE_OPTIONS = (
+    *("-i", "16384", "-m", "0", "-J", "size=64", "-E", "lazy_itable_init=1,lazy_journal_init=1"),
+    "-O",
+    "none,has_journal,ext_attr,dir_index,filetype,meta_bg,extent,64bit,flex_bg,sparse_super,"
+    "large_file,huge_file,dir_nlink,extra_isize,metadata_csum",
+)
+
+
+@dataclass(frozen=True)
+class Artifact:
+    path: Path
+    digest: str
+
+
+@dataclass(frozen=True)
+class BootFiles:
+    kernel: Artifact
+    initramfs: Artifact
+    tools: Artifact
+
+
+class Builder:
+    def __init__(
+        self, folder: Path, apt_sources: Callable[[], Sequence[str]], progress: Callable[[str], None]
+    ) -> None:
+        self._folder = folder
+        self._apt_sources = apt_sources
+        self._progress = progress
+        self._agent = _agent_sources()
+
+    def boot_files(self) -> BootFiles:
+        inputs = f"{debian.TOOLS.describe()} {self._agent}"
+        folder = cache.entry(self._folder, "boot", inputs, self._build_boot_files)
+        return BootFiles(*(_artifact(folder / name) for name in ("kernel", "initramfs", "tools")))
+
+    def image(self, name: str, disk_size: int) -> Artifact:
+        """The root image, no larger than `disk_size`. The guest grows it the rest of the way."""
+        smallest = self._smallest_image(name)
+        if disk_size < USUAL_DISK_SIZE:
+            return smallest
+
+        def grow(folder: Path) -> None:
+            self._progress(f"Sizing the {name} image")
+            run("cp", "--sparse=always", "--no-preserve=mode", smallest.path, folder / "disk")
+            os.truncate(folder / "disk", USUAL_DISK_SIZE)
+            run("resize2fs", "-f", folder / "disk", env={"RESIZE2FS_FORCE_LAZY_ITABLE_INIT": "1"})
+            _record_digest(folder / "disk")
+
+        inputs = f"{smallest.digest} {USUAL_DISK_SIZE}"
+        return _artifact(cache.entry(self._folder, f"grown-{name}", inputs, grow) / "disk")
+
+    def _smallest_image(self, name: str) -> Artifact:
+        recipe = debian.IMAGES[name]
+
+        def build(folder: Path) -> None:
+            self._progress(f"Installing the {name} image's packages (once; this takes a minute or two)")
+            debian.bootstrap(recipe, self._apt_sources(), folder / "root.tar")
+            self._progress(f"Packing the {name} image")
+            debian.pack([folder / "root.tar"], folder / "disk", IMAGE_SIZE, IMAGE_OPTIONS)
+            (folder / "root.tar").unlink()
+            _record_digest(folder / "disk")
+
+        inputs = f"{recipe.describe()} {IMAGE_OPTIONS}"
+        return _artifact(cache.entry(self._folder, f"image-{name}", inputs, build) / "disk")
+
+    def _install_tools(self, folder: Path) -> None:
+        self._progress("Installing the kernel and the guest's tools (once; this takes about a minute)")
+        debian.bootstrap(debian.TOOLS, self._apt_sources(), folder / "root.tar")
+
+    def _build_boot_files(self, folder: Path) -> None:
+        # The packages are cached apart from the agent, which changes with every release of Box.
+        packages = cache.entry(self._folder, "tools", debian.TOOLS.describe(), self._install_tools)
+        self._progress("Packing the tools disk")
+        with tarfile.open(packages / "root.tar") as tar:
+            (folder / "kernel").write_bytes(unpack_vmlinux(_member(tar, "./boot/bzImage")))
+            (folder / "initramfs").write_bytes(_member(tar, "./boot/initramfs"))
+        agent = folder / "agent.tar"
+        with tarfile.open(agent, "w") as tar:
+            for name, source in self._agent.items():
+                info = tarfile.TarInfo(f"./{AGENT_FOLDER}/{name}")
+                info.size = len(source)
+                tar.addfile(info, io.BytesIO(source))
+        debian.pack([packages / "root.tar", agent], folder / "tools", TOOLS_SIZE, ("-O", "^has_journal"))
+        agent.unlink()
+        for path in list(folder.iterdir()):
+            _record_digest(path)
+
+
+def _agent_sources() -> dict[str, bytes]:
+    spec = find_spec("box_guest")
+    if spec is None or spec.origin is None:
+        raise BuildError("The guest agent is missing from this installation of Box. Run deploy/install.")
+    root = Path(spec.origin).parent
+    return {str(path.relative_to(root)): path.read_bytes() for path in sorted(root.rglob("*.py"))}
+
+
+def _member(tar: tarfile.TarFile, name: str) -> bytes:
+    file = tar.extractfile(name)
+    if file is None:
+        raise BuildError(f"{name} is missing from the tools that were installed.")
+    return file.read()
+
+
+def _record_digest(path: Path) -> None:
+    digest = blake3(str(path.stat().st_size).encode())
+    with path.open("rb", buffering=0) as file, contextlib.suppress(EOFError):
+        while True:
+            offset = _skip_hole(file.fileno())
+            digest.update(offset.to_bytes(8) + file.read(1 << 20))
+    path.with_suffix(".digest").write_text(digest.hexdigest(length=16))
+    path.chmod(0o444)
+
+
+def _artifact(path: Path) -> Artifact:
+    return Artifact(path, path.with_suffix(".digest").read_text())
+
+
+def _skip_hole(fd: int) -> int:
+    try:
+        return os.lseek(fd, os.lseek(fd, 0, os.SEEK_CUR), os.SEEK_DATA)
+    except OSError as error:
+        raise EOFError if error.errno == errno.ENXIO else error from None

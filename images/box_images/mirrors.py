@@ -1,0 +1,138 @@
+"""Asks the host's package managers where they install from, and whom they trust."""
+
+import ast
+import os
+import re
+import shutil
+import ssl
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import certifi
+
+from box_images.debian import SUITE
+
+DEBIAN_SUITE = re.compile(r"(bullseye|bookworm|trixie|forky|duke|sid|testing|(old|un)?stable)(-security)?")
+CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE-----")
+CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+PUBLIC_ROOTS = Path("/usr/share/ca-certificates/mozilla")
+
+
+@dataclass(frozen=True)
+class Mirrors:
+    debian: str | None = None
+    debian_security: str | None = None
+    pip_indexes: tuple[str, ...] = ()
+    pip_files: str | None = None
+    pip_trusted_hosts: tuple[str, ...] = ()
+    npm: str | None = None
+    private_authorities: str = ""
+
+    def urls(self) -> list[str]:
+        found = (self.debian, self.debian_security, *self.pip_indexes, self.pip_files, self.npm)
+        return [url for url in found if url]
+
+    def apt_sources(self) -> list[str]:
+        if not self.debian:
+            return []
+        security = [f"deb {self.debian_security} {SUITE}-security main"] if self.debian_security else []
+        return [f"deb {self.debian} {SUITE} main", *security]
+
+
+def discover() -> Mirrors:
+    with ThreadPoolExecutor() as pool:
+        asked_apt, asked_pip, asked_npm = pool.submit(_apt), pool.submit(_pip), pool.submit(_npm)
+        default_index = _ask(
+            sys.executable,
+            "-c",
+            "from pip._internal.models.index import PyPI; print(PyPI.simple_url, PyPI.file_storage_domain)",
+        ).split()
+    apt, pip, npm = asked_apt.result(), asked_pip.result(), asked_npm.result()
+    indexes = (pip.get("index-url", "").split() or default_index[:1]) + pip.get("extra-index-url", "").split()
+    return Mirrors(
+        debian=_web_url(apt.get("main")),
+        debian_security=_web_url(apt.get("security")),
+        pip_indexes=tuple(filter(None, map(_web_url, indexes))),
+        pip_files=f"https://{default_index[1]}" if default_index else None,
+        pip_trusted_hosts=tuple(pip.get("trusted-host", "").split()),
+        npm=_web_url(npm.get("registry")),
+        private_authorities=_private_authorities([apt.get("ca"), pip.get("cert"), npm.get("cafile")]),
+    )
+
+
+def _ask(*argv: str) -> str:
+    """A program's output; nothing if the host lacks it or it fails."""
+    if not shutil.which(argv[0]):
+        return ""
+    try:
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, cwd="/")
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout.decode(errors="replace") if done.returncode == 0 else ""
+
+
+def _apt() -> dict[str, str]:
+    found: dict[str, str] = {}
+    fields = "$(REPO_URI) $(RELEASE) $(ORIGIN)"
+    # Origins are known only after `apt-get update`. Before it, go by the usual name of the folder.
+    by_origin = _ask("apt-get", "indextargets", "--format", fields).splitlines()
+    by_name = _ask("apt-get", "indextargets", "--no-release-info", "--format", fields).splitlines()
+    candidates = [line for line in by_origin if line.endswith(" Debian")] + [
+        line for line in by_name if re.match(r"\S+/debian(-security)?/? ", line)
+    ]
+    for line in candidates:
+        uri, suite = line.split()[:2]
+        if DEBIAN_SUITE.fullmatch(suite) and _web_url(uri):
+            found.setdefault("security" if suite.endswith("-security") else "main", uri)
+    if authority := _ask("apt-config", "dump", "--format", "%v", "Acquire::https::CaInfo"):
+        found["ca"] = authority
+    return found
+
+
+def _pip() -> dict[str, str]:
+    listed = dict(re.findall(r"(?m)^([^=]+)=(.*)$", _ask(sys.executable, "-m", "pip", "config", "list")))
+    return {
+        key.removeprefix(section): ast.literal_eval(value)
+        for section in ("global.", "install.", ":env:.")
+        for key, value in listed.items()
+        if key.startswith(section)
+    }
+
+
+def _npm() -> dict[str, str]:
+    return dict(re.findall(r"(?m)^(\w+)=(.*)$", _ask("npm", "config", "get", "registry", "cafile")))
+
+
+def _web_url(url: str | None) -> str | None:
+    """The URL if a box could use it, less any credentials: they would end up in every checkpoint."""
+    try:
+        parts = urlsplit(url or "")
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            return None
+    except ValueError:
+        return None
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+
+def _private_authorities(bundles: list[str | None]) -> str:
+    """The certificates that the host trusts beyond the public roots, as PEM."""
+    named = [*bundles, ssl.get_default_verify_paths().cafile, *map(os.environ.get, CA_VARIABLES)]
+    trusted = _certificates([Path(name) for name in named if name])
+    public = _certificates([Path(certifi.where()), *PUBLIC_ROOTS.glob("*.crt")])
+    return "".join(pem for body, pem in sorted(trusted.items()) if body not in public)
+
+
+def _certificates(files: list[Path]) -> dict[str, str]:
+    found = {}
+    for file in set(files):
+        try:
+            text = file.read_text(errors="replace")
+        except OSError:
+            continue
+        for match in CERTIFICATE.finditer(text):
+            found["".join(match[1].split())] = f"{match[0]}\n"
+    return found
