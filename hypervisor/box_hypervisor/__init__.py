@@ -1,0 +1,1 @@
+"""Starts, saves and resumes VMs; their network; the host's end of the guest link."""

@@ -1,0 +1,106 @@
+"""What the service needs from a virtual machine monitor."""
+
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from box_hypervisor.network.namespace import Listeners
+
+Accelerator = Literal["kvm", "tcg"]
+
+
+@dataclass(frozen=True)
+class Shape:
+    memory: int
+    cpus: int
+
+
+@dataclass(frozen=True)
+class Disk:
+    path: Path
+    format: str
+
+
+@dataclass(frozen=True)
+class MachineFolder:
+    """All the files of one VM but its disk."""
+
+    path: Path
+
+    @property
+    def kernel(self) -> Path:
+        return self.path / "kernel"
+
+    @property
+    def initramfs(self) -> Path:
+        return self.path / "initramfs"
+
+    @property
+    def tools(self) -> Path:
+        return self.path / "tools"
+
+    @property
+    def ram(self) -> Path:
+        return self.path / "ram"
+
+    @property
+    def devices(self) -> Path:
+        return self.path / "devices"
+
+    @property
+    def process(self) -> Path:
+        return self.path / "process.json"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "vm.log"
+
+
+class Vm(Protocol):
+    pid: int
+    listeners: Listeners
+    exited: asyncio.Future[None]
+
+    async def connect_link(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """A new connection to the guest link's port."""
+
+    async def run(self) -> None:
+        """Lets the guest run, if it is not running already."""
+
+    async def save(self) -> None:
+        """Halts the guest and makes its RAM, devices and disk durable. `run` undoes it."""
+
+    async def is_out_of_disk(self) -> bool:
+        """Whether the guest is halted on a write that the host had no room for. `run` retries it."""
+
+    async def use_disk(self, disk: Disk) -> None:
+        """Sends later writes to `disk`, an empty layer over the present one. Idempotent."""
+
+    async def use_base(self, base: Disk) -> None:
+        """Reads what lies under the present layer from `base`, which holds the same data."""
+
+    async def resize_disk(self, size: int) -> None:
+        """Also tells the guest the size, changed or not."""
+
+    async def kill(self) -> None:
+        """Ends the process and waits for it. Idempotent."""
+
+
+class Driver(Protocol):
+    accelerator: Accelerator
+
+    def fingerprint(self, shape: Shape) -> str:
+        """A saved VM resumes only where this is the same."""
+
+    async def boot(self, folder: MachineFolder, shape: Shape, disk: Disk) -> Vm:
+        """A new VM, halted before its first instruction."""
+
+    async def load(self, folder: MachineFolder, shape: Shape, disk: Disk) -> Vm:
+        """The VM saved in `folder`, halted where it was saved."""
+
+    async def adopt(self, folder: MachineFolder) -> Vm | None:
+        """The VM that an earlier service left running there."""
+
+    async def close(self) -> None:
+        """Leaves VMs running."""

@@ -1,0 +1,193 @@
+"""The agent's operations, as the service calls them."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import asdict
+
+from box_guest.wire.frames import VERSION
+from box_guest.wire.streams import Chunk as Chunk
+from box_guest.wire.streams import Stream, StreamClosed
+from box_hypervisor import guest_messages as messages
+from box_hypervisor.driver import Vm
+from box_hypervisor.errors import GuestRefused, GuestUnreachable
+from box_hypervisor.link import Link
+
+T = TypeVar("T")
+
+ANSWER_DEADLINE = 60
+# A freeze first writes out all that the guest has cached.
+FLUSH_DEADLINE = 110
+MAX_REQUEST = 1024 * 1024
+GONE = "The box stopped before it had finished."
+
+
+@contextlib.asynccontextmanager
+async def _deadline(seconds: float | None) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise GuestUnreachable(f"The box did not answer in {seconds:g} s. Try `box restart`.") from None
+
+
+class Channel:
+    """One operation's stream."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    async def read(self) -> Chunk | None:
+        try:
+            return await self._stream.read()
+        except StreamClosed:
+            await self.receive(messages.Done)  # Raises the agent's own reason, if it gave one.
+            raise GuestUnreachable(GONE) from None
+
+    async def write(self, data: bytes) -> bool:
+        """Returns False once the other end takes no more."""
+        try:
+            await self._stream.write(data)
+        except StreamClosed:
+            return False
+        return True
+
+    def write_eof(self) -> None:
+        self._stream.write_eof()
+
+    def send(self, **fields: object) -> None:
+        self._stream.send_message(msgspec.json.encode(fields))
+
+    async def receive(self, kind: type[T], deadline: float | None = None) -> T:
+        try:
+            async with _deadline(deadline):
+                line = await self._stream.receive_message()
+            refusal = msgspec.json.decode(line, type=messages.Refusal)
+            if refusal.error:
+                raise GuestRefused(refusal.error, refusal.message)
+            return msgspec.json.decode(line, type=kind)
+        except StreamClosed:
+            raise GuestUnreachable(GONE) from None
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            raise GuestUnreachable("The box's agent sent a malformed answer. Try `box restart`.") from None
+
+    async def wait_closed(self) -> None:
+        await self._stream.wait_closed()
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+class Guest:
+    def __init__(self) -> None:
+        self._link = Link()
+
+    @property
+    def is_lost(self) -> bool:
+        return self._link.ended
+
+    async def connect(self, vm: Vm, deadline: float = ANSWER_DEADLINE) -> messages.Hello:
+        self._link.attach(*await vm.connect_link())
+        return await self.resume(deadline)
+
+    async def resume(self, deadline: float = ANSWER_DEADLINE) -> messages.Hello:
+        """Sets the clock, reseeds randomness and thaws the disk, before any held input gets through."""
+        async with _deadline(deadline):
+            await self._link.sync()
+        request = {"op": "hello", "time": time.time(), "seed": os.urandom(64).hex()}
+        with contextlib.closing(Channel(self._link.open(_encode(request), ahead_of_held=True))) as channel:
+            hello = await channel.receive(messages.Hello, deadline)
+        if hello.version > VERSION:
+            raise GuestUnreachable("The box was started by a newer version of Box. Upgrade, or restart it.")
+        self._link.resume()
+        return hello
+
+    async def pause(self) -> None:
+        """Open channels then wait, through any sleep, for the next `connect` or `resume`."""
+        async with _deadline(ANSWER_DEADLINE):
+            await self._link.pause()
+
+    def disconnect(self) -> None:
+        """Ends every channel."""
+        self._link.end()
+
+    async def start(self, provision: messages.Provision) -> None:
+        await self._call("start", messages.Done, FLUSH_DEADLINE, **asdict(provision))
+
+    async def stop(self) -> None:
+        await self._call("stop", messages.Done)
+
+    async def wait_for_shutdown(self) -> messages.Shutdown:
+        return await self._call("watch", messages.Shutdown, None)
+
+    async def freeze(self, deadline: float = FLUSH_DEADLINE) -> bool:
+        """Returns whether the disk has changed since the last freeze."""
+        return (await self._call("freeze", messages.Frozen, deadline)).changed
+
+    async def thaw(self) -> None:
+        await self._call("thaw", messages.Done)
+
+    async def grow_disk(self, size: int) -> None:
+        await self._call("grow", messages.Done, FLUSH_DEADLINE, size=size)
+
+    async def activity(self) -> messages.Activity:
+        return await self._call("activity", messages.Activity, 10)
+
+    async def stat(self, path: str, user: str | None) -> messages.FileStatus:
+        return await self._call("stat", messages.FileStatus, path=path, user=user)
+
+    async def exec(self, command: messages.Exec) -> tuple[Channel, messages.Started]:
+        """The channel carries input and output, takes `signal` and `rows`/`columns`, and ends in an Exit."""
+        return await self._open("exec", messages.Started, FLUSH_DEADLINE, **asdict(command))
+
+    async def read_file(self, path: str, user: str | None) -> tuple[Channel, messages.FileStatus]:
+        return await self._open("read", messages.FileStatus, path=path, user=user)
+
+    async def write_file(self, path: str, user: str | None, mode: int | None) -> Channel:
+        """After the end of the data, the channel answers with a FileStatus."""
+        return (await self._open("write", messages.Done, FLUSH_DEADLINE, path=path, user=user, mode=mode))[0]
+
+    async def dial(self, address: tuple[str, int] | str) -> Channel:
+        """Connects to a TCP port or a Unix socket, from inside the box."""
+        fields = {"path": address} if isinstance(address, str) else {"host": address[0], "port": address[1]}
+        return (await self._open("connect", messages.Done, ANSWER_DEADLINE, **fields))[0]
+
+    async def listen(self, address: int | str) -> tuple[Channel, messages.Listening]:
+        """The channel sends an Accepted for each connection, to be passed to `claim`."""
+        fields = {"path": address} if isinstance(address, str) else {"port": address}
+        return await self._open("listen", messages.Listening, ANSWER_DEADLINE, **fields)
+
+    async def claim(self, accepted: messages.Accepted) -> Channel:
+        return (await self._open("connect", messages.Done, ticket=accepted.ticket))[0]
+
+    async def _call(
+        self, op: str, kind: type[T], deadline: float | None = ANSWER_DEADLINE, /, **fields: object
+    ) -> T:
+        channel, answer = await self._open(op, kind, deadline, **fields)
+        channel.close()
+        return answer
+
+    async def _open(
+        self, op: str, kind: type[T], deadline: float | None = ANSWER_DEADLINE, /, **fields: object
+    ) -> tuple[Channel, T]:
+        channel = Channel(self._link.open(_encode({"op": op, **fields})))
+        try:
+            return channel, await channel.receive(kind, deadline)
+        except BaseException:
+            channel.close()
+            raise
+
+
+def _encode(request: dict[str, object]) -> bytes:
+    try:
+        encoded = msgspec.json.encode(request)
+    except UnicodeEncodeError:
+        raise GuestRefused("EINVAL", "commands and paths must be valid UTF-8") from None
+    if len(encoded) > MAX_REQUEST:
+        raise GuestRefused("E2BIG", "a command and its environment may come to at most 1 MiB")
+    return encoded

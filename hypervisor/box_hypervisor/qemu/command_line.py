@@ -1,0 +1,76 @@
+"""The machine that QEMU is asked for."""
+
+import hashlib
+import json
+
+from box_hypervisor.driver import Disk, MachineFolder, Shape
+from box_hypervisor.launcher import FIRST_SOCKET_FD, TAP_FD
+from box_hypervisor.network import namespace
+from box_hypervisor.qemu.host import Host
+
+MONITOR_SOCKET, LINK_SOCKET = SOCKETS = ("monitor.sock", "link.sock")
+DISK_DEVICE = "disk"
+LAYER_PREFIX = "layer-"
+
+
+def hardware(host: Host, shape: Shape) -> list[str]:
+    """All that the guest can see. Any change here sends sleeping boxes back to their disks."""
+    return [
+        *("-M", "microvm,memory-backend=ram,rtc=on"),
+        *("-accel", "kvm" if host.accelerator == "kvm" else "tcg,tb-size=256"),
+        *("-cpu", "host" if host.accelerator == "kvm" else "max,la57=off"),
+        *("-m", f"{shape.memory >> 20}M", "-smp", str(shape.cpus)),
+        *("-global", "virtio-mmio.force-legacy=false"),
+        *("-device", "virtio-blk-device,drive=tools"),
+        *("-device", f"virtio-blk-device,id={DISK_DEVICE},drive={{disk}},werror=enospc"),
+        *("-device", f"virtio-net-device,netdev=tap,mac={namespace.GUEST_MAC}"),
+        *("-device", "virtio-serial-device,max_ports=2", "-device", "virtserialport,chardev=link"),
+        # Pages that the guest frees become holes in the RAM file.
+        *("-device", "virtio-balloon-device,free-page-reporting=on"),
+    ]
+
+
+def kernel_arguments(host: Host) -> str:
+    arguments = "console=ttyS0 quiet panic=-1 reboot=t pci=off"
+    # Every wake reads the table of connections from end to end.
+    arguments += " thash_entries=4096"
+    if host.accelerator == "tcg":
+        # Calibrating an emulated timer hangs at random; and emulation has no side channels to close.
+        arguments += f" tsc_early_khz={host.tsc_khz} tsc=reliable mitigations=off"
+    return arguments
+
+
+def build(host: Host, folder: MachineFolder, shape: Shape, disk: Disk, *, incoming: bool) -> list[str]:
+    ram = {"id": "ram", "size": shape.memory, "mem-path": str(folder.ram), "share": True}
+    tools = {"driver": "file", "filename": str(folder.tools), "locking": "off"}
+    addresses = (
+        f"BOX_ADDRESS={namespace.GUEST} BOX_NETMASK={namespace.NETMASK} BOX_GATEWAY={namespace.GATEWAY}"
+    )
+    return [
+        host.program,
+        *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-S"),
+        *("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"),
+        *("-bios", str(host.firmware), "-kernel", folder.kernel.name, "-initrd", folder.initramfs.name),
+        *("-append", f"{kernel_arguments(host)} {addresses}"),
+        # Paths go in JSON, where commas need no escaping.
+        *("-object", json.dumps({"qom-type": "memory-backend-file", **ram})),
+        *("-blockdev", json.dumps({"driver": "raw", "node-name": "tools", "read-only": True, "file": tools})),
+        *("-blockdev", json.dumps(layer(disk))),
+        *("-netdev", f"tap,id=tap,fd={TAP_FD}"),
+        *("-chardev", f"socket,id=monitor,fd={FIRST_SOCKET_FD},server=on,wait=off"),
+        *("-chardev", f"socket,id=link,fd={FIRST_SOCKET_FD + 1},server=on,wait=off"),
+        *("-mon", "chardev=monitor,mode=control"),
+        # Only a boot is logged: after it, the console is the user's to flood.
+        *(("-serial", "null", "-incoming", "defer") if incoming else ("-serial", "stdio")),
+        *(argument.format(disk=node_name(disk)) for argument in hardware(host, shape)),
+    ]
+
+
+def node_name(disk: Disk) -> str:
+    return LAYER_PREFIX + hashlib.sha256(disk.path.name.encode()).hexdigest()[:16]
+
+
+def layer(disk: Disk) -> dict[str, object]:
+    name = node_name(disk)
+    file = {"driver": "file", "node-name": f"file-{name}", "filename": str(disk.path), "discard": "unmap"}
+    return {"driver": disk.format, "node-name": name, "discard": "unmap", "file": file}

@@ -1,0 +1,119 @@
+"""One QEMU process."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+
+from box_hypervisor.driver import Disk, MachineFolder
+from box_hypervisor.errors import HypervisorError
+from box_hypervisor.network.namespace import Listeners
+from box_hypervisor.process import Process
+from box_hypervisor.qemu import command_line
+from box_hypervisor.qemu.command_line import LAYER_PREFIX
+from box_hypervisor.qemu.monitor import COMMAND_DEADLINE, Monitor, connect_socket
+
+
+class QemuVm:
+    def __init__(self, folder: MachineFolder, process: Process, listeners: Listeners) -> None:
+        self.pid = process.pid
+        self.listeners = listeners
+        self.exited = process.exited
+        self._folder = folder
+        self._process = process
+        self._monitor = Monitor()
+        # Connected before the state is loaded, so that the guest never sees the port close.
+        self._first_link = connect_socket(folder.path / command_line.LINK_SOCKET)
+
+    async def connect_monitor(self) -> None:
+        await self._monitor.connect(self._folder.path / command_line.MONITOR_SOCKET)
+
+    async def load(self) -> None:
+        with self._folder.devices.open("rb") as devices:
+            await self._monitor.migrate("migrate-incoming", devices.fileno(), self.exited)
+
+    async def connect_link(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        if self._first_link.fileno() < 0:
+            connection = connect_socket(self._folder.path / command_line.LINK_SOCKET)
+        else:
+            connection = self._first_link.dup()
+            self._first_link.close()
+        return await asyncio.open_unix_connection(sock=connection, limit=1 << 20)
+
+    async def run(self) -> None:
+        async with asyncio.timeout(COMMAND_DEADLINE):
+            # QEMU reports a save as complete a moment before it can leave it, and has no event for that.
+            while await self._status() == "finish-migrate":
+                await asyncio.sleep(0.002)
+        await self._monitor.execute("cont")
+
+    async def abandon_save(self) -> None:
+        await self._monitor.execute("migrate_cancel")
+        async with asyncio.timeout(COMMAND_DEADLINE):
+            while (await self._monitor.execute("query-migrate")).get("status") == "cancelling":
+                await asyncio.sleep(0.01)
+
+    async def save(self) -> None:
+        await self._monitor.execute("stop")  # Also flushes the disk.
+        with self._folder.devices.open("wb") as devices:
+            await self._monitor.migrate("migrate", devices.fileno(), self.exited)
+        await asyncio.to_thread(self._sync_files)
+
+    async def is_out_of_disk(self) -> bool:
+        return await self._status() == "io-error"
+
+    async def use_disk(self, disk: Disk) -> None:
+        present, wanted = await self._top_layer(), command_line.node_name(disk)
+        if present != wanted:
+            if wanted not in await self._layers():
+                await self._monitor.execute("blockdev-add", {**command_line.layer(disk), "backing": None})
+            await self._monitor.execute("blockdev-snapshot", {"node": present, "overlay": wanted})
+
+    async def use_base(self, base: Disk) -> None:
+        top, name = await self._top_layer(), LAYER_PREFIX + secrets.token_hex(8)
+        file = {"driver": "file", "filename": str(base.path)}
+        await self._monitor.execute(
+            "blockdev-add", {"driver": base.format, "node-name": name, "read-only": True, "file": file}
+        )
+        options = {"driver": "qcow2", "node-name": top, "discard": "unmap", "file": f"file-{top}"}
+        await self._monitor.execute("blockdev-reopen", {"options": [{**options, "backing": name}]})
+        # Each layer holds the one below it open, so they go from the top down.
+        unused = set(await self._layers()) - {top, name}
+        for _ in range(len(unused)):
+            for layer in list(unused):
+                with contextlib.suppress(HypervisorError):
+                    await self._monitor.execute("blockdev-del", {"node-name": layer})
+                    unused.remove(layer)
+
+    async def resize_disk(self, size: int) -> None:
+        await self._monitor.execute("block_resize", {"node-name": await self._top_layer(), "size": size})
+
+    async def kill(self) -> None:
+        await self._process.kill()
+        await self.release()
+
+    async def release(self) -> None:
+        await self._monitor.close()
+        self._first_link.close()
+        self.listeners.close()
+
+    async def _status(self) -> str:
+        return str((await self._monitor.execute("query-status"))["status"])
+
+    async def _top_layer(self) -> str:
+        devices = await self._monitor.execute("query-block")
+        names: list[str] = [device["inserted"]["node-name"] for device in devices]
+        return next(name for name in names if name.startswith(LAYER_PREFIX))
+
+    async def _layers(self) -> list[str]:
+        nodes = await self._monitor.execute("query-named-block-nodes", {"flat": True})
+        return [node["node-name"] for node in nodes if node["node-name"].startswith(LAYER_PREFIX)]
+
+    def _sync_files(self) -> None:
+        folder = self._folder
+        for path in (folder.ram, folder.devices, folder.path, folder.path.parent):
+            fd = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(fd)
+            finally:
+                os.close(fd)
