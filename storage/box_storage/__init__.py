@@ -1,0 +1,1 @@
+"""Volumes, their snapshots, and the archive in a bucket."""

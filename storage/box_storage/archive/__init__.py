@@ -1,0 +1,1 @@
+"""Checkpoints in a bucket. docs/formats.md specifies what is stored."""

@@ -1,0 +1,1 @@
+"""Object stores: S3, or a folder."""

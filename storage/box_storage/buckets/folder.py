@@ -1,0 +1,94 @@
+"""A bucket that is a folder."""
+
+import asyncio
+import fcntl
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from blake3 import blake3
+
+from box_storage import durable
+from box_storage.buckets.interface import Stored
+from box_storage.errors import BucketMisconfigured, BucketUnavailable, Conflict
+
+T = TypeVar("T")
+
+
+class FolderBucket:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._root_was_seen = False
+        # Its own, so that a hung network mount holds up no local work.
+        self._threads = ThreadPoolExecutor(8, thread_name_prefix="bucket")
+
+    async def get(self, key: str) -> Stored | None:
+        return await self._run(lambda: self._read(key))
+
+    async def exists(self, key: str) -> bool:
+        return await self._run((self._root / key).exists)
+
+    async def put(self, key: str, data: bytes) -> None:
+        await self._run(lambda: durable.write(self._made_path(key), data))
+
+    async def put_if(self, key: str, data: bytes, version: str | None) -> None:
+        def swap() -> None:
+            with (self._root / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                present = self._read(key)
+                if (present.version if present else None) != version:
+                    raise Conflict(f"{key} was changed by someone else.")
+                durable.write(self._made_path(key), data)
+
+        await self._run(swap)
+
+    async def delete(self, key: str) -> None:
+        await self._run(lambda: (self._root / key).unlink(missing_ok=True))
+
+    async def folders(self, prefix: str) -> list[str]:
+        def scan() -> list[str]:
+            return sorted(path.name for path in (self._root / prefix).glob("*/") if os.listdir(path))
+
+        return await self._run(scan)
+
+    async def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _read(self, key: str) -> Stored | None:
+        try:
+            data = (self._root / key).read_bytes()
+        except FileNotFoundError:
+            return None
+        return Stored(data, blake3(data).hexdigest())
+
+    def _made_path(self, key: str) -> Path:
+        for folder in reversed(Path(key).parents):
+            durable.make_folder(self._root / folder)
+        return self._root / key
+
+    def _require_root(self) -> None:
+        if self._root.is_dir():
+            self._root_was_seen = True
+        elif self._root_was_seen:  # An unmounted disk must not pass for an empty bucket.
+            raise BucketUnavailable(f"The bucket folder {self._root} has gone. Put it back, or mount it.")
+        else:
+            try:
+                durable.make_folder(self._root)
+            except OSError as error:
+                raise BucketMisconfigured(
+                    f"The bucket folder {self._root} cannot be made: {error.strerror}. "
+                    "Create it, or change BOX_BUCKET."
+                ) from None
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        def checked() -> T:
+            try:
+                self._require_root()
+                return work()
+            except OSError as error:
+                kind = BucketMisconfigured if isinstance(error, PermissionError) else BucketUnavailable
+                raise kind(f"The bucket folder {self._root} cannot be used: {error.strerror}.") from None
+
+        return await asyncio.get_running_loop().run_in_executor(self._threads, checked)

@@ -1,0 +1,28 @@
+"""What the archive needs from an object store."""
+
+from typing import NamedTuple, Protocol
+
+
+class Stored(NamedTuple):
+    data: bytes
+    version: str
+
+
+class Bucket(Protocol):
+    """Every write is atomic, and durable when it returns. Any call may be repeated."""
+
+    async def get(self, key: str) -> Stored | None: ...
+
+    async def exists(self, key: str) -> bool: ...
+
+    async def put(self, key: str, data: bytes) -> None: ...
+
+    async def put_if(self, key: str, data: bytes, version: str | None) -> None:
+        """Raises Conflict unless the object has that version; None means that it must not exist."""
+
+    async def delete(self, key: str) -> None: ...
+
+    async def folders(self, prefix: str) -> list[str]:
+        """The names directly under `prefix/` that have objects below them."""
+
+    async def close(self) -> None: ...

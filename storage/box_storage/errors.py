@@ -1,0 +1,34 @@
+class StorageError(Exception):
+    """The message names the cause."""
+
+
+class VolumeError(StorageError):
+    pass
+
+
+class BucketUnavailable(StorageError):
+    """Worth trying again later."""
+
+
+class BucketMisconfigured(StorageError):
+    """The bucket or the credentials are wrong."""
+
+
+class Conflict(StorageError):
+    """A conditional write lost to another writer."""
+
+
+class Damaged(StorageError):
+    """Something in the bucket is missing, or is not what was stored."""
+
+
+class NewerFormat(StorageError):
+    """A later version of Box wrote this."""
+
+
+class NotOwner(StorageError):
+    """Another host owns the box."""
+
+    def __init__(self, owner: str) -> None:
+        super().__init__(f"The box belongs to the host {owner}.")
+        self.owner = owner

@@ -1,0 +1,1 @@
+"""Boxes' disks on this host."""

@@ -1,0 +1,116 @@
+"""Reads a snapshot straight from its layers' files, by qemu-img's map of them."""
+
+import heapq
+import os
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from box_storage.volumes import layers, qemu_img
+
+ZEROS = -1
+
+
+class _Extent(msgspec.Struct):
+    start: int
+    length: int
+    depth: int
+    present: bool
+    zero: bool
+    data: bool
+    offset: int = ZEROS
+
+
+class _MappedChain:
+    """Open layers and where each range of the disk lies in them."""
+
+    def __init__(self, folder: Path, top: str) -> None:
+        self.names: list[str] = []
+        self.fds: list[int] = []
+        try:
+            while not self._open_and_map(folder, top):
+                self.close()
+        except BaseException:
+            self.close()
+            raise
+
+    def _open_and_map(self, folder: Path, top: str) -> bool:
+        """False if a merge replaced a layer meanwhile, so that the map may be of other files."""
+        layer: str | None = top
+        while layer:
+            self.names.append(layer)
+            self.fds.append(os.open(folder / layer, os.O_RDONLY))
+            layer = layers.read_header(self.fds[-1], layer).backing
+        self.size = layers.read_header(self.fds[0], top).size
+        # Arrays, since a fragmented disk has millions of extents.
+        self.starts, self.ends, self.offsets, self.depths = array("q"), array("q"), array("q"), array("h")
+        for line in qemu_img.lines(folder, "map", "-U", "--output=json", "-f", layers.format_of(top), top):
+            extent = msgspec.json.decode(line.strip(b"[],\n"), type=_Extent)
+            if extent.present:
+                self.starts.append(extent.start)
+                self.ends.append(extent.start + extent.length)
+                self.offsets.append(extent.offset if extent.data and not extent.zero else ZEROS)
+                self.depths.append(extent.depth)
+        pairs = zip(self.names, self.fds, strict=True)
+        return all(os.path.samestat(os.stat(folder / name), os.fstat(fd)) for name, fd in pairs)
+
+    def written_above(self, depth: int) -> Iterator[tuple[int, int]]:
+        return ((self.starts[i], self.ends[i]) for i, found in enumerate(self.depths) if found < depth)
+
+    def data(self) -> Iterator[tuple[int, int]]:
+        return ((self.starts[i], self.ends[i]) for i, offset in enumerate(self.offsets) if offset != ZEROS)
+
+    def close(self) -> None:
+        self.names.clear()
+        while self.fds:
+            os.close(self.fds.pop())
+
+
+class Qcow2Reader:
+    def __init__(self, folder: Path, snapshot: str, since: str | None) -> None:
+        self._chain = _MappedChain(folder, snapshot)
+        self._earlier: _MappedChain | None = None
+        self.size = self._chain.size
+        self._since_depth = self._chain.names.index(since) if since in self._chain.names else None
+        if since and self._since_depth is None:
+            try:
+                self._earlier = _MappedChain(folder, since)
+            except BaseException:
+                self.close()
+                raise
+
+    def ranges(self) -> Iterator[tuple[int, int]]:
+        chain, earlier = self._chain, self._earlier
+        if self._since_depth is not None:
+            return chain.written_above(self._since_depth)
+        if earlier is None:
+            return chain.data()
+        # A merge has taken `since` out of the chain. The two can differ only above a layer they share.
+        shared = next((name for name in chain.names if name in earlier.names), None)
+        if shared is None:
+            return heapq.merge(chain.data(), earlier.data())
+        return heapq.merge(*(each.written_above(each.names.index(shared)) for each in (chain, earlier)))
+
+    def read(self, offset: int, length: int) -> bytes:
+        chain, end = self._chain, offset + length
+        result = bytearray(length)
+        index = bisect_right(chain.ends, offset)
+        while index < len(chain.starts) and chain.starts[index] < end:
+            if chain.offsets[index] != ZEROS:
+                first, last = max(offset, chain.starts[index]), min(end, chain.ends[index])
+                position = chain.offsets[index] + first - chain.starts[index]
+                os.preadv(
+                    chain.fds[chain.depths[index]],
+                    [memoryview(result)[first - offset : last - offset]],
+                    position,
+                )
+            index += 1
+        return bytes(result)
+
+    def close(self) -> None:
+        self._chain.close()
+        if self._earlier:
+            self._earlier.close()
