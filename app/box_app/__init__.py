@@ -1,0 +1,1 @@
+"""The service: lifecycle, catalog, HTTP API, SSH gateway and timers."""

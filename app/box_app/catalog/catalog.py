@@ -1,0 +1,110 @@
+"""Reads and writes the catalog. Each call is one durable transaction."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from msgspec.structs import asdict
+from sqlalchemy import Executable, delete, func, insert, or_, select, update
+from sqlalchemy.ext.asyncio import AsyncEngine
+
+from box_app.catalog.records import BoxRecord, CheckpointRecord, KeyRecord, TokenRecord
+from box_app.catalog.schema import boxes, checkpoints, facts, keys, tokens
+from box_storage.buckets.location import Location
+
+T = TypeVar("T")
+
+
+class Catalog:
+    def __init__(self, engine: AsyncEngine) -> None:
+        self._engine = engine
+
+    async def fact(self, name: str) -> str | None:
+        found = await self._read(select(facts).where(facts.c.name == name), dict)
+        return found[0]["value"] if found else None
+
+    async def set_fact(self, name: str, value: str) -> None:
+        await self._write(
+            delete(facts).where(facts.c.name == name), insert(facts).values(name=name, value=value)
+        )
+
+    async def boxes(self) -> list[BoxRecord]:
+        return await self._read(select(boxes), BoxRecord)
+
+    async def add_box(self, box: BoxRecord, history: Sequence[CheckpointRecord] = ()) -> None:
+        await self._write(
+            insert(boxes).values(asdict(box)),
+            *(insert(checkpoints).values(asdict(checkpoint)) for checkpoint in history),
+        )
+
+    async def update_box(
+        self, box_id: str, fields: Mapping[str, Any], new_checkpoints: Sequence[CheckpointRecord] = ()
+    ) -> None:
+        await self._write(
+            update(boxes).where(boxes.c.id == box_id).values(dict(fields)),
+            *(insert(checkpoints).values(asdict(checkpoint)) for checkpoint in new_checkpoints),
+        )
+
+    async def remove_box(self, box_id: str) -> None:
+        await self._write(delete(boxes).where(boxes.c.id == box_id))
+
+    async def checkpoints(self, box_id: str) -> list[CheckpointRecord]:
+        query = select(checkpoints).where(checkpoints.c.box_id == box_id).order_by(checkpoints.c.position)
+        return await self._read(query, CheckpointRecord)
+
+    async def checkpoint(self, box_id: str, checkpoint_id: str) -> CheckpointRecord | None:
+        query = select(checkpoints).where(checkpoints.c.box_id == box_id, checkpoints.c.id == checkpoint_id)
+        return next(iter(await self._read(query, CheckpointRecord)), None)
+
+    async def update_checkpoint(self, checkpoint: CheckpointRecord, **fields: Any) -> None:
+        which = checkpoints.c.box_id == checkpoint.box_id, checkpoints.c.id == checkpoint.id
+        await self._write(update(checkpoints).where(*which).values(fields))
+
+    async def backlog(self, bucket: Location) -> int:
+        """How many checkpoints are still to be stored there."""
+        query = (
+            select(func.count().label("count"))
+            .select_from(checkpoints.join(boxes))
+            .where(boxes.c.state != "deleted", boxes.c.displaced_by.is_(None))
+            .where(
+                or_(
+                    checkpoints.c.stored_in.is_distinct_from(bucket), checkpoints.c.stored_under != boxes.c.id
+                )
+            )
+        )
+        return int((await self._read(query, dict))[0]["count"])
+
+    async def tokens(self) -> list[TokenRecord]:
+        return await self._read(select(tokens).order_by(tokens.c.created_at), TokenRecord)
+
+    async def put_token(self, token: TokenRecord) -> None:
+        await self._write(
+            delete(tokens).where(tokens.c.name == token.name), insert(tokens).values(asdict(token))
+        )
+
+    async def remove_token(self, name: str) -> None:
+        await self._write(delete(tokens).where(tokens.c.name == name))
+
+    async def keys(self) -> list[KeyRecord]:
+        return await self._read(select(keys).order_by(keys.c.added_at), KeyRecord)
+
+    async def add_keys(self, records: Sequence[KeyRecord]) -> None:
+        await self._write(*(insert(keys).values(asdict(record)) for record in records))
+
+    async def remove_key(self, fingerprint: str) -> None:
+        await self._write(delete(keys).where(keys.c.fingerprint == fingerprint))
+
+    async def _read(self, query: Executable, kind: type[T]) -> list[T]:
+        async def read() -> list[T]:
+            async with self._engine.connect() as connection:
+                return [kind(**row) for row in (await connection.execute(query)).mappings()]
+
+        return await asyncio.shield(read())  # Cancelling a statement would cost the only connection.
+
+    async def _write(self, *statements: Executable) -> None:
+        async def write() -> None:
+            async with self._engine.begin() as connection:
+                for statement in statements:
+                    await connection.execute(statement)
+
+        await asyncio.shield(write())

@@ -1,0 +1,73 @@
+"""The catalog's rows."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from box_storage.archive.documents import Kind
+from box_storage.buckets.location import Location
+
+
+class Machine(Struct, frozen=True):
+    """What a running or sleeping VM was started as. The box's settings may have moved on since."""
+
+    memory: int
+    cpus: int
+    disk: int
+    fingerprint: str
+
+
+class BoxRecord(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    image: str
+    memory: int
+    cpus: int
+    disk: int
+    idle_seconds: float | None
+    created_at: datetime
+    # A deleted box keeps its row until the bucket has been told.
+    state: Literal["running", "asleep", "stopped", "deleted"] = "stopped"
+    # What start-up must undo (create) or finish (stop, restart) if the service dies meanwhile.
+    intent: Literal["create", "stop", "restart"] | None = None
+    head: str = ""
+    parent: str | None = None
+    # Whether the disk is known to differ from the parent checkpoint.
+    changed: bool = False
+    next_version: int = 1
+    next_automatic: int = 1
+    machine: Machine | None = None
+    # The identity of the saved RAM. Cleared before the guest runs, which marks it spent.
+    ram: str | None = None
+    held_until: datetime | None = None
+    displaced_by: str | None = None
+    notice: str | None = None
+
+
+class CheckpointRecord(Struct, frozen=True, kw_only=True):
+    box_id: str
+    id: str
+    position: int
+    parent: str | None
+    kind: Kind
+    comment: str
+    created_at: datetime
+    # None when it was recovered and has not been needed since.
+    snapshot: str | None
+    manifest: str | None = None
+    # Where the manifest is committed. After a change of bucket or `recover --as`, that is elsewhere.
+    stored_in: Location | None = None
+    stored_under: str | None = None
+
+
+class TokenRecord(Struct, frozen=True):
+    name: str
+    digest: str
+    created_at: datetime
+
+
+class KeyRecord(Struct, frozen=True):
+    fingerprint: str
+    line: str
+    added_at: datetime

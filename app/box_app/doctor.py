@@ -1,0 +1,127 @@
+"""`box doctor`: whether this host can run boxes, and what to do if not."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from box_app import service, settings
+from box_client.errors import BoxError
+from box_client.units import format_size
+from box_hypervisor.errors import HypervisorError
+from box_hypervisor.launcher import Launcher
+from box_hypervisor.qemu import host
+from box_images import mirrors
+from box_images.programs import SEARCH_PATH
+from box_storage.archive.archive import Archive
+from box_storage.errors import StorageError
+
+PROGRAMS = ("qemu-img", "nft", "mmdebstrap", "mke2fs", "resize2fs", "tar", "ssh", "ssh-keygen")
+PROGRAMS_WITHOUT_ROOT = ("fakeroot", "newuidmap")
+COMFORTABLE_DISK = 5 << 30
+BUCKET_DEADLINE = 30
+
+Result = Literal["ok", "warning", "failed"]
+Outcome = tuple[Result, str]
+
+
+class Finding(Struct):
+    check: str
+    result: Result
+    detail: str
+
+
+def examine() -> list[Finding]:
+    checks: dict[str, Callable[[], Awaitable[Outcome]]] = {
+        "settings": _settings,
+        "qemu": _qemu,
+        "accelerator": _accelerator,
+        "programs": _programs,
+        "network": _network,
+        "mirrors": _mirrors,
+        "disk": _disk,
+        "bucket": _bucket,
+    }
+
+    async def run(name: str) -> Finding:
+        try:
+            return Finding(name, *await checks[name]())
+        except (BoxError, HypervisorError, StorageError, OSError) as error:
+            return Finding(name, "failed", str(error))
+
+    return [asyncio.run(run(name)) for name in checks]
+
+
+async def _settings() -> Outcome:
+    home = settings.load({}).home
+    unknown = settings.unknown_variables()
+    return ("warning", " ".join(unknown)) if unknown else ("ok", f"BOX_HOME is {home}")
+
+
+async def _qemu() -> Outcome:
+    return "ok", host.probe().version
+
+
+async def _accelerator() -> Outcome:
+    if host.probe().accelerator == "kvm":
+        return "ok", "KVM"
+    return "warning", f"{service.EMULATION_WARNING} KVM needs a CPU with vmx or svm, and access to /dev/kvm."
+
+
+async def _programs() -> Outcome:
+    needed = PROGRAMS + (PROGRAMS_WITHOUT_ROOT if os.geteuid() else ())
+    if missing := [name for name in needed if not shutil.which(name, path=SEARCH_PATH)]:
+        return "failed", f"Not installed: {', '.join(missing)}. Run deploy/install."
+    return "ok", "all installed"
+
+
+async def _network() -> Outcome:
+    launcher = Launcher()
+    try:
+        await launcher.check()
+    except HypervisorError as error:
+        needs = "Box needs nft, access to /dev/net/tun and, unless it runs as root, user namespaces."
+        return "failed", str(error).replace("Run `box doctor`.", needs)
+    finally:
+        await launcher.close()
+    return "ok", "a box can have a network namespace"
+
+
+async def _mirrors() -> Outcome:
+    found = await asyncio.to_thread(mirrors.discover)
+    named = {"apt": found.debian, "pip": " ".join(found.pip_indexes), "npm": found.npm}
+    return "ok", "; ".join(f"{name}: {url or 'its default'}" for name, url in named.items())
+
+
+async def _disk() -> Outcome:
+    home = _nearest_existing(settings.load({}).home)
+    if not (home.is_dir() and os.access(home, os.W_OK)):
+        return "failed", f"{home} is not a folder that you can write to. Set BOX_HOME."
+    free = shutil.disk_usage(home).free
+    return "ok" if free >= COMFORTABLE_DISK else "warning", f"{format_size(free)} free for BOX_HOME"
+
+
+async def _bucket() -> Outcome:
+    chosen = settings.load({})
+    location = chosen.bucket
+    if chosen.home.exists() or location.folder != chosen.home / "bucket":
+        archive = Archive(location.open())
+        try:
+            await asyncio.wait_for(archive.prepare(), BUCKET_DEADLINE)
+        except TimeoutError:
+            return "failed", f"{location.url} did not answer in {BUCKET_DEADLINE} s."
+        finally:
+            await archive.close()
+        if not archive.fences_hosts:
+            return "warning", service.ONE_HOST_WARNING
+        if location.is_apart_from(_nearest_existing(chosen.home)):
+            return "ok", location.url
+    return "warning", service.NO_BACKUP_WARNING
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if os.path.exists(each))

@@ -1,0 +1,47 @@
+"""The layout of BOX_HOME, and the lock that keeps it to one service."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from box_client import local
+from box_client.errors import Busy, Invalid
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.catalog = path / "catalog.db"
+        self.machines = path / "machines"
+        self.volumes = path / "volumes"
+        self.objects = path / "objects"
+        self.ballast = path / "ballast"
+        self.ssh_host_key = path / "ssh-host-key"
+        self.admin_token = path / local.ADMIN_TOKEN_FILE
+        self.service_file = path / local.SERVICE_FILE
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise Invalid(f"{self.path} cannot be used as BOX_HOME: {error.strerror}.") from None
+        try:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                pid = os.read(lock, 20).decode()
+                raise Busy(
+                    f"A service is already running in {self.path} (process {pid}). "
+                    "Stop it, or set another BOX_HOME."
+                ) from None
+            os.ftruncate(lock, os.write(lock, str(os.getpid()).encode()))
+            self.service_file.unlink(missing_ok=True)
+            for folder in (self.machines, self.volumes, self.objects):
+                folder.mkdir(mode=0o700, exist_ok=True)
+            yield
+        finally:
+            os.close(lock)

@@ -1,0 +1,1 @@
+"""Every rule about boxes. HTTP, SSH and the timers only call into this."""

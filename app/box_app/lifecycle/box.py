@@ -1,0 +1,121 @@
+"""One box, as the running service knows it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from box_app.catalog.catalog import Catalog
+from box_app.catalog.records import BoxRecord, CheckpointRecord
+from box_app.tasks import Tasks
+from box_client.errors import NotFound, Unreachable
+from box_hypervisor.driver import MachineFolder, Vm
+from box_hypervisor.guest import Guest
+from box_hypervisor.guest_messages import Activity
+from box_hypervisor.network.relay import Relay
+
+T = TypeVar("T")
+
+
+@dataclass
+class Running:
+    """What lasts as long as one VM process."""
+
+    vm: Vm
+    relay: Relay
+    out_of_disk: bool = False
+    looked_at: float = field(default_factory=time.monotonic)
+    # What the guest was last seen doing, and the counters that its rates are measured from.
+    jobs: list[str] = field(default_factory=list)
+    load: list[str] = field(default_factory=list)
+    counters: tuple[float, Activity] | None = None
+
+
+class Box:
+    def __init__(self, record: BoxRecord, catalog: Catalog, folder: MachineFolder) -> None:
+        self.id = record.id
+        self.name = record.name
+        self.record = record
+        self.folder = folder
+        self.running: Running | None = None
+        # Kept through a sleep, and with it every open terminal.
+        self.guest: Guest | None = None
+        self.is_deleted = record.state == "deleted"
+        self.disk_changed = record.changed
+        self.uses: dict[object, str] = {}
+        self.unused = asyncio.Event()
+        self.unused.set()
+        self.active_at = self.checkpointed_at = time.monotonic()
+        self.typed_at = self.retried_at = float("-inf")
+        self.operations = Tasks()
+        self.chores = Tasks()
+        self.shortening = asyncio.Lock()
+        self.downloading = asyncio.Lock()
+        self._catalog = catalog
+        self._operating = asyncio.Lock()
+        self._updating = asyncio.Lock()
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the guest takes requests, and no operation is about to change that."""
+        connected = self.guest is not None and not self.guest.is_lost
+        return connected and self.running is not None and not self.running.out_of_disk and not self.operations
+
+    def touch(self) -> None:
+        self.active_at = time.monotonic()
+
+    def require_present(self) -> None:
+        if self.is_deleted:
+            raise NotFound(f"The box {self.name} has been deleted.")
+
+    async def operate(self, doing: str, work: Callable[[], Awaitable[T]]) -> T:
+        """Queues `work` and waits for it. It finishes even if the caller leaves."""
+        return await self._outcome(self.queue(doing, work))
+
+    def queue(self, doing: str, work: Callable[[], Awaitable[T]]) -> asyncio.Task[T]:
+        """Runs `work` when no other operation is changing the box."""
+
+        async def in_turn() -> T:
+            async with self._operating:
+                self.require_present()
+                return await work()
+
+        return self.operations.spawn(in_turn(), doing, box=self.name)
+
+    async def chore(self, doing: str, work: Coroutine[Any, Any, T]) -> T:
+        """Runs slow work beside operations. Deleting the box ends it."""
+        return await self._outcome(self.chores.spawn(work, doing, box=self.name))
+
+    async def update(self, new_checkpoints: Sequence[CheckpointRecord] = (), **fields: Any) -> None:
+        async with self._updating:
+            self.require_present()
+            await self._catalog.update_box(self.id, fields, new_checkpoints)
+            self.record = replace(self.record, **fields)
+
+    @contextlib.asynccontextmanager
+    async def publishing_afterwards(self, **fields: Any) -> AsyncIterator[None]:
+        """Commits the fields before the block, and shows them to readers after it."""
+        async with self._updating:
+            self.require_present()
+            await self._catalog.update_box(self.id, fields)
+            try:
+                yield
+            finally:
+                self.record = replace(self.record, **fields)
+
+    async def mark_deleted(self) -> None:
+        async with self._updating:
+            await self._catalog.update_box(self.id, {"state": "deleted"})
+            self.record = replace(self.record, state="deleted")
+            self.is_deleted = True
+
+    async def _outcome(self, task: asyncio.Task[T]) -> T:
+        await asyncio.wait([task])
+        if task.cancelled():
+            self.require_present()
+            raise Unreachable("The service is shutting down.")
+        return task.result()

@@ -1,0 +1,79 @@
+"""How much memory and disk the host has left for boxes."""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+import psutil
+
+from box_app.home import Home
+from box_app.lifecycle.box import Box
+from box_app.lifecycle.registry import Registry
+
+MIB = 1 << 20
+# QEMU's own memory, and what a guest holds when it has just started.
+VM_OVERHEAD = 100 * MIB
+STARTING_RAM = 200 * MIB
+HOST_RESERVE = 256 * MIB
+# Given up when the disk is full, so that the catalog can still record a sleep or a delete.
+BALLAST = 32 * MIB
+DISK_RESERVE = 64 * MIB
+# About what running guests can newly touch before the next check puts them to sleep.
+RAM_GROWTH_RESERVE = 1024 * MIB
+
+
+def ram_in_use(box: Box) -> int:
+    """Pages that the guest has never touched, or has freed, are holes in its RAM file."""
+    try:
+        return box.folder.ram.stat().st_blocks * 512
+    except FileNotFoundError:
+        return 0
+
+
+class Capacity:
+    def __init__(self, home: Home, registry: Registry, memory_limit: int | None) -> None:
+        self._home = home
+        self._registry = registry
+        self._memory_limit = memory_limit
+        # Admitted, with no VM yet.
+        self.starting: set[Box] = set()
+
+    def memory_needed(self, box: Box) -> int:
+        return max(ram_in_use(box), STARTING_RAM) + VM_OVERHEAD
+
+    def memory_left(self) -> int:
+        # Guest RAM is a mapped file, which the kernel counts as available: so it is charged here.
+        limits = [psutil.virtual_memory().available - HOST_RESERVE, self._memory_limit, _cgroup_room()]
+        charged = sum(self.memory_needed(box) for box in self._awake())
+        return min(limit for limit in limits if limit is not None) - charged
+
+    def disk_left(self, joining: Box | None = None) -> int:
+        """Beyond what awake boxes must be sure of: a full disk under a RAM file kills its VM."""
+        boxes = {*self._awake(), *([joining] if joining else [])}
+        untouched = sum(max((box.record.machine or box.record).memory - ram_in_use(box), 0) for box in boxes)
+        return shutil.disk_usage(self._home.path).free - DISK_RESERVE - min(untouched, RAM_GROWTH_RESERVE)
+
+    def is_disk_full(self) -> bool:
+        return shutil.disk_usage(self._home.path).free < DISK_RESERVE
+
+    def drop_ballast(self) -> None:
+        self._home.ballast.unlink(missing_ok=True)
+
+    def lay_ballast(self) -> None:
+        if not self._home.ballast.exists() and self.disk_left() > 2 * BALLAST:
+            with contextlib.suppress(OSError), self._home.ballast.open("wb") as file:
+                os.posix_fallocate(file.fileno(), 0, BALLAST)
+
+    def _awake(self) -> list[Box]:
+        return [box for box in self._registry if box.running or box in self.starting]
+
+
+def _cgroup_room() -> int | None:
+    """What the service's control group allows beyond its anonymous memory, if it has a limit."""
+    try:
+        group = Path("/sys/fs/cgroup" + Path("/proc/self/cgroup").read_text().rpartition("0::")[2].strip())
+        statistics = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        return int((group / "memory.max").read_text()) - int(statistics["anon"]) - HOST_RESERVE
+    except (OSError, ValueError, KeyError):
+        return None

@@ -1,0 +1,138 @@
+"""Fills a box's machine folder: boot files by content hash, and a copy of the template to resume."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+import structlog
+
+from box_app.home import Home
+from box_app.lifecycle.surroundings import Surroundings
+from box_app.progress import Progress
+from box_client.units import format_size
+from box_hypervisor import process, ram
+from box_hypervisor.driver import Driver, MachineFolder, Shape
+from box_images import cache
+from box_images.builder import Artifact, Builder
+from box_images.errors import BuildError
+from box_storage import durable
+
+BOOT_DIGESTS = "boot.json"
+
+log = structlog.get_logger()
+
+
+class Machines:
+    def __init__(
+        self, home: Home, cache_folder: Path, driver: Driver, surroundings: Surroundings, progress: Progress
+    ) -> None:
+        self._home = home
+        self._cache = cache_folder
+        self._driver = driver
+        self._surroundings = surroundings
+        self._progress = progress
+        # Callers queue here, where they can be cancelled, and not in threads.
+        self._building = asyncio.Lock()
+
+    async def image(self, name: str, disk_size: int) -> Path:
+        async with self._building:
+            with self._progress.reporting() as report:
+                builder = self._builder(report)
+                return await asyncio.to_thread(lambda: self._keep(builder.image(name, disk_size)))
+
+    async def prepare(self, folder: MachineFolder, shape: Shape) -> None:
+        """Leaves in `folder` a saved VM that has booted, and has mounted no disk yet."""
+        async with self._building:
+            with self._progress.reporting() as report:
+                digests = await asyncio.to_thread(self._link_boot_files, folder, self._builder(report))
+                template = await self._template(folder, digests, shape, report)
+        await self.drop_ram(folder)
+        await ram.copy_saved(template, folder)
+
+    async def drop_ram(self, folder: MachineFolder) -> None:
+        for path in (folder.ram, folder.devices):
+            await asyncio.to_thread(path.unlink, missing_ok=True)
+
+    async def remove(self, folder: MachineFolder) -> None:
+        await process.kill_recorded(folder.process)
+        await asyncio.to_thread(durable.remove_folder, folder.path)
+
+    async def sweep(self, box_ids: set[str]) -> None:
+        """For start-up. Removes machines that belong to no box, and objects that nothing links to."""
+        for path in self._home.machines.iterdir():
+            if path.name not in box_ids:
+                await self.remove(MachineFolder(path))
+        for path in self._home.objects.iterdir():
+            if path.stat().st_nlink == 1:
+                path.unlink()
+
+    def _builder(self, report: Callable[[str], None]) -> Builder:
+        def announce(step: str) -> None:
+            log.info("building", step=step)
+            report(step)
+
+        return Builder(self._cache, self._surroundings.apt_sources, announce)
+
+    def _keep(self, artifact: Artifact) -> Path:
+        """Brings it into BOX_HOME, so that deleting the cache harms no box."""
+        kept = self._home.objects / artifact.digest
+        if not kept.exists():
+            partial = durable.aside(kept)
+            try:
+                try:
+                    os.link(artifact.path, partial)
+                except OSError:
+                    ram.copy_sparse(artifact.path, partial)
+                durable.publish(partial, kept)
+            finally:
+                partial.unlink(missing_ok=True)
+        return kept
+
+    def _link_boot_files(self, folder: MachineFolder, builder: Builder) -> list[str]:
+        record = folder.path / BOOT_DIGESTS
+        present = msgspec.json.decode(record.read_bytes(), type=list[str]) if record.exists() else None
+        try:
+            files = builder.boot_files()
+        except BuildError as error:
+            if present is None:
+                raise
+            log.warning("starting with the box's own kernel and tools", cause=str(error))
+            return present
+        wanted = {folder.kernel: files.kernel, folder.initramfs: files.initramfs, folder.tools: files.tools}
+        digests = [artifact.digest for artifact in wanted.values()]
+        if digests != present:
+            durable.make_folder(folder.path)
+            record.unlink(missing_ok=True)
+            for path, artifact in wanted.items():
+                path.unlink(missing_ok=True)
+                os.link(self._keep(artifact), path)
+            durable.write(record, msgspec.json.encode(digests))
+        return digests
+
+    async def _template(
+        self, boot_files: MachineFolder, digests: list[str], shape: Shape, report: Callable[[str], None]
+    ) -> MachineFolder:
+        loop = asyncio.get_running_loop()
+
+        def build(target: Path) -> None:
+            report(f"Booting the template for {format_size(shape.memory)} and {shape.cpus} cpus (once)")
+            booting = self._boot_template(boot_files, shape, MachineFolder(target))
+            asyncio.run_coroutine_threadsafe(booting, loop).result()
+
+        inputs = f"{self._driver.fingerprint(shape)} {digests}"
+        return MachineFolder(await asyncio.to_thread(cache.entry, self._cache, "template", inputs, build))
+
+    async def _boot_template(self, boot_files: MachineFolder, shape: Shape, target: MachineFolder) -> None:
+        # In BOX_HOME, so that the next service finds and ends the VM if this one is killed.
+        folder = MachineFolder(self._home.machines / f"template-{secrets.token_hex(4)}")
+        folder.path.mkdir()
+        try:
+            for path in (boot_files.kernel, boot_files.initramfs, boot_files.tools):
+                os.link(path, folder.path / path.name)
+            await ram.save_template(self._driver, folder, shape)
+            await ram.copy_saved(folder, target, drop_zeros=True)
+        finally:
+            await self.remove(folder)

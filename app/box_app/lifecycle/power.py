@@ -1,0 +1,251 @@
+"""Moves a box between running, asleep and stopped. Callers are operations on the box."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Literal
+
+import structlog
+
+from box_app.catalog.records import Machine
+from box_app.failures import HOST_DISK_FULL
+from box_app.lifecycle import activity, vms
+from box_app.lifecycle.box import Box
+from box_app.lifecycle.capacity import Capacity
+from box_app.lifecycle.machines import Machines
+from box_app.lifecycle.registry import Registry
+from box_app.lifecycle.surroundings import Surroundings
+from box_client.errors import BoxError, DiskFull, Displaced, NoMemory
+from box_client.units import format_size
+from box_hypervisor import ram
+from box_hypervisor.driver import Driver, Shape
+from box_hypervisor.errors import GuestRefused, HypervisorError
+from box_hypervisor.guest import Guest
+from box_storage.volumes.interface import Volumes
+
+# The link closes a moment before the process is seen to end.
+EXIT_NOTICE_DELAY = 1
+CRASHED = "Its VM ended without warning, so its processes were lost. What they had flushed is on its disk."
+
+log = structlog.get_logger()
+
+
+class Power:
+    def __init__(
+        self,
+        driver: Driver,
+        volumes: Volumes,
+        machines: Machines,
+        surroundings: Surroundings,
+        capacity: Capacity,
+        registry: Registry,
+    ) -> None:
+        self.vms = vms.Vms(driver, volumes, surroundings, self._watch)
+        self.on_started: Callable[[Box], None] = lambda box: None
+        self.on_rested: Callable[[Box], None] = lambda box: None
+        self._driver = driver
+        self._machines = machines
+        self._capacity = capacity
+        self._registry = registry
+        self._admitting = asyncio.Lock()
+
+    async def ensure_running(self, box: Box) -> Guest:
+        if box.record.displaced_by:
+            raise Displaced(f"{box.name} cannot run here. {box.record.notice}")
+        await self.mend(box)
+        if box.running is None:
+            began, was = time.monotonic(), box.record.state
+            async with self._admitted(box):
+                await self._resume(box)
+            log.info("running", box=box.name, was=was, seconds=round(time.monotonic() - began, 3))
+            self.on_started(box)
+        box.touch()
+        assert box.guest
+        return box.guest
+
+    async def mend(self, box: Box) -> None:
+        """Makes a box that is said to be running either answer, or be known as stopped."""
+        running = box.running
+        if running and not running.vm.exited.done():
+            if running.out_of_disk:
+                if self._capacity.is_disk_full():
+                    raise DiskFull(f"{box.name} is paused until there is room. {HOST_DISK_FULL}")
+                await running.vm.run()
+                running.out_of_disk = False
+            if box.guest and not box.guest.is_lost:
+                return None
+            try:
+                return await self.vms.connect(box)
+            except HypervisorError:
+                if not (await asyncio.wait([running.vm.exited], timeout=EXIT_NOTICE_DELAY))[0]:
+                    raise
+        if box.record.state == "running":
+            log.warning("VM lost", box=box.name)
+            box.disk_changed = True
+            comes_back = box.record.intent == "restart" or box.record.idle_seconds is None
+            intent = "restart" if comes_back and box.record.intent != "stop" else None
+            await self._halt(box, intent=intent, notice=CRASHED)
+
+    async def sleep(self, box: Box, intent: Literal["restart"] | None = None) -> None:
+        await self.mend(box)
+        if box.running is None or box.guest is None:
+            return await box.update(intent=intent)
+        vm, guest = box.running.vm, box.guest
+        await vms.freeze(box)
+        try:
+            await guest.pause()
+            await vm.save()
+            saved = await asyncio.to_thread(ram.identity, box.folder)
+            # Nobody may see a sleeping box that still has a process.
+            async with box.publishing_afterwards(
+                state="asleep", ram=saved, changed=box.disk_changed, intent=intent
+            ):
+                await self.vms.kill(box, keep_link=True)
+        except Exception:
+            if box.running:
+                try:
+                    await vm.run()
+                    await vms.unless_out_of_disk(box, guest.resume())
+                except (HypervisorError, DiskFull):
+                    guest.disconnect()
+            raise
+        log.info("asleep", box=box.name)
+        self.on_rested(box)
+
+    async def stop(self, box: Box, intent: Literal["restart"] | None = None) -> None:
+        if box.record.state == "asleep" and self._why_not_resumable(box) is None:
+            # Its processes get the same chance to end well as a running box's, if there is room to wake.
+            with contextlib.suppress(BoxError, HypervisorError, GuestRefused):
+                await self.ensure_running(box)
+        before = box.record.intent
+        await box.update(intent=intent or "stop")
+        try:
+            await self.vms.flush(box, end_processes=True)
+        except DiskFull:  # Stopping now would lose what the guest has not written out.
+            await box.update(intent=before)
+            raise
+        await self._halt(box, intent=intent, notice=None)
+
+    async def restart(self, box: Box) -> None:
+        await self.stop(box, "restart")
+        try:
+            await self.ensure_running(box)
+        except Exception:
+            if box.record.idle_seconds is not None:
+                await box.update(intent=None)
+            raise
+
+    async def evict_one(self) -> bool:
+        """Puts the least recently used idle box to sleep. False if there is none."""
+
+        async def evict(box: Box) -> bool:
+            await activity.look(box)
+            if box.running is None or activity.reasons(box):
+                return False
+            log.info("sleeping to make room", box=box.name)
+            await self.sleep(box)
+            return True
+
+        for box in sorted(self._registry, key=lambda box: box.active_at):
+            # One with an operation may be waiting for room itself, so it cannot be waited for.
+            if box.is_ready and not box.uses and box.record.idle_seconds is not None:
+                with contextlib.suppress(BoxError):
+                    if await box.operate("eviction", partial(evict, box)):
+                        return True
+        return False
+
+    @contextlib.asynccontextmanager
+    async def _admitted(self, box: Box) -> AsyncIterator[None]:
+        async with self._admitting:
+            if (short := -self._capacity.disk_left(joining=box)) > 0:
+                raise DiskFull(
+                    f"The host's disk is too full to run {box.name}. "
+                    f"Free at least {format_size(short)} there, or delete a box."
+                )
+            while (short := self._capacity.memory_needed(box) - self._capacity.memory_left()) > 0:
+                if not await self.evict_one():
+                    raise NoMemory(
+                        f"The host needs {format_size(short)} more memory to run {box.name}, and no running "
+                        "box is idle. Put one to sleep with `box sleep NAME`, or try again later."
+                    )
+            self._capacity.starting.add(box)
+        try:
+            yield
+        finally:
+            self._capacity.starting.discard(box)
+
+    async def _resume(self, box: Box) -> None:
+        """Resumes the box's own RAM if it can, and otherwise a copy of the template."""
+        if box.record.state == "asleep" and (why := self._why_not_resumable(box)):
+            log.warning("starting from disk", box=box.name, cause=why)
+            notice = f"It was started from its disk, without its processes, because {why}."
+            await self._halt(box, intent=box.record.intent, notice=notice)
+        record = box.record
+        is_fresh = record.state != "asleep"
+        if is_fresh or record.machine is None:
+            shape = Shape(record.memory, record.cpus)
+            machine = Machine(record.memory, record.cpus, record.disk, self._driver.fingerprint(shape))
+        else:
+            machine = record.machine
+            shape = Shape(machine.memory, machine.cpus)
+        try:
+            if is_fresh:
+                await self._machines.prepare(box.folder, shape)
+            vm = await self.vms.load(box, shape)
+            intent = "create" if record.intent == "create" else None
+            await box.update(state="running", machine=machine, ram=None, intent=intent)
+        except Exception:
+            await self.vms.kill(box, keep_link=True)  # The guest has not run, so saved RAM is still good.
+            if is_fresh:
+                await self._machines.drop_ram(box.folder)
+            raise
+        try:
+            await vm.run()
+            await self.vms.connect(box)
+        except Exception:
+            if is_fresh:
+                await self._halt(box, intent=record.intent, notice=record.notice)
+            raise
+
+    def _why_not_resumable(self, box: Box) -> str | None:
+        machine = box.record.machine
+        if machine is None or machine.fingerprint != self._driver.fingerprint(
+            Shape(machine.memory, machine.cpus)
+        ):
+            return "QEMU, the CPU or the virtual hardware changed while it slept"
+        if box.record.ram is None or box.record.ram != ram.identity(box.folder):
+            return "its saved memory was missing or had been replaced"
+        return None
+
+    async def _halt(self, box: Box, *, intent: str | None, notice: str | None) -> None:
+        await self.vms.kill(box)
+        notice = box.record.notice if box.record.displaced_by else notice
+        if self._capacity.is_disk_full():
+            self._capacity.drop_ballast()
+        await box.update(
+            state="stopped", machine=None, ram=None, changed=box.disk_changed, intent=intent, notice=notice
+        )
+        await self._machines.drop_ram(box.folder)
+        self.on_rested(box)
+
+    def _watch(self, box: Box, guest: Guest) -> None:
+        """Follows a link for as long as it lasts, sleeps included, and acts on how it ends."""
+
+        async def respond(restart: bool | None) -> None:
+            if box.guest is guest:
+                await {None: self.mend, True: self.restart, False: self.stop}[restart](box)
+
+        async def watch() -> None:
+            try:
+                restart: bool | None = (await guest.wait_for_shutdown()).restart
+            except (HypervisorError, GuestRefused):
+                restart = None
+                guest.disconnect()
+                if box.guest is guest and box.running:  # Also paces an agent that keeps breaking the link.
+                    await asyncio.wait([box.running.vm.exited], timeout=EXIT_NOTICE_DELAY)
+            if box.guest is guest:
+                await box.operate("shutdown", partial(respond, restart))
+
+        box.chores.spawn(watch(), "watching", box=box.name)

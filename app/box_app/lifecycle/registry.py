@@ -1,0 +1,59 @@
+"""The boxes of this host, by name."""
+
+import contextlib
+import difflib
+from collections.abc import Iterator, Sequence
+
+from box_app.catalog.catalog import Catalog
+from box_app.catalog.records import BoxRecord, CheckpointRecord
+from box_app.home import Home
+from box_app.lifecycle.box import Box
+from box_client.errors import NameTaken, NotFound
+from box_hypervisor.driver import MachineFolder
+
+
+class Registry:
+    def __init__(self, catalog: Catalog, home: Home) -> None:
+        self._catalog = catalog
+        self._home = home
+        self._by_name: dict[str, Box] = {}
+        self._reserved: set[str] = set()
+
+    def __iter__(self) -> Iterator[Box]:
+        return iter([box for _, box in sorted(self._by_name.items())])
+
+    async def load(self) -> list[Box]:
+        """Returns every box in the catalog, deleted ones too."""
+        boxes = [self._box(record) for record in await self._catalog.boxes()]
+        self._by_name = {box.name: box for box in boxes if not box.is_deleted}
+        return boxes
+
+    def get(self, name: str) -> Box:
+        if box := self._by_name.get(name.lower()):
+            return box
+        close = difflib.get_close_matches(name.lower()[:80], self._by_name, n=1)
+        hint = f"Did you mean {close[0]}?" if close else "`box list` shows the boxes."
+        raise NotFound(f"There is no box named {name[:80]!r}. {hint}")
+
+    @contextlib.contextmanager
+    def reserving(self, name: str) -> Iterator[None]:
+        if name in self._by_name or name in self._reserved:
+            raise NameTaken(f"There is already a box named {name}. Pick another name, or delete that one.")
+        self._reserved.add(name)
+        try:
+            yield
+        finally:
+            self._reserved.remove(name)
+
+    async def add(self, record: BoxRecord, checkpoints: Sequence[CheckpointRecord] = ()) -> Box:
+        """The caller has reserved the name."""
+        await self._catalog.add_box(record, checkpoints)
+        self._by_name[record.name] = box = self._box(record)
+        return box
+
+    def discard(self, box: Box) -> None:
+        if self._by_name.get(box.name) is box:
+            del self._by_name[box.name]
+
+    def _box(self, record: BoxRecord) -> Box:
+        return Box(record, self._catalog, MachineFolder(self._home.machines / record.id))

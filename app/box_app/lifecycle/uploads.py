@@ -1,0 +1,159 @@
+"""Keeps the bucket up to date in the background. No local operation waits for it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import structlog
+
+from box_app.catalog.catalog import Catalog
+from box_app.catalog.records import CheckpointRecord
+from box_app.failures import explain
+from box_app.keys import Keys
+from box_app.lifecycle.archives import Archives
+from box_app.lifecycle.box import Box
+from box_app.lifecycle.publishing import Publisher
+from box_app.tasks import Tasks
+from box_client.errors import BucketFailed, Displaced
+from box_storage.archive import documents
+from box_storage.errors import NotOwner
+
+FIRST_RETRY, LONGEST_RETRY = 1, 30
+# How long a caller waits on an upload that keeps failing. The upload itself never gives up.
+PATIENCE = 60
+BOXES_AT_ONCE = 3
+
+log = structlog.get_logger()
+
+
+@dataclass
+class _Job:
+    work: Callable[[], Awaitable[None]]
+    asked_again: asyncio.Event = field(default_factory=asyncio.Event)
+    task: asyncio.Task[None] | None = None
+    error: str | None = None
+    failing_since: float | None = None
+
+
+class Uploads:
+    def __init__(
+        self, catalog: Catalog, archives: Archives, publisher: Publisher, keys: Keys, host_id: str
+    ) -> None:
+        self.on_displaced: Callable[[Box, str], Awaitable[None]]
+        self.is_durable = publisher.is_durable
+        self._catalog = catalog
+        self._archives = archives
+        self._publisher = publisher
+        self._keys = keys
+        self._host_id = host_id
+        self._jobs: dict[str, _Job] = {}
+        self._tasks = Tasks()
+        self._turns = asyncio.Semaphore(BOXES_AT_ONCE)
+        self._news = asyncio.Event()
+
+    @property
+    def last_error(self) -> str | None:
+        """Of an upload that has not succeeded since."""
+        return next((job.error for job in self._jobs.values() if job.error), None)
+
+    def request(self, box: Box) -> None:
+        async def publish() -> None:
+            try:
+                async with self._turns:
+                    await self._publisher.publish(box, self._announce)
+            except NotOwner as error:
+                await self.on_displaced(box, error.owner)
+
+        if not (box.is_deleted or box.record.displaced_by or box.record.intent == "create"):
+            self._request(box.id, publish)
+
+    def request_keys(self) -> None:
+        async def publish() -> None:
+            keys = [documents.Key(record.line, record.added_at) for record in self._keys.records.values()]
+            archive = await self._archives.current()
+            await archive.put_keys(self._host_id, documents.Keys(written_at=datetime.now(UTC), keys=keys))
+
+        self._request("keys", publish)
+
+    def request_deletion(self, box: Box) -> None:
+        """The box's row stays until the bucket knows, or a recovery would bring the box back."""
+
+        async def publish() -> None:
+            with contextlib.suppress(NotOwner):
+                if not box.record.displaced_by:
+                    await self._publisher.publish_deletion(box)
+            await self._catalog.remove_box(box.id)
+
+        self._request(box.id, publish)
+
+    async def cancel(self, box: Box) -> None:
+        if (job := self._jobs.get(box.id)) and job.task:
+            job.task.cancel()
+            await asyncio.wait([job.task])
+            self._jobs.pop(box.id, None)
+
+    async def wait_until_durable(self, box: Box, checkpoint: CheckpointRecord) -> CheckpointRecord:
+        began = time.monotonic()
+        while True:
+            news = self._news
+            present = await self._catalog.checkpoint(box.id, checkpoint.id)
+            box.require_present()
+            if present and self.is_durable(present):
+                return present
+            kept = f"{box.name}@{checkpoint.id} is saved on this host, but is not in the bucket"
+            if box.record.displaced_by:
+                raise Displaced(f"{kept}. {box.record.notice}")
+            if cause := self._lasting_failure(box.id, began):
+                raise BucketFailed(f"{kept} yet, and Box keeps trying. {cause}")
+            await _wait(news, 1)
+
+    async def wait_until_idle(self, box_id: str) -> None:
+        began = time.monotonic()
+        while box_id in self._jobs:
+            if cause := self._lasting_failure(box_id, began):
+                raise BucketFailed(cause)
+            await _wait(self._news, 1)
+
+    async def close(self, grace: float) -> None:
+        await self._tasks.close(0 if self.last_error else grace)
+
+    def _lasting_failure(self, key: str, waiting_since: float) -> str | None:
+        job = self._jobs.get(key)
+        if job is None or job.failing_since is None:
+            return None
+        return job.error if time.monotonic() - max(job.failing_since, waiting_since) > PATIENCE else None
+
+    def _request(self, key: str, work: Callable[[], Awaitable[None]]) -> None:
+        if key not in self._jobs:
+            self._jobs[key] = job = _Job(work)
+            job.task = self._tasks.spawn(self._run(key, job), "upload")
+        self._jobs[key].asked_again.set()
+
+    async def _run(self, key: str, job: _Job) -> None:
+        delay = FIRST_RETRY
+        while job.asked_again.is_set() or job.error:
+            job.asked_again.clear()
+            try:
+                await job.work()
+                job.error, job.failing_since, delay = None, None, FIRST_RETRY
+            except Exception as error:
+                if (cause := str(explain(error))) != job.error:
+                    log.warning("upload failed", cause=cause)
+                job.error, job.failing_since = cause, job.failing_since or time.monotonic()
+                await _wait(job.asked_again, delay)
+                delay = min(delay * 2, LONGEST_RETRY)
+        del self._jobs[key]
+        self._announce()
+
+    def _announce(self) -> None:
+        self._news.set()
+        self._news = asyncio.Event()
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

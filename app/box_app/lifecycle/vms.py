@@ -1,0 +1,149 @@
+"""A box's VM process and the link to its agent. Callers are operations on the box."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from box_app.failures import HOST_DISK_FULL
+from box_app.lifecycle.box import Box, Running
+from box_app.lifecycle.surroundings import Surroundings
+from box_client.errors import DiskFull
+from box_hypervisor.driver import Disk, Driver, Shape, Vm
+from box_hypervisor.errors import GuestRefused, GuestUnreachable, HypervisorError
+from box_hypervisor.guest import Guest
+from box_hypervisor.network.relay import Relay
+from box_storage.volumes.interface import Volumes
+
+T = TypeVar("T")
+
+
+class Vms:
+    def __init__(
+        self,
+        driver: Driver,
+        volumes: Volumes,
+        surroundings: Surroundings,
+        on_link: Callable[[Box, Guest], None],
+    ) -> None:
+        self._driver = driver
+        self._volumes = volumes
+        self._surroundings = surroundings
+        self._on_link = on_link
+
+    def disk(self, box: Box) -> Disk:
+        return Disk(*self._volumes.device(box.id, box.record.head))
+
+    async def load(self, box: Box, shape: Shape) -> Vm:
+        """The VM saved in the box's folder, still halted."""
+        policy = await self._surroundings.policy()
+        vm = await self._driver.load(box.folder, shape, self.disk(box))
+        box.running = Running(vm, Relay(vm.listeners, policy))
+        return vm
+
+    async def adopt(self, box: Box) -> bool:
+        policy = await self._surroundings.policy()
+        vm = await self._driver.adopt(box.folder)
+        if vm is None:
+            return False
+        box.running = Running(vm, Relay(vm.listeners, policy))
+        box.disk_changed = True  # The last service may have seen a change and not recorded it.
+        await vm.use_disk(self.disk(box))
+        await vm.run()
+        return True
+
+    async def connect(self, box: Box) -> None:
+        """Carries on the link that was open before a sleep, if any. A fresh VM gets its disk here."""
+        assert box.running
+        vm = box.running.vm
+        guest = box.guest if box.guest and not box.guest.is_lost else Guest()
+        try:
+            if not (await unless_out_of_disk(box, guest.connect(vm))).started:
+                await vm.resize_disk(box.record.disk)
+                await unless_out_of_disk(box, guest.start(await self._surroundings.provision(box.record)))
+                box.disk_changed = True
+        except BaseException:
+            guest.disconnect()
+            raise
+        if guest is not box.guest:
+            box.guest = guest
+            self._on_link(box, guest)
+        with contextlib.suppress(GuestRefused):  # A file system with errors cannot grow, but can be used.
+            await self.grow_disk(box)
+
+    async def grow_disk(self, box: Box) -> None:
+        machine, size = box.record.machine, box.record.disk
+        if box.running and box.guest and machine and machine.disk < size:
+            await box.running.vm.use_disk(self.disk(box))
+            await box.running.vm.resize_disk(size)
+            await unless_out_of_disk(box, box.guest.grow_disk(size))
+            await box.update(machine=replace(machine, disk=size))
+
+    async def flush(self, box: Box, *, end_processes: bool) -> None:
+        """Gets all that the guest has written onto its disk, before a kill. Gives up on a hung one."""
+        if box.running is None:
+            return
+        if box.guest is None or box.guest.is_lost:
+            with contextlib.suppress(HypervisorError, GuestRefused, DiskFull):
+                await self.connect(box)
+        if guest := box.guest:
+            with contextlib.suppress(HypervisorError, GuestRefused):
+                await unless_out_of_disk(box, guest.activity())
+                if end_processes:
+                    with contextlib.suppress(HypervisorError):
+                        await unless_out_of_disk(box, guest.stop())
+                await freeze(box)
+
+    async def kill(self, box: Box, *, keep_link: bool = False) -> None:
+        if box.guest and not keep_link:
+            box.guest.disconnect()
+            box.guest = None
+        if running := box.running:
+            box.running = None
+            try:
+                await running.relay.close()
+            finally:
+                await running.vm.kill()
+
+
+async def freeze(box: Box) -> None:
+    if box.guest is None:
+        raise GuestUnreachable(f"The box is not answering. Try `box restart {box.name}`.")
+    try:
+        box.disk_changed |= await unless_out_of_disk(box, box.guest.freeze())
+    except Exception:
+        box.disk_changed = True
+        # The freeze may yet happen, with nobody waiting to undo it.
+        box.chores.spawn(box.guest.thaw(), "thaw", box=box.name)
+        raise
+
+
+@contextlib.asynccontextmanager
+async def frozen(box: Box) -> AsyncIterator[None]:
+    """Holds the disk still and complete. That of a box with no VM already is."""
+    guest = box.guest
+    if box.running is None:
+        yield
+        return
+    await freeze(box)
+    try:
+        yield
+    finally:
+        assert guest
+        with contextlib.suppress(HypervisorError, DiskFull):  # The agent also thaws by itself.
+            await unless_out_of_disk(box, guest.thaw())
+
+
+async def unless_out_of_disk(box: Box, request: Awaitable[T]) -> T:
+    """A guest that is halted for lack of room would answer only when there is some."""
+    answer = asyncio.ensure_future(request)
+    try:
+        while not (await asyncio.wait([answer], timeout=1))[0]:
+            if box.running and await box.running.vm.is_out_of_disk():
+                box.running.out_of_disk = True
+                raise DiskFull(HOST_DISK_FULL)
+        return answer.result()
+    finally:
+        answer.cancel()

@@ -1,0 +1,123 @@
+"""The SSH server. The user name picks the box, and nothing wakes it until a channel is opened."""
+
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Awaitable
+from pathlib import Path
+from typing import Any
+
+import asyncssh
+
+from box_app.lifecycle.box import Box
+from box_app.service import Service
+from box_app.ssh import forwarding
+from box_app.ssh.forwarding import Listener, Opener
+from box_app.ssh.pipe import Pipe
+from box_app.ssh.session import Session
+from box_app.tasks import Tasks
+from box_client.errors import BoxError, Invalid
+from box_hypervisor.errors import GuestRefused, HypervisorError
+from box_storage import durable
+
+# Clients choose from what is offered, and in asyncssh these are much the fastest.
+CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr")
+
+
+def load_host_key(path: Path) -> asyncssh.SSHKey:
+    if not path.exists():
+        durable.write(path, asyncssh.generate_private_key("ssh-ed25519").export_private_key())
+    try:
+        return asyncssh.import_private_key(path.read_bytes())
+    except ValueError:
+        raise Invalid(f"{path} is not a private key. Put it back, or remove it to get a new one.") from None
+
+
+@contextlib.asynccontextmanager
+async def listening(
+    service: Service, listener: socket.socket, host_key: asyncssh.SSHKey
+) -> AsyncIterator[None]:
+    tasks = Tasks()
+    server = await asyncssh.listen(
+        sock=listener,
+        server_factory=lambda: _Connection(service, tasks),
+        server_host_keys=[host_key],
+        server_version="Box",
+        config=None,
+        encoding=None,
+        line_editor=False,
+        gss_host=None,
+        encryption_algs=CIPHERS,
+        login_timeout=60,
+        keepalive_interval=60,  # A client that has vanished must not keep its box awake for ever.
+        keepalive_count_max=10,
+    )
+    try:
+        yield
+    finally:
+        server.close()
+        await tasks.close()
+
+
+class _Connection(asyncssh.SSHServer):
+    def __init__(self, service: Service, tasks: Tasks) -> None:
+        self._service = service
+        self._tasks = tasks
+        self._name = ""
+        self._connection: Any = None
+
+    def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
+        self._connection = conn
+
+    def begin_auth(self, username: str) -> bool:
+        self._name = username
+        return True
+
+    def public_key_auth_supported(self) -> bool:
+        return True
+
+    def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
+        return key.get_fingerprint() in self._service.keys.records
+
+    def session_requested(self) -> Session:
+        return Session(self._service.boxes, self._box, self._tasks)
+
+    def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> Any:
+        return self._dial((dest_host, dest_port))
+
+    def unix_connection_requested(self, dest_path: str) -> Any:
+        return self._dial(dest_path)
+
+    async def server_requested(self, listen_host: str, listen_port: int) -> Listener | bool:
+        async def open_to_client(pipe: Pipe) -> None:
+            assert isinstance(listener, Listener)
+            await self._connection.create_connection(
+                lambda: pipe, listen_host, listener.get_port(), "127.0.0.1", 1
+            )
+
+        listener = await self._listen(listen_port, open_to_client)
+        return listener
+
+    async def unix_server_requested(self, listen_path: str) -> Listener | bool:
+        return await self._listen(
+            listen_path, lambda pipe: self._connection.create_unix_connection(lambda: pipe, listen_path)
+        )
+
+    def _box(self) -> Box:
+        return self._service.registry.get(self._name)
+
+    def _dial(self, address: tuple[str, int] | str) -> Awaitable[Pipe]:
+        return forwarding.dial(self._service.boxes, self._box, address, self._tasks)
+
+    async def _listen(self, address: int | str, open_to_client: Opener) -> Listener | bool:
+        async def serve() -> None:
+            if await listener.serve(open_to_client, self._tasks):
+                self._connection.close()  # As a reboot would: the client must ask for the port again.
+
+        try:
+            listener = await Listener.open(self._service.boxes, self._box(), address)
+        except (BoxError, HypervisorError, GuestRefused):
+            return False
+        if self._connection.is_closed():
+            listener.close()
+        self._tasks.spawn(serve(), "forwarding")
+        return listener

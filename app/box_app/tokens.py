@@ -1,0 +1,71 @@
+"""Bearer tokens. The catalog holds only their hashes."""
+
+import asyncio
+import hashlib
+import secrets
+from datetime import UTC, datetime
+from pathlib import Path
+
+from box_app.catalog.catalog import Catalog
+from box_app.catalog.records import TokenRecord
+from box_app.lifecycle.validation import valid_name
+from box_client.errors import Invalid, NameTaken, NotFound
+from box_client.types import NewToken, TokenInfo
+from box_storage import durable
+
+ADMIN = "admin"
+
+
+class Tokens:
+    def __init__(self, catalog: Catalog, admin_file: Path) -> None:
+        self._catalog = catalog
+        self._admin_file = admin_file
+        self._by_digest: dict[str, TokenRecord] = {}
+        self._changing = asyncio.Lock()
+
+    async def load(self) -> None:
+        """Makes a new admin token if its file is missing or no longer matches."""
+        self._by_digest = {record.digest: record for record in await self._catalog.tokens()}
+        saved = self._admin_file.read_text(errors="replace") if self._admin_file.exists() else ""
+        if not self.accepts(saved.strip()):
+            durable.write(self._admin_file, f"{(await self._mint(ADMIN)).token}\n".encode())
+
+    def accepts(self, token: str) -> bool:
+        return _digest(token) in self._by_digest
+
+    def list(self) -> list[TokenInfo]:
+        return [TokenInfo(record.name, record.created_at) for record in self._by_digest.values()]
+
+    async def create(self, name: str) -> NewToken:
+        name = valid_name(name)
+        async with self._changing:
+            if any(token.name == name for token in self.list()):
+                raise NameTaken(f"There is already a token named {name}. Pick another name, or revoke it.")
+            return await self._mint(name)
+
+    async def revoke(self, name: str) -> None:
+        name = name.lower()
+        if name == ADMIN:
+            raise Invalid(f"To replace the admin token, remove {self._admin_file} and restart the service.")
+        if not any(token.name == name for token in self.list()):
+            raise NotFound(f"There is no token named {name!r}. `box token list` shows them.")
+        await self._catalog.remove_token(name)
+        self._forget(name)
+
+    async def _mint(self, name: str) -> NewToken:
+        token = f"box_{secrets.token_urlsafe(32)}"
+        record = TokenRecord(name, _digest(token), datetime.now(UTC))
+        await self._catalog.put_token(record)
+        self._forget(name)
+        self._by_digest[record.digest] = record
+        return NewToken(name, record.created_at, token)
+
+    def _forget(self, name: str) -> None:
+        self._by_digest = {
+            digest: record for digest, record in self._by_digest.items() if record.name != name
+        }
+
+
+def _digest(token: str) -> str:
+    # Tokens are random and long, so a slow hash would add nothing.
+    return hashlib.sha256(token.encode()).hexdigest()

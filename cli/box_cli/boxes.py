@@ -1,0 +1,180 @@
+"""Commands that make, change and remove boxes."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from box_cli.output import json_option, local_time, progress, report, say, table
+from box_client.client import Client
+from box_client.errors import Invalid
+from box_client.types import BoxInfo, BoxSettings, CreateBox
+from box_client.units import format_duration, format_size
+
+
+def settings_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = (
+        click.option("--memory", metavar="SIZE", help="A new box has 4G, or half of a smaller host."),
+        click.option("--cpus", type=int, metavar="N", help="A new box has 2."),
+        click.option("--disk", metavar="SIZE", help="A new box has 100G. It can grow, but not shrink."),
+        click.option("--idle", metavar="TIME|never", help="How long until it sleeps. A new box has 2m."),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.argument("name")
+@click.option("--image", help="The default, and the only one, is debian.")
+@settings_options
+@click.option("--from", "source", metavar="BOX[@CHECKPOINT]", help="Start from a copy of another box's disk.")
+@json_option
+def create(as_json: bool, **fields: Any) -> None:
+    """Create a box and start it. Memory and disk cost only what is used."""
+    client = Client()
+    with progress(client, "Starting the box"):
+        box = client.create(CreateBox(**fields))
+    report(as_json, box, f"Created {box.name}. Log in with: box ssh {box.name}")
+
+
+@click.command("list")
+@json_option
+def list_boxes(as_json: bool) -> None:
+    """List the boxes."""
+    boxes = Client().boxes()
+    rows = [
+        (
+            box.name,
+            box.state,
+            format_size(box.memory),
+            str(box.cpus),
+            format_size(box.disk),
+            _idle(box),
+            box.notice or "",
+        )
+        for box in boxes
+    ]
+    heading = ("NAME", "STATE", "MEMORY", "CPUS", "DISK", "IDLE", "")
+    report(
+        as_json, boxes, table([heading, *rows]) if rows else "There are no boxes. Make one: box create NAME"
+    )
+
+
+@click.command()
+@click.argument("name")
+@json_option
+def info(name: str, as_json: bool) -> None:
+    """Show a box, and what keeps it awake. Never wakes it."""
+    box = Client().info(name)
+    awake = "; ".join(box.awake_because) or f"nothing: it sleeps after {_idle(box)} like this"
+    rows = {
+        "Name": box.name,
+        "State": box.state,
+        "Kept awake by": awake if box.state == "running" else None,
+        "Image": box.image,
+        "Memory": format_size(box.memory),
+        "CPUs": str(box.cpus),
+        "Disk": format_size(box.disk),
+        "Idle time": _idle(box),
+        "Created": local_time(box.created_at),
+        "Checkpoint": box.checkpoint,
+        "Pending": _restart_advice(box),
+        "Notice": box.notice,
+    }
+    report(as_json, box, table([(label, value) for label, value in rows.items() if value]))
+
+
+@click.command("set")
+@click.argument("name")
+@settings_options
+@json_option
+def set_settings(name: str, as_json: bool, **fields: Any) -> None:
+    """Change a box's memory, cpus, disk or idle time."""
+    if all(value is None for value in fields.values()):
+        raise click.UsageError("Give at least one of --memory, --cpus, --disk and --idle.")
+    box = Client().change(name, BoxSettings(**fields))
+    report(as_json, box, f"Changed {box.name}. {_restart_advice(box)}".strip())
+
+
+@click.command()
+@click.argument("name")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@json_option
+def delete(name: str, yes: bool, as_json: bool) -> None:
+    """Delete a box, with its disk and the checkpoints on this host."""
+    client = Client()
+    if not yes:
+        name = client.info(name).name
+        if not sys.stdin.isatty():
+            raise Invalid(f"There is no terminal to ask on. To delete {name}, add --yes.")
+        click.confirm(f"Delete {name} and all that it holds?", abort=True, err=True)
+    client.delete(name)
+    report(as_json, {"name": name.lower(), "deleted": True}, f"Deleted {name.lower()}.")
+
+
+@click.command()
+@click.argument("name")
+@click.option(
+    "--force", is_flag=True, help="Pause attached commands and transfers instead of waiting for them."
+)
+@json_option
+def sleep(name: str, force: bool, as_json: bool) -> None:
+    """Suspend a box now. Any use wakes it, with its processes."""
+    _change_state(lambda client: client.sleep(name, force=force), "Going to sleep", as_json)
+
+
+@click.command()
+@click.argument("name")
+@json_option
+def wake(name: str, as_json: bool) -> None:
+    """Wake a sleeping box, or start a stopped one."""
+    _change_state(lambda client: client.wake(name), "Waking", as_json)
+
+
+@click.command()
+@click.argument("name")
+@json_option
+def stop(name: str, as_json: bool) -> None:
+    """End a box's processes and keep its disk."""
+    _change_state(lambda client: client.stop(name), "Stopping", as_json)
+
+
+@click.command()
+@click.argument("name")
+@json_option
+def restart(name: str, as_json: bool) -> None:
+    """Stop a box and start it again."""
+    _change_state(lambda client: client.restart(name), "Restarting", as_json)
+
+
+@click.command()
+@click.argument("name")
+@click.argument("duration")
+@json_option
+def hold(name: str, duration: str, as_json: bool) -> None:
+    """Keep a box awake for a time, such as 2h. 0 ends the hold."""
+    box = Client().hold(name, duration)
+    held = next((reason for reason in box.awake_because if reason.startswith("it is held")), "it is not held")
+    report(as_json, box, f"{box.name}: {held}.")
+
+
+def _change_state(call: Callable[[Client], BoxInfo], doing: str, as_json: bool) -> None:
+    client = Client()
+    with progress(client, doing):
+        box = call(client)
+    report(as_json, box, f"{box.name} is {box.state}.")
+    if box.notice and not as_json:
+        say(box.notice)
+
+
+def _idle(box: BoxInfo) -> str:
+    return "never" if box.idle_seconds is None else format_duration(box.idle_seconds)
+
+
+def _restart_advice(box: BoxInfo) -> str:
+    return f"The new memory and cpus apply after: box restart {box.name}" if box.restart_needed else ""
+
+
+COMMANDS = [create, list_boxes, info, set_settings, sleep, wake, hold, stop, restart, delete]

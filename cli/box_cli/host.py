@@ -1,0 +1,61 @@
+"""Commands about the service itself. Its code is loaded only by those that run on its host."""
+
+import sys
+
+import click
+
+from box_cli.output import json_option, report, table
+from box_client.client import Client
+
+
+@click.command()
+@click.option("--listen", metavar="HOST:PORT", help="For HTTP. The default is 127.0.0.1:7070.")
+@click.option("--ssh-listen", metavar="HOST:PORT", help="For SSH. The default is 127.0.0.1:2222.")
+@click.option("--bucket", metavar="PATH|URL", help="A folder, or s3://BUCKET/PREFIX.")
+@click.option("--cache", metavar="PATH", help="Where built images are kept.")
+@click.option(
+    "--checkpoint-interval", metavar="TIME", help="For a disk that keeps changing. The default is 5m."
+)
+@click.option("--memory-limit", metavar="SIZE", help="For all running boxes together.")
+def serve(**flags: str | None) -> None:
+    """Run the service. Boxes keep running when it stops."""
+    from box_app.serve import serve
+
+    serve(flags)
+
+
+@click.command()
+@json_option
+def status(as_json: bool) -> None:
+    """Show the service, its bucket and what is waiting to go there."""
+    found = Client().status()
+    rows = [
+        ("Service", f"{found.url} (version {found.version})"),
+        ("SSH port", str(found.ssh_port)),
+        ("Accelerator", found.accelerator),
+        ("Volumes", found.volumes),
+        ("Boxes", ", ".join(f"{count} {state}" for state, count in found.boxes.items()) or "none"),
+        ("Bucket", found.bucket),
+        (
+            "Upload backlog",
+            f"{found.upload_backlog} {'checkpoint' if found.upload_backlog == 1 else 'checkpoints'}",
+        ),
+        ("Last upload error", found.last_upload_error or "none"),
+        *(("Warning", warning) for warning in found.warnings),
+    ]
+    report(as_json, found, table(rows))
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> None:
+    """Check that this host can run boxes, and say what is missing."""
+    from box_app.doctor import examine
+
+    findings = examine()
+    report(as_json, findings, table([(each.result, each.check, each.detail) for each in findings]))
+    if any(each.result == "failed" for each in findings):
+        sys.exit(1)
+
+
+COMMANDS = [serve, status, doctor]

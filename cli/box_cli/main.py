@@ -1,0 +1,67 @@
+"""The entry point: the list of commands, and how failures end."""
+
+import os
+import signal
+import sys
+
+import click
+
+from box_cli import access, boxes, copy, exec, history, host, ssh
+from box_cli.output import complain
+from box_client.errors import BoxError, Invalid
+
+# These exit with the remote command's status, so Box's own failure needs a rare one.
+PASS_THROUGH = ("exec", "ssh")
+BOX_FAILED = 255
+
+SECTIONS: dict[str, list[click.Command]] = {
+    "Boxes": boxes.COMMANDS,
+    "Working in a box": [*ssh.COMMANDS, exec.exec_command, copy.cp],
+    "Checkpoints": history.COMMANDS,
+    "The service": [*host.COMMANDS, *access.COMMANDS],
+}
+
+
+class _Box(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{each.name:10}", each.get_short_help_str(70)) for each in commands])
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except BoxError as error:
+            complain(str(error))
+            sys.exit(
+                BOX_FAILED
+                if ctx.invoked_subcommand in PASS_THROUGH
+                else 2
+                if isinstance(error, Invalid)
+                else 1
+            )
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
+        except BrokenPipeError:
+            os._exit(128 + signal.SIGPIPE)  # An ordinary exit would try to flush again.
+        except OSError as error:
+            complain(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+            sys.exit(BOX_FAILED if ctx.invoked_subcommand in PASS_THROUGH else 1)
+
+
+@click.group(
+    cls=_Box,
+    commands=[command for commands in SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="box")
+def box() -> None:
+    """Durable, named Linux computers for AI agents. Start with `box serve`, then `box create NAME`."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    box()

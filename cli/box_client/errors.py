@@ -1,0 +1,66 @@
+"""Every error that the API reports. The message names the cause and, where there is one, the fix."""
+
+from typing import ClassVar
+
+
+class BoxError(Exception):
+    code: ClassVar[str] = "internal"
+    status: ClassVar[int] = 500
+
+
+class Invalid(BoxError, ValueError):
+    code, status = "invalid", 400
+
+
+class Unauthorized(BoxError):
+    code, status = "unauthorized", 401
+
+
+class Forbidden(BoxError):
+    code, status = "forbidden", 403
+
+
+class NotFound(BoxError):
+    code, status = "not_found", 404
+
+
+class NameTaken(BoxError):
+    code, status = "name_taken", 409
+
+
+class Busy(BoxError):
+    code, status = "busy", 409
+
+
+class Displaced(BoxError):
+    code, status = "displaced", 409
+
+
+class TooLarge(BoxError):
+    code, status = "too_large", 413
+
+
+class VmFailed(BoxError):
+    code, status = "vm_failed", 502
+
+
+class BucketFailed(BoxError):
+    code, status = "bucket_failed", 502
+
+
+class NoMemory(BoxError):
+    code, status = "no_memory", 503
+
+
+class Unreachable(BoxError):
+    """The client could not reach the service, or lost it."""
+
+    code, status = "unreachable", 503
+
+
+class DiskFull(BoxError):
+    code, status = "disk_full", 507
+
+
+def from_code(code: str, message: str) -> BoxError:
+    return next((kind for kind in BoxError.__subclasses__() if kind.code == code), BoxError)(message)

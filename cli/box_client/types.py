@@ -1,0 +1,173 @@
+"""The API's requests and answers."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+State = Literal["running", "asleep", "stopped", "archived"]
+Size = Annotated[int | str, Meta(description="Bytes, or text such as `2G`")]
+Duration = Annotated[float | str, Meta(description="Seconds, or text such as `1h30m`")]
+Idle = Annotated[float | str, Meta(description="Seconds, text such as `2m`, or `never`")]
+
+MAX_COMMENT = 1000
+
+
+class Request(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    """A misspelt field is an error, not a setting silently ignored."""
+
+
+class BoxSettings(Request, kw_only=True):
+    memory: Size | None = None
+    cpus: int | None = None
+    disk: Size | None = None
+    idle: Idle | None = None
+
+
+class CreateBox(BoxSettings, kw_only=True):
+    name: str
+    image: str | None = None
+    source: Annotated[str, Meta(description="`BOX` or `BOX@CHECKPOINT` to copy")] | None = field(
+        default=None, name="from"
+    )
+
+
+class BoxInfo(Struct):
+    name: str
+    id: str
+    state: State
+    image: str
+    memory: int
+    cpus: int
+    disk: int
+    idle_seconds: float | None
+    created_at: datetime
+    checkpoint: Annotated[str, Meta(description="The checkpoint that the disk carries on from")] | None
+    awake_because: list[str]
+    restart_needed: Annotated[bool, Meta(description="New memory or cpus wait for a restart")]
+    notice: str | None
+
+
+class Hold(Request):
+    duration: Duration
+
+
+class ExecRequest(Request):
+    command: Annotated[str | list[str], Meta(description="Shell text, or a program and its arguments")]
+    user: str | None = None
+    cwd: str | None = None
+    env: dict[str, str] = {}
+    timeout: Duration | None = None
+    stdin: str = ""
+    detach: bool = False
+
+
+class ExecResult(Struct):
+    exit_code: Annotated[int, Meta(description="128+N for signal N, 124 for a timeout; 0 once detached")]
+    stdout: str
+    stderr: str
+    truncated: bool
+    timed_out: bool
+    pid: int
+
+
+class ExecStart(Request, tag_field="type", tag="start"):
+    """The first message on an exec WebSocket opened with `start=message`."""
+
+    command: str | list[str] | None = None
+    user: str | None = None
+    cwd: str | None = None
+    env: dict[str, str] = {}
+    timeout: Duration | None = None
+    stdin: bool = True
+    tty: bool = False
+    rows: Annotated[int, Meta(ge=0, le=65535)] = 24
+    cols: Annotated[int, Meta(ge=0, le=65535)] = 80
+
+
+class FileInfo(Struct):
+    size: int
+    mode: Annotated[str, Meta(description="Octal")]
+    is_folder: bool
+
+
+class CreateCheckpoint(Request):
+    comment: Annotated[str, Meta(max_length=MAX_COMMENT)] = ""
+    wait: Annotated[bool, Meta(description="Answer only once it is durable")] = False
+
+
+class CheckpointInfo(Struct):
+    id: str
+    parent: str | None
+    comment: str
+    created_at: datetime
+    automatic: bool
+    memory: bool
+    durable: bool
+
+
+class Restored(Struct):
+    box: BoxInfo
+    checkpoint: str
+    undo: Annotated[str, Meta(description="The checkpoint that holds what the restore replaced")]
+
+
+class Recover(Request):
+    name: Annotated[str, Meta(description="A box's name or id; every box if left out")] | None = None
+    take_over: bool = False
+    copy_as: str | None = field(default=None, name="as")
+
+
+class Problem(Struct):
+    name: str
+    message: str
+
+
+class Recovered(Struct):
+    boxes: list[BoxInfo]
+    keys: int
+    problems: list[Problem]
+
+
+class Status(Struct):
+    version: str
+    url: str
+    ssh_port: int
+    ssh_host_key: str
+    accelerator: Literal["kvm", "tcg"]
+    volumes: Literal["zfs", "qcow2"]
+    boxes: dict[str, int]
+    bucket: str
+    bucket_is_backup: bool
+    upload_backlog: Annotated[int, Meta(description="Checkpoints that are not durable yet")]
+    last_upload_error: str | None
+    warnings: list[str]
+
+
+class AddKeys(Request):
+    keys: Annotated[str, Meta(description="Public keys, as in an authorized_keys file")]
+
+
+class KeyInfo(Struct):
+    fingerprint: str
+    algorithm: str
+    comment: str
+    added_at: datetime
+
+
+class CreateToken(Request):
+    name: str
+
+
+class TokenInfo(Struct):
+    name: str
+    created_at: datetime
+
+
+class NewToken(TokenInfo):
+    token: str
+
+
+class ErrorBody(Struct):
+    error: str
+    message: str
