@@ -28,7 +28,7 @@ class Process:
         self._is_terminal = request.tty
         try:
             start = msgspec.json.encode(request).decode()
-            self._socket = connect(
+            connecting = connect(
                 f"ws{endpoint.url.removeprefix('http')}{route}?start=message",
                 additional_headers={"Authorization": f"Bearer {endpoint.token}"},
                 compression=None,
@@ -36,6 +36,7 @@ class Process:
                 ping_interval=None,  # A reader may stall for as long as it likes.
                 close_timeout=1,
             )
+            self._socket = connecting.__enter__()  # `close` does not wait for the peer, as leaving it would.
         except UnicodeEncodeError:
             raise errors.Invalid("Commands must be valid UTF-8.") from None
         except InvalidStatus as refusal:

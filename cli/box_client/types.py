@@ -68,7 +68,7 @@ class ExecResult(Struct):
     stderr: str
     truncated: bool
     timed_out: bool
-    pid: int
+    pid: Annotated[int, Meta(description="Of a detached command")] | None = None
 
 
 class ExecStart(Request, tag_field="type", tag="start"):

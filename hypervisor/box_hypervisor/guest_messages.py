@@ -66,7 +66,7 @@ class Activity(Struct):
 
 
 class Started(Struct):
-    pid: Count
+    pid: Count  # As the box sees it for a detached command; otherwise only a label.
 
 
 class Exit(Struct, frozen=True):

@@ -38,7 +38,7 @@ class Commands:
             stream.write_eof()
             messages.send(stream, code=127 if error.errno == errno.ENOENT else 126)
             return
-        messages.send(stream, pid=child.pid)
+        messages.send(stream, pid=_pid_in_box(child.pid) if request["detach"] else child.pid)
         process = _Process(child, request["timeout"])
         if request["detach"]:
             stream.close()
@@ -174,6 +174,11 @@ async def _discard(fd: int, until_end: bool) -> None:
     while until_end and await descriptors.read(fd):
         pass
     os.close(fd)
+
+
+def _pid_in_box(pid: int) -> int:
+    with open(f"/proc/{pid}/status", "rb") as status:
+        return int(status.read().partition(b"\nNSpid:")[2].partition(b"\n")[0].split()[-1])
 
 
 def _out_of_memory_kills() -> int:

@@ -27,7 +27,7 @@ def entry(cache: Path, kind: str, inputs: str, build: Callable[[Path], None]) ->
         partial.mkdir()
         try:
             build(partial)
-            for path in partial.iterdir():
+            for path in filter(Path.is_file, partial.iterdir()):
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
             partial.rename(folder)

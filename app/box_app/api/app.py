@@ -4,10 +4,16 @@ from importlib.metadata import version
 from typing import Any
 
 import msgspec
+import structlog
 from litestar import Litestar, Request, Response
 from litestar.di import Provide
 from litestar.enums import ScopeType
-from litestar.exceptions import HTTPException, InternalServerException, SerializationException
+from litestar.exceptions import (
+    HTTPException,
+    InternalServerException,
+    LitestarException,
+    SerializationException,
+)
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
@@ -24,6 +30,8 @@ OPEN_PATHS = ("/healthz", "/schema/openapi.json")
 UNAUTHORIZED = (
     "The token is missing or wrong. Send `Authorization: Bearer TOKEN`; `box token create NAME` makes one."
 )
+
+log = structlog.get_logger()
 
 
 def create_app(service: Service) -> ASGIApp:
@@ -50,7 +58,12 @@ def create_app(service: Service) -> ASGIApp:
         if scope["path"] in OPEN_PATHS or (
             scheme.lower() == "bearer" and service.tokens.accepts(token.strip())
         ):
-            await app(scope, receive, send)
+            try:
+                await app(scope, receive, send)
+            except (
+                LitestarException
+            ) as error:  # The answer had begun, so all that is left is to break it off.
+                log.warning("answer broke off", cause=str(explain(error.__cause__ or error)))
         else:
             await _refuse(scope, send)
 

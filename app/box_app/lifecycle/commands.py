@@ -129,4 +129,4 @@ async def run_buffered(boxes: Boxes, box: Box, request: ExecRequest) -> ExecResu
         finally:
             feeding.cancel()
     stdout, stderr = (output.decode(errors="replace") for output in outputs)
-    return ExecResult(command.exit_code, stdout, stderr, truncated, command.exit.timed_out, command.pid)
+    return ExecResult(command.exit_code, stdout, stderr, truncated, command.exit.timed_out)

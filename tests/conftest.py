@@ -1,0 +1,87 @@
+import itertools
+import shutil
+
+import pytest
+
+from tests.support.faulty_proxy import FaultyProxy
+from tests.support.host import Host
+from tests.support.s3 import MINIO, S3Server
+
+
+def pytest_report_header():
+    return f"S3 server: {'MinIO' if MINIO else 'moto, since MinIO is not on PATH'}"
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    server = S3Server(tmp_path_factory.mktemp("s3")).start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def proxy(s3):
+    proxy = FaultyProxy(s3.url)
+    yield proxy
+    proxy.close()
+
+
+@pytest.fixture(scope="session")
+def common_bucket(tmp_path_factory):
+    """Hosts that do not test the bucket share one, so that the image is stored only once."""
+    folder = tmp_path_factory.mktemp("bucket")
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def new_host(tmp_path, common_bucket):
+    """Makes hosts that are not started yet."""
+    hosts = []
+
+    def make(**variables):
+        hosts.append(Host(tmp_path / f"host-{len(hosts)}", **{"BOX_BUCKET": common_bucket, **variables}))
+        return hosts[-1]
+
+    yield make
+    for host in hosts:
+        host.lose()
+    for host in hosts:
+        host.close()
+    shutil.rmtree(tmp_path, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def host(tmp_path_factory, common_bucket):
+    """One service for all the tests that leave it running."""
+    host = Host(tmp_path_factory.mktemp("shared"), BOX_BUCKET=common_bucket).start()
+    yield host
+    host.close()
+
+
+@pytest.fixture(scope="session")
+def shared(host):
+    """A box for tests that leave it as they found it."""
+    return host.create("shared").name
+
+
+_numbers = itertools.count(1)
+
+
+@pytest.fixture
+def new_box(host):
+    names = []
+
+    def make(**settings):
+        names.append(host.create(f"box-{next(_numbers)}", **settings).name)
+        return names[-1]
+
+    yield make
+    for box in host.api.boxes():
+        if box.name in names:
+            host.api.delete(box.name)
+
+
+@pytest.fixture
+def box(new_box):
+    return new_box()

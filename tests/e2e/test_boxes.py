@@ -1,0 +1,183 @@
+import importlib.util
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from box_client import errors
+from tests.support.host import COUNTER, NEXT_COUNT, copy_of_cache
+from tests.support.waiting import until
+
+
+def test_a_new_box_has_its_user_and_tools(host, shared):
+    assert host.sh(shared, "id -un; pwd; hostname; sudo id -u; stat -c %U /workspace").split() == [
+        *("agent", "/home/agent", shared, "0", "agent")
+    ]
+    host.sh(
+        shared, "for tool in python pip node npm git curl rsync nano; do command -v $tool || exit 1; done"
+    )
+    assert host.sh(shared, "cut -d. -f1 /etc/debian_version") == "13"
+
+
+def test_qemu_is_sandboxed_and_alone_in_its_network_namespace(host, shared):
+    process = Path(f"/proc/{host.vm_of(shared).pid}")
+    assert "Seccomp:\t2" in (process / "status").read_text()
+    devices = {line.split(":")[0].strip() for line in (process / "net/dev").read_text().splitlines()[2:]}
+    assert "tap0" in devices
+    assert (process / "ns/net").readlink() != Path("/proc/self/ns/net").readlink()
+
+
+def test_names_fold_to_lower_case_and_only_one_create_of_a_name_wins(host):
+    def create(name):
+        try:
+            return host.create(name).name
+        except errors.NameTaken:
+            return None
+
+    with ThreadPoolExecutor() as pool:
+        assert list(filter(None, pool.map(create, ["Twin", "twin", "TWIN"]))) == ["twin"]
+    assert host.json("info", "TWIN")["name"] == "twin"
+    host.cli("delete", "twin", "--yes")
+
+
+def test_delete_asks_first_and_leaves_nothing(host, box):
+    box_id = host.api.info(box).id
+    host.sh(box, "touch file")
+    assert "--yes" in host.cli("delete", box, status=2).stderr
+    vm = host.vm_of(box)
+    with ThreadPoolExecutor() as pool:
+        command = pool.submit(host.run, box, "touch begun; sleep 600")
+        until(lambda: host.run(box, "test -e begun").exit_code == 0, "the command runs")
+        host.cli("delete", box, "--yes")
+        with pytest.raises(errors.VmFailed, match="stopped"):
+            command.result()
+    assert not vm.is_running()
+    assert list(host.home.rglob(f"{box_id}*")) == []
+    host.create(box)
+    assert host.run(box, "test -e file").exit_code == 1
+
+
+@pytest.mark.parametrize("command", [["restart"], ["delete", "--yes"]])
+def test_a_hung_box_can_be_restarted_or_deleted(host, box, command):
+    vm = host.vm_of(box)
+    vm.suspend()
+    host.cli(*command, box)
+    assert not vm.is_running()
+
+
+def test_a_kernel_panic_is_reported_and_costs_no_flushed_write(host, box):
+    host.sh(box, "echo kept > file; sync; (sleep 1; echo c | sudo tee /proc/sysrq-trigger) >/dev/null 2>&1 &")
+    host.wait_for_state(box, "stopped")
+    assert "without warning" in host.cli("info", box).stdout
+    host.cli("restart", box)
+    assert host.sh(box, "cat file") == "kept"
+    assert host.api.info(box).notice is None
+
+
+def test_a_disk_grows_while_running_asleep_or_stopped_and_never_shrinks(host, box):
+    def gibibytes():
+        return round(int(host.sh(box, "df --output=size -k / | tail -1")) / 2**20)
+
+    host.sh(box, COUNTER)
+    host.cli("set", box, "--disk", "3 gb")
+    assert gibibytes() == 3
+    host.api.sleep(box)
+    host.cli("set", box, "--disk", "4GiB")
+    assert (gibibytes(), host.sh(box, NEXT_COUNT)) == (4, "1")
+    host.api.stop(box)
+    host.cli("set", box, "--disk", "5G")
+    assert gibibytes() == 5
+    assert "cannot shrink" in host.cli("set", box, "--disk", "4G", "--idle", "1m", status=2).stderr
+    assert host.api.info(box).idle_seconds == 3600
+    host.api.stop(box)
+    host.check_file_system(box)
+
+
+def test_memory_and_cpus_change_at_the_next_start_and_cost_no_processes_before(host, box):
+    host.sh(box, COUNTER)
+    assert f"box restart {box}" in host.cli("set", box, "--memory", "768M", "--cpus", "2").stdout
+    host.api.sleep(box)
+    assert host.sh(box, f"nproc; {NEXT_COUNT}").split() == ["1", "1"]
+    assert not host.json("restart", box)["restart_needed"]
+    cpus, kibibytes = host.sh(box, "nproc; awk '/MemTotal/ {print $2}' /proc/meminfo").split()
+    assert (cpus, 600 < int(kibibytes) / 1024 < 768) == ("2", True)
+
+
+@pytest.mark.parametrize("asleep", [False, True])
+def test_stop_lets_processes_end_well_and_keeps_unflushed_writes(host, box, asleep):
+    graceful = (
+        "(trap 'echo goodbye > last-words; exit' TERM; trap '' HUP; sleep 600 & wait) >/dev/null 2>&1 &"
+    )
+    host.sh(box, f"echo unflushed > file; {graceful}")
+    if asleep:
+        host.api.sleep(box)
+    assert host.json("stop", box)["state"] == "stopped"
+    assert host.vm_of(box) is None
+    assert host.sh(box, "cat file last-words").split() == ["unflushed", "goodbye"]
+
+
+def test_reboot_and_poweroff_do_what_they_say(host, box):
+    host.sh(box, f"echo one > file; {COUNTER}")
+    host.sh(box, "sudo reboot")
+    assert host.sh(box, "cat file; test ! -e /dev/shm/ask") == "one"
+    host.sh(box, "echo two > file; sudo poweroff")
+    host.wait_for_state(box, "stopped")
+    assert host.vm_of(box) is None
+    assert host.sh(box, "cat file") == "two"
+
+
+def test_wiping_the_disk_locks_nobody_out(host, box):
+    host.run(box, "sudo rm -rf --no-preserve-root / 2>/dev/null")
+    assert host.sh(box, "echo still here") == "still here"
+    host.api.restart(box)
+    assert host.ssh(box, "echo and here").stdout == "and here\n"
+
+
+def test_a_box_that_never_idles_comes_back_after_a_crash_but_not_after_a_stop(host, new_box):
+    box = new_box(idle="never")
+    first = host.vm_of(box)
+    first.kill()
+    until(lambda: (vm := host.vm_of(box)) and vm.pid != first.pid, "it runs again")
+    assert host.json("stop", box)["state"] == "stopped"
+    assert host.catalog("select intent from boxes where name=?", box) == [(None,)]
+
+
+def test_losing_the_saved_memory_costs_the_processes_and_no_files(host, box):
+    host.sh(box, f"echo unflushed > file; {COUNTER}")
+    host.api.sleep(box)
+    (host.home / "machines" / host.api.info(box).id / "ram").unlink()
+    assert host.sh(box, "cat file; test ! -e /dev/shm/ask") == "unflushed"
+    assert "saved memory was missing" in host.api.info(box).notice
+
+
+def test_an_upgrade_strands_no_sleeping_box(new_host, tmp_path, shared):
+    cache = copy_of_cache(tmp_path / "cache")
+    host = new_host(BOX_CACHE=cache).start()
+    host.create("old")
+    tools = host.home / "machines" / host.api.info("old").id / "tools"
+    old_tools = tools.stat().st_ino
+    host.sh("old", f"echo kept > file; {COUNTER}")
+    host.api.sleep("old")
+    host.stop()
+
+    shutil.rmtree(cache)
+    copy_of_cache(cache, "tools-*")  # Only Debian's packages, which an upgrade of Box does not change.
+    agent = shutil.copytree(
+        Path(importlib.util.find_spec("box_guest").origin).parent, tmp_path / "new/box_guest"
+    )
+    (agent / "newer.py").write_text("")
+    host.env["PYTHONPATH"] = str(agent.parent)
+    host.start()
+    host.create("new", source="old")
+    assert host.sh("old", NEXT_COUNT) == "1"
+    assert tools.stat().st_ino == old_tools
+
+    host.sh("old", "echo unflushed >> file")
+    host.api.sleep("old")
+    host.stop()
+    host.catalog("update boxes set machine = json_set(machine, '$.fingerprint', 'other') where name = 'old'")
+    host.start()
+    assert "started from its disk" in host.cli("wake", "old").stdout
+    assert host.sh("old", "cat file; test ! -e /dev/shm/ask").split() == ["kept", "unflushed"]
+    assert tools.stat().st_ino != old_tools

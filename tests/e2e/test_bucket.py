@@ -1,0 +1,185 @@
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from box_storage.archive.chunks import key_of
+from tests.support.host import COUNTER, NEXT_COUNT
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def bucket(tmp_path, common_bucket):
+    """A folder bucket of the test's own, spared the upload of the image where possible."""
+    (tmp_path / "bucket").mkdir()
+    if (common_bucket / "chunks").exists():
+        subprocess.run(["cp", "-al", common_bucket / "chunks", tmp_path / "bucket"])
+    return tmp_path / "bucket"
+
+
+def stored_box(host, name, *contents, **settings):
+    host.create(name, **settings)
+    for content in contents:
+        host.sh(name, f"echo {content} > file")
+        host.api.checkpoint(name, content, wait=True)
+
+
+def damage(bucket, box_id, checkpoint):
+    """Spoils the page that only this checkpoint has."""
+    digest = json.loads((bucket / f"boxes/{box_id}/owner.json").read_text())["checkpoints"][checkpoint]
+    page = bucket / key_of(
+        json.loads((bucket / f"boxes/{box_id}/manifests/{digest}.json").read_text())["pages"]["0"]
+    )
+    page.unlink()
+    page.write_bytes(b"rot")
+
+
+def test_a_dead_bucket_delays_nothing_and_the_backlog_drains_when_it_returns(new_host, s3, proxy):
+    host = new_host(**{**s3.new_bucket(), "AWS_ENDPOINT_URL": proxy.url}).start()
+    proxy.flowing.clear()
+    host.create("patient")
+    host.sh("patient", "echo one > file")
+    assert not host.api.checkpoint("patient").durable
+    host.api.sleep("patient")
+    host.api.restore("patient", "v1")
+    host.create("brief")
+    host.api.delete("brief")
+
+    proxy.refuse = lambda request: (503, "SlowDown")
+    proxy.flowing.set()
+    until(lambda: "SlowDown" in host.cli("status").stdout, "status shows the error")
+    assert host.json("status")["upload_backlog"] == len(host.api.history("patient"))
+    host.kill()
+    host.start()
+    assert host.sh("patient", "cat file") == "one"
+
+    proxy.refuse = lambda request: None
+    assert host.json("checkpoint", "patient", "--wait")["durable"]
+    assert all(each.durable for each in host.api.history("patient"))
+    until(lambda: host.api.status().last_upload_error is None, "the error has cleared")
+
+
+def test_a_displaced_host_stops_the_box_keeps_its_work_and_writes_no_history(new_host, bucket):
+    old, new = new_host(BOX_BUCKET=bucket).start(), new_host(BOX_BUCKET=bucket).start()
+    stored_box(old, "moved", "stored")
+    old.sh("moved", "echo unuploaded > file")
+    assert "--take-over" in new.cli("recover", "moved", status=1).stderr
+    new.cli("recover", "moved", "--take-over")
+    new.sh("moved", "echo carried-on >> file")
+    new.api.checkpoint("moved", "theirs", wait=True)
+    owner = bucket / f"boxes/{new.api.info('moved').id}/owner.json"
+    history = owner.read_bytes()
+
+    assert "taken it over" in old.cli("checkpoint", "moved", "--wait", status=1).stderr
+    old.wait_for_state("moved", "stopped")
+    assert "taken it over" in old.cli("status").stdout
+    assert "box create NEW --from moved" in old.cli("exec", "moved", "--", "true", status=255).stderr
+    old.cli("create", "rescued", "--from", "moved")
+    assert old.sh("rescued", "cat file") == "unuploaded"
+    old.api.delete("moved")
+    until(lambda: old.catalog("select name from boxes") == [("rescued",)], "the deletion is settled")
+    assert owner.read_bytes() == history
+
+    old.cli("recover", "moved", "--take-over")
+    assert old.sh("moved", "cat file").split() == ["stored", "carried-on"]
+
+
+def test_a_drill_claims_nothing_and_its_copy_has_the_whole_history(new_host, bucket):
+    home, drill = new_host(BOX_BUCKET=bucket).start(), new_host(BOX_BUCKET=bucket).start()
+    stored_box(home, "real", "one", "two")
+    drill.cli("recover", "real", "--as", "practice")
+    assert drill.sh("practice", "cat file; hostname").split() == ["two", "practice"]
+    drill.api.restore("practice", "v1")
+    assert drill.sh("practice", "cat file") == "one"
+    assert drill.api.checkpoint("practice", wait=True).id == "v3"
+    drill.wait_for_uploads()
+    assert home.api.checkpoint("real", wait=True).id == "v3"
+    assert "already a box" in drill.cli("recover", "real", "--as", "practice", status=1).stderr
+    assert "It holds: practice, real" in drill.cli("recover", "unreal", status=1).stderr
+
+
+def test_recovery_brings_back_what_it_can_and_lists_the_rest(new_host, bucket):
+    lost = new_host(BOX_BUCKET=bucket).start()
+    stored_box(lost, "steady", "one", idle="never")
+    stored_box(lost, "scarred", "one", "two")
+    stored_box(lost, "deleted", "one")
+    stored_box(lost, "future")
+    ids = {box.name: box.id for box in lost.api.boxes()}
+    lost.api.delete("deleted")
+    until(lambda: len(lost.catalog("select id from boxes")) == 3, "the deletion is settled")
+    lost.lose()
+    damage(bucket, ids["scarred"], "v2")
+    (bucket / f"boxes/{ids['future']}/owner.json").write_text('{"format": 2}')
+
+    host = new_host(BOX_BUCKET=bucket).start()
+    done = host.json("recover", "--take-over", status=1)
+    assert sorted(box["name"] for box in done["boxes"]) == ["scarred", "steady"]
+    problems = {problem["name"]: problem["message"] for problem in done["problems"]}
+    assert problems.keys() == {"scarred@v2", ids["future"]}
+    assert "Upgrade Box" in problems[ids["future"]]
+    host.wait_for_state("steady", "running")
+    assert host.sh("scarred", "cat file") == "one"
+    assert "v2 is damaged" in host.api.info("scarred").notice
+    assert host.api.checkpoint("scarred", wait=True).id == "v3"
+    host.cli("recover", "deleted")
+    assert host.sh("deleted", "cat file") == "one"
+
+
+def test_a_restore_that_fails_midway_says_so_and_leaves_the_box_as_it_was(new_host, bucket):
+    host = new_host(BOX_BUCKET=bucket).start()
+    stored_box(host, "source", "one", "two")
+    host.cli("recover", "source", "--as", "copy")
+    host.wait_for_uploads()
+    host.sh("copy", f"echo present > file; {COUNTER}")
+    files = set(host.disk_of("copy").parent.iterdir())
+    damage(bucket, host.api.info("source").id, "v1")
+    assert "copy@v1 cannot be read" in host.cli("restore", "copy@v1", status=1).stderr
+    assert host.sh("copy", f"cat file; {NEXT_COUNT}").split() == ["present", "1"]
+    assert set(host.disk_of("copy").parent.iterdir()) == files
+
+
+def test_written_trimmed_and_overwritten_disks_come_back_the_same_through_a_change_of_bucket(
+    new_host, bucket, s3
+):
+    first = new_host(BOX_BUCKET=bucket).start()
+    first.create("holes")
+    for step in (
+        "head -c 20M /dev/urandom > a; head -c 5M /dev/urandom > b",
+        "rm a; sync; sudo fstrim /",
+        "dd if=/dev/urandom of=b bs=4k seek=300 count=3 conv=notrunc",
+        "fallocate -p -o 1M -l 2M b; sync; sudo fstrim /; head -c 3M /dev/zero > c",
+        "head -c 10M /dev/urandom > a; rm b",
+    ):
+        first.sh("holes", step)
+        first.api.checkpoint("holes", wait=True)
+    first.api.stop("holes")
+    first.wait_for_uploads()
+
+    # This host has only the newest disk, so the rest must go from bucket to bucket.
+    second = new_host(BOX_BUCKET=bucket).start()
+    second.cli("recover", "--take-over")
+    second.stop()
+    on_s3 = s3.new_bucket()
+    second.env |= on_s3
+    second.start().wait_for_uploads()
+    shutil.rmtree(bucket)
+
+    third = new_host(**on_s3).start()
+    third.cli("recover", "--take-over")
+    for checkpoint in (f"v{number}" for number in range(1, 6)):
+        third.api.restore("holes", checkpoint)
+        disks = [host.disk_of("holes", checkpoint) for host in (first, third)]
+        subprocess.run(["qemu-img", "compare", "-U", "-f", "qcow2", "-F", "raw", *disks], check=True)
+
+
+def test_the_default_bucket_is_said_to_be_no_backup_and_is_refilled_if_emptied(new_host):
+    host = new_host(BOX_BUCKET="").start()
+    host.create("local")
+    assert "no backup" in host.cli("checkpoint", "local", "--wait").stderr
+    assert "no backup" in host.cli("status").stdout
+    host.stop()
+    shutil.rmtree(host.home / "bucket")
+    host.start().api.checkpoint("local", wait=True)
+    host.cli("recover", "local", "--as", "again")
+    assert host.api.restore("again", "v1").checkpoint == "v1"

@@ -1,0 +1,151 @@
+import itertools
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from box_client import errors
+from tests.support import crashing_service
+from tests.support.host import COUNTER, NEXT_COUNT
+from tests.support.waiting import until
+
+
+@pytest.mark.parametrize("ending", ["kill", "stop"])
+def test_boxes_outlive_the_service_and_the_next_one_adopts_them(new_host, ending):
+    host = new_host().start()
+    for name in ("awake", "asleep"):
+        host.create(name)
+        host.sh(name, COUNTER)
+    host.api.sleep("asleep")
+    vm = host.vm_of("awake")
+    key = host.api.status().ssh_host_key
+    with subprocess.Popen(
+        host.ssh_argv("awake", "yes"), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+    ) as flood:
+        flood.stdout.read(100_000)
+        getattr(host, ending)()
+        flood.stdout.read()
+    assert vm.is_running()
+
+    host.start()
+    assert host.api.status().ssh_host_key == key
+    assert host.ssh("awake", NEXT_COUNT).stdout == "1\n"
+    assert [each.pid for each in host.vms()] == [vm.pid]
+    assert host.sh("awake", "getent hosts localhost.  >/dev/null; pgrep -x yes; echo checked") == "checked"
+    host.api.checkpoint("awake")
+    host.api.sleep("awake")
+    assert [host.sh(name, NEXT_COUNT) for name in ("awake", "asleep")] == ["2", "1"]
+
+
+def test_after_a_power_cut_flushed_writes_are_there_and_always_on_boxes_start(new_host):
+    host = new_host().start()
+    host.create("ordinary")
+    host.create("always", idle="never")
+    host.sh("ordinary", "echo flushed > file; sync file")
+    host.lose()
+    host.start()
+    host.wait_for_state("ordinary", "stopped")
+    until(lambda: host.vm_of("always"), "the always-on box runs")
+    assert host.sh("ordinary", "cat file") == "flushed"
+
+
+class Crashes:
+    """Runs an operation again and again, killing the service one step later each time."""
+
+    def __init__(self, host):
+        self.host = host
+        self.countdown = host.folder / "countdown"
+        host.env["CRASH_AT"] = str(self.countdown)
+        host.command = [sys.executable, crashing_service.__file__]
+        host.start()
+
+    def of(self, operation, prepare):
+        for step in itertools.count(1):
+            prepare(step)
+            self.countdown.write_text(str(step))
+            try:
+                operation()
+            except errors.Unreachable:
+                assert self.host.process.wait(60) == -signal.SIGKILL
+                self.host.start()
+                yield step
+                self.assert_nothing_leaks()
+            else:
+                self.countdown.unlink()
+                assert step > 3
+                return
+
+    def assert_nothing_leaks(self):
+        host = self.host
+        boxes = host.api.boxes()
+        assert len(host.vms()) == sum(box.state == "running" for box in boxes)
+        assert set(os.listdir(host.home / "volumes")) == {box.id for box in boxes}
+        assert set(os.listdir(host.home / "machines")) <= {box.id for box in boxes}
+
+
+@pytest.fixture
+def crashes(new_host):
+    return Crashes(new_host())
+
+
+def test_a_create_or_delete_that_is_cut_short_happens_wholly_or_not_at_all(crashes):
+    host = crashes.host
+
+    def delete_if_whole():
+        if host.api.boxes():
+            assert host.sh("box", "hostname") == "box"
+            host.api.delete("box")
+
+    host.create("box")  # Builds the template, whose steps are not the subject.
+    host.api.delete("box")
+    for _ in crashes.of(lambda: host.create("box"), prepare=lambda _: None):
+        delete_if_whole()
+    delete_if_whole()
+    for _ in crashes.of(lambda: host.api.delete("box"), prepare=lambda _: host.create("box")):
+        delete_if_whole()
+    until(lambda: host.catalog("select id from boxes") == [], "the catalog is empty")
+
+
+@pytest.mark.parametrize("operation", ["sleep", "wake", "checkpoint"])
+def test_a_sleep_wake_or_checkpoint_that_is_cut_short_loses_no_file_or_process(crashes, operation):
+    host = crashes.host
+    host.create("box")
+    host.sh("box", COUNTER)
+
+    def prepare(step):
+        host.sh("box", f"echo {step} > file")
+        if operation == "wake":
+            host.api.sleep("box")
+
+    for step in crashes.of(lambda: getattr(host.api, operation)("box"), prepare):
+        assert host.sh("box", f"cat file; touch writable; sync; {NEXT_COUNT}").split() == [str(step)] * 2
+        host.api.checkpoint("box")
+    host.api.stop("box")
+    host.check_file_system("box")
+
+
+@pytest.mark.parametrize("operation", ["restart", "restore"])
+def test_a_restart_or_restore_that_is_cut_short_loses_no_write(crashes, operation):
+    host = crashes.host
+    host.create("box")
+    host.sh("box", "echo original > file")
+    host.api.checkpoint("box")
+
+    def operate():
+        host.api.restart("box") if operation == "restart" else host.api.restore("box", "v1")
+
+    for step in crashes.of(operate, prepare=lambda step: host.sh("box", f"echo {step} > file")):
+        if operation == "restart":
+            until(
+                lambda: host.catalog("select state, intent from boxes") == [("running", None)],
+                "it has finished",
+            )
+        elif host.sh("box", "cat file") == "original":
+            undo = [each for each in host.api.history("box") if each.comment == "before restoring v1"][-1]
+            host.api.restore("box", undo.id)
+        assert host.sh("box", "cat file") == str(step)
+        host.api.checkpoint("box")
+    host.api.stop("box")
+    host.check_file_system("box")

@@ -1,0 +1,77 @@
+import contextlib
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from box_client import errors
+from box_client.types import ExecStart
+from tests.support.host import COUNTER, NEXT_COUNT
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small file system needs root")
+
+
+@pytest.fixture
+def host(new_host):
+    host = new_host()
+    host.home.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2600M", "small", host.home], check=True)
+    yield host.start()
+    host.lose()
+    subprocess.run(["umount", "--lazy", host.home], check=True)
+
+
+def fill(host, leaving=0):
+    with (host.home / "filler").open("ab", buffering=0) as filler, contextlib.suppress(OSError):
+        while (room := shutil.disk_usage(host.home).free - leaving) > 0:
+            os.posix_fallocate(filler.fileno(), os.fstat(filler.fileno()).st_size, room)
+
+
+def test_a_guest_that_fills_the_hosts_disk_is_put_to_sleep_and_carries_on_once_there_is_room(host):
+    host.create("writer")
+    host.sh("writer", COUNTER)
+    fill(host, leaving=500 << 20)
+    writing = host.api.start(
+        "writer", ExecStart(command="yes | dd of=big bs=1M count=500 iflag=fullblock oflag=direct")
+    )
+    host.wait_for_state("writer", "asleep")
+    assert "disk is too full" in host.cli("exec", "writer", "--", "true", status=255).stderr
+    (host.home / "filler").unlink()
+    list(writing.output())
+    assert writing.exit_code == 0
+    assert host.sh("writer", f"yes | head -c 500M | cmp - big && {NEXT_COUNT}") == "1"
+    host.api.stop("writer")
+    host.check_file_system("writer")
+
+
+def test_on_a_disk_with_no_room_at_all_errors_are_clear_delete_works_and_nothing_is_corrupted(host):
+    for name in ("asleep", "doomed", "awake"):
+        host.create(name)
+        host.sh(name, f"echo flushed > file; sync; {COUNTER}")
+        if name != "awake":
+            host.api.sleep(name)
+    host.wait_for_uploads()
+    until((host.home / "ballast").exists, "the ballast is laid")
+    fill(host)
+    until(lambda: not (host.home / "ballast").exists(), "the ballast is given up")
+    until(lambda: host.state("awake") != "running", "the running box has been dealt with")
+    fill(host)
+    for attempt in (
+        lambda: host.api.checkpoint("asleep"),
+        lambda: host.api.wake("asleep"),
+        lambda: host.create("new"),
+    ):
+        with pytest.raises(errors.DiskFull, match="host's disk"):
+            attempt()
+    host.api.delete("doomed")
+
+    (host.home / "filler").unlink()
+    assert [box.name for box in host.api.boxes()] == ["asleep", "awake"]
+    assert host.sh("asleep", NEXT_COUNT) == "1"
+    for name in ("asleep", "awake"):
+        assert host.sh(name, "cat file") == "flushed"
+        host.api.checkpoint(name, wait=True)
+        host.api.stop(name)
+        host.check_file_system(name)

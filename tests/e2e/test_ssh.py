@@ -1,0 +1,185 @@
+import contextlib
+import os
+import shlex
+import socket
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.support.s3 import free_port
+from tests.support.terminal import Terminal
+from tests.support.waiting import until
+
+CONTENT = os.urandom(2 << 20)
+
+
+@contextlib.contextmanager
+def background(argv, **options):
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def accepts(port):
+    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+
+
+@pytest.fixture(scope="module")
+def web_server_in_box(host, shared):
+    host.api.write_file(shared, "www/content", [CONTENT])
+    host.sh(shared, "/.box/bin/busybox httpd -p 127.0.0.1:8000 -h www")
+
+
+def test_a_command_has_its_own_streams_and_status(host, shared):
+    done = host.ssh(shared, "cat; echo err >&2; exit 7", status=7, input=CONTENT, text=False)
+    assert (done.stdout, done.stderr) == (CONTENT, b"err\n")
+
+
+def test_death_by_a_signal_is_reported_as_sshd_does_and_by_box_ssh_as_a_shell_does(host, shared):
+    assert (
+        "rtype exit-signal"
+        in host.ssh(shared, "kill -TERM $$", status=255, options=["-oLogLevel=DEBUG1"]).stderr
+    )
+    host.cli("ssh", shared, "kill -TERM $$", status=143)
+
+
+def test_a_terminal_takes_resizes_ctrl_c_and_end_of_file(host, shared):
+    with Terminal(host.ssh_argv(shared), host.env) as terminal:
+        terminal.type("stty size; echo $TERM\n")
+        terminal.expect(r"24 80\s+xterm")
+        terminal.resize(50, 132)
+        terminal.type("until stty size | grep 132; do :; done; sh -c 'echo wait$?; sleep 600'\n")
+        terminal.expect(r"50 132\s+wait0")
+        terminal.type("\x03")
+        terminal.type("echo status $?; (exit 5)\n")
+        terminal.expect(r"status 130[\s\S]*\$ ")
+        terminal.type("\x04")
+        assert terminal.process.wait(60) == 5
+
+
+def test_only_registered_keys_get_in_and_a_refused_login_wakes_nothing(host, box, tmp_path):
+    subprocess.run(
+        ["ssh-keygen", "-q", "-t", "rsa", "-N", "", "-C", "guest", "-f", tmp_path / "key"], check=True
+    )
+    options = [option for option in host.ssh_options() if "IdentityFile" not in option]
+    argv = ["ssh", "-n", "-i", tmp_path / "key", *options, f"{box}@127.0.0.1", "true"]
+    host.api.sleep(box)
+    assert b"Permission denied" in subprocess.run(argv, capture_output=True).stderr
+    assert host.state(box) == "asleep"
+    saved_on_windows = b"\xef\xbb\xbf# mine\r\n\r\n" + (tmp_path / "key.pub").read_bytes().replace(
+        b"\n", b"\r\n"
+    )
+    (tmp_path / "keys.txt").write_bytes(saved_on_windows)
+    host.cli("key", "add", tmp_path / "keys.txt")
+    subprocess.run(argv, check=True)
+    host.cli("key", "remove", "guest")
+    assert subprocess.run(argv, capture_output=True).returncode == 255
+
+
+def test_an_unknown_box_is_named(host, shared):
+    assert "no box named 'shard'. Did you mean shared?" in host.ssh("shard", "true", status=255).stderr
+
+
+def test_box_ssh_and_ssh_config_need_no_setting_up(host, shared, tmp_path):
+    assert host.cli("ssh", shared, "echo", "-n", "$USER").stdout == "agent"
+    assert host.cli("ssh", shared, "--", "cat", input="typed").stdout == "typed"
+    (tmp_path / "config").write_text(host.cli("ssh-config").stdout)
+    assert (
+        subprocess.check_output(["ssh", "-n", "-F", tmp_path / "config", shared, "hostname"]) == b"shared\n"
+    )
+
+
+@pytest.mark.parametrize("program", [["scp"], ["scp", "-O"], ["rsync", "-a"]])
+def test_copying_programs_work(host, shared, tmp_path, program):
+    (tmp_path / "sent").write_bytes(CONTENT)
+    transport = (
+        ["-e", shlex.join(["ssh", *host.ssh_options()])] if program[0] == "rsync" else host.ssh_options()
+    )
+    remote = f"{shared}@127.0.0.1:copy{''.join(program)}"
+    subprocess.run([*program, *transport, tmp_path / "sent", remote], check=True)
+    subprocess.run([*program, *transport, remote, tmp_path / "received"], check=True)
+    assert (tmp_path / "received").read_bytes() == CONTENT
+
+
+def test_sftp_works(host, shared, tmp_path):
+    (tmp_path / "sent").write_bytes(CONTENT)
+    script = (
+        "mkdir by-sftp\nput sent by-sftp/a\nrename by-sftp/a by-sftp/b\nchmod 600 by-sftp/b\nget by-sftp/b\n"
+    )
+    argv = ["sftp", *host.ssh_options(), "-b", "-", f"{shared}@127.0.0.1"]
+    subprocess.run(argv, input=script, text=True, cwd=tmp_path, check=True)
+    assert (tmp_path / "b").read_bytes() == CONTENT
+    assert host.sh(shared, "stat -c '%U %a' by-sftp/b") == "agent 600"
+
+
+def test_git_pushes_and_clones(host, shared, tmp_path):
+    host.sh(shared, "git init -q --bare -b main repository.git")
+    script = f"""
+        git init -q -b main one && cd one && echo text > file && git add file
+        git -c user.name=Test -c user.email=test@localhost commit -qm first
+        git push -q {shared}@127.0.0.1:repository.git main
+        git clone -q {shared}@127.0.0.1:repository.git ../two
+    """
+    env = {**host.env, "GIT_SSH_COMMAND": shlex.join(["ssh", *host.ssh_options()])}
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=env, check=True)
+    assert (tmp_path / "two/file").read_text() == "text\n"
+
+
+@pytest.mark.usefixtures("web_server_in_box")
+def test_local_and_dynamic_forwards_reach_into_the_box_and_wake_it(host, shared):
+    local, socks, closed = free_port(), free_port(), free_port()
+    forwards = ["-N", f"-L{local}:localhost:8000", f"-L{closed}:localhost:1", f"-D{socks}"]
+    with background(host.ssh_argv(shared, options=forwards)):
+        until(lambda: accepts(socks), "ssh listens")
+        host.api.sleep(shared)
+        curl = ["curl", "-sS", "--noproxy", ""]
+        assert (
+            subprocess.run([*curl, f"http://127.0.0.1:{closed}"], env={}, capture_output=True).returncode != 0
+        )
+        assert subprocess.check_output([*curl, f"http://127.0.0.1:{local}/content"], env={}) == CONTENT
+        through_socks = ["--socks5-hostname", f"127.0.0.1:{socks}", "http://localhost:8000/content"]
+        assert subprocess.check_output([*curl, *through_socks], env={}) == CONTENT
+
+
+def test_a_remote_forward_reaches_out_of_the_box_even_after_a_sleep(host, box):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + CONTENT)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with background(host.ssh_argv(box, options=["-N", f"-R9000:127.0.0.1:{server.server_port}"])) as ssh:
+            until(lambda: ":9000" in host.sh(box, "ss -ltn"), "the box listens")
+            host.api.sleep(box)
+            assert host.sh(box, "curl -sS localhost:9000 | wc -c") == str(len(CONTENT))
+            ssh.terminate()
+            until(lambda: ":9000" not in host.sh(box, "ss -ltn"), "the box no longer listens")
+        server.shutdown()
+
+
+def test_the_agent_is_forwarded(host, shared, tmp_path_factory):
+    host.ssh_options()
+    agent = tmp_path_factory.mktemp("a") / "agent"
+    env = {**host.env, "SSH_AUTH_SOCK": str(agent)}
+    with background(["ssh-agent", "-D", "-a", agent], stdout=subprocess.DEVNULL):
+        until(agent.exists, "the agent listens")
+        subprocess.run(["ssh-add", "-q", host.folder / "key"], env=env, check=True)
+        assert (
+            host.ssh(shared, "ssh-add -L", options=["-A"], env=env).stdout
+            == (host.folder / "key.pub").read_text()
+        )
+        host.ssh(shared, "ssh-add -L", env=env, status=2)
+
+
+def test_sessions_share_a_control_master_across_a_sleep(host, box, tmp_path_factory):
+    control = tmp_path_factory.mktemp("c") / "control"
+    with background(host.ssh_argv(box, options=["-N", "-M", "-S", control])):
+        until(control.exists, "the master listens")
+        first = host.ssh(box, "echo $SSH_CLIENT", options=["-S", control]).stdout
+        host.api.sleep(box)
+        assert host.ssh(box, "echo $SSH_CLIENT; exit 4", options=["-S", control], status=4).stdout == first

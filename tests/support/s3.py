@@ -1,0 +1,71 @@
+"""A real S3 server on loopback: MinIO, or moto's where MinIO cannot be had."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+
+import boto3
+import httpx
+
+from tests.support.waiting import until
+
+ACCESS_KEY, SECRET_KEY = "box-tests", "box-tests-secret"
+MINIO = shutil.which("minio")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class S3Server:
+    def __init__(self, folder):
+        self._folder = folder
+        self._port = free_port()
+        self.url = f"http://127.0.0.1:{self._port}"
+        self.variables = {
+            "AWS_ENDPOINT_URL": self.url,
+            "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+            "AWS_DEFAULT_REGION": "us-east-1",
+        }
+        self.client = boto3.client(
+            "s3",
+            "us-east-1",
+            endpoint_url=self.url,
+            aws_access_key_id=ACCESS_KEY,
+            aws_secret_access_key=SECRET_KEY,
+        )
+
+    def start(self):
+        if MINIO:
+            argv = [MINIO, "server", "--quiet", "--address", f"127.0.0.1:{self._port}", self._folder / "data"]
+            argv += ["--certs-dir", self._folder / "certs"]
+        else:
+            argv = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self._port)]
+        quiet = {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off", "MINIO_CI_CD": "on"}
+        env = {**os.environ, **quiet, "MINIO_ROOT_USER": ACCESS_KEY, "MINIO_ROOT_PASSWORD": SECRET_KEY}
+        self.process = subprocess.Popen(argv, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        until(self._is_ready, "the S3 server answers")
+        return self
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def new_bucket(self):
+        """The variables that point a service at it."""
+        name = f"test-{secrets.token_hex(4)}"
+        self.client.create_bucket(Bucket=name)
+        return {**self.variables, "BOX_BUCKET": f"s3://{name}/some/prefix"}
+
+    def _is_ready(self):
+        try:
+            path = "/minio/health/cluster" if MINIO else "/"
+            return httpx.get(self.url + path, trust_env=False, verify=False).status_code == 200
+        except httpx.TransportError:
+            return False
