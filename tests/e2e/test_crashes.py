@@ -3,11 +3,11 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from box_client import errors
-from tests.support import crashing_service
 from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import until
 
@@ -58,7 +58,7 @@ class Crashes:
         self.host = host
         self.countdown = host.folder / "countdown"
         host.env["CRASH_AT"] = str(self.countdown)
-        host.command = [sys.executable, crashing_service.__file__]
+        host.command = [sys.executable, Path(__file__).parent.parent / "support/crashing_service.py"]
         host.start()
 
     def of(self, operation, prepare):

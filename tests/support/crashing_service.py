@@ -4,7 +4,6 @@ import os
 import signal
 from pathlib import Path
 
-import box_app  # noqa: F401
 from box_app.catalog.catalog import Catalog
 from box_app.lifecycle.machines import Machines
 from box_cli.main import main

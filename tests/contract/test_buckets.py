@@ -1,0 +1,121 @@
+"""What every bucket must do, and how the archive copes with stores that do less."""
+
+import asyncio
+from datetime import UTC, datetime
+
+import pytest
+from msgspec.structs import replace
+
+from box_storage.archive.archive import Archive
+from box_storage.archive.chunks import digest_of, key_of
+from box_storage.archive.documents import Host, Owner, Settings
+from box_storage.buckets.location import Location
+from box_storage.errors import BucketUnavailable, Conflict, Damaged, NewerFormat
+
+BOX_ID = "a" * 32
+OWNER = Owner(Host("b" * 32, "host"), Settings("box", "debian", 1, 1, 1, None, datetime.now(UTC)))
+
+
+@pytest.fixture
+async def open_bucket(s3, monkeypatch):
+    opened = []
+
+    def open_bucket(url=None, **overrides):
+        variables = {**s3.new_bucket(), **overrides}
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        opened.append(Location.parse(url or variables["BOX_BUCKET"]).open())
+        return opened[-1]
+
+    yield open_bucket
+    for bucket in opened:
+        await bucket.close()
+
+
+@pytest.fixture(params=["folder", "s3"])
+def bucket(request, open_bucket, tmp_path):
+    return open_bucket(str(tmp_path / "bucket") if request.param == "folder" else None)
+
+
+async def test_objects_are_stored_listed_and_deleted(bucket):
+    assert (await bucket.get("a/b/c"), await bucket.exists("a/b/c"), await bucket.folders("a")) == (
+        None,
+        False,
+        [],
+    )
+    for key in ("a/b/c", "a/b/d", "a/e/f", "ab/g/h"):
+        await bucket.put(key, key.encode())
+    assert ((await bucket.get("a/b/c")).data, await bucket.exists("a/b/c")) == (b"a/b/c", True)
+    assert await bucket.folders("a") == ["b", "e"]
+    for _ in range(2):
+        await bucket.delete("a/e/f")
+    assert await bucket.folders("a") == ["b"]
+
+
+async def test_a_conditional_write_needs_the_present_version(bucket):
+    await bucket.put_if("key", b"one", None)
+    first = (await bucket.get("key")).version
+    await bucket.put_if("key", b"two", first)
+    for stale in (None, first):
+        with pytest.raises(Conflict):
+            await bucket.put_if("key", b"three", stale)
+    assert (await bucket.get("key")).data == b"two"
+
+
+async def test_racing_changes_to_an_owner_record_all_count(bucket):
+    archive = Archive(bucket)
+    await archive.prepare()
+    assert archive.fences_hosts
+    await archive.update_owner(BOX_ID, lambda _: OWNER)
+
+    def count(owner):
+        return replace(owner, next_version=owner.next_version + 1)
+
+    await asyncio.gather(*(archive.update_owner(BOX_ID, count) for _ in range(5)))
+    assert (await archive.owner(BOX_ID)).next_version == 6
+
+
+async def test_a_damaged_or_missing_chunk_is_never_returned(bucket):
+    chunks, digest = Archive(bucket).chunks, digest_of(b"right")
+    with pytest.raises(Damaged, match="lost"):
+        await chunks.get(digest)
+    await chunks.put(digest, b"wrong")
+    with pytest.raises(Damaged, match=key_of(digest)):
+        await chunks.get(digest)
+
+
+async def test_a_newer_bucket_is_refused(bucket):
+    await bucket.put("format.json", b'{"format": 99}')
+    with pytest.raises(NewerFormat, match="Upgrade Box"):
+        await Archive(bucket).prepare()
+
+
+async def test_a_store_that_rejects_checksum_headers_works(open_bucket, proxy):
+    def has_checksum(request):
+        return any("checksum" in name.lower() or name.lower() == "x-amz-trailer" for name in request.headers)
+
+    proxy.refuse = lambda request: (400, "InvalidArgument") if has_checksum(request) else None
+    archive = Archive(open_bucket(AWS_ENDPOINT_URL=proxy.url))
+    await archive.prepare()
+    await archive.chunks.put(digest_of(b"data"), b"data")
+    assert await archive.chunks.get(digest_of(b"data")) == b"data"
+
+
+async def test_a_store_without_conditional_writes_serves_one_host(open_bucket, proxy):
+    def is_conditional(request):
+        return "If-Match" in request.headers or "If-None-Match" in request.headers
+
+    proxy.refuse = lambda request: (501, "NotImplemented") if is_conditional(request) else None
+    archive = Archive(open_bucket(AWS_ENDPOINT_URL=proxy.url))
+    await archive.prepare()
+    await archive.update_owner(BOX_ID, lambda _: OWNER)
+    assert (archive.fences_hosts, await archive.owner(BOX_ID)) == (False, OWNER)
+
+
+async def test_a_folder_that_has_gone_does_not_pass_for_an_empty_bucket(open_bucket, tmp_path):
+    bucket = open_bucket(str(tmp_path / "mounted"))
+    await bucket.put("key", b"data")
+    await bucket.get("key")
+    (tmp_path / "mounted").rename(tmp_path / "elsewhere")
+    with pytest.raises(BucketUnavailable, match="has gone"):
+        await bucket.get("key")
