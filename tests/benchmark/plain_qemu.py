@@ -1,0 +1,106 @@
+"""The baseline: the same kernel and disk under QEMU alone, with ordinary RAM and a shell for init."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+
+from box_hypervisor.qemu import command_line, host
+
+INIT = b"""#!/bin/busybox sh
+busybox mount -t devtmpfs dev /dev
+for module in /modules/*.ko; do busybox insmod "$module"; done
+busybox mount -t ext4 /dev/vda /tools
+busybox mount --move /dev /tools/dev
+echo root is mounted
+exec busybox switch_root /tools /bin/sh
+"""
+
+
+def with_plain_init(initramfs):
+    """The kernel unpacks archives one over another, so a second one can replace /init."""
+
+    def member(name, mode, content):
+        fields = (0, mode, 0, 0, 1, 0, len(content), 0, 0, 0, 0, len(name) + 1, 0)
+        header = b"070701" + b"".join(b"%08x" % field for field in fields) + name + b"\0"
+        return header + bytes(-len(header) % 4) + content + bytes(-len(content) % 4)
+
+    return initramfs + member(b"init", 0o100755, INIT) + member(b"TRAILER!!!", 0, b"")
+
+
+class PlainVm:
+    def __init__(self, boot_files, initramfs, disk, memory, cpus, *options, incoming=None):
+        found = host.probe()
+        self._console, console = socket.socketpair()
+        monitor, their_monitor = socket.socketpair()
+        self._monitor_socket, self._monitor = monitor, monitor.makefile("rwb", buffering=0)
+        self._console.settimeout(300)
+        kvm = found.accelerator == "kvm"
+        argv = [found.program, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"]
+        argv += [
+            "-M",
+            "microvm,rtc=on",
+            "-accel",
+            found.accelerator,
+            "-cpu",
+            "host" if kvm else "max,la57=off",
+        ]
+        argv += ["-m", memory, "-smp", str(cpus), "-bios", found.firmware, "-kernel", boot_files.kernel]
+        argv += ["-initrd", initramfs, "-append", command_line.kernel_arguments(found)]
+        argv += ["-blockdev", json.dumps({"driver": "qcow2", "node-name": "disk", "file": _file(disk)})]
+        argv += ["-device", "virtio-blk-device,drive=disk", *options]
+        argv += ["-chardev", f"socket,id=console,fd={console.fileno()}", "-serial", "chardev:console"]
+        argv += ["-chardev", f"socket,id=monitor,fd={their_monitor.fileno()}", "-mon", "monitor,mode=control"]
+        inherited = [console.fileno(), their_monitor.fileno()]
+        if incoming:
+            inherited.append(os.open(incoming, os.O_RDONLY))
+            argv += ["-incoming", f"fd:{inherited[-1]}"]
+        self._process = subprocess.Popen(argv, pass_fds=inherited, stdin=subprocess.DEVNULL)
+        console.close()
+        their_monitor.close()
+        if incoming:
+            os.close(inherited[-1])
+        else:
+            self._read_until(b"root is mounted")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
+
+    def run(self, command):
+        self._console.sendall(f"{command}; echo @$?@\n".encode())
+        self._read_until(b"@0@")
+
+    def save(self, path):
+        """As a migration stream, at full speed."""
+        self._ask("qmp_capabilities")
+        self._ask("migrate-set-parameters", **{"max-bandwidth": 1 << 40})
+        with path.open("wb") as file:
+            socket.send_fds(self._monitor_socket, [b" "], [file.fileno()])
+            self._ask("getfd", fdname="stream")
+            self._ask("migrate", uri="fd:stream")
+            while (status := self._ask("query-migrate")["status"]) != "completed":
+                assert status != "failed"
+                time.sleep(0.02)
+            os.fsync(file.fileno())
+
+    def _ask(self, command, **arguments):
+        self._monitor.write(json.dumps({"execute": command, "arguments": arguments}).encode())
+        while "return" not in (answer := json.loads(self._monitor.readline())):
+            assert "error" not in answer, answer
+        return answer["return"]
+
+    def _read_until(self, mark):
+        seen = b""
+        while mark not in seen:
+            data = self._console.recv(4096)
+            assert data, f"the VM ended: {seen}"
+            seen += data
+
+
+def _file(path):
+    return {"driver": "file", "filename": str(path)}
