@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
 import msgspec
@@ -58,6 +59,8 @@ def serve(flags: Mapping[str, str | None]) -> NoReturn:
 
 
 async def _serve(chosen: Settings, home: Home, http: socket.socket, ssh: socket.socket) -> None:
+    # The usual handful would let merges and builds hold up a checkpoint that has frozen its guest.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(64))
     host_key = gateway.load_host_key(home.ssh_host_key)
     async with service.running(chosen, home) as running, gateway.listening(running, ssh, host_key):
         running.url = _url(http)
@@ -94,7 +97,11 @@ async def _serve(chosen: Settings, home: Home, http: socket.socket, ssh: socket.
 def _listen(address: Address, setting: str) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        return socket.create_server(address, family=family, backlog=1024)
+        listener = socket.create_server(address, family=family, backlog=1024)
+        # Connections inherit these: a client that has vanished must not keep a box awake for ever.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+        return listener
     except (OSError, UnicodeError, TypeError) as error:
         number = getattr(error, "errno", None) or 0
         cause = (

@@ -49,11 +49,10 @@ ONE_HOST_WARNING = "The bucket ignores conditional writes, so only one host may 
 class Service:
     def __init__(self, settings: Settings, home: Home, driver: Qemu, catalog: Catalog, host: Host) -> None:
         self.url, self.ssh_port, self.ssh_host_key = "", 0, ""
-        self._home = home
         self._driver = driver
         self._catalog = catalog
         self._volumes = volumes = Qcow2Volumes(home.volumes)
-        self._archives = archives = Archives(settings.bucket)
+        self._archives = archives = Archives(settings.bucket, home.path)
         self.tasks = Tasks()
         self.progress = Progress()
         self.tokens = Tokens(catalog, home.admin_token)
@@ -70,7 +69,9 @@ class Service:
         self.boxes = Boxes(
             registry, volumes, machines, capacity, power, self.checkpoints, uploads, self.tasks
         )
-        self.recovery = Recovery(registry, volumes, machines, archives, uploads, downloads, self.keys, host)
+        self.recovery = Recovery(
+            catalog, registry, volumes, machines, archives, uploads, downloads, self.keys, host
+        )
         self._upkeep = Upkeep(
             *(catalog, registry, volumes, machines, capacity, power, self.checkpoints, uploads, self.boxes),
             checkpoint_interval=settings.checkpoint_interval,
@@ -81,7 +82,7 @@ class Service:
         self.keys.on_change = uploads.request_keys
 
     async def status(self) -> Status:
-        is_backup = self._archives.location.is_apart_from(self._home.path)
+        is_backup = self._archives.is_backup
         displaced = [f"{box.name}: {box.record.notice}" for box in self.registry if box.record.displaced_by]
         warnings = {
             EMULATION_WARNING: self._driver.accelerator == "tcg",
@@ -104,6 +105,7 @@ class Service:
         )
 
     async def start(self) -> None:
+        await asyncio.wait([self.tasks.spawn(self._archives.locate(), "finding the bucket")], timeout=1)
         await self._check_new_bucket()
         await self.tokens.load()
         await self.keys.load()

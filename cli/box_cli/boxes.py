@@ -165,7 +165,7 @@ def _change_state(call: Callable[[Client], BoxInfo], doing: str, as_json: bool) 
     with progress(client, doing):
         box = call(client)
     report(as_json, box, f"{box.name} is {box.state}.")
-    if box.notice and not as_json:
+    if box.notice and box.state != "asleep" and not as_json:
         say(box.notice)
 
 

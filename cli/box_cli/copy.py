@@ -3,7 +3,6 @@
 import os
 import posixpath
 import re
-import secrets
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -38,7 +37,6 @@ class _Here:
         return folders.pack(Path(self.path))
 
     def write_file(self, content: Iterable[bytes], mode: int) -> None:
-        """A copy that breaks off leaves the file as it was."""
         path = Path(self.path)
         if path.exists() and not path.is_file():  # Such as /dev/stdout.
             with path.open("wb") as device:
@@ -46,13 +44,7 @@ class _Here:
             return
         path = path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
-        aside = path.with_name(f".box-download-{secrets.token_hex(6)}")
-        try:
-            with open(os.open(aside, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-                file.writelines(content)
-            aside.replace(path)
-        finally:
-            aside.unlink(missing_ok=True)
+        folders.replace_file(path, content, mode)
 
     def write_folder(self, archive: Iterable[bytes]) -> None:
         folders.unpack(archive, Path(self.path))

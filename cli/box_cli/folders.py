@@ -2,7 +2,7 @@
 
 import io
 import os
-import shutil
+import secrets
 import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
@@ -18,6 +18,17 @@ def blocks(file: IO[bytes]) -> Iterator[bytes]:
     with file:
         while data := file.read(BLOCK):
             yield data
+
+
+def replace_file(path: Path, content: Iterable[bytes], mode: int) -> None:
+    """A copy that breaks off leaves the file as it was."""
+    aside = path.with_name(f".box-download-{secrets.token_hex(6)}")
+    try:
+        with open(os.open(aside, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.writelines(content)
+        aside.replace(path)
+    finally:
+        aside.unlink(missing_ok=True)
 
 
 def pack(folder: Path) -> Iterator[bytes]:
@@ -56,7 +67,7 @@ def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> Non
     if member.isdev():
         complain(f"warning: {member.name} is not a file, folder or link, and was left out.")
         return
-    if path.is_symlink() or not (member.isdir() or path.is_dir()):
+    if not member.isfile() and (path.is_symlink() or not (member.isdir() or path.is_dir())):
         path.unlink(missing_ok=True)
     path.parent.mkdir(parents=True, exist_ok=True)
     if member.isdir():
@@ -66,8 +77,7 @@ def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> Non
     elif member.islnk():
         os.link(_inside(folder, member.linkname), path, follow_symlinks=False)
     elif content := tar.extractfile(member):
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, member.mode & 0o777), "wb") as file:
-            shutil.copyfileobj(content, file, BLOCK)
+        replace_file(path, blocks(content), member.mode & 0o777)
         os.utime(path, (member.mtime, member.mtime))
 
 

@@ -24,6 +24,8 @@ ANSWER_DEADLINE = 60
 # A freeze first writes out all that the guest has cached.
 FLUSH_DEADLINE = 110
 MAX_REQUEST = 1024 * 1024
+# However many of these are open, the service can still freeze and stop the box.
+USERS_OPERATIONS = ("exec", "stat", "read", "write", "connect", "listen")
 GONE = "The box stopped before it had finished."
 
 
@@ -175,7 +177,7 @@ class Guest:
     async def _open(
         self, op: str, kind: type[T], deadline: float | None = ANSWER_DEADLINE, /, **fields: object
     ) -> tuple[Channel, T]:
-        channel = Channel(self._link.open(_encode({"op": op, **fields})))
+        channel = Channel(self._link.open(_encode({"op": op, **fields}), is_limited=op in USERS_OPERATIONS))
         try:
             return channel, await channel.receive(kind, deadline)
         except BaseException:

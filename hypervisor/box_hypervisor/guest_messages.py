@@ -17,6 +17,7 @@ class Provision(Struct, frozen=True):
     files: dict[str, str]
     authorities: str
     environment: dict[str, str]
+    run_init: bool = True
 
 
 class Terminal(Struct, frozen=True):
@@ -55,6 +56,7 @@ class Frozen(Struct):
 
 class Shutdown(Struct):
     restart: bool
+    init_failed: bool
 
 
 class Activity(Struct):

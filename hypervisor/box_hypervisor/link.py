@@ -50,10 +50,10 @@ class Link:
     def resume(self) -> None:
         self._streams.resume()
 
-    def open(self, first_message: bytes, *, ahead_of_held: bool = False) -> Stream:
+    def open(self, first_message: bytes, *, ahead_of_held: bool = False, is_limited: bool = False) -> Stream:
         if self.ended:
             raise GuestUnreachable(BROKEN)
-        if len(self._streams.open) >= MAX_STREAMS:
+        if is_limited and len(self._streams.open) >= MAX_STREAMS:
             raise GuestUnreachable(f"The box already has {MAX_STREAMS} commands and connections open.")
         stream = self._streams.add(next(self._numbers))
         paused = self._streams.paused

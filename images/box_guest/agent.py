@@ -89,7 +89,7 @@ class Agent:
         messages.send(stream)
 
     async def _watch(self, stream: Stream, _: Message) -> None:
-        messages.send(stream, restart=await self.box.wants_restart())
+        messages.send(stream, **await self.box.wait_for_shutdown())
 
     async def _freeze(self, stream: Stream, _: Message) -> None:
         messages.send(stream, changed=await self.box.file_system.freeze())

@@ -38,7 +38,7 @@ class Box:
     def __init__(self, started: WaitingInit, environment: dict[str, str]) -> None:
         self._init_pid = init_pid = started.pid
         self._init_channel = started.channel
-        self._shutdown: asyncio.Task[bool] | None = None
+        self._shutdown: asyncio.Task[Message] | None = None
         self.inside = Inside(init_pid)
         self.file_system = disk.FileSystem(os.open(f"/proc/{init_pid}/root", os.O_RDONLY))
         self.commands = Commands(self.inside, environment)
@@ -59,18 +59,22 @@ class Box:
         await box.inside.run(
             "root", lambda _: provision.apply(request["files"], request["machine_id"], request["authorities"])
         )
-        waiting.channel.send(init.START)
+        waiting.channel.send(init.START if request["run_init"] else init.STAND_IN)
         return box
 
-    async def wants_restart(self) -> bool:
-        """Waits until the box shuts down, by its own wish or the host's."""
+    async def wait_for_shutdown(self) -> Message:
+        """By the box's own wish or the host's."""
         self._shutdown = self._shutdown or asyncio.create_task(self._hear_shutdown())
         return await asyncio.shield(self._shutdown)
 
-    async def _hear_shutdown(self) -> bool:
+    async def _hear_shutdown(self) -> Message:
         if announcement := await asyncio.get_running_loop().sock_recv(self._init_channel, 16):
-            return announcement == init.RESTARTING
-        return await self.ended == -signal.SIGHUP  # The image's own init announces nothing.
+            return {"restart": announcement == init.RESTARTING, "init_failed": False}
+        status = await self.ended  # The image's own init announces nothing.
+        return {
+            "restart": status == -signal.SIGHUP,
+            "init_failed": status not in (0, -signal.SIGHUP, -signal.SIGINT),
+        }
 
     async def stop(self) -> None:
         for request in (init.POWER_OFF, signal.SIGKILL):

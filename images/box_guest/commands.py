@@ -79,6 +79,7 @@ class _Attachment:
         self._kills_before = kills_before
         self._stdin = process.child.stdin
         self._grace_is_over = False
+        self._stdout_is_wanted = True
         self._ready = [asyncio.Event() for _ in process.child.outputs]
 
     async def serve(self) -> None:
@@ -136,6 +137,10 @@ class _Attachment:
                     loop.add_reader(fd, ready.set)
                     await ready.wait()
                     loop.remove_reader(fd)
+                if index == 0 and not self._stdout_is_wanted:
+                    # Closes the pipe, for the writer's SIGPIPE, but keeps its number ours.
+                    with open(os.devnull, "rb") as nothing:
+                        os.dup2(nothing.fileno(), fd, inheritable=False)
                 data = descriptors.read_now(fd)
                 if data == b"":
                     return True
@@ -166,6 +171,9 @@ class _Attachment:
                 message = await messages.receive(self._stream)
                 if "signal" in message:
                     self._process.signal(message["signal"])
+                elif "close_stdout" in message:
+                    self._stdout_is_wanted = self._is_terminal
+                    self._ready[0].set()
                 elif self._is_terminal and self._stdin is not None:
                     spawn.resize_terminal(self._stdin, message["rows"], message["columns"])
 

@@ -19,7 +19,7 @@ POWER_OFF = signal.SIGRTMIN + 4
 RESTART = signal.SIGRTMIN + 5
 SHUTDOWN_GRACE = 5.0
 
-MOUNT, MOUNTED, START = b"mount", b"mounted", b"start"
+MOUNT, MOUNTED, START, STAND_IN = b"mount", b"mounted", b"start", b"stand in"
 RESTARTING, POWERING_OFF = b"restarting", b"powering off"
 NEW_ROOT = "/mnt"
 
@@ -38,8 +38,7 @@ def run(agent: socket.socket) -> NoReturn:
         agent.send(str(error).encode())
         os._exit(1)
     agent.send(MOUNTED)
-    agent.recv(16)
-    if os.access("/sbin/init", os.X_OK):
+    if agent.recv(16) == START and os.access("/sbin/init", os.X_OK):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
         with contextlib.suppress(OSError):
             os.execve("/sbin/init", ["/sbin/init"], {"container": "box"})

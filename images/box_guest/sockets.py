@@ -40,8 +40,7 @@ class Sockets:
         if path:
             listener = await self._inside.run(None, lambda _: _listen_unix(path))
         else:
-            # Loopback only, as with sshd: nothing else can reach a box anyway.
-            listener = socket.create_server(("127.0.0.1", request["port"]))
+            listener = await _listen_tcp(request["port"])
         with listener:
             listener.setblocking(False)
             messages.send(stream, port=0 if path else listener.getsockname()[1])
@@ -102,6 +101,16 @@ def _connect_unix(path: str) -> socket.socket:
         connection.connect(path)
         on_failure.pop_all()
     return connection
+
+
+async def _listen_tcp(port: int) -> socket.socket:
+    """Loopback only, as with sshd: nothing else can reach a box anyway."""
+    with contextlib.suppress(OSError):
+        return socket.create_server(("127.0.0.1", port))
+    await asyncio.sleep(
+        0.5
+    )  # Word of the last listener's end may have woken the box along with this request.
+    return socket.create_server(("127.0.0.1", port))
 
 
 def _listen_unix(path: str) -> socket.socket:

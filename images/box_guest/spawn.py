@@ -63,6 +63,8 @@ def start(request: Message, base_environment: dict[str, str], user: User) -> Chi
     try:
         if request.get("terminal"):
             path = _open_terminal(request["terminal"], ours)
+            if "SSH_CONNECTION" in environment:
+                environment["SSH_TTY"] = path
             # The first terminal that a session leader opens becomes its controlling one.
             actions = [(os.POSIX_SPAWN_OPEN, 0, path, os.O_RDWR, 0)]
             actions += [(os.POSIX_SPAWN_DUP2, 0, number) for number in (1, 2)]

@@ -62,7 +62,7 @@ def test_delete_asks_first_and_leaves_nothing(host, box):
 def test_a_hung_box_can_be_restarted_or_deleted(host, box, command):
     vm = host.vm_of(box)
     vm.suspend()
-    host.cli(*command, box)
+    assert ("may be lost" in host.cli(*command, box).stdout) == (command == ["restart"])
     assert not vm.is_running()
 
 
@@ -132,6 +132,13 @@ def test_wiping_the_disk_locks_nobody_out(host, box):
     assert host.sh(box, "echo still here") == "still here"
     host.api.restart(box)
     assert host.ssh(box, "echo and here").stdout == "and here\n"
+
+
+def test_a_broken_init_locks_nobody_out(host, box):
+    host.sh(box, "sudo ln -s /bin/false /sbin/init")
+    host.api.restart(box)
+    until(lambda: "/sbin/init failed" in (host.api.info(box).notice or ""), "it has started without it")
+    assert host.sh(box, "echo inside") == "inside"
 
 
 def test_a_box_that_never_idles_comes_back_after_a_crash_but_not_after_a_stop(host, new_box):

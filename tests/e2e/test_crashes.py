@@ -51,6 +51,16 @@ def test_after_a_power_cut_flushed_writes_are_there_and_always_on_boxes_start(ne
     assert host.sh("ordinary", "cat file") == "flushed"
 
 
+def test_losing_the_catalog_costs_no_disk(new_host):
+    host = new_host().start()
+    disk = host.disk_of(host.create("precious").name)
+    host.stop()
+    (host.home / "catalog.db").rename(host.folder / "catalog.db")
+    assert disk.parent.name in host.cli("serve", status=1).stderr
+    (host.folder / "catalog.db").replace(host.home / "catalog.db")
+    assert host.start().sh("precious", "hostname") == "precious"
+
+
 class Crashes:
     """Runs an operation again and again, killing the service one step later each time."""
 

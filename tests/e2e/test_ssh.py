@@ -40,6 +40,12 @@ def test_a_command_has_its_own_streams_and_status(host, shared):
     assert (done.stdout, done.stderr) == (CONTENT, b"err\n")
 
 
+def test_a_reader_that_leaves_ends_the_command(host, shared):
+    pipeline = f"{shlex.join(host.ssh_argv(shared, 'yes; echo status $? >&2'))} | head -1"
+    done = subprocess.run(pipeline, shell=True, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+    assert (done.stdout, done.stderr) == (b"y\n", b"status 141\n")
+
+
 def test_death_by_a_signal_is_reported_as_sshd_does_and_by_box_ssh_as_a_shell_does(host, shared):
     assert (
         "rtype exit-signal"

@@ -115,6 +115,8 @@ class _Session:
                 "env": dict(pair.partition("=")[::2] for pair in query.getall("env", [])),
                 "stdin": query.get("stdin", False),
             }
+            with contextlib.suppress(KeyError, ValueError):
+                fields["timeout"] = float(fields["timeout"])
             return msgspec.convert(fields, ExecStart, strict=False)
         except (msgspec.DecodeError, msgspec.ValidationError) as error:
             raise Invalid(f"The request is not valid: {error}") from None

@@ -14,6 +14,9 @@ from box_storage.buckets.location import Location
 
 T = TypeVar("T")
 
+# The fact that names the volume which a recovery is filling, before its box has a row.
+RECOVERING = "recovering"
+
 
 class Catalog:
     def __init__(self, engine: AsyncEngine) -> None:

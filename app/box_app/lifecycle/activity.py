@@ -4,6 +4,8 @@ import time
 from datetime import UTC, datetime
 
 from box_app.lifecycle.box import Box, Running
+from box_app.lifecycle.vms import unless_out_of_disk
+from box_client.errors import DiskFull
 from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_hypervisor.guest_messages import Activity
 
@@ -27,8 +29,8 @@ async def look(box: Box) -> None:
         return
     running.looked_at = time.monotonic()
     try:
-        seen = await guest.activity()
-    except (HypervisorError, GuestRefused):
+        seen = await unless_out_of_disk(box, guest.activity())
+    except (HypervisorError, GuestRefused, DiskFull):
         running.jobs = ["it is not answering"]
     else:
         running.jobs = [

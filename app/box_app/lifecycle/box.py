@@ -46,6 +46,7 @@ class Box:
         self.guest: Guest | None = None
         self.is_deleted = record.state == "deleted"
         self.disk_changed = record.changed
+        self.init_failed = False
         self.uses: dict[object, str] = {}
         self.unused = asyncio.Event()
         self.unused.set()

@@ -109,13 +109,19 @@ class Checkpoints:
     async def _swap_disk(self, box: Box, checkpoint: CheckpointRecord, snapshot: str) -> CheckpointRecord:
         runs_again = box.record.state == "running" or box.record.idle_seconds is None
         new_head = await self._volumes.branch(box.id, snapshot)
-        await self._power.vms.flush(box, end_processes=False)
-        if box.running:
+        notice = await self._power.vms.flush(box, end_processes=False)
+        if box.record.state == "running":
             await self._power.vms.kill(box)
         replaced = await self._volumes.seal(box.id, box.record.head)
         undo, counter = _next_checkpoint(box, "undo", f"before restoring {checkpoint.id}", replaced)
         # One transaction changes the disk, spends the saved RAM and keeps what was there.
-        stopped = {"state": "stopped", "machine": None, "ram": None, "notice": None, "intent": None}
+        stopped = {
+            "state": "stopped",
+            "machine": None,
+            "ram": None,
+            "notice": notice,
+            "intent": "restart" if runs_again else None,
+        }
         await box.update([undo], head=new_head, parent=checkpoint.id, changed=False, **stopped, **counter)
         self._taken(box, undo)
         await self._power.vms.kill(box)

@@ -83,6 +83,9 @@ class Command:
         await self._rouse()
         self._channel.send(signal=number)
 
+    def close_stdout(self) -> None:
+        self._channel.send(close_stdout=True)
+
     def resize(self, rows: int, columns: int) -> None:
         """Wakes nothing: a sleeping box hears of it with the next key."""
         self._channel.send(rows=rows, columns=columns)

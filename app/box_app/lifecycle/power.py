@@ -23,11 +23,13 @@ from box_hypervisor import ram
 from box_hypervisor.driver import Driver, Shape
 from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_hypervisor.guest import Guest
+from box_hypervisor.guest_messages import Shutdown
 from box_storage.volumes.interface import Volumes
 
 # The link closes a moment before the process is seen to end.
 EXIT_NOTICE_DELAY = 1
-CRASHED = "Its VM ended without warning, so its processes were lost. What they had flushed is on its disk."
+CRASHED = "its VM ended without warning, so its processes were lost. What they had flushed is on its disk."
+INIT_FAILED = "its /sbin/init failed, so it was started without it. Mend that, then restart it."
 
 log = structlog.get_logger()
 
@@ -67,6 +69,8 @@ class Power:
 
     async def mend(self, box: Box) -> None:
         """Makes a box that is said to be running either answer, or be known as stopped."""
+        if box.record.state == "running" and box.running is None:
+            await self.vms.adopt(box)
         running = box.running
         if running and not running.vm.exited.done():
             if running.out_of_disk:
@@ -86,7 +90,7 @@ class Power:
             box.disk_changed = True
             comes_back = box.record.intent == "restart" or box.record.idle_seconds is None
             intent = "restart" if comes_back and box.record.intent != "stop" else None
-            await self._halt(box, intent=intent, notice=CRASHED)
+            await self._halt(box, intent=intent, notice=vms.dated(CRASHED))
 
     async def sleep(self, box: Box, intent: Literal["restart"] | None = None) -> None:
         await self.mend(box)
@@ -122,11 +126,11 @@ class Power:
         before = box.record.intent
         await box.update(intent=intent or "stop")
         try:
-            await self.vms.flush(box, end_processes=True)
+            notice = await self.vms.flush(box, end_processes=True)
         except DiskFull:  # Stopping now would lose what the guest has not written out.
             await box.update(intent=before)
             raise
-        await self._halt(box, intent=intent, notice=None)
+        await self._halt(box, intent=intent, notice=notice)
 
     async def restart(self, box: Box) -> None:
         await self.stop(box, "restart")
@@ -165,6 +169,8 @@ class Power:
                     f"Free at least {format_size(short)} there, or delete a box."
                 )
             while (short := self._capacity.memory_needed(box) - self._capacity.memory_left()) > 0:
+                if not any(other.running for other in self._registry):
+                    break  # Its RAM is a file, so the host can page what does not fit.
                 if not await self.evict_one():
                     raise NoMemory(
                         f"The host needs {format_size(short)} more memory to run {box.name}, and no running "
@@ -180,7 +186,7 @@ class Power:
         """Resumes the box's own RAM if it can, and otherwise a copy of the template."""
         if box.record.state == "asleep" and (why := self._why_not_resumable(box)):
             log.warning("starting from disk", box=box.name, cause=why)
-            notice = f"It was started from its disk, without its processes, because {why}."
+            notice = vms.dated(f"it was started from its disk, without its processes, because {why}.")
             await self._halt(box, intent=box.record.intent, notice=notice)
         record = box.record
         is_fresh = record.state != "asleep"
@@ -195,11 +201,16 @@ class Power:
                 await self._machines.prepare(box.folder, shape)
             vm = await self.vms.load(box, shape)
             intent = "create" if record.intent == "create" else None
-            await box.update(state="running", machine=machine, ram=None, intent=intent)
-        except Exception:
+            kept = record.notice if is_fresh or record.displaced_by else None
+            await box.update(state="running", machine=machine, ram=None, intent=intent, notice=kept)
+        except Exception as error:
             await self.vms.kill(box, keep_link=True)  # The guest has not run, so saved RAM is still good.
             if is_fresh:
                 await self._machines.drop_ram(box.folder)
+            elif isinstance(error, HypervisorError):
+                raise HypervisorError(
+                    f"{error} To start it from its disk instead: box restart {box.name}"
+                ) from None
             raise
         try:
             await vm.run()
@@ -233,19 +244,27 @@ class Power:
     def _watch(self, box: Box, guest: Guest) -> None:
         """Follows a link for as long as it lasts, sleeps included, and acts on how it ends."""
 
-        async def respond(restart: bool | None) -> None:
-            if box.guest is guest:
-                await {None: self.mend, True: self.restart, False: self.stop}[restart](box)
+        async def respond(shutdown: Shutdown | None) -> None:
+            if box.guest is not guest:
+                return
+            if shutdown is None:
+                await self.mend(box)
+            elif shutdown.init_failed:
+                box.init_failed = True
+                await self.restart(box)
+                await box.update(notice=vms.dated(INIT_FAILED))
+            else:
+                await (self.restart if shutdown.restart else self.stop)(box)
 
         async def watch() -> None:
+            shutdown = None
             try:
-                restart: bool | None = (await guest.wait_for_shutdown()).restart
+                shutdown = await guest.wait_for_shutdown()
             except (HypervisorError, GuestRefused):
-                restart = None
                 guest.disconnect()
                 if box.guest is guest and box.running:  # Also paces an agent that keeps breaking the link.
                     await asyncio.wait([box.running.vm.exited], timeout=EXIT_NOTICE_DELAY)
             if box.guest is guest:
-                await box.operate("shutdown", partial(respond, restart))
+                await box.operate("shutdown", partial(respond, shutdown))
 
         box.chores.spawn(watch(), "watching", box=box.name)

@@ -3,10 +3,12 @@
 import asyncio
 import secrets
 from datetime import UTC, datetime
+from functools import partial
 
 from msgspec.structs import asdict, replace
 
 from box_app import keys as key_files
+from box_app.catalog.catalog import RECOVERING, Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord
 from box_app.failures import explain
 from box_app.keys import Keys
@@ -33,6 +35,7 @@ class _OwnerMovedOn(Exception):
 class Recovery:
     def __init__(
         self,
+        catalog: Catalog,
         registry: Registry,
         volumes: Volumes,
         machines: Machines,
@@ -42,6 +45,7 @@ class Recovery:
         keys: Keys,
         host: Host,
     ) -> None:
+        self._catalog = catalog
         self._registry = registry
         self._volumes = volumes
         self._machines = machines
@@ -62,31 +66,33 @@ class Recovery:
             owners = await _read_owners(archive, problems)
             if request.name is not None:
                 box_id = _choose(owners, request.name.lower(), problems, self._archives.location.url)
-                problems = []
-                boxes = {box_id: await self._recover_box(archive, box_id, request, problems)}
-            else:
-                boxes = await self._recover_all(archive, owners, request, problems)
-            # Keys open every box, so one box that moves to a host in use brings none.
-            wants_keys = request.name is None or not (self._keys.records or request.copy_as)
-            hosts = {owners[box_id].host.id for box_id in boxes}
-            added = (
-                await self._recover_keys(archive, hosts, problems)
-                if wants_keys and (boxes or not owners)
-                else 0
-            )
-            return list(boxes.values()), added, problems
+                owners, problems = {box_id: owners[box_id]}, []
+            # First, since a claim erases which host they were from. Keys open every box, so one box
+            # that moves to a host in use brings none.
+            added = 0
+            if request.name is None or not (self._keys.records or request.copy_as):
+                live = [owner for owner in owners.values() if request.name or owner.deleted_at is None]
+                hosts = {owner.host.id for owner in live if self._may_claim(owner, request)}
+                if hosts or not live:
+                    added = await self._recover_keys(archive, hosts, problems)
+            if request.name is None:
+                return await self._recover_all(archive, owners, request, problems), added, problems
+            return [await self._recover_box(archive, box_id, request, problems)], added, problems
+
+    def _may_claim(self, owner: Owner, request: Recover) -> bool:
+        return request.take_over or owner.released or owner.host.id == self._host.id
 
     async def _recover_all(
         self, archive: Archive, owners: dict[str, Owner], request: Recover, problems: list[Problem]
-    ) -> dict[str, Box]:
-        boxes = {}
+    ) -> list[Box]:
+        boxes = []
         for box_id, owner in sorted(
             owners.items(), key=lambda item: item[1].settings.created_at, reverse=True
         ):
             is_here = any(box.id == box_id and not box.record.displaced_by for box in self._registry)
             try:
                 if not is_here and await self._is_live(archive, box_id):
-                    boxes[box_id] = await self._recover_box(archive, box_id, request, problems)
+                    boxes.append(await self._recover_box(archive, box_id, request, problems))
             except NameTaken as error:
                 problems.append(Problem(owner.settings.name, f"{error} Or: box recover {box_id} --as NEW"))
             except Exception as error:
@@ -105,23 +111,27 @@ class Recovery:
         new_id = secrets.token_hex(16) if is_copy else box_id
         if not is_copy:
             await self._uploads.wait_until_idle(box_id)
+        old_host_is_writing = False
         while True:
             owner = await archive.owner(box_id)
             if owner is None:
                 raise NotFound("The box has just gone from the bucket.")
             name = valid_name(request.copy_as if request.copy_as is not None else owner.settings.name)
             with self._registry.reserving(name):
-                if not (is_copy or request.take_over or owner.released or owner.host.id == self._host.id):
+                if not (is_copy or self._may_claim(owner, request)):
                     raise Busy(
                         f"{name} belongs to the host {owner.host.name}, which has not released it. If that "
                         "host is lost, add --take-over. To leave it be and make a copy, add --as NEW."
                     )
                 found: list[Problem] = []
+                await self._catalog.set_fact(RECOVERING, new_id)
                 try:
+                    if old_host_is_writing:  # It could outrun every download, so it is shut out first.
+                        await archive.update_owner(box_id, partial(self._claim, owner))
                     history = await self._read_history(archive, box_id, new_id, owner, found)
                     record = await self._fetch_disk(new_id, name, owner, history, found)
                     if not is_copy:
-                        claimed = await archive.update_owner(box_id, lambda now: self._claim(owner, now))  # noqa: B023
+                        claimed = await archive.update_owner(box_id, partial(self._claim, owner))
                         record = replace(
                             record, next_version=claimed.next_version, next_automatic=claimed.next_automatic
                         )
@@ -129,6 +139,7 @@ class Recovery:
                 except Exception as error:
                     await self._volumes.delete(new_id)
                     if isinstance(error, _OwnerMovedOn):
+                        old_host_is_writing = True
                         continue
                     raise
             problems += found

@@ -9,7 +9,7 @@ from functools import partial
 import structlog
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
-from box_app.catalog.catalog import Catalog
+from box_app.catalog.catalog import RECOVERING, Catalog
 from box_app.lifecycle import activity
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.boxes import Boxes
@@ -19,7 +19,9 @@ from box_app.lifecycle.machines import Machines
 from box_app.lifecycle.power import Power
 from box_app.lifecycle.registry import Registry
 from box_app.lifecycle.uploads import Uploads
+from box_client.errors import BoxError
 from box_hypervisor import process
+from box_storage.archive.archive import ID as BOX_ID
 from box_storage.volumes.interface import Volumes
 
 OWNERSHIP_INTERVAL = 30
@@ -64,8 +66,7 @@ class Upkeep:
             if box.is_deleted:
                 await self._boxes.remove_remains(box)
         known = {box.id for box in self._registry}
-        for volume in set(await self._volumes.names()) - known:
-            await self._volumes.delete(volume)
+        await self._sweep_volumes(known)
         await self._machines.sweep(known)
         for box in self._registry:
             box.queue("adoption", partial(self._take_charge, box))
@@ -84,11 +85,22 @@ class Upkeep:
         if self._scheduler.running:
             self._scheduler.shutdown(wait=False)
 
+    async def _sweep_volumes(self, known: set[str]) -> None:
+        """Only what is known to be scratch goes. Any other disk may be someone's only copy."""
+        unknown = set(await self._volumes.names()) - known
+        half_recovered = await self._catalog.fact(RECOVERING)
+        if strangers := sorted(name for name in unknown - {half_recovered} if BOX_ID.fullmatch(name)):
+            raise BoxError(
+                f"There are disks that the catalog does not list: {', '.join(strangers)}. Put back the "
+                "catalog.db that they belong to, or start with an empty BOX_HOME and run `box recover`."
+            )
+        if half_recovered in unknown:
+            await self._volumes.delete(half_recovered)
+
     async def _take_charge(self, box: Box) -> None:
         try:
             if box.record.state == "running":
-                if await self._power.vms.adopt(box):
-                    log.info("adopted", box=box.name)
+                await self._power.vms.adopt(box)
             else:
                 await process.kill_recorded(
                     box.folder.process
@@ -120,7 +132,9 @@ class Upkeep:
                 ) - 0.1 or activity.is_due_to_sleep(box):
                     box.running.looked_at = now
                     box.chores.spawn(self._sleep_if_idle(box), "idle check", box=box.name)
-            elif (box.running or box.record.intent == "restart") and now - box.retried_at >= RETRY_INTERVAL:
+            elif (
+                box.record.state == "running" or box.record.intent == "restart"
+            ) and now - box.retried_at >= RETRY_INTERVAL:
                 box.retried_at = now
                 box.queue("start", partial(self._carry_on, box))
 

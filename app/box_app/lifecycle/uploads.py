@@ -21,7 +21,7 @@ from box_client.errors import BucketFailed, Displaced
 from box_storage.archive import documents
 from box_storage.errors import NotOwner
 
-FIRST_RETRY, LONGEST_RETRY = 1, 30
+FIRST_RETRY, LONGEST_RETRY = 1, 15
 # How long a caller waits on an upload that keeps failing. The upload itself never gives up.
 PATIENCE = 60
 BOXES_AT_ONCE = 3
@@ -36,6 +36,7 @@ class _Job:
     task: asyncio.Task[None] | None = None
     error: str | None = None
     failing_since: float | None = None
+    failed_at: float = 0
 
 
 class Uploads:
@@ -124,7 +125,7 @@ class Uploads:
         job = self._jobs.get(key)
         if job is None or job.failing_since is None:
             return None
-        return job.error if time.monotonic() - max(job.failing_since, waiting_since) > PATIENCE else None
+        return job.error if job.failed_at - max(job.failing_since, waiting_since) > PATIENCE else None
 
     def _request(self, key: str, work: Callable[[], Awaitable[None]]) -> None:
         if key not in self._jobs:
@@ -142,7 +143,8 @@ class Uploads:
             except Exception as error:
                 if (cause := str(explain(error))) != job.error:
                     log.warning("upload failed", cause=cause)
-                job.error, job.failing_since = cause, job.failing_since or time.monotonic()
+                job.error, job.failed_at = cause, time.monotonic()
+                job.failing_since = job.failing_since or job.failed_at
                 await _wait(job.asked_again, delay)
                 delay = min(delay * 2, LONGEST_RETRY)
         del self._jobs[key]

@@ -3,21 +3,30 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import UTC, datetime
 from typing import TypeVar
 
+import structlog
 from msgspec.structs import replace
 
 from box_app.failures import HOST_DISK_FULL
 from box_app.lifecycle.box import Box, Running
 from box_app.lifecycle.surroundings import Surroundings
 from box_client.errors import DiskFull
+from box_hypervisor import process
 from box_hypervisor.driver import Disk, Driver, Shape, Vm
 from box_hypervisor.errors import GuestRefused, GuestUnreachable, HypervisorError
-from box_hypervisor.guest import Guest
+from box_hypervisor.guest import FLUSH_DEADLINE, Guest
 from box_hypervisor.network.relay import Relay
 from box_storage.volumes.interface import Volumes
 
 T = TypeVar("T")
+
+# For a guest that has already failed to answer.
+LAST_CHANCE = 20
+UNFLUSHED = "it did not answer, so it was stopped without a flush: its last writes may be lost."
+
+log = structlog.get_logger()
 
 
 class Vms:
@@ -43,16 +52,17 @@ class Vms:
         box.running = Running(vm, Relay(vm.listeners, policy))
         return vm
 
-    async def adopt(self, box: Box) -> bool:
+    async def adopt(self, box: Box) -> None:
+        """Takes charge of the VM that an earlier service left running, if there is one."""
         policy = await self._surroundings.policy()
         vm = await self._driver.adopt(box.folder)
         if vm is None:
-            return False
+            return
         box.running = Running(vm, Relay(vm.listeners, policy))
         box.disk_changed = True  # The last service may have seen a change and not recorded it.
         await vm.use_disk(self.disk(box))
         await vm.run()
-        return True
+        log.info("adopted", box=box.name)
 
     async def connect(self, box: Box) -> None:
         """Carries on the link that was open before a sleep, if any. A fresh VM gets its disk here."""
@@ -62,7 +72,9 @@ class Vms:
         try:
             if not (await unless_out_of_disk(box, guest.connect(vm))).started:
                 await vm.resize_disk(box.record.disk)
-                await unless_out_of_disk(box, guest.start(await self._surroundings.provision(box.record)))
+                provision = await self._surroundings.provision(box.record)
+                await unless_out_of_disk(box, guest.start(replace(provision, run_init=not box.init_failed)))
+                box.init_failed = False
                 box.disk_changed = True
         except BaseException:
             guest.disconnect()
@@ -81,20 +93,29 @@ class Vms:
             await unless_out_of_disk(box, box.guest.grow_disk(size))
             await box.update(machine=replace(machine, disk=size))
 
-    async def flush(self, box: Box, *, end_processes: bool) -> None:
-        """Gets all that the guest has written onto its disk, before a kill. Gives up on a hung one."""
-        if box.running is None:
-            return
-        if box.guest is None or box.guest.is_lost:
-            with contextlib.suppress(HypervisorError, GuestRefused, DiskFull):
+    async def flush(self, box: Box, *, end_processes: bool) -> str | None:
+        """Gets all that the guest has written onto its disk, before a kill. Returns a notice if it cannot."""
+        if box.record.state != "running":
+            return None
+        with contextlib.suppress(HypervisorError, GuestRefused):
+            if box.running is None:
+                await self.adopt(box)
+            if box.running and (box.guest is None or box.guest.is_lost):
                 await self.connect(box)
+        deadline = FLUSH_DEADLINE
         if guest := box.guest:
-            with contextlib.suppress(HypervisorError, GuestRefused):
+            try:
                 await unless_out_of_disk(box, guest.activity())
                 if end_processes:
-                    with contextlib.suppress(HypervisorError):
-                        await unless_out_of_disk(box, guest.stop())
-                await freeze(box)
+                    await unless_out_of_disk(box, guest.stop())
+            except (HypervisorError, GuestRefused):
+                deadline = LAST_CHANCE
+        try:
+            await freeze(box, deadline)
+        except (HypervisorError, GuestRefused):
+            box.disk_changed = True
+            return dated(UNFLUSHED)
+        return None
 
     async def kill(self, box: Box, *, keep_link: bool = False) -> None:
         if box.guest and not keep_link:
@@ -106,13 +127,18 @@ class Vms:
                 await running.relay.close()
             finally:
                 await running.vm.kill()
+        await process.kill_recorded(box.folder.process)  # One that could not be adopted.
 
 
-async def freeze(box: Box) -> None:
+def dated(notice: str) -> str:
+    return f"At {datetime.now(UTC):%Y-%m-%d %H:%M} UTC {notice}"
+
+
+async def freeze(box: Box, deadline: float = FLUSH_DEADLINE) -> None:
     if box.guest is None:
         raise GuestUnreachable(f"The box is not answering. Try `box restart {box.name}`.")
     try:
-        box.disk_changed |= await unless_out_of_disk(box, box.guest.freeze())
+        box.disk_changed |= await unless_out_of_disk(box, box.guest.freeze(deadline))
     except Exception:
         box.disk_changed = True
         # The freeze may yet happen, with nobody waiting to undo it.

@@ -41,7 +41,7 @@ async def listening(
         sock=listener,
         server_factory=lambda: _Connection(service, tasks),
         server_host_keys=[host_key],
-        server_version="Box",
+        server_version="OpenSSH_compatible Box",  # Only such a server is told that output is unwanted.
         config=None,
         encoding=None,
         line_editor=False,

@@ -41,6 +41,17 @@ class Session(Pipe, asyncssh.SSHServerSession[bytes]):
         self._command: Command | None = None
         self._signals: asyncio.Queue[int] = asyncio.Queue(16)
 
+    def connection_made(self, chan: Any) -> None:
+        super().connection_made(chan)
+        # asyncssh looks a request's handler up by name, and has none for this.
+        chan._process_eow_at_openssh_dot_com_request = self._on_output_unwanted
+
+    def _on_output_unwanted(self, packet: object) -> bool:
+        """What ends `ssh NAME yes | head -1`."""
+        if self._command:
+            self._command.close_stdout()
+        return True
+
     def pty_requested(self, term_type: str, term_size: Any, term_modes: Any) -> bool:
         self._has_terminal = True
         return True

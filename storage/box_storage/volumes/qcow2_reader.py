@@ -68,6 +68,8 @@ class _MappedChain:
         while self.fds:
             os.close(self.fds.pop())
 
+    __del__ = close  # A caller that was cancelled never receives what its thread opened.
+
 
 class Qcow2Reader:
     def __init__(self, folder: Path, snapshot: str, since: str | None) -> None:
