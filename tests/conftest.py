@@ -1,5 +1,6 @@
 import itertools
 import shutil
+import subprocess
 
 import pytest
 
@@ -32,6 +33,15 @@ def common_bucket(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bucket")
     yield folder
     shutil.rmtree(folder)
+
+
+@pytest.fixture
+def bucket(tmp_path, common_bucket):
+    """A folder bucket of the test's own, spared the upload of the image where possible."""
+    (tmp_path / "bucket").mkdir()
+    if (common_bucket / "chunks").exists():
+        subprocess.run(["cp", "-al", common_bucket / "chunks", tmp_path / "bucket"])
+    return tmp_path / "bucket"
 
 
 @pytest.fixture
@@ -79,7 +89,7 @@ def new_box(host):
     yield make
     for box in host.api.boxes():
         if box.name in names:
-            host.api.delete(box.name)
+            host.api.delete(box.name, purge=True)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Literal
 
+import psutil
 from msgspec import Struct
 
 from box_app import service, settings
@@ -17,8 +18,9 @@ from box_hypervisor.launcher import Launcher
 from box_hypervisor.qemu import host
 from box_images import mirrors
 from box_images.programs import SEARCH_PATH
-from box_storage.archive.archive import Archive
+from box_storage.archive import archive
 from box_storage.errors import StorageError
+from box_storage.volumes import zfs
 
 PROGRAMS = ("qemu-img", "nft", "mmdebstrap", "mke2fs", "resize2fs", "tar", "ssh", "ssh-keygen")
 PROGRAMS_WITHOUT_ROOT = ("fakeroot", "newuidmap")
@@ -44,6 +46,7 @@ def examine() -> list[Finding]:
         "network": _network,
         "mirrors": _mirrors,
         "disk": _disk,
+        "volumes": _volumes,
         "bucket": _bucket,
     }
 
@@ -105,18 +108,33 @@ async def _disk() -> Outcome:
     return "ok" if free >= COMFORTABLE_DISK else "warning", f"{format_size(free)} free for BOX_HOME"
 
 
+async def _volumes() -> Outcome:
+    chosen = settings.load({})
+    if chosen.zfs_dataset is None:
+        return "ok", "qcow2 files in BOX_HOME"
+    zfs.check(chosen.zfs_dataset)
+    home = _nearest_existing(chosen.home).resolve()
+    mounts = [each for each in psutil.disk_partitions(all=True) if home.is_relative_to(each.mountpoint)]
+    if max(mounts, key=lambda each: len(each.mountpoint)).fstype == "zfs":
+        return (
+            "warning",
+            "BOX_HOME holds RAM files, which ZFS caches twice and maps slowly. Put it on ext4 or XFS.",
+        )
+    return "ok", f"zvols under {chosen.zfs_dataset}"
+
+
 async def _bucket() -> Outcome:
     chosen = settings.load({})
     location = chosen.bucket
     if chosen.home.exists() or location.folder != chosen.home / "bucket":
-        archive = Archive(location.open())
+        bucket = location.open()
         try:
-            await asyncio.wait_for(archive.prepare(), BUCKET_DEADLINE)
+            fences_hosts = await asyncio.wait_for(archive.examine(bucket, chosen.passphrase), BUCKET_DEADLINE)
         except TimeoutError:
             return "failed", f"{location.url} did not answer in {BUCKET_DEADLINE} s."
         finally:
-            await archive.close()
-        if not archive.fences_hosts:
+            await bucket.close()
+        if not fences_hosts:
             return "warning", service.ONE_HOST_WARNING
         if location.is_apart_from(_nearest_existing(chosen.home)):
             return "ok", location.url

@@ -16,8 +16,10 @@ class Home:
         self.catalog = path / "catalog.db"
         self.machines = path / "machines"
         self.volumes = path / "volumes"
+        self.memories = path / "memories"
         self.objects = path / "objects"
         self.ballast = path / "ballast"
+        self.deletion_ballast = path / "ballast-for-deletion"
         self.ssh_host_key = path / "ssh-host-key"
         self.admin_token = path / local.ADMIN_TOKEN_FILE
         self.service_file = path / local.SERVICE_FILE
@@ -40,7 +42,7 @@ class Home:
                 ) from None
             os.ftruncate(lock, os.write(lock, str(os.getpid()).encode()))
             self.service_file.unlink(missing_ok=True)
-            for folder in (self.machines, self.volumes, self.objects):
+            for folder in (self.machines, self.volumes, self.memories, self.objects):
                 folder.mkdir(mode=0o700, exist_ok=True)
             yield
         finally:

@@ -61,11 +61,9 @@ def serve(flags: Mapping[str, str | None]) -> NoReturn:
 async def _serve(chosen: Settings, home: Home, http: socket.socket, ssh: socket.socket) -> None:
     # The usual handful would let merges and builds hold up a checkpoint that has frozen its guest.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(64))
-    host_key = gateway.load_host_key(home.ssh_host_key)
-    async with service.running(chosen, home) as running, gateway.listening(running, ssh, host_key):
+    async with service.running(chosen, home) as running, gateway.listening(running, ssh):
         running.url = _url(http)
         running.ssh_port = ssh.getsockname()[1]
-        running.ssh_host_key = host_key.export_public_key().decode().strip()
         config = uvicorn.Config(
             create_app(running),
             log_config=None,

@@ -10,22 +10,33 @@ from importlib.metadata import version
 
 import msgspec
 
+from box_app.access import Access, HostKey
+from box_app.backends import open_volumes
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.database import open_engine
 from box_app.home import Home
 from box_app.keys import Keys
 from box_app.lifecycle.archives import Archives
+from box_app.lifecycle.archiving import Archiver
 from box_app.lifecycle.boxes import Boxes
+from box_app.lifecycle.bucket_care import BucketCare
 from box_app.lifecycle.capacity import Capacity
 from box_app.lifecycle.checkpoints import Checkpoints
+from box_app.lifecycle.creation import Creator
+from box_app.lifecycle.deletion import Deleter
 from box_app.lifecycle.downloads import Downloads
+from box_app.lifecycle.housekeeping import Housekeeping
 from box_app.lifecycle.machines import Machines
+from box_app.lifecycle.memories import Memories
+from box_app.lifecycle.past import Past
 from box_app.lifecycle.power import Power
 from box_app.lifecycle.publishing import Publisher
 from box_app.lifecycle.recovery import Recovery
 from box_app.lifecycle.registry import Registry
+from box_app.lifecycle.restoring import Restorer
+from box_app.lifecycle.startup import Startup
 from box_app.lifecycle.surroundings import Surroundings
-from box_app.lifecycle.upkeep import Upkeep
+from box_app.lifecycle.timers import Timers
 from box_app.lifecycle.uploads import Uploads
 from box_app.progress import Progress
 from box_app.settings import Settings
@@ -34,8 +45,8 @@ from box_app.tokens import Tokens
 from box_client.types import Status
 from box_hypervisor.qemu.driver import Qemu
 from box_storage.archive.documents import Host
-from box_storage.errors import BucketMisconfigured, BucketUnavailable, StorageError
-from box_storage.volumes.qcow2 import Qcow2Volumes
+from box_storage.errors import BucketMisconfigured, BucketUnavailable, StorageError, WrongPassphrase
+from box_storage.volumes.interface import Volumes
 
 BUCKET_CHECK_DEADLINE = 5
 OPERATIONS_GRACE = 20
@@ -47,39 +58,74 @@ ONE_HOST_WARNING = "The bucket ignores conditional writes, so only one host may 
 
 
 class Service:
-    def __init__(self, settings: Settings, home: Home, driver: Qemu, catalog: Catalog, host: Host) -> None:
-        self.url, self.ssh_port, self.ssh_host_key = "", 0, ""
+    def __init__(
+        self, settings: Settings, home: Home, driver: Qemu, catalog: Catalog, volumes: Volumes, host: Host
+    ) -> None:
+        self.url, self.ssh_port = "", 0
         self._driver = driver
         self._catalog = catalog
-        self._volumes = volumes = Qcow2Volumes(home.volumes)
-        self._archives = archives = Archives(settings.bucket, home.path)
+        self.volumes = volumes
         self.tasks = Tasks()
-        self.progress = Progress()
+        self.progress = progress = Progress()
         self.tokens = Tokens(catalog, home.admin_token)
         self.keys = Keys(catalog)
+        self.host_key = HostKey(home.ssh_host_key)
         self.registry = registry = Registry(catalog, home)
+        access = Access(host.id, self.keys, self.tokens, self.host_key)
+
         surroundings = Surroundings()
-        machines = Machines(home, settings.cache, driver, surroundings, self.progress)
-        capacity = Capacity(home, registry, settings.memory_limit)
+        machines = Machines(home, settings.cache, driver, surroundings, progress)
+        memories = Memories(home.memories)
+        capacity = Capacity(home, registry, volumes, settings.memory_limit)
         power = Power(driver, volumes, machines, surroundings, capacity, registry)
-        publisher = Publisher(catalog, volumes, archives, host)
-        self._uploads = uploads = Uploads(catalog, archives, publisher, self.keys, host.id)
-        downloads = Downloads(archives, volumes, self.progress)
-        self.checkpoints = Checkpoints(catalog, volumes, machines, power, uploads, downloads)
-        self.boxes = Boxes(
-            registry, volumes, machines, capacity, power, self.checkpoints, uploads, self.tasks
+
+        self._archives = archives = Archives(settings.bucket, settings.passphrase, home.path)
+        publisher = Publisher(catalog, volumes, memories, archives, host)
+        self._uploads = uploads = Uploads(catalog, archives, publisher, access)
+        downloads = Downloads(catalog, registry, archives, volumes, machines, memories, progress)
+        self.care = BucketCare(catalog, registry, archives, publisher, uploads, progress)
+
+        self.boxes = boxes = Boxes(volumes, memories, power, uploads)
+        self.housekeeping = housekeeping = Housekeeping(
+            catalog, volumes, memories, power.vms, uploads, settings.retention
+        )
+        self.checkpoints = checkpoints = Checkpoints(catalog, volumes, memories, power, uploads, housekeeping)
+        self.deleter = deleter = Deleter(
+            catalog, registry, volumes, machines, memories, capacity, power.vms, checkpoints, uploads
+        )
+        self.restorer = restorer = Restorer(
+            volumes, machines, memories, power, checkpoints, uploads, downloads
+        )
+        self.creator = Creator(registry, volumes, machines, power, checkpoints, restorer, uploads, deleter)
+        self.past = Past(driver, volumes, machines, checkpoints, restorer, progress)
+        self.archiver = archiver = Archiver(
+            catalog,
+            volumes,
+            machines,
+            power,
+            checkpoints,
+            housekeeping,
+            archives,
+            uploads,
+            downloads,
+            progress,
         )
         self.recovery = Recovery(
-            catalog, registry, volumes, machines, archives, uploads, downloads, self.keys, host
+            catalog, registry, volumes, machines, power, deleter, archives, uploads, downloads, access, host
         )
-        self._upkeep = Upkeep(
-            *(catalog, registry, volumes, machines, capacity, power, self.checkpoints, uploads, self.boxes),
-            checkpoint_interval=settings.checkpoint_interval,
+        self._startup = Startup(
+            catalog, registry, volumes, machines, power, checkpoints, housekeeping, uploads, deleter
         )
-        power.on_started = uploads.request  # Which finds out whether the box is still this host's.
-        power.on_rested = self.checkpoints.take_if_changed
-        uploads.on_displaced = self.boxes.displace
-        self.keys.on_change = uploads.request_keys
+        self._timers = Timers(
+            *(settings, registry, volumes, capacity, power, checkpoints, housekeeping),
+            *(archives, uploads, archiver, self.care, deleter),
+        )
+
+        power.on_changed = uploads.request  # Which also finds out whether the box is still this host's.
+        power.on_rested = checkpoints.take_if_changed
+        power.bring_back = archiver.bring_back
+        uploads.on_displaced = boxes.displace
+        self.keys.on_change = self.tokens.on_change = uploads.request_access
 
     async def status(self) -> Status:
         is_backup = self._archives.is_backup
@@ -87,18 +133,19 @@ class Service:
         warnings = {
             EMULATION_WARNING: self._driver.accelerator == "tcg",
             NO_BACKUP_WARNING: not is_backup,
-            ONE_HOST_WARNING: self._archives.at(self._archives.location).fences_hosts is False,
+            ONE_HOST_WARNING: self._archives.serves_one_host,
         }
         return Status(
             version=version("box"),
             url=self.url,
             ssh_port=self.ssh_port,
-            ssh_host_key=self.ssh_host_key,
+            ssh_host_key=self.host_key.key.export_public_key().decode().strip(),
             accelerator=self._driver.accelerator,
-            volumes=self._volumes.kind,
+            volumes=self.volumes.kind,
             boxes=dict(Counter(box.record.state for box in self.registry)),
             bucket=self._archives.location.url,
             bucket_is_backup=is_backup,
+            bucket_is_encrypted=self._archives.is_encrypted,
             upload_backlog=await self._catalog.backlog(self._archives.location),
             last_upload_error=self._uploads.last_error,
             warnings=[warning for warning, applies in warnings.items() if applies] + displaced,
@@ -106,33 +153,35 @@ class Service:
 
     async def start(self) -> None:
         await asyncio.wait([self.tasks.spawn(self._archives.locate(), "finding the bucket")], timeout=1)
-        await self._check_new_bucket()
-        await self.tokens.load()
+        await self._check_bucket()
         await self.keys.load()
-        await self._upkeep.start()
+        await self.tokens.load()
+        await self._startup.run()
+        self._timers.start()
         self._driver.launcher.restock(after=0)
 
     async def close(self) -> None:
         """Leaves VMs running, for the next service to adopt."""
-        self._upkeep.stop()
+        await self._timers.stop()
         await asyncio.gather(*(box.chores.close() for box in self.registry))
         await asyncio.gather(*(box.operations.close(OPERATIONS_GRACE) for box in self.registry))
         await self.tasks.close(UPLOADS_GRACE)
         await self._uploads.close(UPLOADS_GRACE)
         await self._archives.close()
 
-    async def _check_new_bucket(self) -> None:
+    async def _check_bucket(self) -> None:
         """A mistyped setting is refused at once. Trouble with a bucket already in use stops no box."""
         location = msgspec.json.encode(self._archives.location).decode()
         is_new = await self._catalog.fact("bucket") != location
-        if not is_new:
-            return
+        opening = asyncio.ensure_future(self._archives.current())
+        opening.add_done_callback(lambda done: done.cancelled() or done.exception())  # Uploads report it.
         try:
-            await asyncio.wait_for(self._archives.current(), BUCKET_CHECK_DEADLINE)
+            await asyncio.wait_for(asyncio.shield(opening), BUCKET_CHECK_DEADLINE)
         except (BucketUnavailable, TimeoutError):
             return
         except StorageError as error:
-            raise BucketMisconfigured(f"BOX_BUCKET cannot be used. {error}") from None
+            if is_new or isinstance(error, WrongPassphrase):
+                raise BucketMisconfigured(f"BOX_BUCKET cannot be used. {error}") from None
         await self._catalog.set_fact("bucket", location)
 
 
@@ -146,7 +195,8 @@ async def running(settings: Settings, home: Home) -> AsyncIterator[Service]:
         catalog = Catalog(engine)
         if (host_id := await catalog.fact("host_id")) is None:
             await catalog.set_fact("host_id", host_id := secrets.token_hex(16))
-        service = Service(settings, home, driver, catalog, Host(host_id, socket.gethostname()))
+        volumes = await open_volumes(settings, home, catalog, host_id)
+        service = Service(settings, home, driver, catalog, volumes, Host(host_id, socket.gethostname()))
         cleanup.push_async_callback(service.close)
         await service.start()
         yield service

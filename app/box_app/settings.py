@@ -5,10 +5,11 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from box_app.lifecycle.thinning import DAY, Retention
 from box_client import local, units
 from box_client.errors import Invalid
 from box_client.text import read_text_file
@@ -30,6 +31,11 @@ class Settings:
     ssh_listen: Address
     checkpoint_interval: float
     memory_limit: int | None
+    zfs_dataset: str | None
+    passphrase: str | None = field(repr=False)
+    archive_after: float | None
+    prune_interval: float | None
+    retention: Retention
 
 
 def _address(text: str) -> Address:
@@ -40,9 +46,19 @@ def _address(text: str) -> Address:
 
 
 def _interval(text: str) -> float:
-    if (seconds := units.parse_duration(text)) < 1:
-        raise Invalid(f"{text!r} is too short. The least is 1s.")
+    if not 1 <= (seconds := units.parse_duration(text)) <= 36500 * DAY:
+        raise Invalid(f"{text!r} must be between 1s and 36500d.")
     return seconds
+
+
+def _interval_or_never(text: str) -> float | None:
+    return None if text.lower() == "never" else _interval(text)
+
+
+def _dataset(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][\w.:-]*(/[\w.:-]+)*", text, re.ASCII) or len(text) > 150:
+        raise Invalid(f"{text!r} is not a ZFS dataset. Give one such as tank/box, not a path.")
+    return text
 
 
 PARSERS: dict[str, Callable[[str], Any]] = {
@@ -52,6 +68,11 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "ssh_listen": _address,
     "checkpoint_interval": _interval,
     "memory_limit": units.parse_size,
+    "zfs_dataset": _dataset,
+    "passphrase": str,
+    "archive_after": _interval_or_never,
+    "prune_interval": _interval_or_never,
+    **{f"keep_{name}": _interval for name in Retention._fields},
 }
 PATH_KEYS = ("cache", "bucket")
 
@@ -67,6 +88,10 @@ def load(flags: Mapping[str, str | None]) -> Settings:
         "ssh_listen": Address("127.0.0.1", 2222),
         "checkpoint_interval": 300,
         "memory_limit": None,
+        "zfs_dataset": None,
+        "passphrase": None,
+        "archive_after": 14 * DAY,
+        "prune_interval": DAY,
     }
     for key, parse in PARSERS.items():
         variable = f"BOX_{key.upper()}"
@@ -80,7 +105,8 @@ def load(flags: Mapping[str, str | None]) -> Settings:
                 values[key] = parse(given[1].strip())
             except (Invalid, BucketMisconfigured) as error:
                 raise Invalid(f"{given[0]}: {error}") from None
-    return Settings(home=home, **values)
+    kept = {name: values.pop(f"keep_{name}") for name in Retention._fields if f"keep_{name}" in values}
+    return Settings(home=home, retention=Retention(**kept), **values)
 
 
 def unknown_variables() -> list[str]:

@@ -2,9 +2,13 @@
 
 import asyncio
 import hashlib
+import itertools
 import secrets
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import TokenRecord
@@ -18,6 +22,7 @@ ADMIN = "admin"
 
 class Tokens:
     def __init__(self, catalog: Catalog, admin_file: Path) -> None:
+        self.on_change: Callable[[], None] = lambda: None
         self._catalog = catalog
         self._admin_file = admin_file
         self._by_digest: dict[str, TokenRecord] = {}
@@ -32,6 +37,21 @@ class Tokens:
 
     def accepts(self, token: str) -> bool:
         return _digest(token) in self._by_digest
+
+    def records(self) -> Collection[TokenRecord]:
+        return self._by_digest.values()
+
+    async def adopt(self, record: TokenRecord) -> bool:
+        """Makes another host's token work here. Returns whether it was new."""
+        async with self._changing:
+            if record.digest in self._by_digest:
+                return False
+            names = (
+                f"{record.name[:50]}-{number}" if number > 1 else record.name for number in itertools.count(1)
+            )
+            name = next(name for name in names if all(name != token.name for token in self.records()))
+            await self._store(replace(record, name=name))
+            return True
 
     def list(self) -> list[TokenInfo]:
         return [TokenInfo(record.name, record.created_at) for record in self._by_digest.values()]
@@ -51,14 +71,19 @@ class Tokens:
             raise NotFound(f"There is no token named {name!r}. `box token list` shows them.")
         await self._catalog.remove_token(name)
         self._forget(name)
+        self.on_change()
 
     async def _mint(self, name: str) -> NewToken:
         token = f"box_{secrets.token_urlsafe(32)}"
         record = TokenRecord(name, _digest(token), datetime.now(UTC))
-        await self._catalog.put_token(record)
-        self._forget(name)
-        self._by_digest[record.digest] = record
+        await self._store(record)
         return NewToken(name, record.created_at, token)
+
+    async def _store(self, record: TokenRecord) -> None:
+        await self._catalog.put_token(record)
+        self._forget(record.name)
+        self._by_digest[record.digest] = record
+        self.on_change()
 
     def _forget(self, name: str) -> None:
         self._by_digest = {

@@ -9,7 +9,8 @@ import click
 from box_cli.output import json_option, local_time, progress, report, say, table
 from box_client.client import Client
 from box_client.errors import Invalid
-from box_client.types import BoxInfo, BoxSettings, CreateBox
+from box_client.text import printable
+from box_client.types import BoxInfo, BoxSettings, CreateBox, Fork
 from box_client.units import format_duration, format_size
 
 
@@ -37,6 +38,20 @@ def create(as_json: bool, **fields: Any) -> None:
     with progress(client, "Starting the box"):
         box = client.create(CreateBox(**fields))
     report(as_json, box, f"Created {box.name}. Log in with: box ssh {box.name}")
+
+
+@click.command()
+@click.argument("source", metavar="NAME[@ID]")
+@click.argument("names", nargs=-1, required=True, metavar="NEW...")
+@click.option("--memory", is_flag=True, help="Copy its running processes too.")
+@json_option
+def fork(source: str, names: tuple[str, ...], memory: bool, as_json: bool) -> None:
+    """Make copies of a box, as it is or as it was at a checkpoint."""
+    name, _, checkpoint = source.partition("@")
+    client = Client()
+    with progress(client, "Forking"):
+        forks = client.fork(name, Fork(names=list(names), checkpoint=checkpoint or None, memory=memory))
+    report(as_json, forks, "\n".join(f"Created {box.name}. {box.notice or ''}".strip() for box in forks))
 
 
 @click.command("list")
@@ -77,6 +92,7 @@ def info(name: str, as_json: bool) -> None:
         "Memory": format_size(box.memory),
         "CPUs": str(box.cpus),
         "Disk": format_size(box.disk),
+        "On this host": format_size(box.size_on_host or 0),
         "Idle time": _idle(box),
         "Created": local_time(box.created_at),
         "Checkpoint": box.checkpoint,
@@ -101,17 +117,32 @@ def set_settings(name: str, as_json: bool, **fields: Any) -> None:
 @click.command()
 @click.argument("name")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@click.option("--purge", is_flag=True, help="Make it unrecoverable. Also works on a box deleted earlier.")
 @json_option
-def delete(name: str, yes: bool, as_json: bool) -> None:
-    """Delete a box, with its disk and the checkpoints on this host."""
-    client = Client()
+def delete(name: str, yes: bool, purge: bool, as_json: bool) -> None:
+    """Delete a box. It can be recovered for 7 days."""
+    client, name = Client(), name.lower()
     if not yes:
-        name = client.info(name).name
+        if not purge:
+            client.info(name)  # There is no point in asking about a box that is not there.
         if not sys.stdin.isatty():
             raise Invalid(f"There is no terminal to ask on. To delete {name}, add --yes.")
-        click.confirm(f"Delete {name} and all that it holds?", abort=True, err=True)
-    client.delete(name)
-    report(as_json, {"name": name.lower(), "deleted": True}, f"Deleted {name.lower()}.")
+        click.confirm(
+            f"Delete {printable(name)} and all that it holds{', for good' * purge}?", abort=True, err=True
+        )
+    client.delete(name, purge=purge)
+    undo = f"For 7 days, `box recover {name}` brings it back."
+    after = "The next `box prune` frees its room in the bucket." if purge else undo
+    report(as_json, {"name": name, "deleted": True}, f"Deleted {name}. {after}")
+
+
+@click.command()
+@click.argument("name")
+@click.option("--force", is_flag=True, help="As for sleep.")
+@json_option
+def archive(name: str, force: bool, as_json: bool) -> None:
+    """Move a box off this host, into the bucket. Any use brings it back."""
+    _change_state(lambda client: client.archive(name, force=force), "Archiving", as_json)
 
 
 @click.command()
@@ -177,4 +208,4 @@ def _restart_advice(box: BoxInfo) -> str:
     return f"The new memory and cpus apply after: box restart {box.name}" if box.restart_needed else ""
 
 
-COMMANDS = [create, list_boxes, info, set_settings, sleep, wake, hold, stop, restart, delete]
+COMMANDS = [create, fork, list_boxes, info, set_settings, sleep, wake, hold, stop, restart, archive, delete]

@@ -15,7 +15,7 @@ from box_client.client import Client
 from box_client.errors import Invalid, NotFound
 from box_client.types import FileInfo
 
-IN_BOX = re.compile(r"([A-Za-z0-9][A-Za-z0-9-]*):(.*)", re.DOTALL)
+IN_BOX = re.compile(r"([A-Za-z0-9][A-Za-z0-9-]*)(?:@([A-Za-z0-9-]+))?:(.*)", re.DOTALL)
 
 
 class _Here:
@@ -51,20 +51,23 @@ class _Here:
 
 
 class _InBox:
-    def __init__(self, client: Client, name: str, path: str, user: str | None) -> None:
+    def __init__(
+        self, client: Client, name: str, checkpoint: str | None, path: str, user: str | None
+    ) -> None:
         self.path = path or "."
+        self.checkpoint = checkpoint
         self._client = client
         self._name = name
         self._user = user
 
     def stat(self) -> FileInfo:
-        return self._client.stat(self._name, self.path, self._user)
+        return self._client.stat(self._name, self.path, self._user, self.checkpoint)
 
     def read_file(self) -> Iterator[bytes]:
-        return self._client.read_file(self._name, self.path, self._user)
+        return self._client.read_file(self._name, self.path, self._user, self.checkpoint)
 
     def read_folder(self) -> Iterator[bytes]:
-        return self._client.read_folder(self._name, self.path, self._user)
+        return self._client.read_folder(self._name, self.path, self._user, self.checkpoint)
 
     def write_file(self, content: Iterable[bytes], mode: int) -> None:
         self._client.write_file(self._name, self.path, content, mode, self._user)
@@ -81,16 +84,22 @@ class _InBox:
 def cp(source: str, destination: str, user: str | None) -> None:
     """Copy a file or folder. Either side may be NAME:PATH.
 
+    SOURCE may be NAME@ID:PATH, to get something back from a checkpoint.
+
     As with `cp -r`, a copy to a folder that exists goes inside it, and SOURCE/. copies what a folder holds.
     Write a local path that has a colon as ./PATH.
     """
     client = Client()
     origin, target = (
-        _InBox(client, match[1], match[2], user) if (match := IN_BOX.fullmatch(text)) else _Here(text)
+        _InBox(client, match[1], match[2], match[3], user)
+        if (match := IN_BOX.fullmatch(text))
+        else _Here(text)
         for text in (source, destination)
     )
     if isinstance(origin, _Here) and isinstance(target, _Here):
         raise Invalid("Neither side is in a box. Write one as NAME:PATH.")
+    if isinstance(target, _InBox) and target.checkpoint:
+        raise Invalid("A checkpoint cannot be changed. Leave @ID out of the destination.")
     with progress(client, "Copying"):
         found = origin.stat()
         try:

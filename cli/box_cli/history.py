@@ -1,25 +1,26 @@
 """Commands about checkpoints."""
 
-import sys
-
 import click
 
 from box_cli.output import complain, json_option, local_time, progress, report, table
 from box_client.client import Client
 from box_client.errors import Invalid
-from box_client.types import CheckpointInfo, Recover
+from box_client.text import printable
+from box_client.types import CheckpointInfo
+from box_client.units import format_size
 
 
 @click.command()
 @click.argument("name")
 @click.option("--message", "-m", "comment", default="", help="What to remember it by.")
+@click.option("--memory", is_flag=True, help="Save its running processes too.")
 @click.option("--wait", is_flag=True, help="Wait until it is stored in the bucket.")
 @json_option
-def checkpoint(name: str, comment: str, wait: bool, as_json: bool) -> None:
+def checkpoint(name: str, comment: str, memory: bool, wait: bool, as_json: bool) -> None:
     """Save the state of a box's disk. Does not wake it."""
     client = Client()
     with progress(client, "Storing the checkpoint"):
-        made = client.checkpoint(name, comment, wait=wait)
+        made = client.checkpoint(name, comment, memory=memory, wait=wait)
     place = "It is in the bucket." if made.durable else "It is on its way to the bucket."
     report(as_json, made, f"Saved {name.lower()}@{made.id}. {place}")
     if wait and not client.status().bucket_is_backup:
@@ -38,9 +39,10 @@ def history(name: str, as_json: bool) -> None:
 @click.command()
 @click.argument("target", metavar="NAME[@ID]")
 @click.option("--checkpoint", "option", metavar="ID")
+@click.option("--disk-only", is_flag=True, help="Leave out the processes of a memory checkpoint.")
 @json_option
-def restore(target: str, option: str | None, as_json: bool) -> None:
-    """Put a box's disk back to a checkpoint. This can be undone.
+def restore(target: str, option: str | None, disk_only: bool, as_json: bool) -> None:
+    """Put a box back to a checkpoint. This can be undone.
 
     The box's processes end. The disk that it had becomes a checkpoint, and later checkpoints stay.
     """
@@ -52,35 +54,44 @@ def restore(target: str, option: str | None, as_json: bool) -> None:
         history.callback(name, as_json)  # type: ignore[misc]
         raise Invalid(f"Nothing was changed. Choose a checkpoint: box restore {name}@ID")
     with progress(client, "Restoring"):
-        done = client.restore(name, chosen)
+        done = client.restore(name, chosen, disk_only=disk_only)
     name = done.box.name
     report(as_json, done, f"Restored {name} to {done.checkpoint}. To undo: box restore {name}@{done.undo}")
+    if done.box.notice:
+        complain(done.box.notice)
 
 
 @click.command()
-@click.argument("name", required=False)
-@click.option("--take-over", is_flag=True, help="Claim boxes that their host has not released.")
-@click.option("--as", "copy_as", metavar="NEW", help="Make a copy under this name, and claim nothing.")
+@click.argument("name")
+@click.argument("earlier", metavar="FROM")
+@click.argument("later", metavar="[TO]", required=False)
+@click.option("--path", metavar="FOLDER", help="Look only under this absolute path.")
 @json_option
-def recover(name: str | None, take_over: bool, copy_as: str | None, as_json: bool) -> None:
-    """Bring boxes back from the bucket: all, or one by name or id.
-
-    Exits 1 if anything could not be brought back, and lists it.
-    """
+def diff(name: str, earlier: str, later: str | None, path: str | None, as_json: bool) -> None:
+    """List the files that differ between two checkpoints, or since one."""
     client = Client()
-    with progress(client, "Reading the bucket"):
-        done = client.recover(Recover(name=name, take_over=take_over, copy_as=copy_as))
-    lines = [
-        f"Recovered {box.name}" + (f" at {box.checkpoint}." if box.checkpoint else ".") for box in done.boxes
-    ]
-    if done.keys:
-        lines.append(f"Recovered {done.keys} SSH {'key' if done.keys == 1 else 'keys'}.")
-    nothing = "Nothing was recovered." if done.problems else "The bucket holds no box that this host lacks."
-    report(as_json, done, "\n".join(lines) or nothing)
-    for problem in done.problems:
-        complain(f"{problem.name}: {problem.message}")
-    if done.problems:
-        sys.exit(1)
+    with progress(client, "Comparing"):
+        found = client.diff(name, earlier, later, path)
+    lines = [f"{each.change:8} {printable(each.path)}{'/' * each.is_folder}" for each in found.changes]
+    report(as_json, found, "\n".join(lines) or "No files differ.")
+    if found.truncated:
+        complain(f"warning: these are only the first {len(found.changes):,}. Narrow it down with --path.")
+
+
+@click.command()
+@click.argument("target", metavar="NAME@ID")
+@json_option
+def forget(target: str, as_json: bool) -> None:
+    """Delete a checkpoint, for good. The others and the box stay whole."""
+    name, _, chosen = target.partition("@")
+    if not chosen:
+        raise click.UsageError(f"Give a checkpoint: box forget {name}@ID")
+    Client().forget(name, chosen)
+    report(
+        as_json,
+        {"id": chosen, "forgotten": True},
+        f"Forgot {target}. The next `box prune` frees its room in the bucket.",
+    )
 
 
 def _listing(name: str, checkpoints: list[CheckpointInfo]) -> str:
@@ -91,12 +102,14 @@ def _listing(name: str, checkpoints: list[CheckpointInfo]) -> str:
             each.id,
             local_time(each.created_at),
             each.parent or "",
-            "yes" if each.durable else "not yet",
+            format_size(each.size),
+            "yes" if each.memory else "",
+            "DAMAGED" if each.damage else "yes" if each.durable else "not yet",
             each.comment,
         )
         for each in checkpoints
     ]
-    return table([("ID", "CREATED", "AFTER", "DURABLE", "COMMENT"), *rows])
+    return table([("ID", "CREATED", "AFTER", "SIZE", "MEMORY", "DURABLE", "COMMENT"), *rows])
 
 
-COMMANDS = [checkpoint, history, restore, recover]
+COMMANDS = [checkpoint, history, restore, diff, forget]

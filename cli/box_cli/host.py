@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from box_cli.output import json_option, report, table
+from box_cli.output import counted, json_option, report, table
 from box_client.client import Client
 
 
@@ -12,6 +12,7 @@ from box_client.client import Client
 @click.option("--listen", metavar="HOST:PORT", help="For HTTP. The default is 127.0.0.1:7070.")
 @click.option("--ssh-listen", metavar="HOST:PORT", help="For SSH. The default is 127.0.0.1:2222.")
 @click.option("--bucket", metavar="PATH|URL", help="A folder, or s3://BUCKET/PREFIX.")
+@click.option("--zfs-dataset", metavar="DATASET", help="Keep disks as zvols under it.")
 @click.option("--cache", metavar="PATH", help="Where built images are kept.")
 @click.option(
     "--checkpoint-interval", metavar="TIME", help="For a disk that keeps changing. The default is 5m."
@@ -35,11 +36,8 @@ def status(as_json: bool) -> None:
         ("Accelerator", found.accelerator),
         ("Volumes", found.volumes),
         ("Boxes", ", ".join(f"{count} {state}" for state, count in found.boxes.items()) or "none"),
-        ("Bucket", found.bucket),
-        (
-            "Upload backlog",
-            f"{found.upload_backlog} {'checkpoint' if found.upload_backlog == 1 else 'checkpoints'}",
-        ),
+        ("Bucket", found.bucket + " (encrypted)" * found.bucket_is_encrypted),
+        ("Upload backlog", counted(found.upload_backlog, "checkpoint")),
         ("Last upload error", found.last_upload_error or "none"),
         *(("Warning", warning) for warning in found.warnings),
     ]

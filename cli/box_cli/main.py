@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from box_cli import access, boxes, copy, exec, history, host, ssh
+from box_cli import access, boxes, bucket, copy, exec, history, host, ssh
 from box_cli.output import complain
 from box_client.errors import BoxError, Invalid
 
@@ -18,6 +18,7 @@ SECTIONS: dict[str, list[click.Command]] = {
     "Boxes": boxes.COMMANDS,
     "Working in a box": [*ssh.COMMANDS, exec.exec_command, copy.cp],
     "Checkpoints": history.COMMANDS,
+    "The bucket": bucket.COMMANDS,
     "The service": [*host.COMMANDS, *access.COMMANDS],
 }
 

@@ -56,8 +56,14 @@ class Client:
     def change(self, name: str, settings: types.BoxSettings) -> types.BoxInfo:
         return self._call("PATCH", _box(name), types.BoxInfo, settings)
 
-    def delete(self, name: str) -> None:
-        self._send("DELETE", _box(name))
+    def fork(self, name: str, request: types.Fork) -> list[types.BoxInfo]:
+        return self._call("POST", f"{_box(name)}/fork", list[types.BoxInfo], request)
+
+    def delete(self, name: str, *, purge: bool = False) -> None:
+        self._send("DELETE", _box(name), purge=purge or None)
+
+    def archive(self, name: str, *, force: bool = False) -> types.BoxInfo:
+        return self._call("POST", f"{_box(name)}/archive", types.BoxInfo, force=force or None)
 
     def sleep(self, name: str, *, force: bool = False) -> types.BoxInfo:
         return self._call("POST", f"{_box(name)}/sleep", types.BoxInfo, force=force or None)
@@ -82,11 +88,17 @@ class Client:
 
         return Process(self.endpoint, f"{_box(name)}/exec", request, use_proxy=not self._is_loopback)
 
-    def stat(self, name: str, path: str, user: str | None = None) -> types.FileInfo:
-        return self._call("GET", f"{_box(name)}/stat", types.FileInfo, path=path, user=user)
+    def stat(
+        self, name: str, path: str, user: str | None = None, checkpoint: str | None = None
+    ) -> types.FileInfo:
+        return self._call(
+            "GET", f"{_box(name)}/stat", types.FileInfo, path=path, user=user, checkpoint=checkpoint
+        )
 
-    def read_file(self, name: str, path: str, user: str | None = None) -> Iterator[bytes]:
-        return self._download(f"{_box(name)}/files", path=path, user=user)
+    def read_file(
+        self, name: str, path: str, user: str | None = None, checkpoint: str | None = None
+    ) -> Iterator[bytes]:
+        return self._download(f"{_box(name)}/files", path=path, user=user, checkpoint=checkpoint)
 
     def write_file(
         self, name: str, path: str, data: Iterable[bytes], mode: int | None = None, user: str | None = None
@@ -100,11 +112,13 @@ class Client:
             mode=None if mode is None else f"{mode:o}",
         )
 
-    def read_folder(self, name: str, path: str, user: str | None = None) -> Iterator[bytes]:
+    def read_folder(
+        self, name: str, path: str, user: str | None = None, checkpoint: str | None = None
+    ) -> Iterator[bytes]:
         """A tar archive of what the folder holds."""
         began = False
         try:
-            for data in self._download(f"{_box(name)}/folders", path=path, user=user):
+            for data in self._download(f"{_box(name)}/folders", path=path, user=user, checkpoint=checkpoint):
                 began = True
                 yield data
         except errors.Unreachable:
@@ -118,15 +132,32 @@ class Client:
     def write_folder(self, name: str, path: str, archive: Iterable[bytes], user: str | None = None) -> None:
         self._send("PUT", f"{_box(name)}/folders", archive, path=path, user=user)
 
-    def checkpoint(self, name: str, comment: str = "", *, wait: bool = False) -> types.CheckpointInfo:
-        request = types.CreateCheckpoint(comment=comment, wait=wait)
+    def checkpoint(
+        self, name: str, comment: str = "", *, memory: bool = False, wait: bool = False
+    ) -> types.CheckpointInfo:
+        request = types.CreateCheckpoint(comment=comment, memory=memory, wait=wait)
         return self._call("POST", f"{_box(name)}/checkpoints", types.CheckpointInfo, request)
 
     def history(self, name: str) -> list[types.CheckpointInfo]:
         return self._call("GET", f"{_box(name)}/checkpoints", list[types.CheckpointInfo])
 
-    def restore(self, name: str, checkpoint: str) -> types.Restored:
-        return self._call("POST", f"{_box(name)}/checkpoints/{_segment(checkpoint)}/restore", types.Restored)
+    def restore(self, name: str, checkpoint: str, *, disk_only: bool = False) -> types.Restored:
+        route = f"{_box(name)}/checkpoints/{_segment(checkpoint)}/restore"
+        return self._call("POST", route, types.Restored, disk_only=disk_only or None)
+
+    def forget(self, name: str, checkpoint: str) -> None:
+        self._send("DELETE", f"{_box(name)}/checkpoints/{_segment(checkpoint)}")
+
+    def diff(self, name: str, earlier: str, later: str | None = None, path: str | None = None) -> types.Diff:
+        return self._call(
+            "GET", f"{_box(name)}/checkpoints/{_segment(earlier)}/diff", types.Diff, to=later, path=path
+        )
+
+    def verify(self, *, read_data: bool = False) -> types.Verified:
+        return self._call("POST", "/v1/verify", types.Verified, types.Verify(read_data=read_data))
+
+    def prune(self) -> types.Pruned:
+        return self._call("POST", "/v1/prune", types.Pruned)
 
     def recover(self, request: types.Recover) -> types.Recovered:
         return self._call("POST", "/v1/recover", types.Recovered, request)

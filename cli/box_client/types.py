@@ -46,6 +46,15 @@ class BoxInfo(Struct):
     awake_because: list[str]
     restart_needed: Annotated[bool, Meta(description="New memory or cpus wait for a restart")]
     notice: str | None
+    size_on_host: (
+        Annotated[int, Meta(description="Bytes of disk, checkpoints and RAM; not in lists")] | None
+    ) = None
+
+
+class Fork(Request):
+    names: list[str]
+    checkpoint: Annotated[str, Meta(description="The box as it is now, if left out")] | None = None
+    memory: Annotated[bool, Meta(description="Copy its processes too")] = False
 
 
 class Hold(Request):
@@ -93,6 +102,7 @@ class FileInfo(Struct):
 
 class CreateCheckpoint(Request):
     comment: Annotated[str, Meta(max_length=MAX_COMMENT)] = ""
+    memory: Annotated[bool, Meta(description="Save its processes too")] = False
     wait: Annotated[bool, Meta(description="Answer only once it is durable")] = False
 
 
@@ -103,7 +113,22 @@ class CheckpointInfo(Struct):
     created_at: datetime
     automatic: bool
     memory: bool
+    size: Annotated[int, Meta(description="About how many bytes it added, with its RAM")]
     durable: bool
+    damage: Annotated[str, Meta(description="What was found wrong with it in the bucket")] | None
+
+
+class Change(Struct):
+    path: str
+    change: Literal["added", "changed", "removed"]
+    is_folder: bool
+
+
+class Diff(Struct):
+    earlier: str = field(name="from")
+    later: str = field(name="to")
+    changes: list[Change]
+    truncated: bool
 
 
 class Restored(Struct):
@@ -126,7 +151,26 @@ class Problem(Struct):
 class Recovered(Struct):
     boxes: list[BoxInfo]
     keys: int
+    tokens: int
+    ssh_host_key: bool
     problems: list[Problem]
+
+
+class Verify(Request):
+    read_data: bool = False
+
+
+class Verified(Struct):
+    checkpoints: int
+    chunks: int
+    mended: list[str]
+    damaged: list[Problem]
+
+
+class Pruned(Struct):
+    boxes: int
+    objects: int
+    size: int
 
 
 class Status(Struct):
@@ -139,6 +183,7 @@ class Status(Struct):
     boxes: dict[str, int]
     bucket: str
     bucket_is_backup: bool
+    bucket_is_encrypted: bool
     upload_backlog: Annotated[int, Meta(description="Checkpoints that are not durable yet")]
     last_upload_error: str | None
     warnings: list[str]

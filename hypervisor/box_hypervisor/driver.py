@@ -1,6 +1,8 @@
 """What the service needs from a virtual machine monitor."""
 
 import asyncio
+import contextlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -8,6 +10,7 @@ from typing import Literal, Protocol
 from box_hypervisor.network.namespace import Listeners
 
 Accelerator = Literal["kvm", "tcg"]
+LAST_WORDS, MAX_LOG = 4000, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,19 @@ class MachineFolder:
     @property
     def log(self) -> Path:
         return self.path / "vm.log"
+
+    def last_words(self) -> str:
+        """The end of what QEMU and the guest's console have said."""
+        with contextlib.suppress(FileNotFoundError), self.log.open("rb") as log:
+            log.seek(max(os.fstat(log.fileno()).st_size - LAST_WORDS, 0))
+            return log.read(LAST_WORDS).decode(errors="replace").strip()
+        return ""
+
+    def trim_log(self) -> None:
+        """The console is the guest's to flood."""
+        with contextlib.suppress(FileNotFoundError):
+            if self.log.stat().st_size > MAX_LOG:
+                os.truncate(self.log, 0)
 
 
 class Vm(Protocol):

@@ -121,6 +121,13 @@ class Guest:
     async def start(self, provision: messages.Provision) -> None:
         await self._call("start", messages.Done, FLUSH_DEADLINE, **asdict(provision))
 
+    async def rename(self, provision: messages.Provision) -> None:
+        await self._call("rename", messages.Done, FLUSH_DEADLINE, **asdict(provision))
+
+    async def list_files(self, folder: str) -> Channel:
+        """Sorted entries of `./PATH//ATTRIBUTES`, each ending in a NUL."""
+        return (await self._open("list", messages.Done, folder=folder))[0]
+
     async def stop(self) -> None:
         await self._call("stop", messages.Done)
 

@@ -18,6 +18,7 @@ class Provision(Struct, frozen=True):
     authorities: str
     environment: dict[str, str]
     run_init: bool = True
+    only_to_look: bool = False
 
 
 class Terminal(Struct, frozen=True):
@@ -47,7 +48,7 @@ class Done(Struct):
 
 class Hello(Struct):
     version: Count
-    started: bool
+    machine_id: Annotated[str, Meta(max_length=64)] | None  # None until the box has been started.
 
 
 class Frozen(Struct):

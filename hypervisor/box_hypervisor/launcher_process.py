@@ -91,7 +91,7 @@ def become_vm(channel: socket.socket) -> None:
         listener.bind(name)
         listener.listen()
         os.dup2(listener.fileno(), fd)
-    log = os.open(command["log"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    log = os.open(command["log"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
     for fd in (1, 2):
         os.dup2(log, fd)
     os.execve(command["argv"][0], command["argv"], {})  # Closes the channel, which tells of success.

@@ -33,17 +33,20 @@ class Link:
         self._reader, self._writer = reader, writer
 
     async def sync(self) -> None:
-        """Waits for the agent to answer. What a pause held back stays held until `resume`."""
+        """Starts the session, or carries it on. What a pause held back stays held until `resume`."""
         if self._reading:
             self._reading.cancel()
             await asyncio.wait([self._reading])
         if self._reader is None:
             raise GuestUnreachable(BROKEN)
+        # After a pause that both ends saw, no frame can be half sent.
+        padding = b"" if self._guest_paused.is_set() else PADDING
         self._synced.clear()
         self._guest_paused.clear()
         self._reading = asyncio.create_task(self._read(self._reader))
-        self._transmit(PADDING + SYNC_MARK + self._session)
-        await self._synced.wait()
+        self._transmit(padding + SYNC_MARK + self._session)
+        if padding:  # The agent may not have booted yet, and the time that `hello` gives it must be fresh.
+            await self._synced.wait()
         if self.ended:
             raise GuestUnreachable(BROKEN)
 

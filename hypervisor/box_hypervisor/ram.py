@@ -1,7 +1,9 @@
 """Saved RAM: making the template that every start resumes, copying it, and knowing a file again."""
 
 import asyncio
+import contextlib
 import errno
+import fcntl
 import hashlib
 import os
 from collections.abc import Iterator
@@ -14,6 +16,7 @@ from box_hypervisor.guest import Guest
 BOOT_DEADLINE = 600
 KERNEL_ADDRESS = 16 << 20
 BLOCK = 64 * 1024
+FICLONE = 0x40049409
 
 
 async def save_template(driver: Driver, folder: MachineFolder, shape: Shape) -> None:
@@ -29,7 +32,7 @@ async def save_template(driver: Driver, folder: MachineFolder, shape: Shape) -> 
         await guest.pause()
         await vm.save()
     except HypervisorError as error:
-        console = folder.log.read_text(errors="replace").strip()[-2000:]
+        console = folder.last_words()
         raise HypervisorError(f"The kernel did not boot. {error} Its console ends:\n{console}") from None
     finally:
         guest.disconnect()
@@ -47,6 +50,10 @@ async def copy_saved(source: MachineFolder, target: MachineFolder, *, drop_zeros
 def copy_sparse(source: Path, target: Path, *, drop_zeros: bool = False) -> None:
     with source.open("rb", buffering=0) as reader, target.open("wb", buffering=0) as writer:
         old, new = reader.fileno(), writer.fileno()
+        if not drop_zeros:
+            with contextlib.suppress(OSError):  # Some file systems can share the blocks instead.
+                fcntl.ioctl(new, FICLONE, old)
+                return
         writer.truncate(os.fstat(old).st_size)
         for start, end in _data_ranges(old):
             writer.seek(start)
@@ -56,6 +63,14 @@ def copy_sparse(source: Path, target: Path, *, drop_zeros: bool = False) -> None
                     start += len(block) if block == bytes(len(block)) else os.pwrite(new, block, start)
                 else:
                     start += os.sendfile(new, old, start, end - start)
+
+
+def size(folder: MachineFolder) -> int:
+    """Pages that the guest has never touched, or has freed, are holes in its RAM file."""
+    try:
+        return folder.ram.stat().st_blocks * 512
+    except FileNotFoundError:
+        return 0
 
 
 def identity(folder: MachineFolder) -> str | None:

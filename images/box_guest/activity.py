@@ -12,6 +12,19 @@ MAX_JOBS = 10
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
+class _OutOfMemoryKills:
+    """Counting is slow, so it is done when a command fails and when the host looks, not at every start."""
+
+    last_seen = 0
+
+    def count(self) -> int:
+        self.last_seen = int(_read("/proc/vmstat").partition(b"\noom_kill ")[2].partition(b"\n")[0])
+        return self.last_seen
+
+
+out_of_memory_kills = _OutOfMemoryKills()
+
+
 def foreground_jobs() -> list[str]:
     """The programs in the foreground of any terminal, those inside tmux included."""
     if not _terminals_exist():

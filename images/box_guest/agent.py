@@ -26,6 +26,7 @@ class Agent:
         self._operations: dict[str, Callable[[Stream, Message], Awaitable[None]]] = {
             "hello": self._hello,
             "start": self._start,
+            "rename": self._rename,
             "stop": self._stop,
             "watch": self._watch,
             "freeze": self._freeze,
@@ -36,6 +37,7 @@ class Agent:
             "stat": lambda stream, request: files.describe(self.box.inside, stream, request),
             "read": lambda stream, request: files.read(self.box.inside, stream, request),
             "write": lambda stream, request: files.write(self.box.inside, stream, request),
+            "list": lambda stream, request: files.list_all(self.box.root, stream, request),
             "connect": lambda stream, request: self.box.sockets.connect(stream, request),
             "listen": lambda stream, request: self.box.sockets.listen(stream, request),
         }
@@ -73,15 +75,18 @@ class Agent:
         fcntl.ioctl(self._random, RNDADDENTROPY, struct.pack("ii", len(seed) * 8, len(seed)) + seed)
         fcntl.ioctl(self._random, RNDRESEEDCRNG)
         if self._box:
-            thawed = self._box.file_system.thaw()
-            network.reset_outbound_connections()
-            await thawed
-        messages.send(stream, version=VERSION, started=self._box is not None)
+            await self._box.file_system.thaw()
+        network.reset_outbound_connections()
+        messages.send(stream, version=VERSION, machine_id=self._box and self._box.machine_id)
 
     async def _start(self, stream: Stream, request: Message) -> None:
         async with self._starting:  # A service that restarts halfway through asks again.
             if self._box is None:
                 self._box = await Box.start(self._waiting_init, request)
+        messages.send(stream)
+
+    async def _rename(self, stream: Stream, request: Message) -> None:
+        await self.box.take_identity(request)
         messages.send(stream)
 
     async def _stop(self, stream: Stream, _: Message) -> None:
@@ -103,6 +108,7 @@ class Agent:
         messages.send(stream)
 
     async def _activity(self, stream: Stream, _: Message) -> None:
+        activity.out_of_memory_kills.count()
         detached = list(self.box.commands.detached.values())[: activity.MAX_JOBS]
         messages.send(
             stream,

@@ -40,27 +40,35 @@ class Box:
         self._init_channel = started.channel
         self._shutdown: asyncio.Task[Message] | None = None
         self.inside = Inside(init_pid)
-        self.file_system = disk.FileSystem(os.open(f"/proc/{init_pid}/root", os.O_RDONLY))
+        self.machine_id = ""
+        self.root = f"/proc/{init_pid}/root"
+        self.file_system = disk.FileSystem(os.open(self.root, os.O_RDONLY))
         self.commands = Commands(self.inside, environment)
         self.sockets = Sockets(self.inside)
         self.ended = asyncio.create_task(descriptors.wait_for_child(init_pid))
 
     @classmethod
     async def start(cls, waiting: WaitingInit, request: Message) -> "Box":
-        disk.await_size(request["disk_size"])
-        socket.sethostname(request["hostname"])
+        must_grow = disk.await_size(request["disk_size"]) != request["disk_size"]
         waiting.channel.send(init.MOUNT)
         answer = await asyncio.get_running_loop().sock_recv(waiting.channel, 1024)
         if answer != init.MOUNTED:
             raise OSError(errno.EIO, f"the disk could not be mounted: {answer.decode()}")
         box = cls(waiting, request["environment"])
-        with contextlib.suppress(OSError):  # A file system with errors refuses to grow, but can be used.
-            await box.file_system.grow(request["disk_size"])
-        await box.inside.run(
-            "root", lambda _: provision.apply(request["files"], request["machine_id"], request["authorities"])
-        )
+        if not request["only_to_look"]:
+            with contextlib.suppress(OSError):  # A file system with errors refuses to grow, but can be used.
+                if must_grow:
+                    await box.file_system.grow(request["disk_size"])
+            await box.take_identity(request)
         waiting.channel.send(init.START if request["run_init"] else init.STAND_IN)
         return box
+
+    async def take_identity(self, request: Message) -> None:
+        socket.sethostname(request["hostname"])
+        await self.inside.run(
+            "root", lambda _: provision.apply(request["files"], request["machine_id"], request["authorities"])
+        )
+        self.machine_id = request["machine_id"]
 
     async def wait_for_shutdown(self) -> Message:
         """By the box's own wish or the host's."""

@@ -8,6 +8,7 @@ import signal
 from functools import partial
 
 from box_guest import descriptors, messages, spawn
+from box_guest.activity import out_of_memory_kills
 from box_guest.inside import Inside
 from box_guest.messages import Message
 from box_guest.wire.streams import Stream, StreamClosed
@@ -25,7 +26,7 @@ class Commands:
         self._environment = environment
 
     async def run(self, stream: Stream, request: Message) -> None:
-        kills_before = _out_of_memory_kills()
+        kills_before = out_of_memory_kills.last_seen
         try:
             child = await self._inside.run(request["user"], partial(spawn.start, request, self._environment))
         except spawn.CannotExecute as error:
@@ -119,7 +120,7 @@ class _Attachment:
             code=status if status >= 0 else 128 - status,
             signal=-status if status < 0 else None,
             timed_out=timed_out,
-            out_of_memory=status != 0 and not timed_out and _out_of_memory_kills() > self._kills_before,
+            out_of_memory=status != 0 and not timed_out and out_of_memory_kills.count() > self._kills_before,
         )
 
     def _end_grace(self) -> None:
@@ -187,8 +188,3 @@ async def _discard(fd: int, until_end: bool) -> None:
 def _pid_in_box(pid: int) -> int:
     with open(f"/proc/{pid}/status", "rb") as status:
         return int(status.read().partition(b"\nNSpid:")[2].partition(b"\n")[0].split()[-1])
-
-
-def _out_of_memory_kills() -> int:
-    with open("/proc/vmstat", "rb", buffering=0) as statistics:
-        return int(statistics.read().partition(b"\noom_kill ")[2].partition(b"\n")[0])

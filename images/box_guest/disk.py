@@ -6,7 +6,7 @@ import fcntl
 import os
 import struct
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 DEVICE = "/dev/vdb"
 JOURNAL_STATISTICS = "/proc/fs/jbd2/vdb-8/info"
@@ -15,13 +15,14 @@ BLKFLSBUF = 0x1261
 FIFREEZE, FITHAW = 0xC0045877, 0xC0045878
 EXT4_IOC_RESIZE_FS = 0x40086610
 BLOCK_SIZE = 4096
+BLOCK_COUNT_OFFSET = 1028
 RESIZE_DEADLINE = 20
 # A host that froze the disk and then hung must not stop the box for ever.
 THAW_DEADLINE = 120
 
 
-def await_size(size: int) -> None:
-    """Waits until the kernel has heard of the host's resize, and forgets the template's placeholder."""
+def await_size(size: int) -> int:
+    """Waits until the kernel has heard of the host's resize. Returns the size that the file system claims."""
     deadline = time.monotonic() + RESIZE_DEADLINE
     fd = os.open(DEVICE, os.O_RDONLY)
     try:
@@ -29,7 +30,8 @@ def await_size(size: int) -> None:
             if time.monotonic() > deadline:
                 raise OSError(errno.ETIMEDOUT, "the disk did not take its new size")
             time.sleep(0.002)
-        fcntl.ioctl(fd, BLKFLSBUF)
+        fcntl.ioctl(fd, BLKFLSBUF)  # Forgets the template's placeholder.
+        return int.from_bytes(os.pread(fd, 4, BLOCK_COUNT_OFFSET), "little") * BLOCK_SIZE
     finally:
         os.close(fd)
 
@@ -40,6 +42,7 @@ class FileSystem:
         # One thread, so that a thaw always follows the freeze it undoes.
         self._thread = ThreadPoolExecutor(1)
         self._frozen = False
+        self._last_freeze: Future[bool] | None = None
         self._thaw_timer: asyncio.TimerHandle | None = None
         self._commits_at_last_freeze = -1
 
@@ -59,12 +62,18 @@ class FileSystem:
         if self._thaw_timer:
             self._thaw_timer.cancel()
         self._thaw_timer = asyncio.get_running_loop().call_later(THAW_DEADLINE, self.thaw)
-        return await asyncio.wrap_future(self._thread.submit(self._freeze))
+        self._last_freeze = self._thread.submit(self._freeze)
+        return await asyncio.wrap_future(self._last_freeze)
 
     def thaw(self) -> "asyncio.Future[None]":
         if self._thaw_timer:
             self._thaw_timer.cancel()
-        return asyncio.wrap_future(self._thread.submit(self._thaw))
+        if self._last_freeze and not self._last_freeze.done():
+            return asyncio.wrap_future(self._thread.submit(self._thaw))
+        self._thaw()  # It is quick, and every wake waits for it.
+        done = asyncio.get_running_loop().create_future()
+        done.set_result(None)
+        return done
 
     def _freeze(self) -> bool:
         if not self._frozen:

@@ -5,6 +5,7 @@ import contextlib
 import errno
 import os
 import stat
+import subprocess
 
 from box_guest import messages
 from box_guest.inside import Inside
@@ -13,6 +14,13 @@ from box_guest.users import User
 from box_guest.wire.streams import Stream
 
 READ_SIZE = 256 * 1024
+# A file's change time moves with any change to it, and cannot be set. A folder's moves with its entries.
+LIST = r"""
+set -o pipefail
+[ -e "$1" ] || [ -L "$1" ] || exit 0
+find "$1" -xdev ! -path . \( -type d -printf '%p//d %m %U %G\0' -o -printf '%p//%y %m %U %G %s %T@ %C@\0' \) |
+    sort -z -T /run
+"""
 
 
 async def describe(inside: Inside, stream: Stream, request: Message) -> None:
@@ -76,6 +84,24 @@ async def write(inside: Inside, stream: Stream, request: Message) -> None:
         with contextlib.suppress(OSError):
             await inside.run(request["user"], lambda _: os.unlink(aside))
         raise
+
+
+async def list_all(root: str, stream: Stream, request: Message) -> None:
+    """With the tools disk's own programs, which are many times quicker at it than Python."""
+    folder = os.path.normpath(f"/{request['folder']}").lstrip("/")
+    listing = await asyncio.create_subprocess_exec(
+        *("/bin/bash", "-c", LIST, "list", f"./{folder}" if folder else "."),
+        cwd=root,
+        env={"PATH": "/usr/bin", "LC_ALL": "C"},
+        stdout=subprocess.PIPE,
+    )
+    assert listing.stdout
+    messages.send(stream)
+    while data := await listing.stdout.read(READ_SIZE):
+        await stream.write(data)
+    if await listing.wait() != 0:
+        raise OSError(errno.EIO, "the checkpoint's file system could not be read whole")
+    stream.write_eof()
 
 
 def _replaceable(path: str) -> os.stat_result | None:

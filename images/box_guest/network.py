@@ -2,6 +2,8 @@
 
 import contextlib
 import fcntl
+import functools
+import os
 import socket
 import struct
 
@@ -26,8 +28,15 @@ def configure(address: str, netmask: str, gateway: str) -> None:
     _netlink(socket.NETLINK_ROUTE, RTM_NEWROUTE, NLM_F_CREATE, route + via)
 
 
+@functools.cache
+def _socket_counts() -> int:
+    return os.open("/proc/net/sockstat", os.O_RDONLY)
+
+
 def reset_outbound_connections() -> None:
     """Their other end went with the relay. Left alone, their readers would wait for ever."""
+    if b" alloc 0 " in os.pread(_socket_counts(), 512, 0):  # Reading the tables is an eighth of a wake.
+        return
     for table, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
         with contextlib.suppress(FileNotFoundError), open(f"/proc/net/{table}") as file:
             for line in file.readlines()[1:]:

@@ -113,6 +113,14 @@ class Builder:
             _record_digest(path)
 
 
+def built_images(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("*/disk") if path.parent.suffix != ".partial"]
+
+
+def built_boot_files(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("boot-*/*") if not (path.suffix or path.parent.suffix)]
+
+
 def _agent_sources() -> dict[str, bytes]:
     spec = find_spec("box_guest")
     if spec is None or spec.origin is None:

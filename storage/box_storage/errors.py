@@ -14,6 +14,10 @@ class BucketMisconfigured(StorageError):
     """The bucket or the credentials are wrong."""
 
 
+class WrongPassphrase(BucketMisconfigured):
+    """It is wrong, missing, or given for a bucket that has none."""
+
+
 class Conflict(StorageError):
     """A conditional write lost to another writer."""
 

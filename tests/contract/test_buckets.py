@@ -7,7 +7,6 @@ import pytest
 from msgspec.structs import replace
 
 from box_storage.archive.archive import Archive
-from box_storage.archive.chunks import digest_of, key_of
 from box_storage.archive.documents import Host, Owner, Settings
 from box_storage.buckets.location import Location
 from box_storage.errors import BucketUnavailable, Conflict, Damaged, NewerFormat
@@ -47,6 +46,7 @@ async def test_objects_are_stored_listed_and_deleted(bucket):
         await bucket.put(key, key.encode())
     assert ((await bucket.get("a/b/c")).data, await bucket.exists("a/b/c")) == (b"a/b/c", True)
     assert await bucket.folders("a") == ["b", "e"]
+    assert sorted([each async for each in bucket.objects("a")]) == [("a/b/c", 5), ("a/b/d", 5), ("a/e/f", 5)]
     for _ in range(2):
         await bucket.delete("a/e/f")
     assert await bucket.folders("a") == ["b"]
@@ -63,8 +63,7 @@ async def test_a_conditional_write_needs_the_present_version(bucket):
 
 
 async def test_racing_changes_to_an_owner_record_all_count(bucket):
-    archive = Archive(bucket)
-    await archive.prepare()
+    archive = await Archive.for_writing(bucket, None)
     assert archive.fences_hosts
     await archive.update_owner(BOX_ID, lambda _: OWNER)
 
@@ -75,19 +74,32 @@ async def test_racing_changes_to_an_owner_record_all_count(bucket):
     assert (await archive.owner(BOX_ID)).next_version == 6
 
 
-async def test_a_damaged_or_missing_chunk_is_never_returned(bucket):
-    chunks, digest = Archive(bucket).chunks, digest_of(b"right")
-    with pytest.raises(Damaged, match="lost"):
-        await chunks.get(digest)
-    await chunks.put(digest, b"wrong")
-    with pytest.raises(Damaged, match=key_of(digest)):
-        await chunks.get(digest)
+@pytest.mark.parametrize("passphrase", [None, "secret"])
+async def test_a_missing_wrong_or_misplaced_chunk_is_never_returned_and_is_stored_again(bucket, passphrase):
+    chunks = (await Archive.for_writing(bucket, passphrase)).chunks
+    right, other = chunks.digest(b"right"), chunks.digest(b"other")
+    with pytest.raises(Damaged, match="missing"):
+        await chunks.get(right)
+    await chunks.put(other, b"other")
+    for wrong in (b"", (await bucket.get(chunks.key(other))).data):
+        await bucket.put(chunks.key(right), wrong)
+        with pytest.raises(Damaged, match=chunks.key(right)):
+            await chunks.get(right)
+        await chunks.put(right, b"right")
+        assert await chunks.get(right) == b"right"
+
+
+async def test_a_bucket_that_has_lost_its_marker_is_not_started_afresh(bucket):
+    await (await Archive.for_writing(bucket, "secret")).update_owner(BOX_ID, lambda _: OWNER)
+    await bucket.delete("format.json")
+    with pytest.raises(Damaged, match=r"format\.json"):
+        await Archive.for_writing(bucket, "secret")
 
 
 async def test_a_newer_bucket_is_refused(bucket):
     await bucket.put("format.json", b'{"format": 99}')
     with pytest.raises(NewerFormat, match="Upgrade Box"):
-        await Archive(bucket).prepare()
+        await Archive.for_writing(bucket, None)
 
 
 async def test_a_store_that_rejects_checksum_headers_works(open_bucket, proxy):
@@ -95,10 +107,9 @@ async def test_a_store_that_rejects_checksum_headers_works(open_bucket, proxy):
         return any("checksum" in name.lower() or name.lower() == "x-amz-trailer" for name in request.headers)
 
     proxy.refuse = lambda request: (400, "InvalidArgument") if has_checksum(request) else None
-    archive = Archive(open_bucket(AWS_ENDPOINT_URL=proxy.url))
-    await archive.prepare()
-    await archive.chunks.put(digest_of(b"data"), b"data")
-    assert await archive.chunks.get(digest_of(b"data")) == b"data"
+    archive = await Archive.for_writing(open_bucket(AWS_ENDPOINT_URL=proxy.url), None)
+    await archive.chunks.put(archive.chunks.digest(b"data"), b"data")
+    assert await archive.chunks.get(archive.chunks.digest(b"data")) == b"data"
 
 
 async def test_a_store_without_conditional_writes_serves_one_host(open_bucket, proxy):
@@ -106,8 +117,7 @@ async def test_a_store_without_conditional_writes_serves_one_host(open_bucket, p
         return "If-Match" in request.headers or "If-None-Match" in request.headers
 
     proxy.refuse = lambda request: (501, "NotImplemented") if is_conditional(request) else None
-    archive = Archive(open_bucket(AWS_ENDPOINT_URL=proxy.url))
-    await archive.prepare()
+    archive = await Archive.for_writing(open_bucket(AWS_ENDPOINT_URL=proxy.url), None)
     await archive.update_owner(BOX_ID, lambda _: OWNER)
     assert (archive.fences_hosts, await archive.owner(BOX_ID)) == (False, OWNER)
 

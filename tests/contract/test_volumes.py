@@ -1,152 +1,130 @@
-"""What every volume backend must do. qemu-io stands in for the VM, as it writes through the same code."""
+"""What every volume backend must do."""
 
-import random
-import subprocess
+import asyncio
+import os
 
 import pytest
 
 from box_storage.archive import disks
 from box_storage.archive.archive import Archive
-from box_storage.archive.documents import Manifest
 from box_storage.buckets.folder import FolderBucket
-from box_storage.volumes.qcow2 import Qcow2Volumes
-
-KIB, MIB = 1 << 10, 1 << 20
-SIZE = 16 * MIB
-IMAGE = bytes([7]) * (3 * MIB) + bytes(SIZE - 3 * MIB)
-
-
-class Disk:
-    """A volume, beside a plain model of what it should hold."""
-
-    def __init__(self, volumes, name):
-        self.volumes, self.name = volumes, name
-        self.snapshots = {}
-
-    async def start_from(self, snapshot, content):
-        self.head, self.content = await self.volumes.branch(self.name, snapshot), bytearray(content)
-        self.snapshots[snapshot] = bytes(content)
-        return self
-
-    def write(self, offset, length, byte):
-        self._io(f"write -P {byte} {offset} {length}")
-        self.content[offset : offset + length] = bytes([byte]) * length
-
-    def trim(self, offset, length):
-        self._io(f"discard {offset} {length}")
-        self.content[offset : offset + length] = bytes(length)
-
-    async def snapshot(self):
-        sealed, self.head = self.head, await self.volumes.next_head(self.name, self.head)
-        snapshot = await self.volumes.seal(self.name, sealed)
-        self.snapshots[snapshot] = bytes(self.content)
-        await self.volumes.shorten(self.name, self.head)
-        return snapshot
-
-    async def read(self, snapshot):
-        async with self.volumes.read(self.name, snapshot, None) as reader:
-            content = bytearray(reader.size)
-            for start, end in reader.ranges():
-                content[start:end] = reader.read(start, end - start)
-        return bytes(content)
-
-    async def assert_snapshots_whole(self):
-        for snapshot, content in self.snapshots.items():
-            assert hash(await self.read(snapshot)) == hash(content)
-
-    def _io(self, command):
-        path, layout = self.volumes.device(self.name, self.head)
-        argv = ["qemu-io", "-d", "unmap", "-f", layout, "-c", command, path]
-        subprocess.run(argv, check=True, stdout=subprocess.DEVNULL)
+from tests.support.disks import KIB, MIB, SIZE, Disk, new_disk, new_volumes
 
 
 @pytest.fixture
 def volumes(tmp_path):
-    return Qcow2Volumes(tmp_path / "volumes")
+    return new_volumes(tmp_path)
 
 
 @pytest.fixture
 async def disk(volumes, tmp_path):
-    with (tmp_path / "image").open("wb") as image:
-        image.write(IMAGE.rstrip(b"\0"))
-        image.truncate(SIZE)
-    return await Disk(volumes, "first").start_from(
-        await volumes.add_image("first", tmp_path / "image"), IMAGE
-    )
+    return await new_disk(volumes, tmp_path)
+
+
+async def with_noise(volumes, name):
+    """A disk whose first 8 MiB no compression shrinks."""
+    noise = os.urandom(8 * MIB)
+    async with volumes.add_written(name, SIZE) as writer:
+        writer.write(0, noise)
+    content = noise + bytes(SIZE - len(noise))
+    disk = Disk(volumes, name).starting_as(await volumes.branch(name, writer.snapshot), content)
+    disk.snapshots[writer.snapshot] = content
+    return disk
 
 
 async def test_a_snapshot_keeps_what_was_there(disk):
-    disk.write(MIB, 4 * KIB, 1)
+    await disk.write(MIB, 4 * KIB, 1)
     await disk.snapshot()
-    disk.write(MIB, 8 * KIB, 2)
-    disk.trim(2 * MIB, MIB)
+    await disk.write(MIB, 8 * KIB, 2)
+    await disk.trim(2 * MIB, MIB)
     await disk.snapshot()
     await disk.assert_snapshots_whole()
 
 
-async def test_only_what_changed_is_reported(disk):
-    disk.write(0, 5 * MIB, 1)
+async def test_only_what_changed_is_read(disk):
+    await disk.write(0, 5 * MIB, 1)
     earlier = await disk.snapshot()
-    disk.write(9 * MIB, 4 * KIB, 2)
-    disk.trim(MIB, MIB)
+    await disk.write(9 * MIB, 4 * KIB, 2)
+    await disk.trim(MIB, MIB)
     async with disk.volumes.read(disk.name, await disk.snapshot(), earlier) as reader:
-        assert {start // MIB for start, _ in reader.ranges()} == {1, 9}
-        assert sum(end - start for start, end in reader.ranges()) < 2 * MIB
+        ranges = list(reader.ranges())
+        assert [start // MIB for start, end in ranges if not reader.is_hole(start, end)] == [9]
+        assert any(start <= MIB and end >= 2 * MIB for start, end in ranges)
 
 
-async def test_a_copy_outlives_its_source(disk, volumes):
-    disk.write(0, MIB, 1)
-    shared = await volumes.add_copy("second", "first", await disk.snapshot())
-    copy = await Disk(volumes, "second").start_from(shared, disk.content)
-    disk.write(0, MIB, 2)
-    for _ in range(2):
-        await volumes.delete("first")
-    copy.write(MIB, MIB, 3)
-    await copy.snapshot()
-    await copy.assert_snapshots_whole()
-    assert await volumes.names() == ["second"]
-
-
-async def test_a_write_that_fails_leaves_no_snapshot_and_tidying_spares_what_is_named(disk, volumes):
-    disk.write(0, MIB, 1)
-    await disk.snapshot()
-    with pytest.raises(KeyError):
-        async with volumes.add_written("first", SIZE) as writer:
-            writer.write(0, b"half" * 1024)
-            raise KeyError
-    abandoned = volumes.device("first", await volumes.branch("first", next(iter(disk.snapshots)))).path
-    await volumes.tidy("first", [disk.head, *disk.snapshots])
-    assert not abandoned.exists()
-    await disk.assert_snapshots_whole()
-
-
-@pytest.mark.parametrize("seed", range(3))
-async def test_random_histories_agree_with_the_model_here_and_through_the_bucket(
-    disk, volumes, tmp_path, seed
-):
-    chance, chunks = random.Random(seed), Archive(FolderBucket(tmp_path / "bucket")).chunks
-    parent, parents, manifests = None, {}, {}
-    for _ in range(30):
-        for _ in range(chance.randrange(3)):
-            offset, length = chance.randrange(224) * 64 * KIB, chance.randrange(1, 32) * 64 * KIB
-            if chance.random() < 0.3:
-                disk.trim(offset, length)
-            else:
-                disk.write(offset + 4 * KIB, length - 8 * KIB, chance.randrange(4))
-        snapshot = await disk.snapshot()
-        parents[snapshot], parent = parent, snapshot
-        if chance.random() < 0.1:
-            parent = chance.choice(list(parents))
-            await disk.start_from(parent, disk.snapshots[parent])
-    await disk.assert_snapshots_whole()
-
-    for snapshot, parent in parents.items():
-        async with volumes.read("first", snapshot, parent) as reader:
-            pages = await disks.upload(chunks, reader, manifests.get(parent))
-        manifests[snapshot] = Manifest("v1", None, "manual", "", None, SIZE, pages)
-    restored = Disk(volumes, "restored")
-    for snapshot, manifest in manifests.items():
+async def test_writes_trims_and_overwrites_come_back_the_same_from_increments(disk, volumes, tmp_path):
+    archive = await Archive.for_writing(FolderBucket(tmp_path / "bucket"), None)
+    restored, since, content = Disk(volumes, "restored"), None, None
+    for step in (
+        lambda: disk.write(MIB + 4 * KIB, 9 * MIB, 1),
+        lambda: disk.trim(0, 6 * MIB + 64 * KIB),
+        lambda: disk.write(2 * MIB, 4 * KIB, 2),
+        lambda: disk.write(7 * MIB, 2 * MIB, 0),
+        lambda: disk.trim(0, SIZE),
+    ):
+        await step()
+        async with volumes.read("first", snapshot := await disk.snapshot(), since) as reader:
+            content, since = await disks.upload(archive, reader, content), snapshot
         async with volumes.add_written("restored", SIZE) as writer:
-            await disks.download(chunks, manifest, writer, lambda written: None)
+            await disks.download(archive, content, writer)
         restored.snapshots[writer.snapshot] = disk.snapshots[snapshot]
     await restored.assert_snapshots_whole()
+
+
+async def test_snapshots_that_are_not_related_can_still_be_compared(volumes, tmp_path):
+    archive = await Archive.for_writing(FolderBucket(tmp_path / "bucket"), None)
+    noisy, plain = await with_noise(volumes, "first"), await new_disk(volumes, tmp_path)
+    async with volumes.read("first", since := await noisy.snapshot(), None) as reader:
+        earlier = await disks.upload(archive, reader, None)
+    snapshot = await plain.snapshot()
+    async with (
+        volumes.read("first", snapshot, since) as relative,
+        volumes.read("first", snapshot, None) as whole,
+    ):
+        assert await disks.upload(archive, relative, earlier) == await disks.upload(archive, whole, None)
+
+
+async def test_many_forks_at_once_each_get_their_own_disk_and_outlive_their_source(disk, volumes):
+    await disk.write(0, MIB, 1)
+    snapshot = await disk.snapshot()
+    heads = await asyncio.gather(*(volumes.fork(f"fork{number}", "first", snapshot) for number in range(8)))
+    forks = [
+        Disk(volumes, f"fork{number}").starting_as(head, disk.content) for number, head in enumerate(heads)
+    ]
+    await asyncio.gather(*(fork.write(MIB, 4 * KIB, 10 + number) for number, fork in enumerate(forks)))
+    for _ in range(2):
+        await volumes.delete("first")
+    for fork in forks:
+        await fork.snapshot()
+        await fork.assert_snapshots_whole()
+    assert sorted(await volumes.names()) == [fork.name for fork in forks]
+
+
+async def test_a_write_that_fails_leaves_nothing_and_tidying_spares_what_is_named(disk, volumes):
+    await disk.write(0, MIB, 1)
+    await disk.snapshot()
+    before = await volumes.used("first")
+    with pytest.raises(KeyError):
+        async with volumes.add_written("first", SIZE) as writer:
+            writer.write(0, os.urandom(4 * MIB))
+            raise KeyError
+    await with_noise(volumes, "first")
+    assert await volumes.used("first") > before + 7 * MIB
+    await volumes.tidy("first", [disk.head, *disk.snapshots])
+    assert await volumes.used("first") < before + MIB
+    await disk.assert_snapshots_whole()
+
+
+async def test_room_comes_back_when_the_only_snapshot_that_needs_it_goes(disk, volumes):
+    await disk.snapshot()
+    await disk.write_noise(4 * MIB, 8 * MIB)
+    unwanted = await disk.snapshot()
+    assert 8 * MIB <= await volumes.written("first", unwanted) < 10 * MIB
+    await disk.trim(4 * MIB, 7 * MIB)
+    await disk.snapshot()
+    assert await volumes.used("first") > 8 * MIB
+    del disk.snapshots[unwanted]
+    await volumes.compact("first", disk.head, list(disk.snapshots))
+    await volumes.tidy("first", [disk.head, *disk.snapshots])
+    assert await volumes.used("first") < 4 * MIB
+    await disk.assert_snapshots_whole()

@@ -41,7 +41,7 @@ def test_names_fold_to_lower_case_and_only_one_create_of_a_name_wins(host):
     host.cli("delete", "twin", "--yes")
 
 
-def test_delete_asks_first_and_leaves_nothing(host, box):
+def test_delete_asks_first_leaves_nothing_and_can_be_undone_to_the_last_write(host, box):
     box_id = host.api.info(box).id
     host.sh(box, "touch file")
     assert "--yes" in host.cli("delete", box, status=2).stderr
@@ -53,9 +53,12 @@ def test_delete_asks_first_and_leaves_nothing(host, box):
         with pytest.raises(errors.VmFailed, match="stopped"):
             command.result()
     assert not vm.is_running()
-    assert list(host.home.rglob(f"{box_id}*")) == []
     host.create(box)
     assert host.run(box, "test -e file").exit_code == 1
+    until(lambda: not [*host.home.rglob(f"{box_id}*")], "its files have gone")
+    host.api.delete(box, purge=True)
+    host.cli("recover", box_id)
+    host.sh(box, "test -e file")
 
 
 @pytest.mark.parametrize("command", [["restart"], ["delete", "--yes"]])
@@ -70,6 +73,7 @@ def test_a_kernel_panic_is_reported_and_costs_no_flushed_write(host, box):
     host.sh(box, "echo kept > file; sync; (sleep 1; echo c | sudo tee /proc/sysrq-trigger) >/dev/null 2>&1 &")
     host.wait_for_state(box, "stopped")
     assert "without warning" in host.cli("info", box).stdout
+    assert "Kernel panic" in host.log.read_text()
     host.cli("restart", box)
     assert host.sh(box, "cat file") == "kept"
     assert host.api.info(box).notice is None

@@ -2,20 +2,8 @@ import json
 import shutil
 import subprocess
 
-import pytest
-
-from box_storage.archive.chunks import key_of
 from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import until
-
-
-@pytest.fixture
-def bucket(tmp_path, common_bucket):
-    """A folder bucket of the test's own, spared the upload of the image where possible."""
-    (tmp_path / "bucket").mkdir()
-    if (common_bucket / "chunks").exists():
-        subprocess.run(["cp", "-al", common_bucket / "chunks", tmp_path / "bucket"])
-    return tmp_path / "bucket"
 
 
 def stored_box(host, name, *contents, **settings):
@@ -27,10 +15,9 @@ def stored_box(host, name, *contents, **settings):
 
 def damage(bucket, box_id, checkpoint):
     """Spoils the page that only this checkpoint has."""
-    digest = json.loads((bucket / f"boxes/{box_id}/owner.json").read_text())["checkpoints"][checkpoint]
-    page = bucket / key_of(
-        json.loads((bucket / f"boxes/{box_id}/manifests/{digest}.json").read_text())["pages"]["0"]
-    )
+    entry = json.loads((bucket / f"boxes/{box_id}/owner.json").read_text())["checkpoints"][checkpoint]
+    manifest = json.loads((bucket / f"boxes/{box_id}/manifests/{entry['manifest']}.json").read_text())
+    (page,) = bucket.glob(f"pages/*/{manifest['disk']['pages']['0']}")
     page.unlink()
     page.write_bytes(b"rot")
 
@@ -49,7 +36,9 @@ def test_a_dead_bucket_delays_nothing_and_the_backlog_drains_when_it_returns(new
     proxy.refuse = lambda request: (503, "SlowDown")
     proxy.flowing.set()
     until(lambda: "SlowDown" in host.cli("status").stdout, "status shows the error")
-    assert host.json("status")["upload_backlog"] == len(host.api.history("patient"))
+    assert (
+        host.json("status")["upload_backlog"] == len(host.api.history("patient")) + 1
+    )  # And the last of "brief".
     host.kill()
     host.start()
     assert host.sh("patient", "cat file") == "one"

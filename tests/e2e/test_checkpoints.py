@@ -1,7 +1,7 @@
 import subprocess
 
 from box_storage.volumes import layers
-from box_storage.volumes.qcow2 import MAX_DEPTH
+from box_storage.volumes.qcow2_merging import MAX_DEPTH
 from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import throughout, until
 

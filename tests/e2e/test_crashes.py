@@ -91,7 +91,10 @@ class Crashes:
         host = self.host
         boxes = host.api.boxes()
         assert len(host.vms()) == sum(box.state == "running" for box in boxes)
-        assert set(os.listdir(host.home / "volumes")) == {box.id for box in boxes}
+        until(
+            lambda: set(os.listdir(host.home / "volumes")) == {box.id for box in boxes},
+            "no disk is left over",
+        )
         assert set(os.listdir(host.home / "machines")) <= {box.id for box in boxes}
 
 
@@ -106,10 +109,10 @@ def test_a_create_or_delete_that_is_cut_short_happens_wholly_or_not_at_all(crash
     def delete_if_whole():
         if host.api.boxes():
             assert host.sh("box", "hostname") == "box"
-            host.api.delete("box")
+            host.api.delete("box", purge=True)
 
     host.create("box")  # Builds the template, whose steps are not the subject.
-    host.api.delete("box")
+    host.api.delete("box", purge=True)
     for _ in crashes.of(lambda: host.create("box"), prepare=lambda _: None):
         delete_if_whole()
     delete_if_whole()

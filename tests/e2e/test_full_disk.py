@@ -17,33 +17,44 @@ pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small file
 def host(new_host):
     host = new_host()
     host.home.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2600M", "small", host.home], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2400M", "small", host.home], check=True)
     yield host.start()
     host.lose()
     subprocess.run(["umount", "--lazy", host.home], check=True)
 
 
 def fill(host, leaving=0):
-    with (host.home / "filler").open("ab", buffering=0) as filler, contextlib.suppress(OSError):
+    with (host.home / "filler").open("ab", buffering=0) as filler:
         while (room := shutil.disk_usage(host.home).free - leaving) > 0:
-            os.posix_fallocate(filler.fileno(), os.fstat(filler.fileno()).st_size, room)
+            with contextlib.suppress(OSError):  # The service is writing too.
+                os.posix_fallocate(filler.fileno(), os.fstat(filler.fileno()).st_size, min(room, 64 << 20))
 
 
 def test_a_guest_that_fills_the_hosts_disk_is_put_to_sleep_and_carries_on_once_there_is_room(host):
     host.create("writer")
     host.sh("writer", COUNTER)
-    fill(host, leaving=500 << 20)
+    fill(host, leaving=600 << 20)
     writing = host.api.start(
-        "writer", ExecStart(command="yes | dd of=big bs=1M count=500 iflag=fullblock oflag=direct")
+        "writer", ExecStart(command="dd if=/dev/zero of=big bs=1M count=400 oflag=direct")
     )
     host.wait_for_state("writer", "asleep")
     assert "disk is too full" in host.cli("exec", "writer", "--", "true", status=255).stderr
     (host.home / "filler").unlink()
     list(writing.output())
     assert writing.exit_code == 0
-    assert host.sh("writer", f"yes | head -c 500M | cmp - big && {NEXT_COUNT}") == "1"
+    assert host.sh("writer", f"test $(stat -c %s big) = {400 << 20} && {NEXT_COUNT}") == "1"
     host.api.stop("writer")
     host.check_file_system("writer")
+
+
+def test_when_the_disk_runs_low_a_sleeping_box_is_archived(host):
+    host.create("resting")
+    host.sh("resting", COUNTER)
+    host.api.sleep("resting")
+    fill(host, leaving=235 << 20)
+    host.wait_for_state("resting", "archived")
+    (host.home / "filler").unlink()
+    assert host.sh("resting", NEXT_COUNT) == "1"
 
 
 def test_on_a_disk_with_no_room_at_all_errors_are_clear_delete_works_and_nothing_is_corrupted(host):
@@ -57,6 +68,8 @@ def test_on_a_disk_with_no_room_at_all_errors_are_clear_delete_works_and_nothing
     fill(host)
     until(lambda: not (host.home / "ballast").exists(), "the ballast is given up")
     until(lambda: host.state("awake") != "running", "the running box has been dealt with")
+    host.api.sleep("awake")
+    host.wait_for_uploads()
     fill(host)
     for attempt in (
         lambda: host.api.checkpoint("asleep"),

@@ -180,8 +180,8 @@ def test_the_least_recently_used_idle_box_makes_room_or_the_start_is_refused(new
     assert host.state("recent") == "asleep"
 
 
-def test_a_box_sleeps_through_a_year_of_timers(new_host):
-    host = new_host(BOX_CHECKPOINT_INTERVAL="1s").start()
+def test_a_box_sleeps_through_a_year_of_timers(new_host, bucket):
+    host = new_host(BOX_BUCKET=bucket, BOX_CHECKPOINT_INTERVAL="1s").start()
     host.create("sleeper")
     host.sh("sleeper", f"echo kept > file; {COUNTER}")
     host.api.sleep("sleeper")
@@ -189,11 +189,12 @@ def test_a_box_sleeps_through_a_year_of_timers(new_host):
     library = subprocess.check_output(
         ["faketime", "-m", "-f", "+0", "printenv", "LD_PRELOAD"], text=True
     ).strip()
-    # Sped up too, so that the slowest timer fires several times.
-    host.env |= {"LD_PRELOAD": library, "FAKETIME": "+365d x20"}
+    host.env |= {"LD_PRELOAD": library, "FAKETIME": "+365d", "BOX_KEEP_ALL": "1s", "BOX_PRUNE_INTERVAL": "3s"}
     host.start()
-    throughout(6, lambda: host.state("sleeper") == "asleep", "it sleeps")
-    assert host.api.checkpoint("sleeper").created_at.timestamp() > time.time() + 364 * 86400
-    host.kill()
+    host.wait_for_state("sleeper", "archived")
+    assert host.api.history("sleeper")[-1].created_at.timestamp() > time.time() + 364 * 86400
+    archived_at = len(host.log.read_text())
+    until(lambda: "pruned" in host.log.read_text()[archived_at:], "a prune has run")
+    host.stop()
     del host.env["LD_PRELOAD"]
     assert host.start().sh("sleeper", f"cat file; {NEXT_COUNT}").split() == ["kept", "1"]

@@ -41,9 +41,9 @@ def test_a_command_has_its_own_streams_and_status(host, shared):
 
 
 def test_a_reader_that_leaves_ends_the_command(host, shared):
-    pipeline = f"{shlex.join(host.ssh_argv(shared, 'yes; echo status $? >&2'))} | head -1"
-    done = subprocess.run(pipeline, shell=True, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
-    assert (done.stdout, done.stderr) == (b"y\n", b"status 141\n")
+    pipeline = f"set -o pipefail; {shlex.join(host.ssh_argv(shared, 'yes; exit $?'))} | head -1"
+    done = subprocess.run(["bash", "-c", pipeline], stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+    assert (done.stdout, done.returncode) == (b"y\n", 141)
 
 
 def test_death_by_a_signal_is_reported_as_sshd_does_and_by_box_ssh_as_a_shell_does(host, shared):

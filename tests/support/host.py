@@ -90,6 +90,11 @@ class Host:
                 vm.kill()
         until(lambda: not self.vms(), "the VMs have gone")
 
+    def erase(self):
+        assert self.env["BOX_CACHE"] != str(CACHE)
+        shutil.rmtree(self.home)
+        shutil.rmtree(self.env["BOX_CACHE"])
+
     def close(self):
         self.lose()
         shutil.rmtree(self.home, ignore_errors=True)
@@ -202,7 +207,10 @@ class Host:
 def copy_of_cache(target, pattern="*"):
     """For tests that delete their cache."""
     target.mkdir(parents=True, exist_ok=True)
-    entries = [path for path in CACHE.glob(pattern) if path.is_dir()]
+    entries = [
+        path for path in CACHE.glob(pattern) if path.is_dir() and not path.name.startswith(("lab", "test"))
+    ]
+    entries = [path for path in entries if path.suffix != ".partial"]
     link = "-al" if target.stat().st_dev == CACHE.stat().st_dev else "-a"
     subprocess.run(["cp", link, *entries, target], check=True)
     return target

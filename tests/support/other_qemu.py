@@ -31,6 +31,8 @@ def other_qemu():
         argv = [loader, "--library-path", search, root / "usr/bin" / program, *options]
         modules = shlex.quote(str(libraries[0] / "qemu"))
         script = root / "path" / program
+        if script.exists():  # Another test may be running it.
+            continue
         script.write_text(f'#!/bin/sh\nQEMU_MODULE_DIR={modules} exec {shlex.join(map(str, argv))} "$@"\n')
         script.chmod(0o755)
     return root / "path", version

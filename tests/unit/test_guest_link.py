@@ -13,7 +13,7 @@ from box_hypervisor.errors import GuestUnreachable
 from box_hypervisor.guest import Guest
 
 SESSION = b"s" * 16
-HELLO = b'{"version": 1, "started": true}\n'
+HELLO = b'{"version": 1, "machine_id": "a"}\n'
 
 
 @given(payload=st.binary(max_size=200), cut=st.integers(0, 209), piece=st.integers(1000, 70_000))

@@ -19,7 +19,7 @@ from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from box_app.api import boxes, exec, files, host
+from box_app.api import boxes, checkpoints, exec, files, host
 from box_app.failures import explain
 from box_app.service import Service
 from box_client import errors
@@ -36,7 +36,7 @@ log = structlog.get_logger()
 
 def create_app(service: Service) -> ASGIApp:
     app = Litestar(
-        [*host.ROUTES, *boxes.ROUTES, *exec.ROUTES, *files.ROUTES],
+        [*host.ROUTES, *boxes.ROUTES, *checkpoints.ROUTES, *exec.ROUTES, *files.ROUTES],
         dependencies={"service": Provide(lambda: service, sync_to_thread=False)},
         exception_handlers={Exception: _respond_to, 500: _respond_to},
         request_max_body_size=MAX_BODY,

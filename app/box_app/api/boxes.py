@@ -1,10 +1,11 @@
-"""Routes for boxes and their checkpoints."""
+"""Routes for boxes."""
 
 from litestar import delete, get, patch, post
 
 from box_app.lifecycle.boxes import describe
 from box_app.service import Service
 from box_client import types
+from box_client.errors import NotFound
 
 BOX = "/v1/boxes/{name:str}"
 
@@ -12,7 +13,7 @@ BOX = "/v1/boxes/{name:str}"
 @post("/v1/boxes")
 async def create(service: Service, data: types.CreateBox) -> types.BoxInfo:
     """Answers once the box is running. The first one also builds the images, which takes minutes."""
-    return describe(await service.boxes.create(data))
+    return describe(await service.tasks.finish(service.creator.create(data), "create"))
 
 
 @get("/v1/boxes")
@@ -34,8 +35,32 @@ async def change(service: Service, name: str, data: types.BoxSettings) -> types.
 
 
 @delete(BOX)
-async def delete_box(service: Service, name: str) -> None:
-    await service.boxes.delete(service.registry.get(name))
+async def delete_box(service: Service, name: str, purge: bool = False) -> None:
+    """Without `purge`, it can be recovered for 7 days. With it, one that was deleted earlier can be named."""
+    try:
+        box = service.registry.get(name)
+    except NotFound:
+        forgo = (service.deleter.purge_lingering, service.care.purge_deleted) if purge else ()
+        for purge_earlier in forgo:
+            if await service.tasks.finish(purge_earlier(name.lower()), "purge"):
+                return
+        raise
+    await service.tasks.finish(service.deleter.delete(box, purge=purge), "delete", box=box.name)
+
+
+@post(f"{BOX}/fork")
+async def fork(service: Service, name: str, data: types.Fork) -> list[types.BoxInfo]:
+    """Makes and starts all of the copies, or none."""
+    forks = await service.tasks.finish(service.creator.fork(service.registry.get(name), data), "fork")
+    return [describe(box) for box in forks]
+
+
+@post(f"{BOX}/archive", status_code=200)
+async def archive(service: Service, name: str, force: bool = False) -> types.BoxInfo:
+    """Puts the box to sleep, and takes it off this host once the bucket has all of it."""
+    await service.boxes.sleep(box := service.registry.get(name), force=force)
+    await box.chore("archive", service.archiver.archive(box))
+    return describe(box)
 
 
 @post(f"{BOX}/sleep", status_code=200)
@@ -71,39 +96,4 @@ async def hold(service: Service, name: str, data: types.Hold) -> types.BoxInfo:
     return describe(box)
 
 
-@post(f"{BOX}/checkpoints")
-async def checkpoint(
-    service: Service, name: str, data: types.CreateCheckpoint | None = None
-) -> types.CheckpointInfo:
-    data = data or types.CreateCheckpoint()
-    return await service.checkpoints.create(service.registry.get(name), data.comment, wait=data.wait)
-
-
-@get(f"{BOX}/checkpoints")
-async def history(service: Service, name: str) -> list[types.CheckpointInfo]:
-    """Oldest first."""
-    return await service.checkpoints.history(service.registry.get(name))
-
-
-@post(f"{BOX}/checkpoints/{{id:str}}/restore", status_code=200)
-async def restore(service: Service, name: str, id: str) -> types.Restored:
-    """Ends the box's processes. The disk that this replaces becomes the checkpoint `undo`."""
-    restored, undo = await service.checkpoints.restore(box := service.registry.get(name), id)
-    return types.Restored(describe(box), restored.id, undo.id)
-
-
-ROUTES = [
-    create,
-    list_boxes,
-    info,
-    change,
-    delete_box,
-    sleep,
-    wake,
-    stop,
-    restart,
-    hold,
-    checkpoint,
-    history,
-    restore,
-]
+ROUTES = [create, list_boxes, info, change, delete_box, fork, archive, sleep, wake, stop, restart, hold]

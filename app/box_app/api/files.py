@@ -1,7 +1,7 @@
 """Routes for a box's files. A relative path starts in the user's home folder."""
 
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -14,18 +14,28 @@ from box_app.lifecycle import files
 from box_app.service import Service
 from box_client.errors import Invalid
 from box_client.types import FileInfo
+from box_hypervisor.guest import Guest
 
 BYTES, TAR = "application/octet-stream", "application/x-tar"
 
 
+Reading = Callable[[Guest, str, str | None], AbstractAsyncContextManager[AsyncIterator[bytes]]]
+
+
 @get(f"{BOX}/stat")
-async def stat(service: Service, name: str, path: str, user: str | None = None) -> FileInfo:
-    return await files.stat(service.boxes, service.registry.get(name), path, user)
+async def stat(
+    service: Service, name: str, path: str, user: str | None = None, checkpoint: str | None = None
+) -> FileInfo:
+    async with _guest(service, name, checkpoint) as guest:
+        return await files.stat(guest, path, user)
 
 
 @get(f"{BOX}/files", media_type=BYTES)
-async def read_file(service: Service, name: str, path: str, user: str | None = None) -> Stream:
-    return await _stream(files.reading_file(service.boxes, service.registry.get(name), path, user), BYTES)
+async def read_file(
+    service: Service, name: str, path: str, user: str | None = None, checkpoint: str | None = None
+) -> Stream:
+    """With `checkpoint`, the file as it was then. That does not wake the box."""
+    return await _stream(_guest(service, name, checkpoint), files.reading_file, path, user, BYTES)
 
 
 @put(f"{BOX}/files", request_max_body_size=None)
@@ -41,15 +51,16 @@ async def write_file(
     if mode is not None and not re.fullmatch("0?[0-7]{1,4}", mode):
         raise Invalid(f"{mode!r} is not a mode. Give it in octal, such as 644.")
     bits = None if mode is None else int(mode, 8)
-    return await files.write_file(
-        service.boxes, service.registry.get(name), path, user, bits, request.stream()
-    )
+    async with _guest(service, name) as guest:
+        return await files.write_file(guest, path, user, bits, request.stream())
 
 
 @get(f"{BOX}/folders", media_type=TAR)
-async def read_folder(service: Service, name: str, path: str, user: str | None = None) -> Stream:
+async def read_folder(
+    service: Service, name: str, path: str, user: str | None = None, checkpoint: str | None = None
+) -> Stream:
     """A tar archive of what the folder holds. It breaks off if anything cannot be read."""
-    return await _stream(files.reading_folder(service.boxes, service.registry.get(name), path, user), TAR)
+    return await _stream(_guest(service, name, checkpoint), files.reading_folder, path, user, TAR)
 
 
 @put(f"{BOX}/folders", status_code=204, request_max_body_size=None)
@@ -57,12 +68,26 @@ async def write_folder(
     service: Service, request: Request[Any, Any, Any], name: str, path: str, user: str | None = None
 ) -> None:
     """The body is a tar archive, which is unpacked into the folder."""
-    await files.write_folder(service.boxes, service.registry.get(name), path, user, request.stream())
+    async with _guest(service, name) as guest:
+        await files.write_folder(guest, path, user, request.stream())
 
 
-async def _stream(opening: AbstractAsyncContextManager[AsyncIterator[bytes]], media_type: str) -> Stream:
+def _guest(service: Service, name: str, checkpoint: str | None = None) -> AbstractAsyncContextManager[Guest]:
+    box = service.registry.get(name)
+    return (
+        service.boxes.use(box, files.TRANSFER) if checkpoint is None else service.past.visit(box, checkpoint)
+    )
+
+
+async def _stream(
+    opening: AbstractAsyncContextManager[Guest],
+    reading: Reading,
+    path: str,
+    user: str | None,
+    media_type: str,
+) -> Stream:
     async def content() -> AsyncGenerator[bytes]:
-        async with opening as source:
+        async with opening as guest, reading(guest, path, user) as source:
             yield b""
             async for data in source:
                 yield data

@@ -3,7 +3,6 @@
 from litestar import delete, get, post
 
 from box_app import keys
-from box_app.lifecycle.boxes import describe
 from box_app.service import Service
 from box_client import types
 
@@ -28,9 +27,19 @@ async def progress(service: Service) -> list[str]:
 @post("/v1/recover", status_code=200)
 async def recover(service: Service, data: types.Recover | None = None) -> types.Recovered:
     """Brings boxes back from the bucket, and lists whatever it could not."""
-    work = service.recovery.recover(data or types.Recover())
-    boxes, added_keys, problems = await service.tasks.finish(work, "recover")
-    return types.Recovered([describe(box) for box in boxes], added_keys, problems)
+    return await service.tasks.finish(service.recovery.recover(data or types.Recover()), "recover")
+
+
+@post("/v1/verify", status_code=200)
+async def verify(service: Service, data: types.Verify | None = None) -> types.Verified:
+    """Checks every checkpoint in the bucket, and stores again what this host can."""
+    return await service.tasks.finish(service.care.verify(read_data=bool(data and data.read_data)), "verify")
+
+
+@post("/v1/prune", status_code=200)
+async def prune(service: Service) -> types.Pruned:
+    """Deletes from the bucket what no checkpoint needs."""
+    return await service.tasks.finish(service.care.prune(), "prune")
 
 
 @get("/v1/keys")
@@ -73,6 +82,8 @@ ROUTES = [
     status,
     progress,
     recover,
+    verify,
+    prune,
     list_keys,
     add_keys,
     remove_key,

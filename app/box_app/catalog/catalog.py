@@ -1,7 +1,7 @@
 """Reads and writes the catalog. Each call is one durable transaction."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import asdict
@@ -48,6 +48,29 @@ class Catalog:
             *(insert(checkpoints).values(asdict(checkpoint)) for checkpoint in new_checkpoints),
         )
 
+    async def forget(
+        self,
+        box_id: str,
+        names: Collection[str],
+        new_parents: Mapping[str, str | None],
+        fields: Mapping[str, Any],
+    ) -> None:
+        own = checkpoints.c.box_id == box_id
+        await self._write(
+            *(delete(checkpoints).where(own, checkpoints.c.id == name) for name in names),
+            *(
+                update(checkpoints).where(own, checkpoints.c.id == name).values(parent=to)
+                for name, to in new_parents.items()
+            ),
+            update(boxes).where(boxes.c.id == box_id).values({"id": box_id, **fields}),
+        )
+
+    async def disown_local_copies(self, box_id: str, fields: Mapping[str, Any]) -> None:
+        await self._write(
+            update(checkpoints).where(checkpoints.c.box_id == box_id).values(snapshot=None, memory=None),
+            update(boxes).where(boxes.c.id == box_id).values({"id": box_id, **fields}),
+        )
+
     async def remove_box(self, box_id: str) -> None:
         await self._write(delete(boxes).where(boxes.c.id == box_id))
 
@@ -68,7 +91,7 @@ class Catalog:
         query = (
             select(func.count().label("count"))
             .select_from(checkpoints.join(boxes))
-            .where(boxes.c.state != "deleted", boxes.c.displaced_by.is_(None))
+            .where(~boxes.c.purge, boxes.c.displaced_by.is_(None), checkpoints.c.damage.is_(None))
             .where(
                 or_(
                     checkpoints.c.stored_in.is_distinct_from(bucket), checkpoints.c.stored_under != boxes.c.id

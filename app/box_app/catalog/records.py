@@ -28,7 +28,10 @@ class BoxRecord(Struct, frozen=True, kw_only=True):
     idle_seconds: float | None
     created_at: datetime
     # A deleted box keeps its row until the bucket has been told.
-    state: Literal["running", "asleep", "stopped", "deleted"] = "stopped"
+    state: Literal["running", "asleep", "stopped", "archived", "deleted"] = "stopped"
+    purge: bool = False
+    # When it last stopped running.
+    rested_at: datetime
     # What start-up must undo (create) or finish (stop, restart) if the service dies meanwhile.
     intent: Literal["create", "stop", "restart"] | None = None
     head: str = ""
@@ -53,12 +56,21 @@ class CheckpointRecord(Struct, frozen=True, kw_only=True):
     kind: Kind
     comment: str
     created_at: datetime
-    # None when it was recovered and has not been needed since.
+    written: int
+    # Set if it holds the box's processes too.
+    machine: Machine | None = None
+    # This host's copies of its disk and of its RAM. None while they are only in the bucket.
     snapshot: str | None
+    memory: str | None = None
     manifest: str | None = None
     # Where the manifest is committed. After a change of bucket or `recover --as`, that is elsewhere.
     stored_in: Location | None = None
     stored_under: str | None = None
+    damage: str | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return self.snapshot is not None and (self.machine is None or self.memory is not None)
 
 
 class TokenRecord(Struct, frozen=True):

@@ -74,6 +74,8 @@ boxes = Table(
     Column("idle_seconds", Float),
     Column("created_at", Moment, nullable=False),
     Column("state", Text, nullable=False),
+    Column("purge", Boolean, nullable=False),
+    Column("rested_at", Moment, nullable=False),
     Column("intent", Text),
     Column("head", Text, nullable=False),
     Column("parent", Text),
@@ -98,10 +100,14 @@ checkpoints = Table(
     Column("kind", Text, nullable=False),
     Column("comment", Text, nullable=False),
     Column("created_at", Moment, nullable=False),
+    Column("written", BigInteger, nullable=False),
+    Column("machine", AsJson(Machine)),
     Column("snapshot", Text),
+    Column("memory", Text),
     Column("manifest", Text),
     Column("stored_in", AsJson(Location)),
     Column("stored_under", Text),
+    Column("damage", Text),
 )
 
 tokens = Table(

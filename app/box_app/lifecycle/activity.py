@@ -28,6 +28,7 @@ async def look(box: Box) -> None:
     if running is None or guest is None:
         return
     running.looked_at = time.monotonic()
+    box.folder.trim_log()
     try:
         seen = await unless_out_of_disk(box, guest.activity())
     except (HypervisorError, GuestRefused, DiskFull):

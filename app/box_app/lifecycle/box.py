@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord
 from box_app.tasks import Tasks
-from box_client.errors import NotFound, Unreachable
+from box_client.errors import Displaced, NotFound, Unreachable
 from box_hypervisor.driver import MachineFolder, Vm
 from box_hypervisor.guest import Guest
 from box_hypervisor.guest_messages import Activity
@@ -51,11 +51,16 @@ class Box:
         self.unused = asyncio.Event()
         self.unused.set()
         self.active_at = self.checkpointed_at = time.monotonic()
-        self.typed_at = self.retried_at = float("-inf")
+        self.typed_at = self.retried_at = self.archive_failed_at = float("-inf")
         self.operations = Tasks()
         self.chores = Tasks()
-        self.shortening = asyncio.Lock()
-        self.downloading = asyncio.Lock()
+        # Held, outside operations, by whatever adds to or removes from its disks: downloads, merges, tidying.
+        self.housekeeping = asyncio.Lock()
+        self.committing = asyncio.Lock()
+        self.is_returning = False
+        # Once the bucket is told of its deletion, any other write to its record would bring it back.
+        self.is_buried = False
+        self.fetched_at = float("inf")
         self._catalog = catalog
         self._operating = asyncio.Lock()
         self._updating = asyncio.Lock()
@@ -72,6 +77,10 @@ class Box:
     def require_present(self) -> None:
         if self.is_deleted:
             raise NotFound(f"The box {self.name} has been deleted.")
+
+    def require_owned(self) -> None:
+        if self.record.displaced_by:
+            raise Displaced(f"{self.name} is no longer this host's. {self.record.notice}")
 
     async def operate(self, doing: str, work: Callable[[], Awaitable[T]]) -> T:
         """Queues `work` and waits for it. It finishes even if the caller leaves."""
@@ -92,27 +101,37 @@ class Box:
         return await self._outcome(self.chores.spawn(work, doing, box=self.name))
 
     async def update(self, new_checkpoints: Sequence[CheckpointRecord] = (), **fields: Any) -> None:
-        async with self._updating:
-            self.require_present()
+        async with self._changing(fields):
             await self._catalog.update_box(self.id, fields, new_checkpoints)
-            self.record = replace(self.record, **fields)
+
+    async def update_around(self, step: Callable[[], Awaitable[None]], **fields: Any) -> None:
+        """Commits the fields before the step, and shows them to readers after it."""
+        async with self._changing(fields):
+            await self._catalog.update_box(self.id, fields)
+            await step()
+
+    async def forget(
+        self, checkpoints: Collection[str], new_parents: Mapping[str, str | None], **fields: Any
+    ) -> None:
+        async with self._changing(fields):
+            await self._catalog.forget(self.id, checkpoints, new_parents, fields)
+
+    async def leave_host(self, **fields: Any) -> None:
+        async with self._changing(fields):
+            await self._catalog.disown_local_copies(self.id, fields)
+
+    async def mark_deleted(self, *, purge: bool) -> None:
+        async with self._updating:
+            await self._catalog.update_box(self.id, {"state": "deleted", "purge": purge})
+            self.record = replace(self.record, state="deleted", purge=purge)
+            self.is_deleted = True
 
     @contextlib.asynccontextmanager
-    async def publishing_afterwards(self, **fields: Any) -> AsyncIterator[None]:
-        """Commits the fields before the block, and shows them to readers after it."""
+    async def _changing(self, fields: Mapping[str, Any]) -> AsyncIterator[None]:
         async with self._updating:
             self.require_present()
-            await self._catalog.update_box(self.id, fields)
-            try:
-                yield
-            finally:
-                self.record = replace(self.record, **fields)
-
-    async def mark_deleted(self) -> None:
-        async with self._updating:
-            await self._catalog.update_box(self.id, {"state": "deleted"})
-            self.record = replace(self.record, state="deleted")
-            self.is_deleted = True
+            yield
+            self.record = replace(self.record, **fields)
 
     async def _outcome(self, task: asyncio.Task[T]) -> T:
         await asyncio.wait([task])

@@ -2,26 +2,22 @@
 
 import asyncio
 import contextlib
-import secrets
 import time
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import structlog
+from msgspec.structs import replace
 
-from box_app.catalog.records import BoxRecord
 from box_app.lifecycle import activity, validation
 from box_app.lifecycle.box import Box
-from box_app.lifecycle.capacity import Capacity
-from box_app.lifecycle.checkpoints import Checkpoints
-from box_app.lifecycle.machines import Machines
+from box_app.lifecycle.memories import Memories
 from box_app.lifecycle.power import Power
-from box_app.lifecycle.registry import Registry
 from box_app.lifecycle.uploads import Uploads
-from box_app.tasks import Tasks
-from box_client.errors import Busy, Invalid
-from box_client.types import BoxInfo, BoxSettings, CreateBox
+from box_client.errors import Busy
+from box_client.types import BoxInfo, BoxSettings
+from box_hypervisor import ram
 from box_hypervisor.guest import Guest
 from box_storage.volumes.interface import Volumes
 
@@ -56,29 +52,15 @@ def describe(box: Box) -> BoxInfo:
 class Boxes:
     def __init__(
         self,
-        registry: Registry,
         volumes: Volumes,
-        machines: Machines,
-        capacity: Capacity,
+        memories: Memories,
         power: Power,
-        checkpoints: Checkpoints,
         uploads: Uploads,
-        tasks: Tasks,
     ) -> None:
-        self._registry = registry
         self._volumes = volumes
-        self._machines = machines
-        self._capacity = capacity
+        self._memories = memories
         self._power = power
-        self._checkpoints = checkpoints
         self._uploads = uploads
-        self._tasks = tasks
-
-    async def create(self, request: CreateBox) -> Box:
-        return await self._tasks.finish(self._create(request), "create")
-
-    async def delete(self, box: Box) -> None:
-        await self._tasks.finish(self._delete(box), "delete", box=box.name)
 
     async def inspect(self, box: Box) -> BoxInfo:
         """Never wakes the box, but takes a fresh look at one that is running."""
@@ -86,7 +68,8 @@ class Boxes:
             await asyncio.wait(
                 [box.chores.spawn(activity.look(box), "look", box=box.name)], timeout=LOOK_DEADLINE
             )
-        return describe(box)
+        on_host = await self._volumes.used(box.id) + self._memories.used(box.id) + ram.size(box.folder)
+        return replace(describe(box), size_on_host=on_host)
 
     async def change(self, box: Box, settings: BoxSettings) -> None:
         async def change() -> None:
@@ -173,84 +156,11 @@ class Boxes:
             f"The host {owner} has taken it over, so it was stopped. Work that had not reached the bucket is "
             f"kept here: `box create NEW --from {box.name}` makes a box of it."
         )
+        if box.record.state == "archived":
+            notice = f"It has moved to the host {owner}. Once it is archived there, `box recover` fetches it."
         await box.update(displaced_by=owner, notice=notice)
         box.queue("stop", partial(self._power.stop, box))
-
-    async def remove_remains(self, box: Box) -> None:
-        """Of a box that the catalog says is deleted."""
-        self._registry.discard(box)
-        await self._uploads.cancel(box)
-        await box.chores.close()
-        await box.operations.close()
-        await self._power.vms.kill(box)
-        await self._machines.remove(box.folder)
-        await self._volumes.delete(box.id)
-        self._uploads.request_deletion(box)
 
     async def _settle(self, box: Box) -> None:
         """Waits for the automatic checkpoint that a sleep or stop has queued."""
         await box.operate("waiting", partial(asyncio.sleep, 0))
-
-    async def _create(self, request: CreateBox) -> Box:
-        name = validation.valid_name(request.name)
-        source_name, _, checkpoint_id = (request.source or "").partition("@")
-        source = self._registry.get(source_name) if request.source is not None else None
-        if source is None:
-            image = validation.valid_image(request.image or validation.DEFAULT_IMAGE)
-            settings = validation.default_settings() | validation.given_settings(request)
-        elif request.image is not None:
-            raise Invalid("A box starts from an image or from another box. Give only one of them.")
-        else:
-            image = source.record.image
-            settings = {key: getattr(source.record, key) for key in validation.default_settings()}
-            settings |= validation.given_settings(request, source.record.disk)
-            if checkpoint_id:
-                await self._checkpoints.find(source, checkpoint_id)
-        record = BoxRecord(
-            id=secrets.token_hex(16),
-            name=name,
-            image=image,
-            created_at=datetime.now(UTC),
-            intent="create",
-            **settings,
-        )
-        with self._registry.reserving(name):
-            box = await self._registry.add(record)
-        try:
-            await box.operate("create", partial(self._fill, box, source, checkpoint_id))
-        except Exception:
-            if box.record.state != "deleted":
-                await self._delete(box)
-            raise
-        self._uploads.request(box)
-        return box
-
-    async def _fill(self, box: Box, source: Box | None, checkpoint_id: str) -> None:
-        try:
-            if source is None:
-                image = await self._machines.image(box.record.image, box.record.disk)
-                snapshot = await self._volumes.add_image(box.id, image)
-            else:
-                snapshot = await self._copy_disk(box, source, checkpoint_id)
-            await box.update(head=await self._volumes.branch(box.id, snapshot))
-            await self._power.ensure_running(box)
-            await box.update(intent=None)
-        except Exception:
-            box.is_deleted = True  # Those waiting their turn must not use what there is of it.
-            raise
-
-    async def _copy_disk(self, box: Box, source: Box, checkpoint_id: str) -> str:
-        if checkpoint_id:
-            checkpoint = await self._checkpoints.find(source, checkpoint_id)
-        else:
-            take = partial(self._checkpoints.take, source, "automatic", f"copied to {box.name}")
-            checkpoint = await source.operate("checkpoint", take)
-        snapshot = await self._checkpoints.local_snapshot(source, checkpoint)
-        return await source.operate("copy", partial(self._volumes.add_copy, box.id, source.id, snapshot))
-
-    async def _delete(self, box: Box) -> None:
-        if self._capacity.is_disk_full():
-            self._capacity.drop_ballast()
-        await box.mark_deleted()
-        await self.remove_remains(box)
-        log.info("deleted", box=box.name)

@@ -1,16 +1,13 @@
-"""Files and folders, into and out of a box, as streams."""
+"""Files and folders, into and out of a guest, as streams."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterable, AsyncIterator
 
-from box_app.lifecycle import commands
-from box_app.lifecycle.box import Box
-from box_app.lifecycle.boxes import Boxes
 from box_client.errors import Invalid, VmFailed
 from box_client.types import FileInfo
-from box_hypervisor.guest import Channel
-from box_hypervisor.guest_messages import Exec, FileStatus
+from box_hypervisor.guest import Channel, Guest
+from box_hypervisor.guest_messages import Exec, Exit, FileStatus
 
 TRANSFER = "a file is being copied"
 MAX_COMPLAINT = 2000
@@ -21,76 +18,64 @@ PACK = EXPAND + 'cd "$d" && exec /.box/bin/busybox tar -c .'
 UNPACK = EXPAND + '/.box/bin/busybox mkdir -p "$d" && cd "$d" && exec /.box/bin/busybox tar -xo'
 
 
-async def stat(boxes: Boxes, box: Box, path: str, user: str | None) -> FileInfo:
-    async with boxes.use(box, TRANSFER) as guest:
-        return _describe(await guest.stat(_checked(path), user))
+async def stat(guest: Guest, path: str, user: str | None) -> FileInfo:
+    return _describe(await guest.stat(_checked(path), user))
 
 
 @contextlib.asynccontextmanager
-async def reading_file(
-    boxes: Boxes, box: Box, path: str, user: str | None
-) -> AsyncIterator[AsyncIterator[bytes]]:
+async def reading_file(guest: Guest, path: str, user: str | None) -> AsyncIterator[AsyncIterator[bytes]]:
     async def content(channel: Channel) -> AsyncIterator[bytes]:
         while chunk := await channel.read():
             yield chunk.data
 
-    async with boxes.use(box, TRANSFER) as guest:
-        channel, _ = await guest.read_file(_checked(path), user)
-        with contextlib.closing(channel):
-            yield content(channel)
+    channel, _ = await guest.read_file(_checked(path), user)
+    with contextlib.closing(channel):
+        yield content(channel)
 
 
 async def write_file(
-    boxes: Boxes, box: Box, path: str, user: str | None, mode: int | None, content: AsyncIterable[bytes]
+    guest: Guest, path: str, user: str | None, mode: int | None, content: AsyncIterable[bytes]
 ) -> FileInfo:
     """If the content breaks off, the file stays as it was."""
-    async with boxes.use(box, TRANSFER) as guest:
-        with contextlib.closing(await guest.write_file(_checked(path), user, mode)) as channel:
-            async for data in content:
-                if not await channel.write(data):
-                    break
-            channel.write_eof()
-            return _describe(await channel.receive(FileStatus))
+    with contextlib.closing(await guest.write_file(_checked(path), user, mode)) as channel:
+        await _feed(channel, content)
+        return _describe(await channel.receive(FileStatus))
 
 
 @contextlib.asynccontextmanager
-async def reading_folder(
-    boxes: Boxes, box: Box, path: str, user: str | None
-) -> AsyncIterator[AsyncIterator[bytes]]:
+async def reading_folder(guest: Guest, path: str, user: str | None) -> AsyncIterator[AsyncIterator[bytes]]:
     """A tar archive of what the folder holds. It raises at the end if anything was left out."""
-    if not (await stat(boxes, box, path, user)).is_folder:
+    if not (await stat(guest, path, user)).is_folder:
         raise Invalid(f"{path} is not a folder.")
-    async with commands.started(boxes, box, Exec([SHELL, "-c", PACK, "box", path], user)) as command:
-        await command.close_stdin()
-        yield _output(command)
+    channel, _ = await guest.exec(Exec([SHELL, "-c", PACK, "box", path], user))
+    with contextlib.closing(channel):
+        yield _output_of_tar(channel)
 
 
-async def write_folder(
-    boxes: Boxes, box: Box, path: str, user: str | None, archive: AsyncIterable[bytes]
-) -> None:
-    async def feed(command: commands.Command) -> None:
-        async for data in archive:
-            if not await command.write(data):
-                break
-        await command.close_stdin()
-
-    async with (
-        commands.started(boxes, box, Exec([SHELL, "-c", UNPACK, "box", _checked(path)], user)) as command,
-        asyncio.TaskGroup() as tasks,
-    ):
-        tasks.create_task(feed(command))
-        async for _ in _output(command):
-            pass
+async def write_folder(guest: Guest, path: str, user: str | None, archive: AsyncIterable[bytes]) -> None:
+    channel, _ = await guest.exec(Exec([SHELL, "-c", UNPACK, "box", _checked(path)], user))
+    with contextlib.closing(channel):
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(_feed(channel, archive))
+            async for _output in _output_of_tar(channel):
+                pass
 
 
-async def _output(command: commands.Command) -> AsyncIterator[bytes]:
+async def _feed(channel: Channel, content: AsyncIterable[bytes]) -> None:
+    async for data in content:
+        if not await channel.write(data):
+            break
+    channel.write_eof()
+
+
+async def _output_of_tar(channel: Channel) -> AsyncIterator[bytes]:
     complaint = b""
-    async for chunk in command.output():
+    while chunk := await channel.read():
         if chunk.is_stderr:
             complaint = (complaint + chunk.data)[:MAX_COMPLAINT]
         else:
             yield chunk.data
-    if command.exit_code != 0:
+    if (await channel.receive(Exit)).code != 0:
         kind = Invalid if complaint else VmFailed
         raise kind(f"The folder could not be copied whole: {complaint.decode(errors='replace').strip()}")
 

@@ -1,6 +1,7 @@
 """Fills a box's machine folder: boot files by content hash, and a copy of the template to resume."""
 
 import asyncio
+import contextlib
 import os
 import secrets
 from collections.abc import Callable
@@ -16,11 +17,12 @@ from box_client.units import format_size
 from box_hypervisor import process, ram
 from box_hypervisor.driver import Driver, MachineFolder, Shape
 from box_images import cache
-from box_images.builder import Artifact, Builder
+from box_images.builder import Artifact, Builder, built_boot_files, built_images
 from box_images.errors import BuildError
 from box_storage import durable
 
 BOOT_DIGESTS = "boot.json"
+MAX_NEARBY_FILES = 9
 
 log = structlog.get_logger()
 
@@ -37,14 +39,29 @@ class Machines:
         # Callers queue here, where they can be cancelled, and not in threads.
         self._building = asyncio.Lock()
 
+    def folder(self, name: str) -> MachineFolder:
+        return MachineFolder(self._home.machines / name)
+
+    def names(self) -> set[str]:
+        return set(os.listdir(self._home.machines))
+
+    def images(self) -> list[Path]:
+        """Those on this host, built or in use. Blocks."""
+        return _distinct([*self._home.objects.glob("image-*"), *built_images(self._cache)])
+
+    def boot_files(self) -> list[Path]:
+        return _distinct([*self._home.objects.glob("boot-*"), *built_boot_files(self._cache)])
+
     async def image(self, name: str, disk_size: int) -> Path:
         async with self._building:
             with self._progress.reporting() as report:
                 builder = self._builder(report)
-                return await asyncio.to_thread(lambda: self._keep(builder.image(name, disk_size)))
+                return await asyncio.to_thread(lambda: self._keep("image", builder.image(name, disk_size)))
 
     async def prepare(self, folder: MachineFolder, shape: Shape) -> None:
         """Leaves in `folder` a saved VM that has booted, and has mounted no disk yet."""
+        # Not in the thread, which may outlive the box: it then finds nowhere to link to.
+        folder.path.mkdir(exist_ok=True)
         async with self._building:
             with self._progress.reporting() as report:
                 digests = await asyncio.to_thread(self._link_boot_files, folder, self._builder(report))
@@ -76,9 +93,9 @@ class Machines:
 
         return Builder(self._cache, self._surroundings.apt_sources, announce)
 
-    def _keep(self, artifact: Artifact) -> Path:
+    def _keep(self, kind: str, artifact: Artifact) -> Path:
         """Brings it into BOX_HOME, so that deleting the cache harms no box."""
-        kept = self._home.objects / artifact.digest
+        kept = self._home.objects / f"{kind}-{artifact.digest}"
         if not kept.exists():
             partial = durable.aside(kept)
             try:
@@ -104,11 +121,10 @@ class Machines:
         wanted = {folder.kernel: files.kernel, folder.initramfs: files.initramfs, folder.tools: files.tools}
         digests = [artifact.digest for artifact in wanted.values()]
         if digests != present:
-            durable.make_folder(folder.path)
             record.unlink(missing_ok=True)
             for path, artifact in wanted.items():
                 path.unlink(missing_ok=True)
-                os.link(self._keep(artifact), path)
+                os.link(self._keep("boot", artifact), path)
             durable.write(record, msgspec.json.encode(digests))
         return digests
 
@@ -136,3 +152,11 @@ class Machines:
             await ram.copy_saved(folder, target, drop_zeros=True)
         finally:
             await self.remove(folder)
+
+
+def _distinct(paths: list[Path]) -> list[Path]:
+    by_inode = {}
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            by_inode[path.stat().st_ino] = path
+    return list(by_inode.values())[:MAX_NEARBY_FILES]

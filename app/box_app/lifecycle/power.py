@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import UTC, datetime
 from functools import partial
 from typing import Literal
 
@@ -17,7 +18,7 @@ from box_app.lifecycle.capacity import Capacity
 from box_app.lifecycle.machines import Machines
 from box_app.lifecycle.registry import Registry
 from box_app.lifecycle.surroundings import Surroundings
-from box_client.errors import BoxError, DiskFull, Displaced, NoMemory
+from box_client.errors import BoxError, DiskFull, NoMemory
 from box_client.units import format_size
 from box_hypervisor import ram
 from box_hypervisor.driver import Driver, Shape
@@ -29,6 +30,7 @@ from box_storage.volumes.interface import Volumes
 # The link closes a moment before the process is seen to end.
 EXIT_NOTICE_DELAY = 1
 CRASHED = "its VM ended without warning, so its processes were lost. What they had flushed is on its disk."
+MISFIT = "they were saved with another QEMU, CPU or virtual hardware"
 INIT_FAILED = "its /sbin/init failed, so it was started without it. Mend that, then restart it."
 
 log = structlog.get_logger()
@@ -45,8 +47,9 @@ class Power:
         registry: Registry,
     ) -> None:
         self.vms = vms.Vms(driver, volumes, surroundings, self._watch)
-        self.on_started: Callable[[Box], None] = lambda box: None
+        self.on_changed: Callable[[Box], None] = lambda box: None
         self.on_rested: Callable[[Box], None] = lambda box: None
+        self.bring_back: Callable[[Box], Awaitable[None]]
         self._driver = driver
         self._machines = machines
         self._capacity = capacity
@@ -54,15 +57,15 @@ class Power:
         self._admitting = asyncio.Lock()
 
     async def ensure_running(self, box: Box) -> Guest:
-        if box.record.displaced_by:
-            raise Displaced(f"{box.name} cannot run here. {box.record.notice}")
+        box.require_owned()
+        await self.bring_back(box)
         await self.mend(box)
         if box.running is None:
             began, was = time.monotonic(), box.record.state
             async with self._admitted(box):
                 await self._resume(box)
             log.info("running", box=box.name, was=was, seconds=round(time.monotonic() - began, 3))
-            self.on_started(box)
+            self.on_changed(box)
         box.touch()
         assert box.guest
         return box.guest
@@ -74,19 +77,19 @@ class Power:
         running = box.running
         if running and not running.vm.exited.done():
             if running.out_of_disk:
-                if self._capacity.is_disk_full():
+                if await self._capacity.is_out_of_room():
                     raise DiskFull(f"{box.name} is paused until there is room. {HOST_DISK_FULL}")
                 await running.vm.run()
                 running.out_of_disk = False
             if box.guest and not box.guest.is_lost:
-                return None
+                return
             try:
                 return await self.vms.connect(box)
             except HypervisorError:
                 if not (await asyncio.wait([running.vm.exited], timeout=EXIT_NOTICE_DELAY))[0]:
                     raise
         if box.record.state == "running":
-            log.warning("VM lost", box=box.name)
+            log.warning("VM lost", box=box.name, console=box.folder.last_words())
             box.disk_changed = True
             comes_back = box.record.intent == "restart" or box.record.idle_seconds is None
             intent = "restart" if comes_back and box.record.intent != "stop" else None
@@ -103,10 +106,14 @@ class Power:
             await vm.save()
             saved = await asyncio.to_thread(ram.identity, box.folder)
             # Nobody may see a sleeping box that still has a process.
-            async with box.publishing_afterwards(
-                state="asleep", ram=saved, changed=box.disk_changed, intent=intent
-            ):
-                await self.vms.kill(box, keep_link=True)
+            await box.update_around(
+                partial(self.vms.kill, box, keep_link=True),
+                state="asleep",
+                ram=saved,
+                changed=box.disk_changed,
+                intent=intent,
+                rested_at=datetime.now(UTC),
+            )
         except Exception:
             if box.running:
                 try:
@@ -119,7 +126,11 @@ class Power:
         self.on_rested(box)
 
     async def stop(self, box: Box, intent: Literal["restart"] | None = None) -> None:
-        if box.record.state == "asleep" and self._why_not_resumable(box) is None:
+        if box.record.state == "archived":
+            await box.update(machine=None, intent=intent)
+            self.on_changed(box)
+            return
+        if box.record.state == "asleep" and self.why_not_resumable(box) is None:
             # Its processes get the same chance to end well as a running box's, if there is room to wake.
             with contextlib.suppress(BoxError, HypervisorError, GuestRefused):
                 await self.ensure_running(box)
@@ -140,6 +151,17 @@ class Power:
             if box.record.idle_seconds is not None:
                 await box.update(intent=None)
             raise
+
+    def fits(self, machine: Machine) -> bool:
+        return machine.fingerprint == self._driver.fingerprint(Shape(machine.memory, machine.cpus))
+
+    async def record_saved_vm(self, box: Box, machine: Machine) -> None:
+        """For a stopped box whose folder has been given a saved VM, unless it does not fit this host."""
+        if self.fits(machine):
+            saved = await asyncio.to_thread(ram.identity, box.folder)
+            await box.update(state="asleep", machine=machine, ram=saved, rested_at=datetime.now(UTC))
+        else:
+            await box.update(notice=vms.dated(f"it got its disk without its processes, because {MISFIT}."))
 
     async def evict_one(self) -> bool:
         """Puts the least recently used idle box to sleep. False if there is none."""
@@ -184,7 +206,7 @@ class Power:
 
     async def _resume(self, box: Box) -> None:
         """Resumes the box's own RAM if it can, and otherwise a copy of the template."""
-        if box.record.state == "asleep" and (why := self._why_not_resumable(box)):
+        if box.record.state == "asleep" and (why := self.why_not_resumable(box)):
             log.warning("starting from disk", box=box.name, cause=why)
             notice = vms.dated(f"it was started from its disk, without its processes, because {why}.")
             await self._halt(box, intent=box.record.intent, notice=notice)
@@ -220,12 +242,9 @@ class Power:
                 await self._halt(box, intent=record.intent, notice=record.notice)
             raise
 
-    def _why_not_resumable(self, box: Box) -> str | None:
-        machine = box.record.machine
-        if machine is None or machine.fingerprint != self._driver.fingerprint(
-            Shape(machine.memory, machine.cpus)
-        ):
-            return "QEMU, the CPU or the virtual hardware changed while it slept"
+    def why_not_resumable(self, box: Box) -> str | None:
+        if box.record.machine is None or not self.fits(box.record.machine):
+            return MISFIT
         if box.record.ram is None or box.record.ram != ram.identity(box.folder):
             return "its saved memory was missing or had been replaced"
         return None
@@ -236,7 +255,13 @@ class Power:
         if self._capacity.is_disk_full():
             self._capacity.drop_ballast()
         await box.update(
-            state="stopped", machine=None, ram=None, changed=box.disk_changed, intent=intent, notice=notice
+            state="stopped",
+            machine=None,
+            ram=None,
+            changed=box.disk_changed,
+            intent=intent,
+            notice=notice,
+            rested_at=datetime.now(UTC),
         )
         await self._machines.drop_ram(box.folder)
         self.on_rested(box)

@@ -3,22 +3,20 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 import structlog
 
+from box_app.access import Access
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
 from box_app.failures import explain
-from box_app.keys import Keys
 from box_app.lifecycle.archives import Archives
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.publishing import Publisher
 from box_app.tasks import Tasks
-from box_client.errors import BucketFailed, Displaced
-from box_storage.archive import documents
+from box_client.errors import BucketFailed, Displaced, NotFound
 from box_storage.errors import NotOwner
 
 FIRST_RETRY, LONGEST_RETRY = 1, 15
@@ -40,16 +38,14 @@ class _Job:
 
 
 class Uploads:
-    def __init__(
-        self, catalog: Catalog, archives: Archives, publisher: Publisher, keys: Keys, host_id: str
-    ) -> None:
+    def __init__(self, catalog: Catalog, archives: Archives, publisher: Publisher, access: Access) -> None:
         self.on_displaced: Callable[[Box, str], Awaitable[None]]
         self.is_durable = publisher.is_durable
         self._catalog = catalog
         self._archives = archives
         self._publisher = publisher
-        self._keys = keys
-        self._host_id = host_id
+        self._access = access
+        self._deleting: set[str] = set()
         self._jobs: dict[str, _Job] = {}
         self._tasks = Tasks()
         self._turns = asyncio.Semaphore(BOXES_AT_ONCE)
@@ -71,23 +67,43 @@ class Uploads:
         if not (box.is_deleted or box.record.displaced_by or box.record.intent == "create"):
             self._request(box.id, publish)
 
-    def request_keys(self) -> None:
+    def request_access(self) -> None:
         async def publish() -> None:
-            keys = [documents.Key(record.line, record.added_at) for record in self._keys.records.values()]
-            archive = await self._archives.current()
-            await archive.put_keys(self._host_id, documents.Keys(written_at=datetime.now(UTC), keys=keys))
+            await self._access.publish(await self._archives.current())
 
-        self._request("keys", publish)
+        self._request("access", publish)
 
-    def request_deletion(self, box: Box) -> None:
+    @contextlib.asynccontextmanager
+    async def reclaiming(self, box: Box) -> AsyncIterator[None]:
+        """Takes back an archived box's release before it returns. A failure releases it again."""
+        box.is_returning = True
+        try:
+            try:
+                await self._publisher.commit(box)
+            except NotOwner as error:
+                await self.on_displaced(box, error.owner)
+                box.require_owned()
+            yield
+        finally:
+            box.is_returning = False
+            self.request(box)
+
+    def request_deletion(self, box: Box, once_stored: Callable[[], Awaitable[None]] | None = None) -> None:
         """The box's row stays until the bucket knows, or a recovery would bring the box back."""
 
         async def publish() -> None:
+            if once_stored and not box.is_buried:
+                with contextlib.suppress(NotOwner):
+                    async with self._turns:
+                        await self._publisher.publish(box, self._announce)
+                await once_stored()
             with contextlib.suppress(NotOwner):
                 if not box.record.displaced_by:
                     await self._publisher.publish_deletion(box)
             await self._catalog.remove_box(box.id)
+            self._deleting.discard(box.id)
 
+        self._deleting.add(box.id)
         self._request(box.id, publish)
 
     async def cancel(self, box: Box) -> None:
@@ -102,8 +118,14 @@ class Uploads:
             news = self._news
             present = await self._catalog.checkpoint(box.id, checkpoint.id)
             box.require_present()
-            if present and self.is_durable(present):
+            if present is None:
+                raise NotFound(f"{box.name}@{checkpoint.id} was forgotten meanwhile.")
+            if self.is_durable(present):
                 return present
+            if present.damage:
+                raise BucketFailed(
+                    f"{box.name}@{checkpoint.id} is not whole. {present.damage} Run `box verify`."
+                )
             kept = f"{box.name}@{checkpoint.id} is saved on this host, but is not in the bucket"
             if box.record.displaced_by:
                 raise Displaced(f"{kept}. {box.record.notice}")
@@ -117,6 +139,10 @@ class Uploads:
             if cause := self._lasting_failure(box_id, began):
                 raise BucketFailed(cause)
             await _wait(self._news, 1)
+
+    async def wait_for_deletions(self) -> None:
+        for box_id in list(self._deleting):
+            await self.wait_until_idle(box_id)
 
     async def close(self, grace: float) -> None:
         await self._tasks.close(0 if self.last_error else grace)

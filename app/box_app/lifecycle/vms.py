@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import structlog
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from box_app.failures import HOST_DISK_FULL
 from box_app.lifecycle.box import Box, Running
 from box_app.lifecycle.surroundings import Surroundings
+from box_app.tasks import first_of
 from box_client.errors import DiskFull
 from box_hypervisor import process
 from box_hypervisor.driver import Disk, Driver, Shape, Vm
@@ -42,13 +43,15 @@ class Vms:
         self._surroundings = surroundings
         self._on_link = on_link
 
-    def disk(self, box: Box) -> Disk:
-        return Disk(*self._volumes.device(box.id, box.record.head))
+    async def use_head(self, box: Box) -> None:
+        """Makes sure that the VM, if there is one, writes where the catalog says."""
+        if box.running:
+            await box.running.vm.use_disk(await self._disk(box))
 
     async def load(self, box: Box, shape: Shape) -> Vm:
         """The VM saved in the box's folder, still halted."""
         policy = await self._surroundings.policy()
-        vm = await self._driver.load(box.folder, shape, self.disk(box))
+        vm = await self._driver.load(box.folder, shape, await self._disk(box))
         box.running = Running(vm, Relay(vm.listeners, policy))
         return vm
 
@@ -60,7 +63,7 @@ class Vms:
             return
         box.running = Running(vm, Relay(vm.listeners, policy))
         box.disk_changed = True  # The last service may have seen a change and not recorded it.
-        await vm.use_disk(self.disk(box))
+        await self.use_head(box)
         await vm.run()
         log.info("adopted", box=box.name)
 
@@ -70,11 +73,15 @@ class Vms:
         vm = box.running.vm
         guest = box.guest if box.guest and not box.guest.is_lost else Guest()
         try:
-            if not (await unless_out_of_disk(box, guest.connect(vm))).started:
-                await vm.resize_disk(box.record.disk)
+            hello = await unless_out_of_disk(box, guest.connect(vm))
+            if hello.machine_id is None:
+                await self._resize(box)
                 provision = await self._surroundings.provision(box.record)
                 await unless_out_of_disk(box, guest.start(replace(provision, run_init=not box.init_failed)))
                 box.init_failed = False
+                box.disk_changed = True
+            elif hello.machine_id != box.id:  # These processes were saved in another box.
+                await unless_out_of_disk(box, guest.rename(await self._surroundings.provision(box.record)))
                 box.disk_changed = True
         except BaseException:
             guest.disconnect()
@@ -88,8 +95,8 @@ class Vms:
     async def grow_disk(self, box: Box) -> None:
         machine, size = box.record.machine, box.record.disk
         if box.running and box.guest and machine and machine.disk < size:
-            await box.running.vm.use_disk(self.disk(box))
-            await box.running.vm.resize_disk(size)
+            await self.use_head(box)
+            await self._resize(box)
             await unless_out_of_disk(box, box.guest.grow_disk(size))
             await box.update(machine=replace(machine, disk=size))
 
@@ -129,6 +136,14 @@ class Vms:
                 await running.vm.kill()
         await process.kill_recorded(box.folder.process)  # One that could not be adopted.
 
+    async def _disk(self, box: Box) -> Disk:
+        return Disk(*await self._volumes.device(box.id, box.record.head))
+
+    async def _resize(self, box: Box) -> None:
+        assert box.running
+        await self._volumes.make_room(box.id, box.record.head, box.record.disk)
+        await box.running.vm.resize_disk(box.record.disk)
+
 
 def dated(notice: str) -> str:
     return f"At {datetime.now(UTC):%Y-%m-%d %H:%M} UTC {notice}"
@@ -162,14 +177,14 @@ async def frozen(box: Box) -> AsyncIterator[None]:
             await unless_out_of_disk(box, guest.thaw())
 
 
-async def unless_out_of_disk(box: Box, request: Awaitable[T]) -> T:
+async def unless_out_of_disk(box: Box, request: Coroutine[Any, Any, T]) -> T:
     """A guest that is halted for lack of room would answer only when there is some."""
-    answer = asyncio.ensure_future(request)
-    try:
-        while not (await asyncio.wait([answer], timeout=1))[0]:
-            if box.running and await box.running.vm.is_out_of_disk():
-                box.running.out_of_disk = True
+
+    async def notice_halt() -> T:
+        while True:
+            await asyncio.sleep(1)
+            if (running := box.running) and await running.vm.is_out_of_disk():
+                running.out_of_disk = True
                 raise DiskFull(HOST_DISK_FULL)
-        return answer.result()
-    finally:
-        answer.cancel()
+
+    return await first_of(request, notice_halt())

@@ -3,7 +3,6 @@
 import contextlib
 import socket
 from collections.abc import AsyncIterator, Awaitable
-from pathlib import Path
 from typing import Any
 
 import asyncssh
@@ -15,32 +14,20 @@ from box_app.ssh.forwarding import Listener, Opener
 from box_app.ssh.pipe import Pipe
 from box_app.ssh.session import Session
 from box_app.tasks import Tasks
-from box_client.errors import BoxError, Invalid
+from box_client.errors import BoxError
 from box_hypervisor.errors import GuestRefused, HypervisorError
-from box_storage import durable
 
 # Clients choose from what is offered, and in asyncssh these are much the fastest.
 CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr")
 
 
-def load_host_key(path: Path) -> asyncssh.SSHKey:
-    if not path.exists():
-        durable.write(path, asyncssh.generate_private_key("ssh-ed25519").export_private_key())
-    try:
-        return asyncssh.import_private_key(path.read_bytes())
-    except ValueError:
-        raise Invalid(f"{path} is not a private key. Put it back, or remove it to get a new one.") from None
-
-
 @contextlib.asynccontextmanager
-async def listening(
-    service: Service, listener: socket.socket, host_key: asyncssh.SSHKey
-) -> AsyncIterator[None]:
+async def listening(service: Service, listener: socket.socket) -> AsyncIterator[None]:
     tasks = Tasks()
     server = await asyncssh.listen(
         sock=listener,
         server_factory=lambda: _Connection(service, tasks),
-        server_host_keys=[host_key],
+        server_host_keys=[service.host_key.key],
         server_version="OpenSSH_compatible Box",  # Only such a server is told that output is unwanted.
         config=None,
         encoding=None,
@@ -51,6 +38,7 @@ async def listening(
         keepalive_interval=60,  # A client that has vanished must not keep its box awake for ever.
         keepalive_count_max=10,
     )
+    service.host_key.on_change = lambda: server.update(server_host_keys=[service.host_key.key])
     try:
         yield
     finally:

@@ -22,7 +22,8 @@ def hardware(host: Host, shape: Shape) -> list[str]:
         *("-m", f"{shape.memory >> 20}M", "-smp", str(shape.cpus)),
         *("-global", "virtio-mmio.force-legacy=false"),
         *("-device", "virtio-blk-device,drive=tools"),
-        *("-device", f"virtio-blk-device,id={DISK_DEVICE},drive={{disk}},werror=enospc"),
+        # A write that fails halts the guest until it can succeed. A full zvol does not always say ENOSPC.
+        *("-device", f"virtio-blk-device,id={DISK_DEVICE},drive={{disk}},werror=stop"),
         *("-device", f"virtio-net-device,netdev=tap,mac={namespace.GUEST_MAC}"),
         *("-device", "virtio-serial-device,max_ports=2", "-device", "virtserialport,chardev=link"),
         # Pages that the guest frees become holes in the RAM file.
@@ -60,8 +61,8 @@ def build(host: Host, folder: MachineFolder, shape: Shape, disk: Disk, *, incomi
         *("-chardev", f"socket,id=monitor,fd={FIRST_SOCKET_FD},server=on,wait=off"),
         *("-chardev", f"socket,id=link,fd={FIRST_SOCKET_FD + 1},server=on,wait=off"),
         *("-mon", "chardev=monitor,mode=control"),
-        # Only a boot is logged: after it, the console is the user's to flood.
-        *(("-serial", "null", "-incoming", "defer") if incoming else ("-serial", "stdio")),
+        *("-serial", "stdio"),
+        *(("-incoming", "defer") if incoming else ()),
         *(argument.format(disk=node_name(disk)) for argument in hardware(host, shape)),
     ]
 
@@ -72,5 +73,12 @@ def node_name(disk: Disk) -> str:
 
 def layer(disk: Disk) -> dict[str, object]:
     name = node_name(disk)
-    file = {"driver": "file", "node-name": f"file-{name}", "filename": str(disk.path), "discard": "unmap"}
+    file: dict[str, object] = {
+        "driver": "file",
+        "node-name": f"file-{name}",
+        "filename": str(disk.path),
+        "discard": "unmap",
+    }
+    if disk.path.is_block_device():  # Writes left in the host's cache would miss a snapshot.
+        file |= {"driver": "host_device", "cache": {"direct": True}}
     return {"driver": disk.format, "node-name": name, "discard": "unmap", "file": file}

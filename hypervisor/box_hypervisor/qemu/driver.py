@@ -66,9 +66,7 @@ class Qemu:
         except BaseException as error:
             await (vm or process).kill()
             listeners.close()
-            if isinstance(error, HypervisorError) and (
-                said := folder.log.read_text(errors="replace").strip()
-            ):
+            if isinstance(error, HypervisorError) and (said := folder.last_words()):
                 raise HypervisorError(f"QEMU could not start the VM: {said[-1000:]}") from None
             raise
         return vm

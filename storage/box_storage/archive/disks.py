@@ -1,68 +1,104 @@
-"""A disk as chunks. A page lists the chunks of one GiB and is stored as a chunk itself, so that a
-checkpoint rewrites only the pages it touches, and nothing here holds a whole disk's list."""
+"""A disk as chunks. A page lists the chunks of one GiB, so that a checkpoint rewrites only the pages it
+touches, and nothing here holds a whole disk's list."""
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from box_storage.archive.chunks import CHUNK_SIZE, Chunks, digest_of
-from box_storage.archive.documents import Manifest
+from box_storage.archive.archive import Archive
+from box_storage.archive.blobs import CHUNK_SIZE
+from box_storage.archive.documents import Content
 from box_storage.errors import Damaged
+from box_storage.threads import to_the_end
 from box_storage.volumes.interface import SnapshotReader, SnapshotWriter
 
 T = TypeVar("T")
 
 CHUNKS_PER_PAGE = 1024
+PAGE_SPAN = CHUNKS_PER_PAGE * CHUNK_SIZE
 DIGEST_SIZE = 32
 ZEROS = bytes(DIGEST_SIZE)  # In place of a digest: the chunk is all zeros, and is not stored.
 IN_FLIGHT = 8
 
 
-async def upload(chunks: Chunks, reader: SnapshotReader, earlier: Manifest | None) -> dict[int, str]:
-    """Stores what the reader says may differ from `earlier`. Returns the whole disk's pages."""
+async def upload(archive: Archive, reader: SnapshotReader, earlier: Content | None) -> Content:
+    """Stores what may differ from `earlier`, and any of the rest that is known to be damaged."""
     pages = dict(earlier.pages) if earlier else {}
-    for number, indexes in itertools.groupby(_touched_chunks(reader), lambda index: index // CHUNKS_PER_PAGE):
-        entries = await _read_page(chunks, pages.pop(number, None))
-        await _upload_chunks(chunks, reader, list(indexes), entries)
-        if any(entry != ZEROS for entry in entries):
-            page = b"".join(entries)
-            pages[number] = digest_of(page)
-            await chunks.put(pages[number], page)
-    return dict(sorted(pages.items()))
+    touched = _touched_chunks(reader.ranges(), reader.size)
+    for number, indexes in itertools.groupby(touched, lambda index: index // CHUNKS_PER_PAGE):
+        await _upload_page(archive, reader, pages, number, indexes)
+    if archive.chunks.damaged or archive.pages.damaged:
+        for number, page in list(pages.items()):
+            stored = _stored_chunks(number, await _read_page(archive, page))
+            if damaged := [
+                offset // CHUNK_SIZE for offset, digest in stored if digest in archive.chunks.damaged
+            ]:
+                await _upload_page(archive, reader, pages, number, damaged)
+    return Content(
+        reader.size, {number: pages[number] for number in sorted(pages) if number * PAGE_SPAN < reader.size}
+    )
 
 
 async def download(
-    chunks: Chunks, manifest: Manifest, writer: SnapshotWriter, on_progress: Callable[[int], None]
+    archive: Archive,
+    content: Content,
+    writer: SnapshotWriter,
+    nearby: Sequence[SnapshotReader] = (),
+    on_progress: Callable[[int], None] = lambda size: None,
 ) -> None:
-    """Checks every chunk against its name. `on_progress` gets the bytes written so far."""
-    written = 0
+    """Checks every chunk against its name. Those that a `nearby` disk has in the same place are copied."""
+    likeliest = list(nearby)
+
+    def find(offset: int, length: int, digest: str) -> bytes | None:
+        nonlocal likeliest
+        for reader in likeliest:
+            if offset + length <= reader.size and not reader.is_hole(offset, offset + length):
+                data = reader.read(offset, length)
+                if archive.chunks.digest(data) == digest:
+                    likeliest = [reader, *(other for other in nearby if other is not reader)]
+                    return data
+        return None
 
     async def fetch(item: tuple[int, str]) -> None:
-        nonlocal written
         offset, digest = item
-        data = await chunks.get(digest)
-        if len(data) != min(CHUNK_SIZE, manifest.size - offset):
-            raise Damaged(f"The manifest of {manifest.id} does not fit its chunks.")
-        await _to_thread_uncancelled(lambda: writer.write(offset, data))
-        written += len(data)
-        on_progress(written)
+        length = min(CHUNK_SIZE, content.size - offset)
+        found = await to_the_end(find, offset, length, digest) if nearby else None
+        data = found or await archive.chunks.get(digest)
+        if len(data) != length:
+            raise Damaged(f"The bucket's {archive.chunks.key(digest)} does not fit where it is listed.")
+        await to_the_end(writer.write, offset, data)
+        on_progress(length)
 
-    for number, page in manifest.pages.items():
-        await each(_stored_chunks(number, await _read_page(chunks, page)), fetch)
+    for number, page in content.pages.items():
+        await each(_stored_chunks(number, await _read_page(archive, page)), fetch)
 
 
-async def copy(source: Chunks, target: Chunks, manifest: Manifest) -> None:
+async def copy(source: Archive, target: Archive, content: Content, copied: dict[str, str]) -> Content:
+    """`copied` remembers the blobs that the target has, and what it calls them: their keys may differ."""
+
     async def carry(digest: str) -> None:
-        if not await target.has(digest):
-            await target.put(digest, await source.get(digest))
+        if await target.chunks.has(digest):
+            copied[digest] = digest
+        else:
+            data = await source.chunks.get(digest)
+            renamed = await asyncio.to_thread(target.chunks.digest, data)
+            await target.chunks.put(renamed, data)
+            copied[digest] = renamed
 
-    for number, page in manifest.pages.items():
-        if not await target.has(page):  # A page is stored after its chunks, so it vouches for them.
+    for page in content.pages.values():
+        if page not in copied:
+            entries = await _read_page(source, page)
             await each(
-                (digest for _, digest in _stored_chunks(number, await _read_page(source, page))), carry
+                {entry.hex() for entry in entries if entry != ZEROS and entry.hex() not in copied}, carry
             )
-            await carry(page)
+            entries = [entry if entry == ZEROS else bytes.fromhex(copied[entry.hex()]) for entry in entries]
+            copied[page] = await _write_page(target, entries)
+    return Content(content.size, {number: copied[page] for number, page in content.pages.items()})
+
+
+async def chunks_of(archive: Archive, page: str) -> set[str]:
+    return {entry.hex() for entry in await _read_page(archive, page) if entry != ZEROS}
 
 
 async def each(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
@@ -81,37 +117,34 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None
         raise failures.exceptions[0] from None
 
 
-async def _upload_chunks(
-    chunks: Chunks, reader: SnapshotReader, indexes: list[int], entries: list[bytes]
+async def _upload_page(
+    archive: Archive, reader: SnapshotReader, pages: dict[int, str], number: int, indexes: Iterable[int]
 ) -> None:
-    def read(index: int) -> tuple[bytes, bytes]:
-        offset = index * CHUNK_SIZE
-        data = reader.read(offset, min(CHUNK_SIZE, reader.size - offset))
-        return data, ZEROS if data == bytes(len(data)) else bytes.fromhex(digest_of(data))
+    def read(offset: int, length: int) -> tuple[bytes, bytes]:
+        data = reader.read(offset, length)
+        return data, ZEROS if data == bytes(len(data)) else bytes.fromhex(archive.chunks.digest(data))
 
     async def store(index: int) -> None:
-        data, entry = await _to_thread_uncancelled(lambda: read(index))
-        if entry not in (ZEROS, entries[index % CHUNKS_PER_PAGE]):
-            await chunks.put(entry.hex(), data)
-        entries[index % CHUNKS_PER_PAGE] = entry
+        offset, place, entry = index * CHUNK_SIZE, index % CHUNKS_PER_PAGE, ZEROS
+        length = min(CHUNK_SIZE, reader.size - offset)
+        if not reader.is_hole(offset, offset + length):
+            data, entry = await to_the_end(read, offset, length)
+            if entry not in (ZEROS, entries[place]) or entry.hex() in archive.chunks.damaged:
+                await archive.chunks.put(entry.hex(), data)
+        entries[place] = entry
 
-    await each(indexes, store)
-
-
-async def _to_thread_uncancelled(work: Callable[[], T]) -> T:
-    """Outlasts a cancellation, so that the caller never closes a descriptor that the thread still uses."""
-    running = asyncio.ensure_future(asyncio.to_thread(work))
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        await asyncio.gather(running, return_exceptions=True)
-        raise
+    earlier = pages.pop(number, None)
+    if not reader.is_hole(number * PAGE_SPAN, min((number + 1) * PAGE_SPAN, reader.size)):
+        entries = await _read_page(archive, earlier)
+        await each(indexes, store)
+        if any(entry != ZEROS for entry in entries):
+            pages[number] = await _write_page(archive, entries)
 
 
-def _touched_chunks(reader: SnapshotReader) -> Iterator[int]:
+def _touched_chunks(ranges: Iterable[tuple[int, int]], size: int) -> Iterator[int]:
     following = 0
-    for start, end in reader.ranges():
-        stop = -(-min(end, reader.size) // CHUNK_SIZE)
+    for start, end in ranges:
+        stop = -(-min(end, size) // CHUNK_SIZE)
         yield from range(max(following, start // CHUNK_SIZE), stop)
         following = max(following, stop)
 
@@ -121,10 +154,16 @@ def _stored_chunks(page_number: int, entries: list[bytes]) -> Iterator[tuple[int
     return ((index * CHUNK_SIZE, entry.hex()) for index, entry in enumerate(entries, first) if entry != ZEROS)
 
 
-async def _read_page(chunks: Chunks, digest: str | None) -> list[bytes]:
+async def _read_page(archive: Archive, digest: str | None) -> list[bytes]:
     if digest is None:
         return [ZEROS] * CHUNKS_PER_PAGE
-    page = await chunks.get(digest)
+    page = await archive.pages.get(digest)
     if len(page) != CHUNKS_PER_PAGE * DIGEST_SIZE:
-        raise Damaged(f"The bucket's page {digest} has the wrong size.")
+        raise Damaged(f"The bucket's {archive.pages.key(digest)} has the wrong size.")
     return [page[start : start + DIGEST_SIZE] for start in range(0, len(page), DIGEST_SIZE)]
+
+
+async def _write_page(archive: Archive, entries: list[bytes]) -> str:
+    page = b"".join(entries)
+    await archive.pages.put(digest := archive.pages.digest(page), page)
+    return digest

@@ -16,14 +16,23 @@ Size = Annotated[int, Meta(gt=0, le=1 << 46)]
 Moment = Annotated[datetime, Meta(tz=True)]
 # Who asked for a checkpoint: a user, a timer or a sleep, or the restore that it undoes.
 Kind = Literal["manual", "automatic", "undo"]
+VmFile = Literal["ram", "devices", "kernel", "initramfs", "tools"]
 
 
 class Document(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
 
 
+class Encryption(Struct, frozen=True):
+    salt: bytes
+    cost: Annotated[int, Meta(ge=2, le=1 << 20)]
+    key: bytes
+
+
 class Marker(Document, frozen=True):
-    """Says that the bucket is Box's."""
+    """Says that the bucket is Box's. The one document that is never encrypted."""
+
+    encryption: Encryption | None = None
 
 
 class Settings(Struct, frozen=True):
@@ -36,14 +45,40 @@ class Settings(Struct, frozen=True):
     created_at: Moment
 
 
-class Manifest(Document, frozen=True):
-    id: CheckpointId
-    parent: CheckpointId | None
-    kind: Kind
-    comment: str
-    created_at: Moment
+class Content(Struct, frozen=True):
+    """A disk or a file, as chunks."""
+
     size: Size
     pages: dict[int, Digest]
+
+
+class SavedVm(Struct, frozen=True):
+    """The processes that go with a disk. They resume only where the fingerprint is the same."""
+
+    memory: Size
+    cpus: Annotated[int, Meta(gt=0, le=255)]
+    disk: Size
+    fingerprint: str
+    files: dict[VmFile, Content]
+
+
+class Manifest(Document, frozen=True):
+    id: CheckpointId
+    kind: Kind
+    comment: str
+    written: int
+    disk: Content
+    vm: SavedVm | None = None
+
+    @property
+    def contents(self) -> list[Content]:
+        return [self.disk, *(self.vm.files.values() if self.vm else ())]
+
+
+class Entry(Struct, frozen=True):
+    manifest: Digest
+    parent: CheckpointId | None
+    created_at: Moment
 
 
 class Host(Struct, frozen=True):
@@ -58,10 +93,13 @@ class Owner(Document, frozen=True):
     settings: Settings
     released: bool = False
     deleted_at: Moment | None = None
+    purged: bool = False
     current: CheckpointId | None = None
+    # Whether the processes saved with `current` are the box's present ones.
+    asleep: bool = False
     next_version: int = 1
     next_automatic: int = 1
-    checkpoints: dict[CheckpointId, Digest] = {}
+    checkpoints: dict[CheckpointId, Entry] = {}
 
 
 class Key(Struct, frozen=True):
@@ -69,9 +107,29 @@ class Key(Struct, frozen=True):
     added_at: Moment
 
 
-class Keys(Document, frozen=True):
+class Token(Struct, frozen=True):
+    name: str
+    digest: str
+    created_at: Moment
+
+
+class Access(Document, frozen=True):
+    """Who may use a host. Its secrets are stored only in an encrypted bucket."""
+
     written_at: Moment
     keys: list[Key]
+    tokens: list[Token] = []
+    ssh_host_key: str | None = None
+
+
+class Pruning(Document, frozen=True):
+    generation: int = 0
+    holder: str | None = None
+    beat: int = 0
+
+
+class UploadLease(Document, frozen=True):
+    until: Moment
 
 
 D = TypeVar("D", bound=Document)

@@ -1,9 +1,11 @@
 """A bucket that is a folder."""
 
 import asyncio
+import contextlib
 import fcntl
 import os
-from collections.abc import Callable
+import time
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +17,8 @@ from box_storage.buckets.interface import Stored
 from box_storage.errors import BucketMisconfigured, BucketUnavailable, Conflict
 
 T = TypeVar("T")
+
+ABANDONED_AFTER = 86400
 
 
 class FolderBucket:
@@ -49,9 +53,30 @@ class FolderBucket:
 
     async def folders(self, prefix: str) -> list[str]:
         def scan() -> list[str]:
-            return sorted(path.name for path in (self._root / prefix).glob("*/") if os.listdir(path))
+            return sorted(path.name for path in (self._root / prefix).glob("*/") if _holds_a_file(path))
 
         return await self._run(scan)
+
+    async def objects(self, prefix: str) -> AsyncIterator[tuple[str, int]]:
+        def scan() -> tuple[list[str], list[tuple[str, int]]]:
+            folders, files = [], []
+            with contextlib.suppress(FileNotFoundError), os.scandir(self._root / prefix) as entries:
+                for entry in entries:
+                    with contextlib.suppress(FileNotFoundError):
+                        if entry.is_dir():
+                            folders.append(f"{prefix}/{entry.name}")
+                        elif not entry.name.endswith(durable.PARTIAL_SUFFIX):
+                            files.append((f"{prefix}/{entry.name}", entry.stat().st_size))
+                        elif entry.stat().st_mtime < time.time() - ABANDONED_AFTER:
+                            os.unlink(entry)  # What a crash left of a write.
+            return folders, files
+
+        folders, files = await self._run(scan)
+        for file in files:
+            yield file
+        for folder in folders:
+            async for file in self.objects(folder):
+                yield file
 
     async def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -92,3 +117,7 @@ class FolderBucket:
                 raise kind(f"The bucket folder {self._root} cannot be used: {error.strerror}.") from None
 
         return await asyncio.get_running_loop().run_in_executor(self._threads, checked)
+
+
+def _holds_a_file(folder: Path) -> bool:
+    return any(not name.endswith(durable.PARTIAL_SUFFIX) for _, _, names in os.walk(folder) for name in names)

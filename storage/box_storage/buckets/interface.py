@@ -1,5 +1,6 @@
 """What the archive needs from an object store."""
 
+from collections.abc import AsyncIterator
 from typing import NamedTuple, Protocol
 
 
@@ -24,5 +25,8 @@ class Bucket(Protocol):
 
     async def folders(self, prefix: str) -> list[str]:
         """The names directly under `prefix/` that have objects below them."""
+
+    def objects(self, prefix: str) -> AsyncIterator[tuple[str, int]]:
+        """The key and size of every object below `prefix/`."""
 
     async def close(self) -> None: ...

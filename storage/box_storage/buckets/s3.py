@@ -95,6 +95,17 @@ class S3Bucket:
                 for entry in page.get("CommonPrefixes", [])
             ]
 
+    async def objects(self, prefix: str) -> AsyncIterator[tuple[str, int]]:
+        following: dict[str, str] | None = {}
+        while following is not None:
+            async with self._request() as client:
+                page = await client.list_objects_v2(
+                    Bucket=self._name, Prefix=f"{self._prefix}{prefix}/", **following
+                )
+            for entry in page.get("Contents", []):
+                yield entry["Key"].removeprefix(self._prefix), entry["Size"]
+            following = {"ContinuationToken": page["NextContinuationToken"]} if page["IsTruncated"] else None
+
     async def close(self) -> None:
         await self._cleanup.aclose()
 

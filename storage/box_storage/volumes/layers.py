@@ -4,10 +4,12 @@ import os
 import re
 import secrets
 import struct
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from box_storage.errors import VolumeError
+from box_storage.volumes import qemu_img
 
 LAYER_NAME = re.compile(r"[0-9a-f]{16}\.(qcow2|raw)")
 QCOW2_HEADER = struct.Struct("!8xQI4xQ")
@@ -47,3 +49,22 @@ def chain(folder: Path, top: str) -> list[str]:
     while backing := header(folder, found[-1]).backing:
         found.append(backing)
     return found
+
+
+def reachable(folder: Path, tops: Iterable[str]) -> dict[str, str | None]:
+    """Every layer in these chains, with the one under it."""
+    backing: dict[str, str | None] = {}
+    layer: str | None
+    for layer in tops:
+        while layer and layer not in backing:
+            backing[layer] = under = header(folder, layer).backing
+            layer = under
+    return backing
+
+
+def create(folder: Path, name: str, backing: str) -> None:
+    size = header(folder, backing).size
+    # -u: a VM may hold the backing layer's lock.
+    qemu_img.run(
+        folder, "create", "-q", "-u", "-f", "qcow2", "-b", backing, "-F", format_of(backing), name, str(size)
+    )

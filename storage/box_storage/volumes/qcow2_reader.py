@@ -3,7 +3,7 @@
 import heapq
 import os
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,7 +24,7 @@ class _Extent(msgspec.Struct):
     offset: int = ZEROS
 
 
-class _MappedChain:
+class MappedChain:
     """Open layers and where each range of the disk lies in them."""
 
     def __init__(self, folder: Path, top: str) -> None:
@@ -63,6 +63,11 @@ class _MappedChain:
     def data(self) -> Iterator[tuple[int, int]]:
         return ((self.starts[i], self.ends[i]) for i, offset in enumerate(self.offsets) if offset != ZEROS)
 
+    def bytes_above(self, depth: int) -> int:
+        """How much of the disk's data comes from that many top layers."""
+        stored = (i for i, found in enumerate(self.depths) if found < depth and self.offsets[i] != ZEROS)
+        return sum(self.ends[i] - self.starts[i] for i in stored)
+
     def close(self) -> None:
         self.names.clear()
         while self.fds:
@@ -73,13 +78,13 @@ class _MappedChain:
 
 class Qcow2Reader:
     def __init__(self, folder: Path, snapshot: str, since: str | None) -> None:
-        self._chain = _MappedChain(folder, snapshot)
-        self._earlier: _MappedChain | None = None
+        self._chain = MappedChain(folder, snapshot)
+        self._earlier: MappedChain | None = None
         self.size = self._chain.size
         self._since_depth = self._chain.names.index(since) if since in self._chain.names else None
         if since and self._since_depth is None:
             try:
-                self._earlier = _MappedChain(folder, since)
+                self._earlier = MappedChain(folder, since)
             except BaseException:
                 self.close()
                 raise
@@ -96,20 +101,23 @@ class Qcow2Reader:
             return heapq.merge(chain.data(), earlier.data())
         return heapq.merge(*(each.written_above(each.names.index(shared)) for each in (chain, earlier)))
 
+    def is_hole(self, start: int, end: int) -> bool:
+        return next(self._stored_in(start, end), None) is None
+
+    def _stored_in(self, start: int, end: int) -> Iterator[int]:
+        chain = self._chain
+        for index in range(bisect_right(chain.ends, start), bisect_left(chain.starts, end)):
+            if chain.offsets[index] != ZEROS:
+                yield index
+
     def read(self, offset: int, length: int) -> bytes:
         chain, end = self._chain, offset + length
         result = bytearray(length)
-        index = bisect_right(chain.ends, offset)
-        while index < len(chain.starts) and chain.starts[index] < end:
-            if chain.offsets[index] != ZEROS:
-                first, last = max(offset, chain.starts[index]), min(end, chain.ends[index])
-                position = chain.offsets[index] + first - chain.starts[index]
-                os.preadv(
-                    chain.fds[chain.depths[index]],
-                    [memoryview(result)[first - offset : last - offset]],
-                    position,
-                )
-            index += 1
+        for index in self._stored_in(offset, end):
+            first, last = max(offset, chain.starts[index]), min(end, chain.ends[index])
+            position = chain.offsets[index] + first - chain.starts[index]
+            part = memoryview(result)[first - offset : last - offset]
+            os.preadv(chain.fds[chain.depths[index]], [part], position)
         return bytes(result)
 
     def close(self) -> None:

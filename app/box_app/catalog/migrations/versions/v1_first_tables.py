@@ -24,6 +24,8 @@ def upgrade() -> None:
         Column("idle_seconds", Float),
         Column("created_at", DateTime, nullable=False),
         Column("state", Text, nullable=False),
+        Column("purge", Boolean, nullable=False),
+        Column("rested_at", DateTime, nullable=False),
         Column("intent", Text),
         Column("head", Text, nullable=False),
         Column("parent", Text),
@@ -46,10 +48,14 @@ def upgrade() -> None:
         Column("kind", Text, nullable=False),
         Column("comment", Text, nullable=False),
         Column("created_at", DateTime, nullable=False),
+        Column("written", BigInteger, nullable=False),
+        Column("machine", Text),
         Column("snapshot", Text),
+        Column("memory", Text),
         Column("manifest", Text),
         Column("stored_in", Text),
         Column("stored_under", Text),
+        Column("damage", Text),
     )
     op.create_table(
         "tokens",

@@ -1,0 +1,152 @@
+"""Makes boxes, from an image or as forks of another."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from box_app.catalog.records import BoxRecord, CheckpointRecord
+from box_app.lifecycle import validation
+from box_app.lifecycle.box import Box
+from box_app.lifecycle.checkpoints import Checkpoints
+from box_app.lifecycle.deletion import Deleter
+from box_app.lifecycle.machines import Machines
+from box_app.lifecycle.power import Power
+from box_app.lifecycle.registry import Registry
+from box_app.lifecycle.restoring import Restorer
+from box_app.lifecycle.uploads import Uploads
+from box_client.errors import Invalid
+from box_client.types import BoxSettings, CreateBox, Fork
+from box_storage.volumes.interface import Volumes
+
+MAX_FORKS = 64
+
+
+class Creator:
+    def __init__(
+        self,
+        registry: Registry,
+        volumes: Volumes,
+        machines: Machines,
+        power: Power,
+        checkpoints: Checkpoints,
+        restorer: Restorer,
+        uploads: Uploads,
+        deleter: Deleter,
+    ) -> None:
+        self._registry = registry
+        self._volumes = volumes
+        self._machines = machines
+        self._power = power
+        self._checkpoints = checkpoints
+        self._restorer = restorer
+        self._uploads = uploads
+        self._deleter = deleter
+
+    async def create(self, request: CreateBox) -> Box:
+        name = validation.valid_name(request.name)
+        if request.source is not None:
+            if request.image is not None:
+                raise Invalid("A box starts from an image or from another box. Give only one of them.")
+            source, _, checkpoint_id = request.source.partition("@")
+            fork = Fork(names=[name], checkpoint=checkpoint_id or None)
+            return (await self.fork(self._registry.get(source), fork, request))[0]
+        image = validation.valid_image(request.image or validation.DEFAULT_IMAGE)
+        settings = validation.default_settings() | validation.given_settings(request)
+        with self._registry.reserving(name):
+            return await self._make(name, image, settings, self._fill_from_image)
+
+    async def fork(self, source: Box, request: Fork, changes: BoxSettings | None = None) -> Sequence[Box]:
+        """Makes all of them, or none."""
+        names = [validation.valid_name(name) for name in request.names]
+        if not 0 < len(set(names)) == len(names) <= MAX_FORKS:
+            raise Invalid(f"Give between 1 and {MAX_FORKS} names, all different.")
+        settings = {key: getattr(source.record, key) for key in validation.default_settings()}
+        settings |= validation.given_settings(changes or BoxSettings(), source.record.disk)
+        with contextlib.ExitStack() as reservations:
+            for name in names:
+                reservations.enter_context(self._registry.reserving(name))
+            checkpoint = await self._starting_point(source, request, names)
+            fill = partial(self._fill_from_box, source, checkpoint.id, request.memory)
+            making = (self._make(name, source.record.image, settings, fill) for name in names)
+            outcomes = await asyncio.gather(*making, return_exceptions=True)
+        made = [outcome for outcome in outcomes if isinstance(outcome, Box)]
+        for failure in (outcome for outcome in outcomes if isinstance(outcome, BaseException)):
+            await asyncio.gather(*(self._deleter.delete(box, purge=True) for box in made))
+            raise failure
+        return made
+
+    async def _starting_point(self, source: Box, request: Fork, names: list[str]) -> CheckpointRecord:
+        if request.checkpoint is None:
+            comment = f"forked to {', '.join(names)}"[:200]
+            taking = partial(self._checkpoints.present, source, comment, memory=request.memory)
+            checkpoint = await source.operate("checkpoint", taking)
+        else:
+            checkpoint = await self._checkpoints.find(source, request.checkpoint)
+        if request.memory and checkpoint.machine is None:
+            raise Invalid(f"{source.name}@{checkpoint.id} holds no processes. Leave out --memory.")
+        await self._restorer.fetch(source, checkpoint, memory=request.memory)
+        return checkpoint
+
+    async def _make(
+        self, name: str, image: str, settings: dict[str, Any], fill: Callable[[Box], Awaitable[None]]
+    ) -> Box:
+        async def fill_and_start() -> None:
+            try:
+                await fill(box)
+                await self._power.ensure_running(box)
+                await box.update(intent=None)
+            except Exception:
+                box.is_deleted = True  # Those waiting their turn must not use what there is of it.
+                raise
+
+        now = datetime.now(UTC)
+        record = BoxRecord(
+            id=secrets.token_hex(16),
+            name=name,
+            image=image,
+            created_at=now,
+            rested_at=now,
+            intent="create",
+            **settings,
+        )
+        box = await self._registry.add(record)
+        try:
+            await box.operate("create", fill_and_start)
+        except Exception:
+            if box.record.state != "deleted":
+                await self._deleter.delete(box, purge=True)
+            raise
+        self._uploads.request(box)
+        return box
+
+    async def _fill_from_image(self, box: Box) -> None:
+        image = await self._machines.image(box.record.image, box.record.disk)
+        await box.update(head=await self._volumes.from_image(box.id, image))
+
+    async def _fill_from_box(self, source: Box, checkpoint_id: str, with_memory: bool, box: Box) -> None:
+        async def copy() -> None:
+            box.require_present()
+            checkpoint, snapshot = await self._restorer.fetched(source, checkpoint_id)
+            await box.update(head=await self._volumes.fork(box.id, source.id, snapshot))
+            # The fork's history starts with this, so that only what it changes is ever read and uploaded.
+            stored = ("manifest", "stored_in", "stored_under") if self._uploads.is_durable(checkpoint) else ()
+            known = {name: getattr(checkpoint, name) for name in stored}
+            await self._checkpoints.take(
+                box, "automatic", f"forked from {source.name}@{checkpoint.id}", **known
+            )
+            if with_memory:
+                await self._restorer.give_memory(box, checkpoint)
+
+        async def copy_or_clean_up() -> None:
+            try:
+                await copy()
+            finally:
+                if box.is_deleted:  # This runs in the source's turn, so the deletion did not wait for it.
+                    await self._machines.remove(box.folder)
+                    await self._volumes.delete(box.id)
+
+        await source.operate("fork", copy_or_clean_up)

@@ -1,0 +1,141 @@
+"""Looks into checkpoints. Each is mounted in a throwaway VM with no network, never on the host."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterator
+from functools import partial
+
+from box_app.lifecycle.box import Box
+from box_app.lifecycle.checkpoints import Checkpoints
+from box_app.lifecycle.machines import Machines
+from box_app.lifecycle.restoring import Restorer
+from box_app.progress import Progress
+from box_client.errors import VmFailed
+from box_client.types import Change, Diff
+from box_hypervisor.driver import Disk, Driver, Shape
+from box_hypervisor.guest import Guest
+from box_hypervisor.guest_messages import Provision
+from box_storage.volumes.interface import Volumes
+
+SCRATCH_PREFIX = "scratch"
+MAX_LOOKS_AT_ONCE = 2
+MAX_CHANGES = 100_000
+MAX_ENTRY = 8192
+DIFF_DEADLINE = 3600
+
+
+class Past:
+    def __init__(
+        self,
+        driver: Driver,
+        volumes: Volumes,
+        machines: Machines,
+        checkpoints: Checkpoints,
+        restorer: Restorer,
+        progress: Progress,
+    ) -> None:
+        self._driver = driver
+        self._volumes = volumes
+        self._machines = machines
+        self._checkpoints = checkpoints
+        self._restorer = restorer
+        self._progress = progress
+        self._looks = asyncio.Semaphore(MAX_LOOKS_AT_ONCE)
+
+    @contextlib.asynccontextmanager
+    async def visit(self, box: Box, checkpoint_id: str) -> AsyncIterator[Guest]:
+        async with self._looks, self._mounted(box, checkpoint_id) as guest:
+            yield guest
+
+    async def diff(self, box: Box, earlier_id: str, later_id: str | None, path: str) -> Diff:
+        earlier = await self._checkpoints.find(box, earlier_id)
+        if later_id is None:
+            later = await box.operate("checkpoint", partial(self._checkpoints.present, box, ""))
+        else:
+            later = await self._checkpoints.find(box, later_id)
+        folder = path.strip("/")
+        with self._progress.reporting() as report:
+            report(f"Comparing {box.name}@{earlier.id} with {later.id}")
+            async with (
+                asyncio.timeout(DIFF_DEADLINE),
+                self._looks,
+                self._mounted(box, earlier.id) as one,
+                self._mounted(box, later.id) as other,
+                contextlib.aclosing(_entries(one, folder)) as before,
+                contextlib.aclosing(_entries(other, folder)) as after,
+            ):
+                changes = await _compare(before, after)
+        return Diff(earlier.id, later.id, changes[:MAX_CHANGES], truncated=len(changes) > MAX_CHANGES)
+
+    @contextlib.asynccontextmanager
+    async def _mounted(self, box: Box, checkpoint_id: str) -> AsyncIterator[Guest]:
+        async def clone() -> str:
+            return await self._volumes.fork(
+                name, box.id, (await self._restorer.fetched(box, checkpoint_id))[1]
+            )
+
+        await self._restorer.fetch(box, await self._checkpoints.find(box, checkpoint_id), memory=False)
+        name, guest = SCRATCH_PREFIX + secrets.token_hex(8), Guest()
+        folder = self._machines.folder(name)
+        # The box's own shape, whose template there already is.
+        shape = Shape((box.record.machine or box.record).memory, (box.record.machine or box.record).cpus)
+        cleanup = contextlib.AsyncExitStack()
+        try:
+            cleanup.push_async_callback(self._volumes.delete, name)
+            cleanup.push_async_callback(self._machines.remove, folder)
+            head, size = await box.operate("clone", clone), box.record.disk
+            await self._volumes.make_room(name, head, size)
+            await self._machines.prepare(folder, shape)
+            vm = await self._driver.load(folder, shape, Disk(*await self._volumes.device(name, head)))
+            cleanup.push_async_callback(vm.kill)
+            cleanup.callback(guest.disconnect)
+            await vm.run()
+            await guest.connect(vm)
+            await vm.resize_disk(size)
+            await guest.start(
+                Provision(box.name, box.id, size, {}, "", {}, run_init=False, only_to_look=True)
+            )
+            yield guest
+        finally:
+            await asyncio.shield(cleanup.aclose())
+
+
+async def _entries(guest: Guest, folder: str) -> AsyncGenerator[tuple[bytes, bytes]]:
+    """Each path with a slash doubled after it, which is the order that they come in, and its attributes."""
+    pending = b""
+    with contextlib.closing(await guest.list_files(folder)) as channel:
+        while chunk := await channel.read():
+            *entries, pending = (pending + chunk.data).split(b"\0")
+            if max(map(len, [pending, *entries])) > MAX_ENTRY:
+                raise VmFailed("The checkpoint holds a path that is longer than 8 KiB.")
+            for entry in entries:
+                path, _, attributes = entry.rpartition(b"//")
+                yield path + b"//", attributes
+
+
+async def _compare(
+    before: AsyncIterator[tuple[bytes, bytes]], after: AsyncIterator[tuple[bytes, bytes]]
+) -> list[Change]:
+    changes: list[Change] = []
+
+    def note(entry: tuple[bytes, bytes], change: str) -> None:
+        path = entry[0][:-2].decode(errors="backslashreplace").removeprefix(".")
+        changes.append(Change(path, change, is_folder=entry[1].startswith(b"d")))  # type: ignore[arg-type]
+
+    # Together, so that both VMs are at work.
+    old, new = await asyncio.gather(anext(before, None), anext(after, None), return_exceptions=True)
+    if isinstance(old, BaseException) or isinstance(new, BaseException):
+        raise old if isinstance(old, BaseException) else new  # type: ignore[misc]
+    while (old or new) and len(changes) <= MAX_CHANGES:
+        if old and (new is None or old[0] < new[0]):
+            note(old, "removed")
+            old = await anext(before, None)
+        elif new and (old is None or new[0] < old[0]):
+            note(new, "added")
+            new = await anext(after, None)
+        else:
+            if new and old != new:
+                note(new, "changed")
+            old, new = await anext(before, None), await anext(after, None)
+    return changes

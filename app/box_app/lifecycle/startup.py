@@ -1,0 +1,97 @@
+"""Undoes or finishes whatever the last service was doing."""
+
+from functools import partial
+
+from box_app.catalog.catalog import RECOVERING, Catalog
+from box_app.lifecycle.box import Box
+from box_app.lifecycle.checkpoints import Checkpoints
+from box_app.lifecycle.deletion import Deleter
+from box_app.lifecycle.housekeeping import Housekeeping
+from box_app.lifecycle.machines import Machines
+from box_app.lifecycle.past import SCRATCH_PREFIX
+from box_app.lifecycle.power import Power
+from box_app.lifecycle.registry import Registry
+from box_app.lifecycle.uploads import Uploads
+from box_client.errors import BoxError
+from box_hypervisor import process
+from box_storage.archive.archive import ID as BOX_ID
+from box_storage.volumes.interface import Volumes
+
+
+class Startup:
+    def __init__(
+        self,
+        catalog: Catalog,
+        registry: Registry,
+        volumes: Volumes,
+        machines: Machines,
+        power: Power,
+        checkpoints: Checkpoints,
+        housekeeping: Housekeeping,
+        uploads: Uploads,
+        deleter: Deleter,
+    ) -> None:
+        self._catalog = catalog
+        self._registry = registry
+        self._volumes = volumes
+        self._machines = machines
+        self._power = power
+        self._checkpoints = checkpoints
+        self._housekeeping = housekeeping
+        self._uploads = uploads
+        self._deleter = deleter
+
+    async def run(self) -> None:
+        """Leaves the work on each box queued, so that callers wait only for the box that they use."""
+        for box in (boxes := await self._registry.load()):
+            if box.record.intent == "create":
+                await box.mark_deleted(purge=True)
+            if box.is_deleted:
+                await self._deleter.finish(box, may_linger=not (box.record.purge or box.record.displaced_by))
+        await self._sweep({box.id for box in boxes})
+        for box in self._registry:
+            box.queue("adoption", partial(self._take_charge, box))
+        self._uploads.request_access()
+
+    async def _sweep(self, known: set[str]) -> None:
+        """Only what is known to be scratch goes. Any other disk may be someone's only copy."""
+        volumes, half_recovered = set(await self._volumes.names()), await self._catalog.fact(RECOVERING)
+        unknown = (volumes | self._machines.names()) - known - {half_recovered}
+        if strangers := sorted(filter(BOX_ID.fullmatch, unknown)):
+            raise BoxError(
+                f"There are boxes that the catalog does not list: {', '.join(strangers)}. Put back the "
+                "catalog.db that they belong to, or start with an empty BOX_HOME and run `box recover`."
+            )
+        await self._machines.sweep(known)
+        for volume in volumes - known:
+            if volume == half_recovered or volume.startswith(SCRATCH_PREFIX):
+                await self._volumes.delete(volume)
+
+    async def _take_charge(self, box: Box) -> None:
+        try:
+            if box.record.state == "running":
+                await self._power.vms.adopt(box)
+            elif box.record.state == "archived":
+                await self._machines.remove(box.folder)
+            else:
+                await process.kill_recorded(
+                    box.folder.process
+                )  # It was loaded or saved, and has not run since.
+                if box.record.state == "stopped":
+                    await self._machines.drop_ram(box.folder)
+            if not box.housekeeping.locked():  # Its holder may be waiting for this operation.
+                async with box.housekeeping:
+                    if box.record.state == "archived":
+                        await box.leave_host()
+                    await self._housekeeping.tidy(box)
+        finally:
+            self._uploads.request(box)
+        await self._power.mend(box)
+        if box.record.intent == "stop" or (
+            box.record.displaced_by and box.record.state in ("running", "asleep")
+        ):
+            await self._power.stop(box)
+        elif box.record.intent == "restart" and box.running:
+            await self._power.restart(box)
+        if box.running is None:
+            self._checkpoints.take_if_changed(box)

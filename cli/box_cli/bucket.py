@@ -1,0 +1,81 @@
+"""Commands about the bucket."""
+
+import sys
+
+import click
+
+from box_cli.output import complain, counted, json_option, progress, report
+from box_client.client import Client
+from box_client.types import Problem, Recover
+from box_client.units import format_size
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--take-over", is_flag=True, help="Claim boxes that their host has not released.")
+@click.option("--as", "copy_as", metavar="NEW", help="Make a copy under this name, and claim nothing.")
+@json_option
+def recover(name: str | None, take_over: bool, copy_as: str | None, as_json: bool) -> None:
+    """Bring boxes back from the bucket: all, or one by name or id.
+
+    Exits 1 if anything could not be brought back, and lists it.
+    """
+    client = Client()
+    with progress(client, "Reading the bucket"):
+        done = client.recover(Recover(name=name, take_over=take_over, copy_as=copy_as))
+    lines = [
+        f"Recovered {box.name}{f' at {box.checkpoint}' if box.checkpoint else ''}. {box.notice or ''}".strip()
+        for box in done.boxes
+    ]
+    access = {
+        counted(done.keys, "SSH key"): done.keys,
+        counted(done.tokens, "token"): done.tokens,
+        "the SSH host key": done.ssh_host_key,
+    }
+    lines += [f"Recovered {what}." for what, any_came_back in access.items() if any_came_back]
+    nothing = "Nothing was recovered." if done.problems else "The bucket holds no box that this host lacks."
+    report(as_json, done, "\n".join(lines) or nothing)
+    _fail_on(done.problems)
+
+
+@click.command()
+@click.option("--read-data", is_flag=True, help="Download every chunk and check its content too.")
+@json_option
+def verify(read_data: bool, as_json: bool) -> None:
+    """Check that every checkpoint in the bucket is whole.
+
+    Stores again what is damaged, if this host has it. Exits 1 if damage remains, and names the checkpoints.
+    """
+    client = Client()
+    with progress(client, "Checking the bucket"):
+        done = client.verify(read_data=read_data)
+    checked = (
+        f"Checked {counted(done.checkpoints, 'checkpoint')}, and the {'content' if read_data else 'presence'}"
+    )
+    outcome = f"{len(done.damaged)} damaged." if done.damaged else "All are whole."
+    lines = [
+        *(f"Mended {name}." for name in done.mended),
+        f"{checked} of {counted(done.chunks, 'chunk')}. {outcome}",
+    ]
+    report(as_json, done, "\n".join(lines))
+    _fail_on(done.damaged)
+
+
+@click.command()
+@json_option
+def prune(as_json: bool) -> None:
+    """Delete from the bucket what no checkpoint needs."""
+    client = Client()
+    with progress(client, "Pruning"):
+        done = client.prune()
+    report(as_json, done, f"Freed {format_size(done.size)} in {counted(done.objects, 'object')}.")
+
+
+def _fail_on(problems: list[Problem]) -> None:
+    for problem in problems:
+        complain(f"{problem.name}: {problem.message}")
+    if problems:
+        sys.exit(1)
+
+
+COMMANDS = [recover, verify, prune]

@@ -1,0 +1,70 @@
+"""Finds out whether checkpoints in the bucket are whole. What they share is checked once."""
+
+from box_storage.archive import disks
+from box_storage.archive.archive import Archive
+from box_storage.errors import Damaged
+
+
+class Checker:
+    def __init__(self, archive: Archive, *, read_data: bool) -> None:
+        self._archive = archive
+        self._read_data = read_data
+        self._listed: set[str] = set()
+        self._whole_pages: set[str] = set()
+        self._whole_chunks: set[str] = set()
+        self._faults: dict[str, str] = {}
+
+    @property
+    def chunks_checked(self) -> int:
+        return len(self._whole_chunks) + len(self._faults)
+
+    async def list_chunks(self) -> None:
+        """For a whole bucket, this is far quicker than asking about each."""
+        self._listed = {digest async for digest, _ in self._archive.chunks.listed()}
+
+    async def fault_in(self, box_id: str, manifest_digest: str) -> str | None:
+        """Says what is wrong, if anything is. Ask again after an upload has had the chance to mend it."""
+        try:
+            manifest = await self._archive.manifest(box_id, manifest_digest)
+        except Damaged as error:
+            return str(error)
+        pages = [page for content in manifest.contents for page in content.pages.values()]
+        faults = [fault for page in pages for fault in await self._faults_in_page(page)]
+        more = f" There are {len(faults) - 1} more such objects." if len(faults) > 1 else ""
+        return faults[0] + more if faults else None
+
+    async def remove_damaged(self) -> None:
+        """While a spoilt blob is there, every host takes it for stored and builds new checkpoints on it."""
+        for blobs in (self._archive.pages, self._archive.chunks):
+            for digest in list(blobs.damaged):
+                await blobs.delete_if_spoilt(digest)
+
+    async def _faults_in_page(self, page: str) -> list[str]:
+        if page in self._whole_pages:
+            return []
+        try:
+            chunks = await disks.chunks_of(self._archive, page)
+        except Damaged as error:
+            return [str(error)]
+        await disks.each(chunks - self._whole_chunks, self._check_chunk)
+        faults = [self._faults[digest] for digest in sorted(chunks - self._whole_chunks)]
+        if not faults:
+            self._whole_pages.add(page)
+        return faults
+
+    async def _check_chunk(self, digest: str) -> None:
+        chunks = self._archive.chunks
+        if digest in self._faults and digest in chunks.damaged:
+            return
+        try:
+            if (
+                self._read_data
+                or digest in chunks.damaged
+                or not (digest in self._listed or await chunks.has(digest))
+            ):
+                await chunks.get(digest)
+        except Damaged as error:
+            self._faults[digest] = str(error)
+        else:
+            self._faults.pop(digest, None)
+            self._whole_chunks.add(digest)

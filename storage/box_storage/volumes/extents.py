@@ -1,0 +1,83 @@
+"""Sets of byte ranges, and a reader for plain sparse files."""
+
+import errno
+import os
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from pathlib import Path
+
+
+class Extents:
+    """Kept sorted and merged, in arrays, since a fragmented disk has millions."""
+
+    def __init__(self) -> None:
+        self._starts, self._ends = array("q"), array("q")
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        return zip(self._starts, self._ends, strict=True)
+
+    def add(self, start: int, end: int) -> None:
+        if start < end:
+            first, last = bisect_left(self._ends, start), bisect_right(self._starts, end)
+            if first < last:
+                start, end = min(start, self._starts[first]), max(end, self._ends[last - 1])
+            self._starts[first:last], self._ends[first:last] = array("q", [start]), array("q", [end])
+
+    def overlaps(self, start: int, end: int) -> bool:
+        index = bisect_right(self._ends, start)
+        return index < len(self._starts) and self._starts[index] < end
+
+    def covers(self, start: int, end: int) -> bool:
+        index = bisect_right(self._ends, start)
+        return index < len(self._starts) and self._starts[index] <= start and end <= self._ends[index]
+
+
+class FileReader:
+    """A SnapshotReader for a file that no longer changes. Opening it blocks."""
+
+    def __init__(self, path: Path) -> None:
+        self._fd = os.open(path, os.O_RDONLY)
+        self.size = os.fstat(self._fd).st_size
+        self._data = Extents()
+        end = 0
+        try:
+            while True:
+                start = os.lseek(self._fd, end, os.SEEK_DATA)
+                self._data.add(start, end := os.lseek(self._fd, start, os.SEEK_HOLE))
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                self.close()
+                raise
+
+    def ranges(self) -> Iterator[tuple[int, int]]:
+        return iter(self._data)
+
+    def is_hole(self, start: int, end: int) -> bool:
+        return not self._data.overlaps(start, end)
+
+    def read(self, offset: int, length: int) -> bytes:
+        return os.pread(self._fd, length, offset)
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+
+class FileWriter:
+    """A SnapshotWriter for a file or device that reads as zeros. Blocks of zeros stay holes."""
+
+    BLOCK = 64 * 1024
+    ZEROS = bytes(BLOCK)
+
+    def __init__(self, fd: int, snapshot: str = "") -> None:
+        self.snapshot = snapshot
+        self._fd = fd
+
+    def write(self, offset: int, data: bytes) -> None:
+        runs = Extents()
+        for start in range(0, len(data), self.BLOCK):
+            if not data.startswith(self.ZEROS, start):
+                runs.add(start, min(start + self.BLOCK, len(data)))
+        for start, end in runs:
+            while start < end:
+                start += os.pwrite(self._fd, memoryview(data)[start:end], offset + start)

@@ -1,0 +1,58 @@
+import contextlib
+import os
+
+import pytest
+
+from box_app import service, settings
+from box_app.home import Home
+from box_app.lifecycle.machines import Machines
+from box_app.lifecycle.power import Power
+from box_client.types import CreateBox
+from box_images import mirrors
+from box_storage.archive import leases
+from tests.support.disks import IMAGE, ZFS_DATASET, write_image
+
+
+@pytest.fixture
+def new_service(tmp_path, monkeypatch):
+    """The real lifecycle, in this process, with boxes that stay stopped."""
+    image = write_image(tmp_path)
+
+    async def only_image(self, name, size):
+        return image
+
+    async def stay_stopped(self, box):
+        await self.bring_back(box)
+
+    monkeypatch.setattr(Machines, "image", only_image)
+    monkeypatch.setattr(Power, "ensure_running", stay_stopped)
+    monkeypatch.setattr(mirrors, "discover", mirrors.Mirrors)
+    monkeypatch.setattr(leases, "POLL_INTERVAL", 0.02)
+    for name in [name for name in os.environ if name.startswith("BOX_")]:
+        monkeypatch.delenv(name)
+
+    @contextlib.asynccontextmanager
+    async def new_service(name, passphrase):
+        monkeypatch.setenv("BOX_HOME", str(tmp_path / name))
+        places = {
+            "bucket": str(tmp_path / "bucket"),
+            "cache": str(tmp_path / "cache"),
+            "zfs_dataset": ZFS_DATASET,
+        }
+        chosen = settings.load({**places, "passphrase": passphrase, "checkpoint_interval": "1d"})
+        with (home := Home(chosen.home)).locked():
+            async with service.running(chosen, home) as running:
+                yield running
+
+    return new_service
+
+
+@pytest.fixture
+def stored_disk(new_service):
+    async def store(passphrase):
+        async with new_service("home", passphrase) as running:
+            box = await running.creator.create(CreateBox(name="box"))
+            await running.checkpoints.create(box, "", memory=False, wait=True)
+        return IMAGE
+
+    return store
