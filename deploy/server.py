@@ -1,0 +1,107 @@
+"""The part of `deploy/install --server` that needs root. Reads the installer's environment as input."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+BOX = Path(sys.executable).with_name("box")
+SETTINGS = Path("/etc/box/environment")
+UNIT = Path("/etc/systemd/system/box.service")
+COMMAND = Path("/usr/local/bin/box")
+UDEV_RULES = Path("/etc/udev/rules.d/59-box.rules")
+DEFAULTS = {"BOX_HOME": "/var/lib/box", "BOX_CACHE": "/var/cache/box"}
+CLIENT_ONLY = ("BOX_URL", "BOX_TOKEN")
+START_DEADLINE = 300
+
+# A guest's disk is hostile: nothing on the host may look for file systems, RAID or LVM on it.
+RULES = """\
+KERNEL=="zd*", SUBSYSTEM=="block", ACTION!="remove", \
+PROGRAM=="zvol_id $devnode", RESULT=="{dataset}/home-*", \
+ENV{{UDEV_DISABLE_PERSISTENT_STORAGE_RULES_FLAG}}="1", ENV{{DM_UDEV_DISABLE_OTHER_RULES_FLAG}}="1", \
+ENV{{UDISKS_IGNORE}}="1", OPTIONS:="nowatch"
+"""
+# For root, the command knows the server's settings. Anyone else uses `box login`.
+WRAPPER = """\
+#!/bin/sh
+if [ -z "${{BOX_HOME:-}}" ] && [ -r {settings} ]; then set -a; . {settings}; set +a; fi
+exec {box} "$@"
+"""
+
+
+def main(dataset: str, bucket: str) -> None:
+    given = dict(os.fsdecode(pair).partition("=")[::2] for pair in sys.stdin.buffer.read().split(b"\0"))
+    settings = DEFAULTS | read_settings()
+    settings |= {
+        name: value
+        for name, value in given.items()
+        if re.fullmatch(r"(BOX|AWS)_\w+", name) and name not in CLIENT_ONLY
+    }
+    if bucket:
+        settings["BOX_BUCKET"] = (
+            bucket if "://" in bucket else str(Path(given.get("OLDPWD", "."), bucket).absolute())
+        )
+    if dataset:
+        settings["BOX_ZFS_DATASET"] = dataset
+        if shutil.which("zfs"):
+            subprocess.run(
+                ["zfs", "create", "-p", "-o", "canmount=off", "--", dataset]
+            )  # If it fails, doctor says why.
+    env = {"PATH": os.environ["PATH"], **settings}
+    if subprocess.run([BOX, "doctor"], env=env).returncode != 0:
+        sys.exit("deploy/install: the service was not set up. Mend what failed above, and run this again.")
+
+    SETTINGS.parent.mkdir(mode=0o700, exist_ok=True)
+    SETTINGS.touch(0o600)
+    SETTINGS.write_text("".join(f'{name}="{escaped(value)}"\n' for name, value in sorted(settings.items())))
+    UNIT.write_text(
+        Path(__file__).with_name(UNIT.name).read_text().replace("@BOX@", str(BOX).replace("%", "%%"))
+    )
+    COMMAND.unlink(missing_ok=True)
+    COMMAND.write_text(WRAPPER.format(settings=SETTINGS, box=shlex.quote(str(BOX))))
+    COMMAND.chmod(0o755)
+    if settings.get("BOX_ZFS_DATASET"):
+        UDEV_RULES.write_text(RULES.format(dataset=settings["BOX_ZFS_DATASET"]))
+        subprocess.run(["udevadm", "control", "--reload"], check=True)
+    for step in (["daemon-reload"], ["enable", "--quiet", "box"], ["restart", "box"]):
+        subprocess.run(["systemctl", *step], check=True)
+    wait_until_serving(Path(settings["BOX_HOME"]))
+    print(f"The service is running. Its settings are in {SETTINGS}. Try: sudo box status")
+
+
+def read_settings() -> dict[str, str]:
+    """What an earlier install, or the administrator, put there stays unless it is given again."""
+    text = SETTINGS.read_text("utf-8-sig") if SETTINGS.exists() else ""
+    return {name: unquoted(value) for name, value in re.findall(r"(?m)^\s*(\w+)[ \t]*=[ \t]*(.*?)\s*$", text)}
+
+
+def unquoted(value: str) -> str:
+    """As systemd reads it."""
+    if len(value) > 1 and value[0] == value[-1] == "'":
+        return value[1:-1]
+    if len(value) > 1 and value[0] == value[-1] == '"':
+        return re.sub(r'\\([\\"$`])', r"\1", value[1:-1])
+    return re.sub(r"\\(.)", r"\1", value)
+
+
+def escaped(value: str) -> str:
+    """Between double quotes, systemd and the shell read these alike."""
+    return re.sub(r'([\\"$`])', r"\\\1", value)
+
+
+def wait_until_serving(home: Path) -> None:
+    deadline = time.monotonic() + START_DEADLINE
+    while not (home / "service.json").exists():
+        has_failed = subprocess.run(["systemctl", "is-active", "--quiet", "box"]).returncode != 0
+        if has_failed or time.monotonic() > deadline:
+            subprocess.run(["journalctl", "--unit", "box", "--lines", "5", "--no-pager", "--output", "cat"])
+            sys.exit("deploy/install: the service did not start. `journalctl -u box` has its log.")
+        time.sleep(0.5)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,157 @@
+"""Real OpenZFS and KVM. These share one lab and one server, and run in order."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from box_client.types import ExecStart
+from tests.lab.image import CHECKOUT
+from tests.lab.machine import HOME, Lab, LabHost
+from tests.support.host import COUNTER, NEXT_COUNT, Host
+from tests.support.story import live_in_a_box_and_lose_its_host
+from tests.support.waiting import until
+
+pytestmark = [
+    pytest.mark.timeout(2400),
+    pytest.mark.skipif(os.geteuid() != 0, reason="building the lab needs root"),
+]
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    lab = Lab(folder := tmp_path_factory.mktemp("lab")).start()
+    yield lab
+    lab.stop()
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def bucket(s3, tmp_path_factory):
+    """With the image's chunks in it already: compressing them in the lab would take minutes."""
+    variables = s3.new_bucket()
+    host = Host(tmp_path_factory.mktemp("seed"), **variables).start()
+    host.api.checkpoint(host.create("seed", memory="1G").name, wait=True)
+    host.api.delete("seed", purge=True)
+    until(lambda: not host.catalog("select id from boxes"), "the bucket knows")
+    host.close()
+    return variables
+
+
+@pytest.fixture(scope="module")
+def server(lab, bucket, tmp_path_factory):
+    lab.sh("zfs create -V 8M tank/bystander")
+    server = LabHost(lab, tmp_path_factory.mktemp("server"), bucket).install()
+    yield server
+    server.close()
+
+
+def zvol_of(server, name):
+    box_id = server.api.info(name).id
+    query = f"select head from boxes where id = '{box_id}'"
+    script = f'import sqlite3; print(*sqlite3.connect("{HOME}/catalog.db").execute("{query}").fetchone())'
+    head = server.lab.sh("python3", input=script.encode())
+    return server.lab.sh(f"zfs list -Ho name -t volume | grep {head}")
+
+
+def hash_in_lab(server, name):
+    return server.lab.sh(f"udevadm settle; md5sum /dev/zvol/{zvol_of(server, name)}").split()[0]
+
+
+def hash_outside(host, name, checkpoint):
+    disk, raw = host.disk_of(name, checkpoint), host.folder / "disk.raw"
+    subprocess.run(["qemu-img", "convert", "-U", "-f", disk.suffix[1:], "-O", "raw", disk, raw], check=True)
+    with raw.open("rb") as file:
+        return hashlib.file_digest(file, "md5").hexdigest()
+
+
+def test_the_installer_sets_up_a_server_on_zfs_and_kvm(server):
+    status = server.json("status")
+    assert (status["accelerator"], status["volumes"]) == ("kvm", "zfs")
+    assert "zvols under tank/box" in server.installer_said
+    assert server.lab.sh("systemctl is-enabled box; stat -c %a /etc/box/environment").split() == [
+        "enabled",
+        "600",
+    ]
+    assert "zfs" in server.lab.sh("box status")
+
+
+def test_the_volume_contract_and_the_model_hold_on_zfs(lab, server):
+    lab.sh("zfs create tank/tests")
+    suite = "tests/contract/test_volumes.py tests/contract/test_zfs.py tests/contract/test_model.py"
+    output = lab.sh(
+        f"cd {CHECKOUT} && TEST_ZFS_DATASET=tank/tests "
+        f".venv/bin/pytest -q --tb=short --confcutdir=tests/contract {suite}"
+    )
+    assert " passed" in output
+    assert "skipped" not in output
+
+
+def test_the_main_story(server):
+    live_in_a_box_and_lose_its_host(server, "--memory=1G", "--cpus=1", "--disk=2G")
+    (pid,) = server.vms()
+    assert "anon_inode:kvm-vm" in server.lab.sh(f"readlink /proc/{pid}/fd/*")
+
+
+def test_checkpoints_cross_between_qcow2_and_zfs_unchanged(server, new_host, bucket):
+    laptop = new_host(**bucket).start()
+    laptop.create("travel", memory="1G")
+    laptop.sh("travel", "head -c 20M /dev/urandom > a; head -c 5M /dev/urandom > b; sha256sum b > sums")
+    laptop.api.stop("travel")
+    there = laptop.api.archive("travel").checkpoint
+    laptop.cli("recover", "travel", "--as", "original")
+    server.cli("recover", "travel")
+    assert hash_in_lab(server, "travel") == hash_outside(laptop, "original", there)
+
+    server.sh("travel", "sha256sum -c sums && rm a && sync && sudo fstrim / && echo on-zfs > c")
+    server.api.stop("travel")
+    back = server.api.checkpoint("travel", wait=True).id
+    laptop.cli("recover", "travel", "--as", "returned")
+    assert hash_outside(laptop, "returned", back) == hash_in_lab(server, "travel")
+    assert laptop.sh("returned", "sha256sum --quiet -c sums && cat c") == "on-zfs"
+
+
+def test_a_full_pool_pauses_the_writer_until_there_is_room_and_corrupts_nothing(server):
+    lab = server.lab
+    server.sh("story", "head -c 2M /dev/urandom > noise; sync")
+    lab.sh(
+        f"zpool sync; zfs set quota={int(lab.sh('zfs get -Hpo value used tank/box')) + (4 << 20)} tank/box"
+    )
+    writing = server.api.start(
+        "story", ExecStart(command="for n in $(seq 20); do cp noise copy$n; sync; sleep 0.5; done")
+    )
+    until(lambda: "paused" in (server.api.info("story").notice or ""), "the box is paused", 300)
+    assert "disk is full" in server.cli("checkpoint", "story", status=1).stderr
+    lab.sh("zfs set quota=none tank/box")
+    list(writing.output())
+    assert writing.exit_code == 0
+    server.sh(
+        "story",
+        "echo 3 | sudo tee /proc/sys/vm/drop_caches; for copy in copy*; do cmp noise $copy || exit; done",
+    )
+    assert server.sh("story", "cat /sys/fs/ext4/vdb/errors_count") == "0"
+
+
+def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
+    lab = server.lab
+    server.sh("story", COUNTER)
+    server.cli("set", "story", "--disk", "3G")
+    assert int(server.sh("story", "df --output=size -BM / | tr -dc 0-9")) > 2800
+    assert lab.sh(f"zfs get -Ho value refreservation,compression,volmode {zvol_of(server, 'story')}").split()[
+        ::2
+    ] == ["none", "dev"]
+    assert "ID_FS_TYPE" not in lab.sh(f"udevadm info /dev/zvol/{zvol_of(server, 'story')}")
+
+    server.cli("fork", "story", "twin", "--memory")
+    server.api.delete("story", purge=True)
+    assert server.sh("twin", f"hostname; {NEXT_COUNT}").split() == ["twin", "1"]
+    vms = server.vms()
+    lab.sh("systemctl restart box")
+    assert (server.start().sh("twin", NEXT_COUNT), server.vms()) == ("2", vms)
+
+    for name in ("twin", "travel"):
+        server.api.delete(name, purge=True)
+    until(lambda: lab.sh("zfs list -Hro name -t volume tank/box") == "", "every zvol has gone")
+    assert lab.sh("zfs list -Hro name -t all tank/bystander") == "tank/bystander"
