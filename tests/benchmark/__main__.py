@@ -10,26 +10,50 @@ from pathlib import Path
 from box_hypervisor.qemu import host as qemu
 from tests.benchmark.figures import print_table
 from tests.benchmark.speed import Speed
+from tests.benchmark.storage import Storage
 from tests.support.host import Host
+from tests.support.s3 import MINIO, S3Server
 
-FIGURES = ("create", "wake", "ssh")
+
+@contextlib.contextmanager
+def serving(folder, **variables):
+    host = Host(folder, **variables).start()
+    try:
+        yield host
+    finally:
+        with contextlib.redirect_stdout(io.StringIO()):
+            host.close()
+
+
+def speed(folder, runs):
+    with serving(folder) as host:
+        measure = Speed(host, runs)
+        return [measure.create(), measure.wake(), measure.ssh()]
+
+
+def storage(folder, runs):
+    print(f"S3 server: {'MinIO' if MINIO else 'moto'}, on loopback")
+    s3 = S3Server(folder / "s3").start()
+    try:
+        with serving(
+            folder, **s3.new_bucket(), BOX_CHECKPOINT_INTERVAL="1d", BOX_PRUNE_INTERVAL="never"
+        ) as host:
+            return Storage(host, s3, runs).figures()
+    finally:
+        s3.stop()
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.benchmark", description=__doc__)
-    parser.add_argument("--only", choices=FIGURES, action="append")
+    parts = {"speed": speed, "storage": storage}
+    parser = argparse.ArgumentParser(prog="tests/run --benchmark", description=__doc__)
+    parser.add_argument("--only", choices=parts)
     parser.add_argument("--runs", type=int, default=9)
     arguments = parser.parse_args()
-    found = qemu.probe()
-    print(f"{found.version}; {found.accelerator}; {found.cpu[:60]}; medians of {arguments.runs} runs or more")
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:  # /tmp may be RAM.
-        host = Host(Path(folder)).start()
-        try:
-            speed = Speed(host, arguments.runs)
-            figures = [getattr(speed, name)() for name in arguments.only or FIGURES]
-        finally:
-            with contextlib.redirect_stdout(io.StringIO()):
-                host.close()
+    found, figures = qemu.probe(), []
+    print(f"{found.version}; {found.accelerator}; {found.cpu[:60]}")
+    for name in [arguments.only] if arguments.only else parts:
+        with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:  # /tmp may be RAM.
+            figures += parts[name](Path(folder), arguments.runs)
     print_table(figures)
     return 0 if all(figure.is_met for figure in figures) else 1
 

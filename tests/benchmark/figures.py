@@ -32,7 +32,29 @@ class Speedup:
     def row(self):
         verdict = f"at least {self.target:g}x" + ("" if self.is_met else ": MISSED")
         baseline = f"{milliseconds(self.baseline)}, {self.against}"
-        return [self.what, milliseconds(self.box), baseline, f"{self.ratio:.1f}x", verdict]
+        return [self.what, milliseconds(self.box), baseline, f"{self.ratio:.1f}x faster", verdict]
+
+
+@dataclass
+class Ceiling:
+    what: str
+    box: str
+    baseline: str
+    value: float
+    limit: float
+    unit: str
+
+    @property
+    def is_met(self):
+        return self.value <= self.limit
+
+    def row(self):
+        verdict = f"at most {self.limit:g}{self.unit}" + ("" if self.is_met else ": MISSED")
+        return [self.what, self.box, self.baseline, f"{self.value:.2f}x" if self.unit == "x" else "", verdict]
+
+
+def mebibytes(size):
+    return f"{size / 2**20:,.1f} MiB"
 
 
 def milliseconds(samples):

@@ -33,7 +33,7 @@ class Speed:
             with timed(figure.box):
                 self._create("new")
                 self._host.sh("new", ["/bin/true"])
-            self._host.api.delete("new")
+            self._host.api.delete("new", purge=True)
             time.sleep(SETTLE)
             with timed(figure.baseline):
                 vm = self._plain(self._overlay("v1"))

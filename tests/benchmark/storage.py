@@ -1,0 +1,125 @@
+"""What checkpoints cost in time, in the bucket and in the service's memory, as a disk fills up."""
+
+import json
+import re
+import statistics
+import subprocess
+from pathlib import Path
+
+from tests.benchmark.figures import Ceiling, Speedup, mebibytes, milliseconds, timed
+
+MIB = 1 << 20
+# No larger than it must be, since restic reads the holes too.
+SETTINGS = {"memory": "1G", "cpus": 1, "disk": "7G"}
+RESTIC_RUNS = 3
+
+
+class Storage:
+    def __init__(self, host, s3, runs):
+        self._host = host
+        self._s3 = s3
+        self._runs = runs
+        self._bucket = host.env["BOX_BUCKET"].split("/")[2]
+
+    def figures(self):
+        host = self._host
+        host.create("empty", **SETTINGS)
+        small = self._peak_memory_through_the_bucket("empty")
+        before = self._bucket_size()
+        host.create("full", **SETTINGS)
+        host.api.checkpoint("full", wait=True)
+        added = self._bucket_size() - before
+        host.sh("full", "head -c 5G /dev/urandom > data")
+        large = self._peak_memory_through_the_bucket("full")
+        return [
+            self._checkpoint_time(),
+            *self._small_change(),
+            Ceiling(
+                "A second box from one image adds",
+                mebibytes(added),
+                mebibytes(before) + " for the first",
+                added / MIB,
+                10,
+                " MiB",
+            ),
+            Ceiling(
+                "Peak memory of the service, storing and fetching 5 GiB",
+                mebibytes(large),
+                f"{mebibytes(small)}, an empty box",
+                large / small,
+                1.2,
+                "x",
+            ),
+        ]
+
+    def _checkpoint_time(self):
+        host, samples = self._host, {"full": [], "empty": []}
+        for _ in range(self._runs * 2):
+            for name in samples:
+                host.sh(name, "date > changed")
+                with timed(samples[name]):
+                    host.api.checkpoint(name)
+                host.wait_for_uploads()
+        full, empty = samples.values()
+        ratio = statistics.median(full) / statistics.median(empty)
+        return Ceiling(
+            "Checkpoint of a box holding 5 GiB",
+            milliseconds(full),
+            f"{milliseconds(empty)}, an empty box",
+            ratio,
+            1.3,
+            "x",
+        )
+
+    def _small_change(self):
+        host, image, uploaded, by_restic = self._host, self._host.folder / "disk.raw", [], []
+        durable = Speedup("A 10 MiB change is durable", "`restic backup`", 10)
+        env = {
+            **host.env,
+            "RESTIC_REPOSITORY": f"s3:{self._s3.url}/{self._s3.new_bucket()['BOX_BUCKET'].split('/')[2]}",
+            "RESTIC_PASSWORD": "benchmark",
+            "RESTIC_CACHE_DIR": str(host.folder / "restic"),
+        }
+
+        def export(checkpoint):
+            disk = host.disk_of("full", checkpoint)
+            subprocess.run(["qemu-img", "convert", "-U", "-f", "qcow2", "-O", "raw", disk, image], check=True)
+            subprocess.run(["sync"], check=True)
+
+        def back_up():
+            output = subprocess.check_output(["restic", "backup", "--json", "--quiet", image], env=env)
+            return json.loads(output.splitlines()[-1])["data_added"]
+
+        subprocess.run(["restic", "init", "--quiet"], env=env, check=True, stdout=subprocess.DEVNULL)
+        export(host.api.checkpoint("full", wait=True).id)
+        back_up()
+        for run in range(RESTIC_RUNS):
+            before = self._bucket_size()
+            host.sh("full", f"head -c 10M /dev/urandom > change-{run}")
+            with timed(durable.box):
+                checkpoint = host.api.checkpoint("full", wait=True).id
+            uploaded.append(self._bucket_size() - before)
+            export(checkpoint)
+            with timed(durable.baseline):
+                by_restic.append(back_up())
+        most = max(uploaded)
+        baseline = f"{mebibytes(max(by_restic))}, `restic backup`"
+        return Ceiling(
+            "A 10 MiB change uploads, at most", mebibytes(most), baseline, most / MIB, 25, " MiB"
+        ), durable
+
+    def _peak_memory_through_the_bucket(self, name):
+        """Of a new service. The box is archived and brought back, so all of it goes up and comes down."""
+        host = self._host
+        host.stop()
+        host.start().api.stop(name)
+        host.api.archive(name)
+        host.api.wake(name)
+        return (
+            int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{host.process.pid}/status").read_text())[1]) * 1024
+        )
+
+    def _bucket_size(self):
+        self._host.wait_for_uploads()
+        pages = self._s3.client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket)
+        return sum(entry["Size"] for page in pages for entry in page.get("Contents", []))
