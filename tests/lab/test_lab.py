@@ -78,17 +78,6 @@ def test_the_installer_sets_up_a_server_on_zfs_and_kvm(server):
     assert "zfs" in server.lab.sh("box status")
 
 
-def test_the_volume_contract_and_the_model_hold_on_zfs(lab, server):
-    lab.sh("zfs create tank/tests")
-    suite = "tests/contract/test_volumes.py tests/contract/test_zfs.py tests/contract/test_model.py"
-    output = lab.sh(
-        f"cd {CHECKOUT} && TEST_ZFS_DATASET=tank/tests "
-        f".venv/bin/pytest -q --tb=short --confcutdir=tests/contract {suite}"
-    )
-    assert " passed" in output
-    assert "skipped" not in output
-
-
 def test_the_main_story(server):
     live_in_a_box_and_lose_its_host(server, "--memory=1G", "--cpus=1", "--disk=2G")
     (pid,) = server.vms()
@@ -111,6 +100,7 @@ def test_checkpoints_cross_between_qcow2_and_zfs_unchanged(server, new_host, buc
     laptop.cli("recover", "travel", "--as", "returned")
     assert hash_outside(laptop, "returned", back) == hash_in_lab(server, "travel")
     assert laptop.sh("returned", "sha256sum --quiet -c sums && cat c") == "on-zfs"
+    server.api.delete("travel", purge=True)
 
 
 def test_a_full_pool_pauses_the_writer_until_there_is_room_and_corrupts_nothing(server):
@@ -151,7 +141,17 @@ def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
     lab.sh("systemctl restart box")
     assert (server.start().sh("twin", NEXT_COUNT), server.vms()) == ("2", vms)
 
-    for name in ("twin", "travel"):
-        server.api.delete(name, purge=True)
+    server.api.delete("twin", purge=True)
     until(lambda: lab.sh("zfs list -Hro name -t volume tank/box") == "", "every zvol has gone")
     assert lab.sh("zfs list -Hro name -t all tank/bystander") == "tank/bystander"
+
+
+def test_the_volume_contract_and_the_model_hold_on_zfs(lab, server):
+    lab.sh("zfs create tank/tests")
+    suite = "tests/contract/test_volumes.py tests/contract/test_zfs.py tests/contract/test_model.py"
+    output = lab.sh(
+        f"cd {CHECKOUT} && TEST_ZFS_DATASET=tank/tests "
+        f".venv/bin/pytest -q --tb=short --confcutdir=tests/contract {suite}"
+    )
+    assert " passed" in output
+    assert "skipped" not in output
