@@ -100,6 +100,11 @@ def load(flags: Mapping[str, str | None]) -> Settings:
             (variable, os.environ.get(variable)),
             (f"{key} in {config}", from_file.get(key)),
         )
+        if key == "passphrase" and (
+            blank := [origin for origin, text in sources if text is not None and not text.strip()]
+        ):
+            # More likely a secret that failed to load than a wish to store everything in the clear.
+            raise Invalid(f"{blank[0]} is empty. Give a passphrase, or leave the setting out.")
         if given := next(((origin, text) for origin, text in sources if text and text.strip()), None):
             try:
                 values[key] = parse(given[1].strip())

@@ -37,6 +37,7 @@ def test_the_file_is_read_as_editors_save_it(config, encoding):
         ('listen = "127.0.0.1:99999"', "listen in .* is not an address"),
         ('bucket = "https://host/bucket"', "AWS_ENDPOINT_URL"),
         ("memory_limit = 8", "not a size"),
+        ('passphrase = ""', "is empty"),
         ("cache = true", "in quotes"),
     ],
 )
