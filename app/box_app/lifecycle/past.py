@@ -5,6 +5,7 @@ import contextlib
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator
 from functools import partial
+from typing import Literal, NamedTuple
 
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.checkpoints import Checkpoints
@@ -23,6 +24,11 @@ MAX_LOOKS_AT_ONCE = 2
 MAX_CHANGES = 100_000
 MAX_ENTRY = 8192
 DIFF_DEADLINE = 3600
+
+
+class Entry(NamedTuple):
+    key: bytes  # The path and two slashes, which is what a listing is sorted by.
+    attributes: bytes
 
 
 class Past:
@@ -101,8 +107,7 @@ class Past:
             await asyncio.shield(cleanup.aclose())
 
 
-async def _entries(guest: Guest, folder: str) -> AsyncGenerator[tuple[bytes, bytes]]:
-    """Each path with a slash doubled after it, which is the order that they come in, and its attributes."""
+async def _entries(guest: Guest, folder: str) -> AsyncGenerator[Entry]:
     pending = b""
     with contextlib.closing(await guest.list_files(folder)) as channel:
         while chunk := await channel.read():
@@ -111,27 +116,27 @@ async def _entries(guest: Guest, folder: str) -> AsyncGenerator[tuple[bytes, byt
                 raise VmFailed("The checkpoint holds a path that is longer than 8 KiB.")
             for entry in entries:
                 path, _, attributes = entry.rpartition(b"//")
-                yield path + b"//", attributes
+                yield Entry(path + b"//", attributes)
 
 
-async def _compare(
-    before: AsyncIterator[tuple[bytes, bytes]], after: AsyncIterator[tuple[bytes, bytes]]
-) -> list[Change]:
+async def _compare(before: AsyncIterator[Entry], after: AsyncIterator[Entry]) -> list[Change]:
     changes: list[Change] = []
 
-    def note(entry: tuple[bytes, bytes], change: str) -> None:
-        path = entry[0][:-2].decode(errors="backslashreplace").removeprefix(".")
-        changes.append(Change(path, change, is_folder=entry[1].startswith(b"d")))  # type: ignore[arg-type]
+    def note(entry: Entry, change: Literal["added", "changed", "removed"]) -> None:
+        path = entry.key.removesuffix(b"//").decode(errors="backslashreplace").removeprefix(".")
+        changes.append(Change(path, change, is_folder=entry.attributes.startswith(b"d")))
 
-    # Together, so that both VMs are at work.
-    old, new = await asyncio.gather(anext(before, None), anext(after, None), return_exceptions=True)
-    if isinstance(old, BaseException) or isinstance(new, BaseException):
-        raise old if isinstance(old, BaseException) else new  # type: ignore[misc]
+    async def first(entries: AsyncIterator[Entry]) -> Entry | None:
+        return await anext(entries, None)
+
+    async with asyncio.TaskGroup() as both:  # Each VM walks its whole tree before its first entry.
+        firsts = both.create_task(first(before)), both.create_task(first(after))
+    old, new = (task.result() for task in firsts)
     while (old or new) and len(changes) <= MAX_CHANGES:
-        if old and (new is None or old[0] < new[0]):
+        if old and (new is None or old.key < new.key):
             note(old, "removed")
             old = await anext(before, None)
-        elif new and (old is None or new[0] < old[0]):
+        elif new and (old is None or new.key < old.key):
             note(new, "added")
             new = await anext(after, None)
         else:
