@@ -78,12 +78,18 @@ def _ask(*argv: str) -> str:
 def _apt() -> dict[str, str]:
     found: dict[str, str] = {}
     fields = "$(REPO_URI) $(RELEASE) $(ORIGIN)"
-    # Origins are known only after `apt-get update`. Before it, go by the usual name of the folder.
-    by_origin = _ask("apt-get", "indextargets", "--format", fields).splitlines()
-    by_name = _ask("apt-get", "indextargets", "--no-release-info", "--format", fields).splitlines()
-    candidates = [line for line in by_origin if line.endswith(" Debian")] + [
-        line for line in by_name if re.match(r"\S+/debian(-security)?/? ", line)
+    targets = ("apt-get", "indextargets", "--format", fields)
+    # With nothing to load, apt answers at once. It then knows no origins, so go by the folder's usual name.
+    unloaded = ("--no-release-info", "-oDir::State::lists=/nonexistent", "-oDir::State::status=/dev/null")
+    candidates = [
+        line
+        for line in _ask(*targets, *unloaded).splitlines()
+        if re.match(r"\S+/debian(-security)?/? ", line)
     ]
+    uris = {line.split()[0] for line in candidates if "-security " not in line}
+    # Other vendors name their folders so too, but have no suite of updates.
+    if len(uris) != 1 or not any("-updates " in line for line in candidates):
+        candidates = [line for line in _ask(*targets).splitlines() if line.endswith(" Debian")] + candidates
     for line in candidates:
         uri, suite = line.split()[:2]
         if DEBIAN_SUITE.fullmatch(suite) and _web_url(uri):

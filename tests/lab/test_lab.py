@@ -79,7 +79,8 @@ def test_the_installer_sets_up_a_server_on_zfs_and_kvm(server):
 
 
 def test_the_main_story(server):
-    live_in_a_box_and_lose_its_host(server, "--memory=1G", "--cpus=1", "--disk=2G")
+    # Removing all of /usr takes five minutes in a guest of an emulated host.
+    live_in_a_box_and_lose_its_host(server, "--memory=1G", "--cpus=1", "--disk=2G", wrecked="/usr/bin")
     (pid,) = server.vms()
     assert "anon_inode:kvm-vm" in server.lab.sh(f"readlink /proc/{pid}/fd/*")
 

@@ -13,7 +13,7 @@ while True:
 ASK = "cd /dev/shm; until test -s pid; do sleep 0.1; done; sleep 0.6; kill -USR1 $(cat pid); cat tell"
 
 
-def live_in_a_box_and_lose_its_host(host, *settings):
+def live_in_a_box_and_lose_its_host(host, *settings, wrecked="/usr"):
     assert host.json("create", "story", *settings)["state"] == "running"
 
     host.ssh("story", "sudo apt-get update && sudo apt-get install -y hello")
@@ -31,7 +31,7 @@ def live_in_a_box_and_lose_its_host(host, *settings):
 
     made = host.json("checkpoint", "story", "-m", "all is well", "--wait")
     assert (made["id"], made["durable"]) == ("v1", True)
-    host.ssh("story", "sudo rm -rf /usr")
+    host.ssh("story", f"sudo rm -rf {wrecked}")
     host.ssh("story", "hello", status=127)
     assert "To undo: box restore story@auto-" in host.cli("restore", "story", "--checkpoint", "v1").stdout
     assert host.ssh("story", "hello").stdout == "Hello, world!\n"
