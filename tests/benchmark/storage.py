@@ -87,7 +87,7 @@ class Storage:
             subprocess.run(["sync"], check=True)
 
         def back_up():
-            output = subprocess.check_output(["restic", "backup", "--json", "--quiet", image], env=env)
+            output = subprocess.check_output(["restic", "backup", "--json", image], env=env)
             return json.loads(output.splitlines()[-1])["data_added"]
 
         subprocess.run(["restic", "init", "--quiet"], env=env, check=True, stdout=subprocess.DEVNULL)

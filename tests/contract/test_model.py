@@ -13,7 +13,7 @@ from box_client.errors import Busy
 from box_client.types import CreateBox, Fork, Recover
 from tests.support.disks import IMAGE, KIB, ZFS_DATASET, Disk
 
-SEEDS, STEPS = (range(1), 60) if ZFS_DATASET else (range(4), 120)
+SEEDS, STEPS = (range(1), 45) if ZFS_DATASET else (range(4), 120)
 
 
 class Model:

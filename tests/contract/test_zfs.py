@@ -56,7 +56,7 @@ async def test_a_deleted_parent_keeps_only_what_its_fork_needs_and_goes_with_it(
     assert used(root) > 10 * MIB
     await volumes.delete("first")
     assert 2 * MIB < used(root) < 4 * MIB
-    volumes = zfs.ZfsVolumes(*root.rsplit("/", 1))
+    volumes = fork.volumes = zfs.ZfsVolumes(*root.rsplit("/", 1))  # As after a restart.
     assert await volumes.names() == ["fork"]
     await fork.snapshot()
     await fork.assert_snapshots_whole()
