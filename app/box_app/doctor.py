@@ -4,7 +4,6 @@ import asyncio
 import os
 import shutil
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Literal
 
 import psutil
@@ -19,6 +18,7 @@ from box_hypervisor.qemu import host
 from box_images import mirrors
 from box_images.programs import SEARCH_PATH
 from box_storage.archive import archive
+from box_storage.buckets.location import nearest_existing
 from box_storage.errors import StorageError
 from box_storage.volumes import zfs
 
@@ -101,7 +101,7 @@ async def _mirrors() -> Outcome:
 
 
 async def _disk() -> Outcome:
-    home = _nearest_existing(settings.load({}).home)
+    home = nearest_existing(settings.load({}).home)
     if not (home.is_dir() and os.access(home, os.W_OK)):
         return "failed", f"{home} is not a folder that you can write to. Set BOX_HOME."
     free = shutil.disk_usage(home).free
@@ -113,7 +113,7 @@ async def _volumes() -> Outcome:
     if chosen.zfs_dataset is None:
         return "ok", "qcow2 files in BOX_HOME"
     zfs.check(chosen.zfs_dataset)
-    home = _nearest_existing(chosen.home).resolve()
+    home = nearest_existing(chosen.home).resolve()
     mounts = [each for each in psutil.disk_partitions(all=True) if home.is_relative_to(each.mountpoint)]
     if max(mounts, key=lambda each: len(each.mountpoint)).fstype == "zfs":
         return (
@@ -136,10 +136,6 @@ async def _bucket() -> Outcome:
             await bucket.close()
         if not fences_hosts:
             return "warning", service.ONE_HOST_WARNING
-        if location.is_apart_from(_nearest_existing(chosen.home)):
+        if location.is_apart_from(nearest_existing(chosen.home)):
             return "ok", location.url
     return "warning", service.NO_BACKUP_WARNING
-
-
-def _nearest_existing(path: Path) -> Path:
-    return next(each for each in (path, *path.parents) if os.path.exists(each))

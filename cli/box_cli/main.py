@@ -8,11 +8,10 @@ import click
 
 from box_cli import access, boxes, bucket, copy, exec, history, host, ssh
 from box_cli.output import complain
-from box_client.errors import BoxError, Invalid
+from box_client.errors import BOX_FAILED, BoxError, Invalid
 
-# These exit with the remote command's status, so Box's own failure needs a rare one.
+# These exit with the remote command's status.
 PASS_THROUGH = ("exec", "ssh")
-BOX_FAILED = 255
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Boxes": boxes.COMMANDS,

@@ -2,6 +2,9 @@
 
 from typing import ClassVar
 
+# For what exits with a remote command's status, so that Box's own failure needs a rare one.
+BOX_FAILED = 255
+
 
 class BoxError(Exception):
     code: ClassVar[str] = "internal"

@@ -59,6 +59,11 @@ class MachineFolder:
     def log(self) -> Path:
         return self.path / "vm.log"
 
+    def link_boot_files(self, source: "MachineFolder") -> None:
+        for path in (source.kernel, source.initramfs, source.tools):
+            (self.path / path.name).unlink(missing_ok=True)
+            os.link(path, self.path / path.name)
+
     def last_words(self) -> str:
         """The end of what QEMU and the guest's console have said."""
         with contextlib.suppress(FileNotFoundError), self.log.open("rb") as log:

@@ -1,4 +1,4 @@
-"""What users do to a box as a whole. HTTP, SSH and the timers all come through here."""
+"""Using a box that exists: looking at it, changing its settings, waking it and putting it to rest."""
 
 import asyncio
 import contextlib

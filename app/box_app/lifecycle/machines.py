@@ -143,11 +143,10 @@ class Machines:
 
     async def _boot_template(self, boot_files: MachineFolder, shape: Shape, target: MachineFolder) -> None:
         # In BOX_HOME, so that the next service finds and ends the VM if this one is killed.
-        folder = MachineFolder(self._home.machines / f"template-{secrets.token_hex(4)}")
+        folder = self.folder(f"template-{secrets.token_hex(4)}")
         folder.path.mkdir()
         try:
-            for path in (boot_files.kernel, boot_files.initramfs, boot_files.tools):
-                os.link(path, folder.path / path.name)
+            folder.link_boot_files(boot_files)
             await ram.save_template(self._driver, folder, shape)
             await ram.copy_saved(folder, target, drop_zeros=True)
         finally:

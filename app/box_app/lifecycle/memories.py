@@ -1,7 +1,6 @@
 """Saved VMs that belong to checkpoints: their RAM and devices, and the boot files that they run on."""
 
 import asyncio
-import os
 import secrets
 from collections.abc import Collection
 from pathlib import Path
@@ -31,9 +30,7 @@ class Memories:
         def link_boot_files() -> None:
             durable.make_folder(target.path)
             (target.path / BOOT_DIGESTS).unlink(missing_ok=True)
-            for path in (source.kernel, source.initramfs, source.tools):
-                (target.path / path.name).unlink(missing_ok=True)
-                os.link(path, target.path / path.name)
+            target.link_boot_files(source)
 
         await to_the_end(link_boot_files)
         await ram.copy_saved(source, target)

@@ -18,6 +18,7 @@ from box_app.lifecycle.commands import Command
 from box_app.ssh.forwarding import Listener
 from box_app.ssh.pipe import Pipe
 from box_app.tasks import Tasks, first_of
+from box_client.errors import BOX_FAILED
 from box_client.local import SIGNAL_AS_STATUS
 from box_client.text import printable
 from box_hypervisor.errors import GuestRefused
@@ -27,7 +28,6 @@ SFTP_SERVER = ["/.box/lib/ld-linux-x86-64.so.2", "--library-path", "/.box/lib", 
 MODE_NAMES = {value: name[4:] for name, value in vars(constants).items() if name.startswith("PTY_")}
 # The image has no other locales, and programs complain about one that is missing.
 KNOWN_LOCALES = ("C", "C.UTF-8", "C.utf8", "POSIX")
-BOX_FAILED = 255
 
 
 class Session(Pipe, asyncssh.SSHServerSession[bytes]):

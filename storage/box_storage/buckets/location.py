@@ -35,8 +35,7 @@ class Location(msgspec.Struct, frozen=True):
         """Whether it would outlive the file system that holds `path`."""
         if self.folder is None:
             return True
-        nearest = next(each for each in (self.folder, *self.folder.parents) if os.path.exists(each))
-        return nearest.stat().st_dev != path.stat().st_dev
+        return nearest_existing(self.folder).stat().st_dev != path.stat().st_dev
 
     def open(self) -> Bucket:
         if self.folder:
@@ -44,3 +43,7 @@ class Location(msgspec.Struct, frozen=True):
         from box_storage.buckets.s3 import S3Bucket  # Importing botocore is slow, and costs 30 MB.
 
         return S3Bucket(self.url, self.endpoint)
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if os.path.exists(each))
