@@ -135,7 +135,8 @@ def test_a_terminal_has_a_size_job_control_and_an_exit_status(host, shared):
     with Terminal([BOX, "exec", "--tty", shared], host.env) as terminal:
         terminal.expect(rf"agent@{shared}:~\$")
         terminal.resize(31, 101)
-        terminal.type("until stty size | grep 101; do :; done; echo wait$?; sleep 600\n")
+        # The job itself says when it is ready: bash mishandles a Ctrl-C that comes while it forks one.
+        terminal.type("until stty size | grep 101; do :; done; perl -le '$|=1; print q(wait), 0; sleep'\n")
         terminal.expect(r"31 101\s+wait0")
         terminal.type("\x03")
         terminal.expect(r"\$ ")

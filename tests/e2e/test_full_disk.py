@@ -68,6 +68,8 @@ def test_on_a_disk_with_no_room_at_all_errors_are_clear_delete_works_and_nothing
     fill(host)
     until(lambda: not (host.home / "ballast").exists(), "the ballast is given up")
     until(lambda: host.state("awake") != "running", "the running box has been dealt with")
+    # The filler may have taken the ballast's room too, and the catalog needs a little to record an upload.
+    os.truncate(host.home / "filler", (host.home / "filler").stat().st_size - (16 << 20))
     host.api.sleep("awake")
     host.wait_for_uploads()
     fill(host)

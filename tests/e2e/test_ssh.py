@@ -59,7 +59,7 @@ def test_a_terminal_takes_resizes_ctrl_c_and_end_of_file(host, shared):
         terminal.type("stty size; echo $TERM\n")
         terminal.expect(r"24 80\s+xterm")
         terminal.resize(50, 132)
-        terminal.type("until stty size | grep 132; do :; done; sh -c 'echo wait$?; sleep 600'\n")
+        terminal.type("until stty size | grep 132; do :; done; perl -le '$|=1; print q(wait), 0; sleep'\n")
         terminal.expect(r"50 132\s+wait0")
         terminal.type("\x03")
         terminal.type("echo status $?; (exit 5)\n")
