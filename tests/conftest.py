@@ -64,7 +64,7 @@ def new_host(tmp_path, common_bucket):
 @pytest.fixture(scope="session")
 def host(tmp_path_factory, common_bucket):
     """One service for all the tests that leave it running."""
-    host = Host(tmp_path_factory.mktemp("shared"), BOX_BUCKET=common_bucket).start()
+    host = Host(tmp_path_factory.mktemp("shared"), BOX_BUCKET=common_bucket, BOX_HOOK_LIMIT="15s").start()
     yield host
     host.close()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import errno
 import os
 import resource
@@ -16,6 +17,7 @@ import msgspec
 import structlog
 import uvicorn
 import uvloop
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from box_app import logs, service, settings
 from box_app.api.app import MAX_BODY, create_app
@@ -61,6 +63,7 @@ def serve(flags: Mapping[str, str | None]) -> NoReturn:
 async def _serve(chosen: Settings, home: Home, http: socket.socket, ssh: socket.socket) -> None:
     # The usual handful would let merges and builds hold up a checkpoint that has frozen its guest.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(64))
+    chosen = dataclasses.replace(chosen, domain=chosen.domain.served_on(http.getsockname()[1]))
     async with service.running(chosen, home) as running, gateway.listening(running, ssh):
         running.url = _url(http)
         running.ssh_port = ssh.getsockname()[1]
@@ -70,6 +73,7 @@ async def _serve(chosen: Settings, home: Home, http: socket.socket, ssh: socket.
             access_log=False,
             lifespan="off",
             server_header=False,
+            http="h11",
             ws="websockets-sansio",
             ws_max_size=MAX_BODY,
             ws_per_message_deflate=False,
@@ -77,7 +81,11 @@ async def _serve(chosen: Settings, home: Home, http: socket.socket, ssh: socket.
             h11_max_incomplete_event_size=128 * 1024,
             timeout_graceful_shutdown=2,
         )
+        config.load()
         server = _HttpServer(config)
+        running.inside.protocol_for.set_result(
+            lambda box: H11Protocol(config, server.server_state, app_state={"inside": box})
+        )
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:  # nohup means it.
                 asyncio.get_running_loop().add_signal_handler(number, setattr, server, "should_exit", True)

@@ -15,6 +15,7 @@ from box_app.backends import open_volumes
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.database import open_engine
 from box_app.home import Home
+from box_app.inside import Inside
 from box_app.keys import Keys
 from box_app.lifecycle.archives import Archives
 from box_app.lifecycle.archiving import Archiver
@@ -25,6 +26,7 @@ from box_app.lifecycle.checkpoints import Checkpoints
 from box_app.lifecycle.creation import Creator
 from box_app.lifecycle.deletion import Deleter
 from box_app.lifecycle.downloads import Downloads
+from box_app.lifecycle.hooks import Hooks
 from box_app.lifecycle.housekeeping import Housekeeping
 from box_app.lifecycle.machines import Machines
 from box_app.lifecycle.memories import Memories
@@ -34,14 +36,17 @@ from box_app.lifecycle.publishing import Publisher
 from box_app.lifecycle.recovery import Recovery
 from box_app.lifecycle.registry import Registry
 from box_app.lifecycle.restoring import Restorer
+from box_app.lifecycle.services import Services
 from box_app.lifecycle.startup import Startup
 from box_app.lifecycle.surroundings import Surroundings
 from box_app.lifecycle.timers import Timers
 from box_app.lifecycle.uploads import Uploads
+from box_app.lifecycle.wakes import Wakes
 from box_app.progress import Progress
 from box_app.settings import Settings
 from box_app.tasks import Tasks
 from box_app.tokens import Tokens
+from box_app.urls.logins import Logins
 from box_client.types import Status
 from box_hypervisor.qemu.driver import Qemu
 from box_storage.archive.documents import Host
@@ -70,14 +75,17 @@ class Service:
         self.tokens = Tokens(catalog, home.admin_token)
         self.keys = Keys(catalog)
         self.host_key = HostKey(home.ssh_host_key)
-        self.registry = registry = Registry(catalog, home)
+        self.registry = registry = Registry(catalog, home, settings.domain)
+        self.domain = settings.domain
+        self.logins = Logins(catalog, self.tokens)
+        self.inside = Inside()
         access = Access(host.id, self.keys, self.tokens, self.host_key)
 
         surroundings = Surroundings()
         machines = Machines(home, settings.cache, driver, surroundings, progress)
         memories = Memories(home.memories)
         capacity = Capacity(home, registry, volumes, settings.memory_limit)
-        power = Power(driver, volumes, machines, surroundings, capacity, registry)
+        power = Power(driver, volumes, machines, surroundings, capacity, registry, Hooks(settings.hook_limit))
 
         self._archives = archives = Archives(settings.bucket, settings.passphrase, home.path)
         publisher = Publisher(catalog, volumes, memories, archives, host)
@@ -86,6 +94,8 @@ class Service:
         self.care = BucketCare(catalog, registry, archives, publisher, uploads, progress)
 
         self.boxes = boxes = Boxes(volumes, memories, power, uploads)
+        self.services = Services(boxes, power, uploads)
+        self.wakes = Wakes(boxes, uploads)
         self.housekeeping = housekeeping = Housekeeping(
             catalog, volumes, memories, power.vms, uploads, settings.retention
         )
@@ -118,11 +128,12 @@ class Service:
         )
         self._timers = Timers(
             *(settings, registry, volumes, capacity, power, checkpoints, housekeeping),
-            *(archives, uploads, archiver, self.care, deleter),
+            *(archives, uploads, archiver, self.care, deleter, self.wakes),
         )
 
         power.on_changed = uploads.request  # Which also finds out whether the box is still this host's.
         power.on_rested = checkpoints.take_if_changed
+        power.on_linked = self.inside.offer
         power.bring_back = archiver.bring_back
         uploads.on_displaced = boxes.displace
         self.keys.on_change = self.tokens.on_change = uploads.request_access
@@ -156,6 +167,7 @@ class Service:
         await self._check_bucket()
         await self.keys.load()
         await self.tokens.load()
+        await self.logins.load()
         await self._startup.run()
         self._timers.start()
         self._driver.launcher.restock(after=0)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from box_app.domain import Domain
 from box_app.lifecycle.thinning import DAY, Retention
 from box_client import local, units
 from box_client.errors import Invalid
@@ -29,6 +30,8 @@ class Settings:
     bucket: Location
     listen: Address
     ssh_listen: Address
+    domain: Domain
+    hook_limit: float
     checkpoint_interval: float
     memory_limit: int | None
     zfs_dataset: str | None
@@ -66,6 +69,8 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "bucket": Location.parse,
     "listen": _address,
     "ssh_listen": _address,
+    "domain": Domain.parse,
+    "hook_limit": _interval,
     "checkpoint_interval": _interval,
     "memory_limit": units.parse_size,
     "zfs_dataset": _dataset,
@@ -86,6 +91,8 @@ def load(flags: Mapping[str, str | None]) -> Settings:
         "bucket": Location(str(home / "bucket")),
         "listen": Address("127.0.0.1", 7070),
         "ssh_listen": Address("127.0.0.1", 2222),
+        "domain": Domain(),
+        "hook_limit": 600,
         "checkpoint_interval": 300,
         "memory_limit": None,
         "zfs_dataset": None,

@@ -18,6 +18,7 @@ from box_client.types import NewToken, TokenInfo
 from box_storage import durable
 
 ADMIN = "admin"
+TOKEN_PATTERN = r"\bbox_[A-Za-z0-9_-]{43}(?![A-Za-z0-9_-])"
 
 
 class Tokens:
@@ -32,11 +33,14 @@ class Tokens:
         """Makes a new admin token if its file is missing or no longer matches."""
         self._by_digest = {record.digest: record for record in await self._catalog.tokens()}
         saved = self._admin_file.read_text(errors="replace") if self._admin_file.exists() else ""
-        if not self.accepts(saved.strip()):
+        if not self.find(saved.strip()):
             durable.write(self._admin_file, f"{(await self._mint(ADMIN)).token}\n".encode())
 
-    def accepts(self, token: str) -> bool:
-        return _digest(token) in self._by_digest
+    def find(self, token: str) -> TokenRecord | None:
+        return self._by_digest.get(_digest(token))
+
+    def named(self, name: str) -> TokenRecord | None:
+        return next((record for record in self.records() if record.name == name), None)
 
     def records(self) -> Collection[TokenRecord]:
         return self._by_digest.values()
@@ -49,7 +53,7 @@ class Tokens:
             names = (
                 f"{record.name[:50]}-{number}" if number > 1 else record.name for number in itertools.count(1)
             )
-            name = next(name for name in names if all(name != token.name for token in self.records()))
+            name = next(name for name in names if not self.named(name))
             await self._store(replace(record, name=name))
             return True
 
@@ -59,7 +63,7 @@ class Tokens:
     async def create(self, name: str) -> NewToken:
         name = valid_name(name)
         async with self._changing:
-            if any(token.name == name for token in self.list()):
+            if self.named(name):
                 raise NameTaken(f"There is already a token named {name}. Pick another name, or revoke it.")
             return await self._mint(name)
 
@@ -67,7 +71,7 @@ class Tokens:
         name = name.lower()
         if name == ADMIN:
             raise Invalid(f"To replace the admin token, remove {self._admin_file} and restart the service.")
-        if not any(token.name == name for token in self.list()):
+        if not self.named(name):
             raise NotFound(f"There is no token named {name!r}. `box token list` shows them.")
         await self._catalog.remove_token(name)
         self._forget(name)

@@ -64,7 +64,7 @@ def exec_command(
         request = ExecRequest(
             command=list(command), user=user, cwd=cwd, env=env, timeout=timeout, detach=True
         )
-        return say(str(client.run(name, request).pid))
+        return say(str(client.run(name, request).session))
     start = ExecStart(command=list(command) or None, user=user, cwd=cwd, env=env, timeout=timeout)
     if wants_terminal:
         start.tty, (start.rows, start.cols) = True, _terminal_size()

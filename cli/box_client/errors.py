@@ -47,6 +47,10 @@ class VmFailed(BoxError):
     code, status = "vm_failed", 502
 
 
+class NotListening(BoxError):
+    code, status = "not_listening", 502
+
+
 class BucketFailed(BoxError):
     code, status = "bucket_failed", 502
 

@@ -10,6 +10,9 @@ Size = Annotated[int | str, Meta(description="Bytes, or text such as `2G`")]
 Duration = Annotated[float | str, Meta(description="Seconds, or text such as `1h30m`")]
 Idle = Annotated[float | str, Meta(description="Seconds, text such as `2m`, or `never`")]
 
+Command = Annotated[str | list[str], Meta(description="Shell text, or a program and its arguments")]
+Hook = Annotated[str, Meta(description="Shell text, run as the default user; empty for none")]
+
 MAX_COMMENT = 1000
 
 
@@ -22,6 +25,17 @@ class BoxSettings(Request, kw_only=True):
     cpus: int | None = None
     disk: Size | None = None
     idle: Idle | None = None
+    public: Annotated[bool, Meta(description="Whether its URL needs no token")] | None = None
+    http_port: (
+        Annotated[int, Meta(ge=0, le=65535, description="Where its URL leads; 0 for the usual choice")] | None
+    ) = None
+    before_sleep: Hook | None = None
+    after_wake: Hook | None = None
+    labels: Annotated[list[str], Meta(description="Replaces all of its labels")] | None = None
+    env: (
+        Annotated[dict[str, str | None], Meta(description="Variables for every command; null removes one")]
+        | None
+    ) = None
 
 
 class CreateBox(BoxSettings, kw_only=True):
@@ -46,6 +60,13 @@ class BoxInfo(Struct):
     awake_because: list[str]
     restart_needed: Annotated[bool, Meta(description="New memory or cpus wait for a restart")]
     notice: str | None
+    url: str
+    public: bool
+    http_port: Annotated[int, Meta(description="Where its URL leads")]
+    before_sleep: str | None
+    after_wake: str | None
+    labels: list[str]
+    env: dict[str, str]
     size_on_host: (
         Annotated[int, Meta(description="Bytes of disk, checkpoints and RAM; not in lists")] | None
     ) = None
@@ -55,6 +76,7 @@ class Fork(Request):
     names: list[str]
     checkpoint: Annotated[str, Meta(description="The box as it is now, if left out")] | None = None
     memory: Annotated[bool, Meta(description="Copy its processes too")] = False
+    services: Annotated[bool, Meta(description="Give the copies its services")] = True
 
 
 class Hold(Request):
@@ -62,7 +84,7 @@ class Hold(Request):
 
 
 class ExecRequest(Request):
-    command: Annotated[str | list[str], Meta(description="Shell text, or a program and its arguments")]
+    command: Command
     user: str | None = None
     cwd: str | None = None
     env: dict[str, str] = {}
@@ -78,6 +100,7 @@ class ExecResult(Struct):
     truncated: bool
     timed_out: bool
     pid: Annotated[int, Meta(description="Of a detached command")] | None = None
+    session: Annotated[str, Meta(description="Of a detached command")] | None = None
 
 
 class ExecStart(Request, tag_field="type", tag="start"):
@@ -92,6 +115,88 @@ class ExecStart(Request, tag_field="type", tag="start"):
     tty: bool = False
     rows: Annotated[int, Meta(ge=0, le=65535)] = 24
     cols: Annotated[int, Meta(ge=0, le=65535)] = 80
+
+
+class StartSession(Request):
+    command: Annotated[str | list[str], Meta(description="A login shell, if left out")] | None = None
+    user: str | None = None
+    cwd: str | None = None
+    env: dict[str, str] = {}
+    timeout: Duration | None = None
+    tty: bool = False
+    rows: Annotated[int, Meta(ge=0, le=65535)] = 24
+    cols: Annotated[int, Meta(ge=0, le=65535)] = 80
+
+
+class SessionInfo(Struct):
+    id: str
+    command: str
+    cwd: str
+    tty: bool
+    pid: int
+    created_at: datetime
+    active_at: Annotated[datetime, Meta(description="Of its last input or output")]
+    clients: Annotated[int, Meta(description="How many are attached")]
+    exit_code: Annotated[int, Meta(description="Set once it has ended")] | None
+
+
+class KillSession(Request):
+    signal: Annotated[str, Meta(description="TERM if left out; HUP for a terminal")] | None = None
+    grace: Annotated[float | str, Meta(description="How long until KILL follows; 0 for never")] = 10
+
+
+class SendSignal(Request):
+    signal: str
+
+
+class DefineService(Request):
+    command: Command
+    user: str | None = None
+    cwd: str | None = None
+    env: dict[str, str] = {}
+    needs: Annotated[list[str], Meta(description="Services that must be running before it starts")] = []
+    http_port: Annotated[int, Meta(ge=1, le=65535, description="The box's URL leads here")] | None = None
+
+
+class ServiceInfo(Struct):
+    name: str
+    command: str | list[str]
+    user: str | None
+    cwd: str | None
+    env: dict[str, str]
+    needs: list[str]
+    http_port: int | None
+    enabled: Annotated[bool, Meta(description="False once stopped, until it is started")]
+    status: Annotated[
+        Literal["waiting", "starting", "running", "stopping", "failed", "stopped", "paused"],
+        Meta(description="`waiting` for what it needs; `failed` until its next try; `paused` with its box"),
+    ]
+    pid: int | None = None
+    started_at: datetime | None = None
+    restarts: int = 0
+    next_restart_at: datetime | None = None
+    error: Annotated[str, Meta(description="How it last ended")] | None = None
+
+
+class AddWake(Request):
+    when: Annotated[str, Meta(description="A time, a delay such as `10m`, or a cron schedule")]
+    command: Command | None = None
+    timezone: Annotated[str, Meta(description="For a schedule, or a time with no offset")] = "UTC"
+
+
+class WakeInfo(Struct):
+    id: str
+    next_at: datetime
+    cron: str | None
+    timezone: str
+    command: str | list[str] | None
+    last_at: datetime | None
+    last_error: str | None
+
+
+class LoginLink(Struct):
+    url: Annotated[str, Meta(description="Lets one browser in to the box's URL. Works once")]
+    expires_at: datetime
 
 
 class FileInfo(Struct):

@@ -25,7 +25,7 @@ ANSWER_DEADLINE = 60
 FLUSH_DEADLINE = 110
 MAX_REQUEST = 1024 * 1024
 # However many of these are open, the service can still freeze and stop the box.
-USERS_OPERATIONS = ("exec", "stat", "read", "write", "connect", "listen")
+USERS_OPERATIONS = ("exec", "attach", "service_log", "stat", "read", "write", "connect", "listen")
 GONE = "The box stopped before it had finished."
 
 
@@ -124,12 +124,15 @@ class Guest:
     async def rename(self, provision: messages.Provision) -> None:
         await self._call("rename", messages.Done, FLUSH_DEADLINE, **asdict(provision))
 
+    async def configure(self, setup: messages.Setup) -> None:
+        await self._call("configure", messages.Done, FLUSH_DEADLINE, **asdict(setup))
+
     async def list_files(self, folder: str) -> Channel:
         """Sorted entries of `./PATH//ATTRIBUTES`, each ending in a NUL."""
         return (await self._open("list", messages.Done, folder=folder))[0]
 
     async def stop(self) -> None:
-        await self._call("stop", messages.Done)
+        await self._call("stop", messages.Done, FLUSH_DEADLINE)
 
     async def wait_for_shutdown(self) -> messages.Shutdown:
         return await self._call("watch", messages.Shutdown, None)
@@ -152,7 +155,37 @@ class Guest:
 
     async def exec(self, command: messages.Exec) -> tuple[Channel, messages.Started]:
         """The channel carries input and output, takes `signal` and `rows`/`columns`, and ends in an Exit."""
-        return await self._open("exec", messages.Started, FLUSH_DEADLINE, **asdict(command))
+        return await self._open("exec", messages.Started, FLUSH_DEADLINE, detach=False, **asdict(command))
+
+    async def start_detached(self, command: messages.Exec) -> int:
+        """Starts the command's session with no client. Returns its process id."""
+        fields = asdict(command) | {"detach": True}
+        return (await self._call("exec", messages.Started, FLUSH_DEADLINE, **fields)).pid
+
+    async def sessions(self) -> list[messages.SessionStatus]:
+        return (await self._call("sessions", messages.SessionList)).sessions
+
+    async def attach(self, session: str) -> tuple[Channel, messages.SessionStatus]:
+        """The channel is as for `exec`, and begins with the session's recent output."""
+        return await self._open("attach", messages.SessionStatus, id=session)
+
+    async def kill_session(self, session: str, signal: int | None, grace: float) -> messages.SessionStatus:
+        deadline = grace + ANSWER_DEADLINE
+        return await self._call(
+            "kill", messages.SessionStatus, deadline, id=session, signal=signal, grace=grace
+        )
+
+    async def services(self, deadline: float = ANSWER_DEADLINE) -> list[messages.ServiceStatus]:
+        return (await self._call("services", messages.ServiceList, deadline)).services
+
+    async def restart_service(self, name: str) -> None:
+        await self._call("restart_service", messages.Done, FLUSH_DEADLINE, name=name)
+
+    async def signal_service(self, name: str, signal: int) -> None:
+        await self._call("signal_service", messages.Done, name=name, signal=signal)
+
+    async def service_log(self, name: str, lines: int, follow: bool) -> Channel:
+        return (await self._open("service_log", messages.Done, name=name, lines=lines, follow=follow))[0]
 
     async def read_file(self, path: str, user: str | None) -> tuple[Channel, messages.FileStatus]:
         return await self._open("read", messages.FileStatus, path=path, user=user)
@@ -170,6 +203,10 @@ class Guest:
         """The channel sends an Accepted for each connection, to be passed to `claim`."""
         fields = {"path": address} if isinstance(address, str) else {"port": address}
         return await self._open("listen", messages.Listening, ANSWER_DEADLINE, **fields)
+
+    async def offer_api(self) -> Channel:
+        """As `listen`, for the box's own `box` command. It waits through a sleep."""
+        return (await self._open("offer_api", messages.Listening, None))[0]
 
     async def claim(self, accepted: messages.Accepted) -> Channel:
         return (await self._open("connect", messages.Done, ticket=accepted.ticket))[0]

@@ -1,11 +1,31 @@
 """What the host and the agent say to each other. The bounds hold against a hostile agent."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-Names = Annotated[list[Annotated[str, Meta(max_length=200)]], Meta(max_length=10)]
+Text = Annotated[str, Meta(max_length=200)]
+Names = Annotated[list[Text], Meta(max_length=10)]
+UnixTime = Annotated[float, Meta(ge=0, le=2**37)]
+
+
+class Service(Struct, frozen=True):
+    name: str
+    command: str | list[str]
+    user: str | None
+    cwd: str | None
+    env: dict[str, str]
+    needs: list[str]
+    port: int | None
+
+
+class Setup(Struct, frozen=True):
+    """What the host may change while the box runs or sleeps. The agent remembers the last one's digest."""
+
+    environment: dict[str, str] = {}
+    services: list[Service] = []
+    digest: str = ""
 
 
 class Provision(Struct, frozen=True):
@@ -16,7 +36,7 @@ class Provision(Struct, frozen=True):
     disk_size: int
     files: dict[str, str]
     authorities: str
-    environment: dict[str, str]
+    setup: Setup = Setup()
     run_init: bool = True
     only_to_look: bool = False
 
@@ -27,6 +47,11 @@ class Terminal(Struct, frozen=True):
     modes: dict[str, int] = {}
 
 
+class Session(Struct, frozen=True):
+    id: str
+    linger: float | None = None  # How long it may run with no client attached.
+
+
 class Exec(Struct, frozen=True):
     command: str | list[str] | None  # Shell text, an argument list, or a login shell.
     user: str | None = None
@@ -34,7 +59,7 @@ class Exec(Struct, frozen=True):
     env: dict[str, str] = {}
     timeout: float | None = None
     terminal: Terminal | None = None
-    detach: bool = False
+    session: Session | None = None  # Without one, the command is hung up when its channel closes.
 
 
 class Refusal(Struct):
@@ -49,6 +74,7 @@ class Done(Struct):
 class Hello(Struct):
     version: Count
     machine_id: Annotated[str, Meta(max_length=64)] | None  # None until the box has been started.
+    setup_digest: Text | None = None
 
 
 class Frozen(Struct):
@@ -69,7 +95,7 @@ class Activity(Struct):
 
 
 class Started(Struct):
-    pid: Count  # As the box sees it for a detached command; otherwise only a label.
+    pid: Count  # As the box sees it for a session; otherwise only a label.
 
 
 class Exit(Struct, frozen=True):
@@ -77,6 +103,36 @@ class Exit(Struct, frozen=True):
     signal: Annotated[int, Meta(ge=1, le=64)] | None = None
     timed_out: bool = False
     out_of_memory: bool = False
+
+
+class SessionStatus(Struct):
+    id: Text
+    command: Text
+    cwd: Text
+    tty: bool
+    pid: Count
+    created_at: UnixTime
+    active_at: UnixTime
+    clients: Count
+    exit: Exit | None
+
+
+class SessionList(Struct):
+    sessions: Annotated[list[SessionStatus], Meta(max_length=1000)]
+
+
+class ServiceStatus(Struct):
+    name: Text
+    status: Literal["waiting", "starting", "running", "stopping", "failed"]
+    restarts: Count
+    pid: Count | None = None
+    started_at: UnixTime | None = None
+    next_restart_at: UnixTime | None = None
+    error: Text | None = None
+
+
+class ServiceList(Struct):
+    services: Annotated[list[ServiceStatus], Meta(max_length=1000)]
 
 
 class FileStatus(Struct):

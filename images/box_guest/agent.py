@@ -27,6 +27,7 @@ class Agent:
             "hello": self._hello,
             "start": self._start,
             "rename": self._rename,
+            "configure": self._configure,
             "stop": self._stop,
             "watch": self._watch,
             "freeze": self._freeze,
@@ -34,12 +35,20 @@ class Agent:
             "grow": self._grow,
             "activity": self._activity,
             "exec": lambda stream, request: self.box.commands.run(stream, request),
+            "sessions": lambda stream, request: self.box.commands.sessions.list_all(stream, request),
+            "attach": lambda stream, request: self.box.commands.sessions.attach(stream, request),
+            "kill": lambda stream, request: self.box.commands.sessions.kill(stream, request),
+            "services": lambda stream, request: self.box.services.list_all(stream, request),
+            "restart_service": lambda stream, request: self.box.services.restart(stream, request),
+            "signal_service": lambda stream, request: self.box.services.signal(stream, request),
+            "service_log": lambda stream, request: self.box.services.show_log(stream, request),
             "stat": lambda stream, request: files.describe(self.box.inside, stream, request),
             "read": lambda stream, request: files.read(self.box.inside, stream, request),
             "write": lambda stream, request: files.write(self.box.inside, stream, request),
             "list": lambda stream, request: files.list_all(self.box.root, stream, request),
             "connect": lambda stream, request: self.box.sockets.connect(stream, request),
             "listen": lambda stream, request: self.box.sockets.listen(stream, request),
+            "offer_api": lambda stream, _: self.box.sockets.offer_api(stream),
         }
 
     @property
@@ -77,7 +86,10 @@ class Agent:
         if self._box:
             await self._box.file_system.thaw()
         network.reset_outbound_connections()
-        messages.send(stream, version=VERSION, machine_id=self._box and self._box.machine_id)
+        box = self._box
+        messages.send(
+            stream, version=VERSION, machine_id=box and box.machine_id, setup_digest=box and box.setup_digest
+        )
 
     async def _start(self, stream: Stream, request: Message) -> None:
         async with self._starting:  # A service that restarts halfway through asks again.
@@ -87,6 +99,10 @@ class Agent:
 
     async def _rename(self, stream: Stream, request: Message) -> None:
         await self.box.take_identity(request)
+        messages.send(stream)
+
+    async def _configure(self, stream: Stream, request: Message) -> None:
+        await self.box.configure(request)
         messages.send(stream)
 
     async def _stop(self, stream: Stream, _: Message) -> None:
@@ -109,12 +125,11 @@ class Agent:
 
     async def _activity(self, stream: Stream, _: Message) -> None:
         activity.out_of_memory_kills.count()
-        detached = list(self.box.commands.detached.values())[: activity.MAX_JOBS]
         messages.send(
             stream,
             cpu_seconds=activity.cpu_seconds(),
             disk_bytes=activity.disk_bytes(),
             foreground_jobs=activity.foreground_jobs(),
-            detached_commands=[command.encode(errors="replace").decode() for command in detached],
+            detached_commands=self.box.commands.sessions.busy_commands()[: activity.MAX_JOBS],
             disk_changed=self.box.file_system.changed(),
         )

@@ -11,6 +11,7 @@ from box_guest import descriptors, disk, init, linux, provision
 from box_guest.commands import Commands
 from box_guest.inside import Inside
 from box_guest.messages import Message
+from box_guest.services import Services
 from box_guest.sockets import Sockets
 
 # Longer than the stand-in init's own grace, and enough for most of systemd's units.
@@ -35,15 +36,16 @@ class WaitingInit:
 
 
 class Box:
-    def __init__(self, started: WaitingInit, environment: dict[str, str]) -> None:
+    def __init__(self, started: WaitingInit) -> None:
         self._init_pid = init_pid = started.pid
         self._init_channel = started.channel
         self._shutdown: asyncio.Task[Message] | None = None
         self.inside = Inside(init_pid)
-        self.machine_id = ""
+        self.machine_id = self.setup_digest = ""
         self.root = f"/proc/{init_pid}/root"
         self.file_system = disk.FileSystem(os.open(self.root, os.O_RDONLY))
-        self.commands = Commands(self.inside, environment)
+        self.commands = Commands(self.inside)
+        self.services = Services(self.inside, self.commands)
         self.sockets = Sockets(self.inside)
         self.ended = asyncio.create_task(descriptors.wait_for_child(init_pid))
 
@@ -54,14 +56,20 @@ class Box:
         answer = await asyncio.get_running_loop().sock_recv(waiting.channel, 1024)
         if answer != init.MOUNTED:
             raise OSError(errno.EIO, f"the disk could not be mounted: {answer.decode()}")
-        box = cls(waiting, request["environment"])
+        box = cls(waiting)
         if not request["only_to_look"]:
             with contextlib.suppress(OSError):  # A file system with errors refuses to grow, but can be used.
                 if must_grow:
                     await box.file_system.grow(request["disk_size"])
             await box.take_identity(request)
         waiting.channel.send(init.START if request["run_init"] else init.STAND_IN)
+        await box.configure(request["setup"])
         return box
+
+    async def configure(self, setup: Message) -> None:
+        self.commands.environment = setup["environment"]
+        await self.services.configure(setup["services"])
+        self.setup_digest = setup["digest"]
 
     async def take_identity(self, request: Message) -> None:
         socket.sethostname(request["hostname"])
@@ -77,6 +85,7 @@ class Box:
 
     async def _hear_shutdown(self) -> Message:
         if announcement := await asyncio.get_running_loop().sock_recv(self._init_channel, 16):
+            self.services.is_shutting_down = True
             return {"restart": announcement == init.RESTARTING, "init_failed": False}
         status = await self.ended  # The image's own init announces nothing.
         return {
@@ -85,6 +94,7 @@ class Box:
         }
 
     async def stop(self) -> None:
+        await self.services.configure([])
         for request in (init.POWER_OFF, signal.SIGKILL):
             if not self.ended.done():
                 os.kill(self._init_pid, request)

@@ -58,6 +58,7 @@ def _mount_box() -> None:
     private = linux.MS_NOSUID | linux.MS_NODEV
     for source, target, kind, flags, options in (
         ("/opt/box", "/.box", "", linux.MS_BIND, ""),
+        ("/usr", "/.box/usr", "", linux.MS_BIND, ""),
         ("proc", "/proc", "proc", private, ""),
         ("sysfs", "/sys", "sysfs", private, ""),
         ("cgroup2", "/sys/fs/cgroup", "cgroup2", private, ""),

@@ -18,10 +18,17 @@ async def receive(stream: Stream) -> Message:
     return message
 
 
-def send_error(stream: Stream, error: Exception) -> None:
+def error_text(error: Exception) -> str:
     if isinstance(error, OSError) and error.errno:
         text = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
+    else:
+        text = str(error) or type(error).__name__
+    return text.encode(errors="replace").decode()[:2000]
+
+
+def send_error(stream: Stream, error: Exception) -> None:
+    if isinstance(error, OSError) and error.errno:
         code = errno.errorcode.get(error.errno, "EIO")
     else:
-        text, code = str(error) or type(error).__name__, "EINVAL" if isinstance(error, ValueError) else "EIO"
-    send(stream, error=code, message=text.encode(errors="replace").decode()[:2000])
+        code = "EINVAL" if isinstance(error, ValueError) else "EIO"
+    send(stream, error=code, message=error_text(error))

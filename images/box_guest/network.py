@@ -6,6 +6,7 @@ import functools
 import os
 import socket
 import struct
+from collections.abc import Iterator
 
 SIOCSIFFLAGS, SIOCSIFADDR, SIOCSIFNETMASK = 0x8914, 0x8916, 0x891C
 IFF_UP = 0x1
@@ -37,15 +38,26 @@ def reset_outbound_connections() -> None:
     """Their other end went with the relay. Left alone, their readers would wait for ever."""
     if b" alloc 0 " in os.pread(_socket_counts(), 512, 0):  # Reading the tables is an eighth of a wake.
         return
+    for family, local, remote, state in _tcp_sockets():
+        (source, source_port), (target, target_port) = _endpoint(local), _endpoint(remote)
+        if state != TCP_LISTEN and source != target and _is_routed_outwards(target):
+            request = struct.pack("BB2xI", family, socket.IPPROTO_TCP, 0xFFFFFFFF)
+            ends = struct.pack("!HH16s16s4xq", source_port, target_port, source, target, -1)
+            _netlink(NETLINK_SOCK_DIAG, SOCK_DESTROY, 0, request + ends)
+
+
+def is_listening(port: int) -> bool:
+    return any(
+        state == TCP_LISTEN and local.endswith(f":{port:04X}") for _, local, _, state in _tcp_sockets()
+    )
+
+
+def _tcp_sockets() -> Iterator[tuple[int, str, str, str]]:
     for table, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
         with contextlib.suppress(FileNotFoundError), open(f"/proc/net/{table}") as file:
             for line in file.readlines()[1:]:
                 _, local, remote, state = line.split()[:4]
-                (source, source_port), (target, target_port) = _endpoint(local), _endpoint(remote)
-                if state != TCP_LISTEN and source != target and _is_routed_outwards(target):
-                    request = struct.pack("BB2xI", family, socket.IPPROTO_TCP, 0xFFFFFFFF)
-                    ends = struct.pack("!HH16s16s4xq", source_port, target_port, source, target, -1)
-                    _netlink(NETLINK_SOCK_DIAG, SOCK_DESTROY, 0, request + ends)
+                yield family, local, remote, state
 
 
 def _endpoint(text: str) -> tuple[bytes, int]:

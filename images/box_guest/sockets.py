@@ -1,4 +1,4 @@
-"""Connections into the box and listeners inside it, for SSH's forwarding."""
+"""Connections into the box and listeners inside it, for forwarding, URLs and its own `box` command."""
 
 import asyncio
 import contextlib
@@ -6,10 +6,13 @@ import errno
 import itertools
 import os
 import socket
+import struct
+from collections.abc import Awaitable, Callable
 
 from box_guest import descriptors, messages
 from box_guest.inside import Inside
 from box_guest.messages import Message
+from box_guest.wire import API_SOCKET
 from box_guest.wire.streams import Stream
 
 CONNECT_DEADLINE = 20
@@ -22,6 +25,7 @@ class Sockets:
         self._inside = inside
         self._unclaimed: dict[int, socket.socket] = {}
         self._tickets = itertools.count(1)
+        self._offering_api = asyncio.Lock()
 
     async def connect(self, stream: Stream, request: Message) -> None:
         if request.get("ticket"):
@@ -41,24 +45,46 @@ class Sockets:
             listener = await self._inside.run(None, lambda _: _listen_unix(path))
         else:
             listener = await _listen_tcp(request["port"])
-        with listener:
-            listener.setblocking(False)
-            messages.send(stream, port=0 if path else listener.getsockname()[1])
-            accepting = asyncio.create_task(self._accept(stream, listener))
-            await stream.wait_closed()
-            accepting.cancel()
-            await asyncio.wait([accepting])
+        await self._serve(stream, listener, port=0 if path else listener.getsockname()[1])
         if path:
             await self._inside.run(None, lambda _: os.unlink(path))
 
-    async def _accept(self, stream: Stream, listener: socket.socket) -> None:
-        loop = asyncio.get_running_loop()
-        while True:
-            connection, _ = await loop.sock_accept(listener)
-            ticket = next(self._tickets)
-            self._unclaimed[ticket] = connection
-            loop.call_later(CLAIM_DEADLINE, self._drop, ticket)
-            messages.send(stream, ticket=ticket)
+    async def offer_api(self, stream: Stream) -> None:
+        """It can start services as root, so it is only for those who can be root anyway."""
+
+        async def is_trusted(connection: socket.socket) -> bool:
+            _, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            return not uid or await self._inside.run(None, lambda user: bool(user.uid == uid))
+
+        async with self._offering_api:  # The last link's listener may not have closed yet.
+            await self._serve(stream, socket.create_server(API_SOCKET, family=socket.AF_UNIX), is_trusted)
+
+    async def _serve(
+        self,
+        stream: Stream,
+        listener: socket.socket,
+        admits: Callable[[socket.socket], Awaitable[bool]] | None = None,
+        port: int = 0,
+    ) -> None:
+        async def accept() -> None:
+            loop = asyncio.get_running_loop()
+            while True:
+                connection, _ = await loop.sock_accept(listener)
+                if admits and not await admits(connection):
+                    connection.close()
+                    continue
+                ticket = next(self._tickets)
+                self._unclaimed[ticket] = connection
+                loop.call_later(CLAIM_DEADLINE, self._drop, ticket)
+                messages.send(stream, ticket=ticket)
+
+        with listener:
+            listener.setblocking(False)
+            messages.send(stream, port=port)
+            accepting = asyncio.create_task(accept())
+            await stream.wait_closed()
+            accepting.cancel()
+            await asyncio.wait([accepting])
 
     def _drop(self, ticket: int) -> None:
         if connection := self._unclaimed.pop(ticket, None):
@@ -107,9 +133,8 @@ async def _listen_tcp(port: int) -> socket.socket:
     """Loopback only, as with sshd: nothing else can reach a box anyway."""
     with contextlib.suppress(OSError):
         return socket.create_server(("127.0.0.1", port))
-    await asyncio.sleep(
-        0.5
-    )  # Word of the last listener's end may have woken the box along with this request.
+    # Word of the last listener's end may have woken the box along with this request.
+    await asyncio.sleep(0.5)
     return socket.create_server(("127.0.0.1", port))
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from box_guest.messages import Message
 from box_guest.users import User
 
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/.box/bin"
 RESCUE_SHELL = "/.box/bin/sh"
 TIOCGPTN, TIOCSPTLCK = 0x80045430, 0x40045431
 IUTF8 = 0x4000
@@ -28,7 +28,8 @@ TERMINAL_FLAGS = {
 
 class Child(NamedTuple):
     pid: int
-    stdin: int | None
+    cwd: str
+    stdin: int
     outputs: tuple[int, ...]  # Standard output, then standard error if it is apart.
 
 
@@ -40,6 +41,7 @@ def start(request: Message, base_environment: dict[str, str], user: User) -> Chi
     shell = user.shell if os.access(user.shell, os.X_OK) else RESCUE_SHELL
     if request.get("cwd"):
         os.chdir(request["cwd"])
+    cwd = os.getcwd()
     environment = {
         "HOME": user.home,
         "USER": user.name,
@@ -68,8 +70,6 @@ def start(request: Message, base_environment: dict[str, str], user: User) -> Chi
             # The first terminal that a session leader opens becomes its controlling one.
             actions = [(os.POSIX_SPAWN_OPEN, 0, path, os.O_RDWR, 0)]
             actions += [(os.POSIX_SPAWN_DUP2, 0, number) for number in (1, 2)]
-        elif request.get("detach"):
-            actions = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1, 2)]
         else:
             for number in (0, 1, 2):
                 reader, writer = os.pipe()
@@ -85,7 +85,7 @@ def start(request: Message, base_environment: dict[str, str], user: User) -> Chi
             os.close(fd)
     for fd in ours:
         os.set_blocking(fd, False)
-    return Child(pid, ours[0] if ours else None, tuple(ours[1:]))
+    return Child(pid, cwd, ours[0], tuple(ours[1:]))
 
 
 def resize_terminal(fd: int, rows: int, columns: int) -> None:

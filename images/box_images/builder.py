@@ -22,6 +22,8 @@ IMAGE_SIZE = 2 << 30
 USUAL_DISK_SIZE = 100 << 30
 TOOLS_SIZE = 512 << 20
 AGENT_FOLDER = "usr/lib/python3.13/box_guest"
+# What boxes see as /.box, beside what the tools' set-up puts there.
+OVERLAY, OVERLAY_FOLDER = Path(__file__).parent / "overlay", "opt/box"
 
 # Stated, so that the host's mke2fs.conf decides nothing. The image is small but grows to any size:
 # meta_bg lets it do so without moving or reserving anything.
@@ -103,9 +105,14 @@ class Builder:
             (folder / "initramfs").write_bytes(_member(tar, "./boot/initramfs"))
         agent = folder / "agent.tar"
         with tarfile.open(agent, "w") as tar:
+            # The agent's folders, which every user may read; and a place to mount its Python.
+            for name in sorted({*map(os.path.dirname, self._agent), f"{OVERLAY_FOLDER}/usr"}):
+                info = tarfile.TarInfo(f"./{name}")
+                info.type, info.mode = tarfile.DIRTYPE, 0o755
+                tar.addfile(info)
             for name, source in self._agent.items():
-                info = tarfile.TarInfo(f"./{AGENT_FOLDER}/{name}")
-                info.size = len(source)
+                info = tarfile.TarInfo(f"./{name}")
+                info.size, info.mode = len(source), 0o755 if source.startswith(b"#!") else 0o644
                 tar.addfile(info, io.BytesIO(source))
         debian.pack([packages / "root.tar", agent], folder / "tools", TOOLS_SIZE, ("-O", "^has_journal"))
         agent.unlink()
@@ -126,7 +133,11 @@ def _agent_sources() -> dict[str, bytes]:
     if spec is None or spec.origin is None:
         raise BuildError("The guest agent is missing from this installation of Box. Run deploy/install.")
     root = Path(spec.origin).parent
-    return {str(path.relative_to(root)): path.read_bytes() for path in sorted(root.rglob("*.py"))}
+    return {
+        f"{target}/{path.relative_to(source)}": path.read_bytes()
+        for source, pattern, target in ((root, "*.py", AGENT_FOLDER), (OVERLAY, "*", OVERLAY_FOLDER))
+        for path in sorted(filter(Path.is_file, source.rglob(pattern)))
+    }
 
 
 def _member(tar: tarfile.TarFile, name: str) -> bytes:

@@ -112,7 +112,7 @@ def test_a_background_child_neither_holds_up_the_command_nor_dies(host, shared):
 
 
 def test_a_disconnect_hangs_up_attached_commands_and_spares_detached_ones(host, shared):
-    pid = host.cli("exec", shared, "--detach", "--", "sleep", "603").stdout
+    pid = str(host.run(shared, ["sleep", "603"], detach=True).pid)
     process = host.api.start(shared, ExecStart(command=["sleep", "604"]))
     until(lambda: is_running(host, shared, "sleep 604"), "it runs")
     process.close()

@@ -1,31 +1,36 @@
 """The HTTP application: its routes, who may call them, and how errors look."""
 
+import re
 from importlib.metadata import version
 from typing import Any
 
-import msgspec
 import structlog
 from litestar import Litestar, Request, Response
+from litestar.connection import ASGIConnection
 from litestar.di import Provide
-from litestar.enums import ScopeType
 from litestar.exceptions import (
     HTTPException,
     InternalServerException,
     LitestarException,
     SerializationException,
 )
+from litestar.handlers import BaseRouteHandler
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
-from litestar.types import ASGIApp, Receive, Scope, Send
+from litestar.types import ASGIApp, Receive, Send
 
-from box_app.api import boxes, checkpoints, exec, files, host
+from box_app.api import boxes, checkpoints, exec, files, host, ports, services, sessions, wakes
+from box_app.api.answers import refuse
 from box_app.failures import explain
 from box_app.service import Service
+from box_app.urls import front, headers
 from box_client import errors
 from box_client.types import ErrorBody
 
+ROUTE_MODULES = (host, boxes, checkpoints, exec, sessions, files, services, wakes, ports)
 MAX_BODY = 2 << 20
+OWN_BOX = "/v1/boxes/_self"
 OPEN_PATHS = ("/healthz", "/schema/openapi.json")
 UNAUTHORIZED = (
     "The token is missing or wrong. Send `Authorization: Bearer TOKEN`; `box token create NAME` makes one."
@@ -36,7 +41,8 @@ log = structlog.get_logger()
 
 def create_app(service: Service) -> ASGIApp:
     app = Litestar(
-        [*host.ROUTES, *boxes.ROUTES, *checkpoints.ROUTES, *exec.ROUTES, *files.ROUTES],
+        [route for module in ROUTE_MODULES for route in module.ROUTES],
+        guards=[_keep_inside],
         dependencies={"service": Provide(lambda: service, sync_to_thread=False)},
         exception_handlers={Exception: _respond_to, 500: _respond_to},
         request_max_body_size=MAX_BODY,
@@ -52,31 +58,32 @@ def create_app(service: Service) -> ASGIApp:
         ),
     )
 
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        header = dict(scope["headers"]).get(b"authorization", b"").decode("latin-1")
-        scheme, _, token = header.partition(" ")
-        if scope["path"] in OPEN_PATHS or (
-            scheme.lower() == "bearer" and service.tokens.accepts(token.strip())
-        ):
-            try:
-                await app(scope, receive, send)
-            except (
-                LitestarException
-            ) as error:  # The answer had begun, so all that is left is to break it off.
-                log.warning("answer broke off", cause=str(explain(error.__cause__ or error)))
-        else:
-            await _refuse(scope, send)
+    async def guarded(scope: Any, receive: Receive, send: Send) -> None:
+        state, given = scope["state"], scope["headers"]
+        if box := state.get("inside"):
+            scope["path"] = re.sub(rf"^{OWN_BOX}(?=/|$)", f"/v1/boxes/{box.name}", scope["path"])
+        elif (name := service.domain.box_named_by("".join(headers.values(given, b"host")))) is not None:
+            return await front.serve(service, name, scope, receive, send)
+        elif scope["path"] not in OPEN_PATHS:
+            state["token"] = service.tokens.find(next(headers.bearer_tokens(given), ""))
+            if state["token"] is None:
+                return await refuse(scope, send, errors.Unauthorized(UNAUTHORIZED))
+        try:
+            await app(scope, receive, send)
+        except LitestarException as error:  # The answer had begun, so all that is left is to break it off.
+            log.warning("answer broke off", cause=str(explain(error.__cause__ or error)))
 
     return guarded
 
 
-async def _refuse(scope: Scope, send: Any) -> None:
-    """A WebSocket gets the same HTTP answer, before any upgrade."""
-    prefix = "http.response" if scope["type"] == ScopeType.HTTP else "websocket.http.response"
-    headers = [(b"content-type", b"application/json"), (b"www-authenticate", b"Bearer")]
-    body = msgspec.json.encode(ErrorBody(errors.Unauthorized.code, UNAUTHORIZED))
-    await send({"type": f"{prefix}.start", "status": errors.Unauthorized.status, "headers": headers})
-    await send({"type": f"{prefix}.body", "body": body})
+async def _keep_inside(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
+    """A call from inside a box reaches only the routes marked `inside`, and only for that box."""
+    if box := connection.scope["state"].get("inside"):
+        box.require_present()
+        if not (handler.opt.get("inside") and connection.path_params.get("name", "").lower() == box.name):
+            raise errors.Forbidden(
+                "From inside, a box reaches only its own checkpoints, holds, wakes and services."
+            )
 
 
 def _respond_to(request: Request[Any, Any, Any], error: Exception) -> Response[ErrorBody]:

@@ -1,11 +1,14 @@
 """Routes for boxes."""
 
-from litestar import delete, get, patch, post
+from typing import Any
+
+from litestar import Request, delete, get, patch, post
+from msgspec.structs import replace
 
 from box_app.lifecycle.boxes import describe
 from box_app.service import Service
 from box_client import types
-from box_client.errors import NotFound
+from box_client.errors import Forbidden, NotFound
 
 BOX = "/v1/boxes/{name:str}"
 
@@ -21,15 +24,19 @@ async def list_boxes(service: Service) -> list[types.BoxInfo]:
     return [describe(box) for box in service.registry]
 
 
-@get(BOX)
+@get(BOX, inside=True)
 async def info(service: Service, name: str) -> types.BoxInfo:
     """Never wakes the box."""
     return await service.boxes.inspect(service.registry.get(name))
 
 
-@patch(BOX)
-async def change(service: Service, name: str, data: types.BoxSettings) -> types.BoxInfo:
+@patch(BOX, inside=True)
+async def change(
+    service: Service, request: Request[Any, Any, Any], name: str, data: types.BoxSettings
+) -> types.BoxInfo:
     """Memory and cpus take effect at the next start; the rest at once."""
+    if "inside" in request.state and replace(data, before_sleep=None, after_wake=None) != types.BoxSettings():
+        raise Forbidden("From inside, a box can change only its hooks.")
     await service.boxes.change(box := service.registry.get(name), data)
     return describe(box)
 
@@ -89,7 +96,7 @@ async def restart(service: Service, name: str) -> types.BoxInfo:
     return describe(box)
 
 
-@post(f"{BOX}/hold", status_code=200)
+@post(f"{BOX}/hold", status_code=200, inside=True)
 async def hold(service: Service, name: str, data: types.Hold) -> types.BoxInfo:
     """Keeps the box awake for that long from now. Zero ends a hold."""
     await service.boxes.hold(box := service.registry.get(name), data.duration)

@@ -10,7 +10,7 @@ from box_client import types
 CHECKPOINT = f"{BOX}/checkpoints/{{id:str}}"
 
 
-@post(f"{BOX}/checkpoints")
+@post(f"{BOX}/checkpoints", inside=True)
 async def checkpoint(
     service: Service, name: str, data: types.CreateCheckpoint | None = None
 ) -> types.CheckpointInfo:
@@ -20,7 +20,7 @@ async def checkpoint(
     )
 
 
-@get(f"{BOX}/checkpoints")
+@get(f"{BOX}/checkpoints", inside=True)
 async def history(service: Service, name: str) -> list[types.CheckpointInfo]:
     """Oldest first."""
     return await service.checkpoints.history(service.registry.get(name))

@@ -6,17 +6,17 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from litestar import Request, get, put
-from litestar.background_tasks import BackgroundTask
 from litestar.response import Stream
 
 from box_app.api.boxes import BOX
+from box_app.api.streams import BYTES, streamed
 from box_app.lifecycle import files
 from box_app.service import Service
 from box_client.errors import Invalid
 from box_client.types import FileInfo
 from box_hypervisor.guest import Guest
 
-BYTES, TAR = "application/octet-stream", "application/x-tar"
+TAR = "application/x-tar"
 
 
 Reading = Callable[[Guest, str, str | None], AbstractAsyncContextManager[AsyncIterator[bytes]]]
@@ -92,13 +92,7 @@ async def _stream(
             async for data in source:
                 yield data
 
-    async def close() -> None:
-        await body.aclose()
-
-    body = content()
-    await anext(body)  # Opens it now, while an error can still have its own status.
-    headers = {"x-content-type-options": "nosniff"}
-    return Stream(body, media_type=media_type, headers=headers, background=BackgroundTask(close))
+    return await streamed(content(), media_type)
 
 
 ROUTES = [stat, read_file, write_file, read_folder, write_folder]

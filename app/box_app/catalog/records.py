@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from box_storage.archive.documents import Kind
+from box_storage.archive.documents import Config, Kind
 from box_storage.buckets.location import Location
 
 
@@ -27,6 +27,7 @@ class BoxRecord(Struct, frozen=True, kw_only=True):
     disk: int
     idle_seconds: float | None
     created_at: datetime
+    config: Config = field(default_factory=Config)
     # A deleted box keeps its row until the bucket has been told.
     state: Literal["running", "asleep", "stopped", "archived", "deleted"] = "stopped"
     purge: bool = False

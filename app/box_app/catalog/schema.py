@@ -22,6 +22,7 @@ from sqlalchemy import (
 )
 
 from box_app.catalog.records import Machine
+from box_storage.archive.documents import Config
 from box_storage.buckets.location import Location
 
 
@@ -73,6 +74,7 @@ boxes = Table(
     Column("disk", BigInteger, nullable=False),
     Column("idle_seconds", Float),
     Column("created_at", Moment, nullable=False),
+    Column("config", AsJson(Config), nullable=False),
     Column("state", Text, nullable=False),
     Column("purge", Boolean, nullable=False),
     Column("rested_at", Moment, nullable=False),

@@ -25,7 +25,7 @@ def look_interval(box: Box) -> float:
 async def look(box: Box) -> None:
     """Asks the guest what it is doing, and restarts the idle time if the box is busy."""
     running, guest = box.running, box.guest
-    if running is None or guest is None:
+    if running is None or guest is None or running.hook.is_running:
         return
     running.looked_at = time.monotonic()
     box.folder.trim_log()
@@ -50,10 +50,14 @@ def reasons(box: Box) -> list[str]:
     if box.running is None:
         return []
     idle = box.record.idle_seconds
+    hook = box.running.hook
+    is_put_off = time.monotonic() < hook.asked_again_at
     typed = time.monotonic() - box.typed_at < min(idle or RECENT_INPUT, RECENT_INPUT)
     return [
         *_work(box),
         *(["a session had input just now"] if typed else []),
+        *(["its before-sleep hook is running"] if hook.is_running else []),
+        *([f"its before-sleep hook put the sleep off: {hook.excuse}"] if is_put_off else []),
         *(["its idle time is never"] if idle is None else []),
     ]
 

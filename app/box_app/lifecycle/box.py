@@ -7,18 +7,33 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coro
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord
 from box_app.tasks import Tasks
-from box_client.errors import Displaced, NotFound, Unreachable
+from box_client.errors import Displaced, NotFound, TooLarge, Unreachable
 from box_hypervisor.driver import MachineFolder, Vm
 from box_hypervisor.guest import Guest
 from box_hypervisor.guest_messages import Activity
 from box_hypervisor.network.relay import Relay
+from box_storage.archive.documents import Config
 
 T = TypeVar("T")
+
+DEFAULT_HTTP_PORT = 8080
+MAX_CONFIG = 512 * 1024
+
+
+@dataclass
+class SleepHook:
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    is_running: bool = False
+    first_asked_at: float | None = None
+    # Why it last put the sleep off, and until when that holds.
+    excuse: str = ""
+    asked_again_at: float = 0
 
 
 @dataclass
@@ -28,6 +43,8 @@ class Running:
     vm: Vm
     relay: Relay
     out_of_disk: bool = False
+    setup_digest: str | None = None
+    hook: SleepHook = field(default_factory=SleepHook)
     looked_at: float = field(default_factory=time.monotonic)
     # What the guest was last seen doing, and the counters that its rates are measured from.
     jobs: list[str] = field(default_factory=list)
@@ -35,12 +52,19 @@ class Running:
     counters: tuple[float, Activity] | None = None
 
 
+def check_size(config: Config) -> Config:
+    if len(msgspec.json.encode(config)) > MAX_CONFIG:
+        raise TooLarge("A box's services, wakes, hooks and variables may come to at most 512 KiB.")
+    return config
+
+
 class Box:
-    def __init__(self, record: BoxRecord, catalog: Catalog, folder: MachineFolder) -> None:
+    def __init__(self, record: BoxRecord, catalog: Catalog, folder: MachineFolder, url: str) -> None:
         self.id = record.id
         self.name = record.name
         self.record = record
         self.folder = folder
+        self.url = url
         self.running: Running | None = None
         # Kept through a sleep, and with it every open terminal.
         self.guest: Guest | None = None
@@ -70,6 +94,13 @@ class Box:
         """Whether the guest takes requests, and no operation is about to change that."""
         connected = self.guest is not None and not self.guest.is_lost
         return connected and self.running is not None and not self.running.out_of_disk and not self.operations
+
+    @property
+    def http_port(self) -> int:
+        """Where its URL leads."""
+        config = self.record.config
+        of_services = (service.http_port for service in config.services if service.http_port)
+        return config.http_port or next(of_services, DEFAULT_HTTP_PORT)
 
     def touch(self) -> None:
         self.active_at = time.monotonic()
@@ -103,6 +134,11 @@ class Box:
     async def update(self, new_checkpoints: Sequence[CheckpointRecord] = (), **fields: Any) -> None:
         async with self._changing(fields):
             await self._catalog.update_box(self.id, fields, new_checkpoints)
+
+    async def change_config(self, change: Callable[[Config], Config], **fields: Any) -> None:
+        async with self._changing(fields):
+            fields["config"] = check_size(change(self.record.config))
+            await self._catalog.update_box(self.id, fields)
 
     async def update_around(self, step: Callable[[], Awaitable[None]], **fields: Any) -> None:
         """Commits the fields before the step, and shows them to readers after it."""

@@ -29,7 +29,7 @@ log = structlog.get_logger()
 
 
 def describe(box: Box) -> BoxInfo:
-    record, machine = box.record, box.record.machine
+    record, machine, config = box.record, box.record.machine, box.record.config
     return BoxInfo(
         name=record.name,
         id=record.id,
@@ -46,6 +46,13 @@ def describe(box: Box) -> BoxInfo:
         notice="It is paused until the host's disk has room."
         if box.running and box.running.out_of_disk
         else record.notice,
+        url=box.url,
+        public=config.public,
+        http_port=box.http_port,
+        before_sleep=config.before_sleep,
+        after_wake=config.after_wake,
+        labels=config.labels,
+        env=config.env,
     )
 
 
@@ -73,11 +80,13 @@ class Boxes:
 
     async def change(self, box: Box, settings: BoxSettings) -> None:
         async def change() -> None:
-            if fields := validation.given_settings(settings, box.record.disk):
-                await box.update(**fields)
-                self._uploads.request(box)
+            fields = validation.given_settings(settings, box.record.disk)
+            await box.change_config(partial(validation.changed_config, settings), **fields)
+            self._uploads.request(box)
+            if fields:
                 box.touch()
-                await self._power.vms.grow_disk(box)
+            await self._power.vms.grow_disk(box)
+            await self._power.vms.configure(box)
 
         await box.operate("set", change)
 
@@ -106,7 +115,13 @@ class Boxes:
                     ) from None
             await self._power.sleep(box)
 
-        await box.operate("sleep", sleep)
+        async with contextlib.nullcontext() if force else self._power.hooks.before_sleep(box) as excuse:
+            if excuse:
+                raise Busy(
+                    f"{box.name}'s before-sleep hook put the sleep off: {excuse}. "
+                    "Wait, or add --force to skip it."
+                )
+            await box.operate("sleep", sleep)
         await self._settle(box)
 
     async def stop(self, box: Box) -> None:

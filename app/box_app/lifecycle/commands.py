@@ -2,47 +2,58 @@
 
 import asyncio
 import contextlib
+import secrets
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+
+from msgspec.structs import replace
 
 from box_app.lifecycle import validation
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.boxes import Boxes
 from box_client.errors import BoxError, Invalid
-from box_client.types import ExecRequest, ExecResult, ExecStart
+from box_client.types import ExecRequest, ExecResult, ExecStart, StartSession
 from box_client.units import format_size
 from box_hypervisor.guest import Channel, Chunk, Guest
-from box_hypervisor.guest_messages import Exec, Exit, Terminal
+from box_hypervisor.guest_messages import Exec, Exit, Session, Terminal
 
 MAX_BUFFERED_OUTPUT = 4 << 20
+MAX_TEXT = 1000
 TIMED_OUT = 124
+RUNNING = "a command is running"
 
 Messenger = Callable[[str], Awaitable[None]]
 
 
-def specify(request: ExecRequest | ExecStart, terminal: Terminal | None = None, detach: bool = False) -> Exec:
-    command = request.command
-    if command is not None and not (command and command[0]):
-        raise Invalid("The command is empty.")
-    for name in request.env:
-        if not name or "=" in name:
-            raise Invalid(f"{name!r} cannot name an environment variable.")
-    texts = [
-        *(command if isinstance(command, list) else [command]),
-        request.cwd,
-        *request.env,
-        *request.env.values(),
-    ]
-    if any(text and "\0" in text for text in texts):
-        raise Invalid("A command, folder or environment variable cannot hold a NUL character.")
+def specify(request: ExecRequest | ExecStart | StartSession) -> Exec:
+    validation.check_command(request.command, request.cwd, request.env)
     timeout = (
         None if request.timeout is None else validation.seconds(request.timeout, "A timeout", least=0.001)
     )
-    return Exec(command, request.user, request.cwd, request.env, timeout, terminal, detach)
+    spec = Exec(request.command, request.user, request.cwd, request.env, timeout)
+    if isinstance(request, ExecRequest) or not request.tty:
+        return spec
+    return replace(
+        spec, terminal=Terminal(request.rows, request.cols), env={"TERM": "xterm-256color", **spec.env}
+    )
+
+
+def new_session(linger: float | None = None) -> Session:
+    return Session(secrets.token_hex(4), linger)
+
+
+def exit_code(ending: Exit) -> int:
+    return TIMED_OUT if ending.timed_out else ending.code
 
 
 class Command:
-    def __init__(self, boxes: Boxes, box: Box, guest: Guest, channel: Channel, pid: int, spec: Exec) -> None:
-        self.pid = pid
+    def __init__(
+        self, boxes: Boxes, box: Box, guest: Guest, channel: Channel, label: str, terminal: Terminal | None
+    ) -> None:
+        # Its session's id, if it is one.
+        self.id = label
+        self.terminal = terminal
+        self.text, self.created_at = "", time.time()
         self.exit = Exit(255)
         # Set for a session that the box may sleep under. Hears why, when input fails to wake it.
         self.on_stuck: Messenger | None = None
@@ -50,11 +61,11 @@ class Command:
         self._box = box
         self._guest = guest
         self._channel = channel
-        self._line_end = "\r\n" if spec.terminal else "\n"
+        self._line_end = "\r\n" if terminal else "\n"
 
     @property
     def exit_code(self) -> int:
-        return TIMED_OUT if self.exit.timed_out else self.exit.code
+        return exit_code(self.exit)
 
     async def output(self) -> AsyncIterator[Chunk]:
         """Ends when the command does, with `exit` set."""
@@ -102,13 +113,36 @@ class Command:
 async def started(
     boxes: Boxes, box: Box, spec: Exec, on_stuck: Messenger | None = None
 ) -> AsyncIterator[Command]:
-    """Leaving the block hangs the command up. With `on_stuck`, only its input keeps the box awake."""
+    """Leaving the block hangs the command up, unless it is a session.
+
+    With `on_stuck`, only its input keeps the box awake.
+    """
     async with contextlib.AsyncExitStack() as keeping_awake:
-        guest = await keeping_awake.enter_async_context(boxes.use(box, "a command is running"))
+        guest = await keeping_awake.enter_async_context(boxes.use(box, RUNNING))
         channel, process = await guest.exec(spec)
         with contextlib.closing(channel):
-            command = Command(boxes, box, guest, channel, process.pid, spec)
+            label = spec.session.id if spec.session else str(process.pid)
+            command = Command(boxes, box, guest, channel, label, spec.terminal)
+            words = spec.command if isinstance(spec.command, list) else [spec.command or ""]
+            command.text = " ".join(words)[:MAX_TEXT]
             if on_stuck:
+                command.on_stuck = on_stuck
+                await keeping_awake.aclose()
+            yield command
+
+
+@contextlib.asynccontextmanager
+async def attached(boxes: Boxes, box: Box, session_id: str, on_stuck: Messenger) -> AsyncIterator[Command]:
+    """Its output begins with what is recent. The box may sleep under a terminal."""
+    async with contextlib.AsyncExitStack() as keeping_awake:
+        guest = await keeping_awake.enter_async_context(boxes.use(box, RUNNING))
+        channel, session = await guest.attach(session_id)
+        with contextlib.closing(channel):
+            command = Command(
+                boxes, box, guest, channel, session_id, Terminal(24, 80) if session.tty else None
+            )
+            command.text, command.created_at = session.command, session.created_at
+            if session.tty:
                 command.on_stuck = on_stuck
                 await keeping_awake.aclose()
             yield command
@@ -119,9 +153,14 @@ async def run_buffered(boxes: Boxes, box: Box, request: ExecRequest) -> ExecResu
         await command.write(request.stdin.encode())
         await command.close_stdin()
 
-    async with started(boxes, box, specify(request, detach=request.detach)) as command:
-        if request.detach:
-            return ExecResult(0, "", "", truncated=False, timed_out=False, pid=command.pid)
+    spec = specify(request)
+    if request.detach:
+        if request.stdin:
+            raise Invalid("A detached command takes no input. Write it to a file first.")
+        async with boxes.use(box, RUNNING) as guest:
+            pid = await guest.start_detached(replace(spec, session=(session := new_session())))
+        return ExecResult(0, "", "", truncated=False, timed_out=False, pid=pid, session=session.id)
+    async with started(boxes, box, spec) as command:
         outputs, truncated = (bytearray(), bytearray()), False
         feeding = asyncio.create_task(feed(command))
         try:

@@ -8,9 +8,11 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from box_app.catalog.records import BoxRecord, CheckpointRecord
 from box_app.lifecycle import validation
-from box_app.lifecycle.box import Box
+from box_app.lifecycle.box import Box, check_size
 from box_app.lifecycle.checkpoints import Checkpoints
 from box_app.lifecycle.deletion import Deleter
 from box_app.lifecycle.machines import Machines
@@ -20,6 +22,7 @@ from box_app.lifecycle.restoring import Restorer
 from box_app.lifecycle.uploads import Uploads
 from box_client.errors import Invalid
 from box_client.types import BoxSettings, CreateBox, Fork
+from box_storage.archive.documents import Config
 from box_storage.volumes.interface import Volumes
 
 MAX_FORKS = 64
@@ -56,6 +59,7 @@ class Creator:
             return (await self.fork(self._registry.get(source), fork, request))[0]
         image = validation.valid_image(request.image or validation.DEFAULT_IMAGE)
         settings = validation.default_settings() | validation.given_settings(request)
+        settings["config"] = check_size(validation.changed_config(request, Config()))
         with self._registry.reserving(name):
             return await self._make(name, image, settings, self._fill_from_image)
 
@@ -65,7 +69,10 @@ class Creator:
         if not 0 < len(set(names)) == len(names) <= MAX_FORKS:
             raise Invalid(f"Give between 1 and {MAX_FORKS} names, all different.")
         settings = {key: getattr(source.record, key) for key in validation.default_settings()}
-        settings |= validation.given_settings(changes or BoxSettings(), source.record.disk)
+        settings |= validation.given_settings(changes := changes or BoxSettings(), source.record.disk)
+        config = source.record.config.for_a_copy()
+        config = config if request.services else replace(config, services=[])
+        settings["config"] = check_size(validation.changed_config(changes, config))
         with contextlib.ExitStack() as reservations:
             for name in names:
                 reservations.enter_context(self._registry.reserving(name))

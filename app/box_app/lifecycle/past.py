@@ -99,9 +99,7 @@ class Past:
             await vm.run()
             await guest.connect(vm)
             await vm.resize_disk(size)
-            await guest.start(
-                Provision(box.name, box.id, size, {}, "", {}, run_init=False, only_to_look=True)
-            )
+            await guest.start(Provision(box.name, box.id, size, {}, "", run_init=False, only_to_look=True))
             yield guest
         finally:
             await asyncio.shield(cleanup.aclose())

@@ -15,6 +15,7 @@ from box_app.failures import HOST_DISK_FULL
 from box_app.lifecycle import activity, vms
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.capacity import Capacity
+from box_app.lifecycle.hooks import Hooks
 from box_app.lifecycle.machines import Machines
 from box_app.lifecycle.registry import Registry
 from box_app.lifecycle.surroundings import Surroundings
@@ -29,6 +30,8 @@ from box_storage.volumes.interface import Volumes
 
 # The link closes a moment before the process is seen to end.
 EXIT_NOTICE_DELAY = 1
+# How long a box that waits for room waits for another's before-sleep hook.
+EVICTION_PATIENCE = 30
 CRASHED = "its VM ended without warning, so its processes were lost. What they had flushed is on its disk."
 MISFIT = "they were saved with another QEMU, CPU or virtual hardware"
 INIT_FAILED = "its /sbin/init failed, so it was started without it. Mend that, then restart it."
@@ -45,10 +48,13 @@ class Power:
         surroundings: Surroundings,
         capacity: Capacity,
         registry: Registry,
+        hooks: Hooks,
     ) -> None:
+        self.hooks = hooks
         self.vms = vms.Vms(driver, volumes, surroundings, self._watch)
         self.on_changed: Callable[[Box], None] = lambda box: None
         self.on_rested: Callable[[Box], None] = lambda box: None
+        self.on_linked: Callable[[Box, Guest], None] = lambda box, guest: None
         self.bring_back: Callable[[Box], Awaitable[None]]
         self._driver = driver
         self._machines = machines
@@ -167,7 +173,6 @@ class Power:
         """Puts the least recently used idle box to sleep. False if there is none."""
 
         async def evict(box: Box) -> bool:
-            await activity.look(box)
             if box.running is None or activity.reasons(box):
                 return False
             log.info("sleeping to make room", box=box.name)
@@ -178,8 +183,12 @@ class Power:
             # One with an operation may be waiting for room itself, so it cannot be waited for.
             if box.is_ready and not box.uses and box.record.idle_seconds is not None:
                 with contextlib.suppress(BoxError):
-                    if await box.operate("eviction", partial(evict, box)):
-                        return True
+                    await box.operate("look", partial(activity.look, box))
+                    if activity.reasons(box):
+                        continue
+                    async with self.hooks.before_sleep(box, EVICTION_PATIENCE) as excuse:
+                        if not excuse and box.is_ready and await box.operate("eviction", partial(evict, box)):
+                            return True
         return False
 
     @contextlib.asynccontextmanager
@@ -241,6 +250,8 @@ class Power:
             if is_fresh:
                 await self._halt(box, intent=record.intent, notice=record.notice)
             raise
+        if not is_fresh:
+            self.hooks.after_wake(box)
 
     def why_not_resumable(self, box: Box) -> str | None:
         if box.record.machine is None or not self.fits(box.record.machine):
@@ -293,3 +304,4 @@ class Power:
                 await box.operate("shutdown", partial(respond, shutdown))
 
         box.chores.spawn(watch(), "watching", box=box.name)
+        self.on_linked(box, guest)

@@ -158,10 +158,15 @@ class Recovery:
             history = await self._read_history(archive, box_id, new_id, owner, problems)
             record = await self._fetch_disk(new_id, copy_as or owner.settings.name, owner, history, problems)
             machine = await self._fetch_memory(record, owner, history, problems)
-            if not copy_as:
+            if copy_as:
+                record = replace(record, config=record.config.for_a_copy())
+            else:
                 claimed = await archive.update_owner(box_id, partial(self._claim, owner))
                 record = replace(
-                    record, next_version=claimed.next_version, next_automatic=claimed.next_automatic
+                    record,
+                    config=claimed.settings.config,
+                    next_version=claimed.next_version,
+                    next_automatic=claimed.next_automatic,
                 )
             box = await self._registry.add(record, list(history.values()))
         except Exception:

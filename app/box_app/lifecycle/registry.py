@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord
+from box_app.domain import Domain
 from box_app.home import Home
 from box_app.lifecycle.box import Box
 from box_client.errors import NameTaken, NotFound
@@ -13,7 +14,8 @@ from box_hypervisor.driver import MachineFolder
 
 
 class Registry:
-    def __init__(self, catalog: Catalog, home: Home) -> None:
+    def __init__(self, catalog: Catalog, home: Home, domain: Domain) -> None:
+        self._domain = domain
         self._catalog = catalog
         self._home = home
         self._by_name: dict[str, Box] = {}
@@ -56,4 +58,5 @@ class Registry:
             del self._by_name[box.name]
 
     def _box(self, record: BoxRecord) -> Box:
-        return Box(record, self._catalog, MachineFolder(self._home.machines / record.id))
+        folder = MachineFolder(self._home.machines / record.id)
+        return Box(record, self._catalog, folder, self._domain.url_of(record.name))

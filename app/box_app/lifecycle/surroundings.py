@@ -1,10 +1,14 @@
-"""What boxes take over from their host: its package mirrors and the authorities that it trusts."""
+"""What a box is told: its own settings, its host's package mirrors and the authorities that it trusts."""
 
 import asyncio
+import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
+from msgspec.structs import replace
+
 from box_app.catalog.records import BoxRecord
-from box_hypervisor.guest_messages import Provision
+from box_hypervisor.guest_messages import Provision, Service, Setup
 from box_hypervisor.network.namespace import GATEWAY
 from box_hypervisor.network.policy import Policy, as_seen_from_guest
 from box_images import mirrors
@@ -38,11 +42,21 @@ class Surroundings:
         if sources := found.apt_sources():
             lines = (" ".join(map(as_seen_from_guest, line.split())) for line in sources)
             files["/etc/apt/sources.list.d/debian.list"] = "".join(f"{line}\n" for line in lines)
+        setup = await self.setup(record)
+        return Provision(record.name, record.id, record.disk, files, found.private_authorities, setup)
+
+    async def setup(self, record: BoxRecord) -> Setup:
         environment = {"LANG": "C.UTF-8"}
-        if found.private_authorities:  # Many programs carry authorities of their own unless told.
+        if (await self._found()).private_authorities:  # Many programs carry their own unless told.
             variables = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
             environment |= dict.fromkeys(variables, CA_BUNDLE)
-        return Provision(record.name, record.id, record.disk, files, found.private_authorities, environment)
+        services = [
+            Service(each.name, each.command, each.user, each.cwd, each.env, each.needs, each.http_port)
+            for each in record.config.services
+            if each.enabled
+        ]
+        setup = Setup(environment | record.config.env, services)
+        return replace(setup, digest=hashlib.sha256(msgspec.json.encode(setup)).hexdigest())
 
     async def _found(self) -> mirrors.Mirrors:
         if not self._mirrors.done():

@@ -22,6 +22,7 @@ from box_app.lifecycle.housekeeping import Housekeeping
 from box_app.lifecycle.power import Power
 from box_app.lifecycle.registry import Registry
 from box_app.lifecycle.uploads import Uploads
+from box_app.lifecycle.wakes import Wakes
 from box_app.settings import Settings
 from box_app.tasks import Tasks
 from box_client.errors import BoxError, Busy
@@ -52,6 +53,7 @@ class Timers:
         archiver: Archiver,
         care: BucketCare,
         deleter: Deleter,
+        wakes: Wakes,
     ) -> None:
         self._settings = settings
         self._registry = registry
@@ -65,6 +67,7 @@ class Timers:
         self._archiver = archiver
         self._care = care
         self._deleter = deleter
+        self._wakes = wakes
         self._tasks = Tasks()
         self._scheduler = AsyncIOScheduler(
             timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None}
@@ -100,10 +103,11 @@ class Timers:
         self._scheduler.add_job(run, "interval", seconds=seconds, next_run_time=first)
 
     async def _tend_boxes(self) -> None:
-        now = time.monotonic()
+        now, clock = time.monotonic(), datetime.now(UTC)
         for box in self._registry:
             if box.operations:
                 continue
+            self._wakes.run_due(box, clock)
             if box.disk_changed and now - box.checkpointed_at >= self._settings.checkpoint_interval:
                 self._checkpoints.take_if_changed(box)
             elif box.record.state == "archived" and now - box.fetched_at >= FETCHED_KEPT_FOR:
@@ -129,7 +133,9 @@ class Timers:
 
         await activity.look(box)
         if activity.is_due_to_sleep(box):
-            box.queue("idle sleep", sleep)
+            async with self._power.hooks.before_sleep(box) as excuse:
+                if excuse is None:
+                    await asyncio.wait([box.queue("idle sleep", sleep)])
 
     async def _carry_on(self, box: Box) -> None:
         if box.record.intent == "restart" and not box.record.displaced_by:

@@ -1,17 +1,23 @@
 """Checks what users ask for, before anything changes."""
 
+import contextlib
 import math
 import os
 import re
+import signal
+from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 import psutil
+from msgspec.structs import replace
 
 from box_client import units
 from box_client.errors import Invalid
 from box_client.types import BoxSettings
 from box_images import debian
 from box_images.builder import IMAGE_SIZE, USUAL_DISK_SIZE
+from box_storage.archive.documents import Config
 
 MIB = 1 << 20
 DEFAULT_IMAGE = "debian"
@@ -19,6 +25,8 @@ MIN_MEMORY = 256 * MIB
 MAX_CPUS = 64
 MAX_DISK = 4 << 40
 MAX_DURATION = 3650 * 86400
+MAX_LABELS, MAX_LABEL = 32, 200
+MAX_ENVIRONMENT = 100 * 1024
 
 
 def valid_name(name: str) -> str:
@@ -36,12 +44,59 @@ def valid_image(name: str) -> str:
     return name
 
 
-def seconds(duration: float | str, what: str, least: float = 0) -> float:
+def seconds(duration: float | str, what: str, least: float = 0, most: float = MAX_DURATION) -> float:
     value = units.parse_duration(duration) if isinstance(duration, str) else duration
-    if not (math.isfinite(value) and least <= value <= MAX_DURATION):
-        limits = f"{units.format_duration(least)} and {units.format_duration(MAX_DURATION)}"
+    if not (math.isfinite(value) and least <= value <= most):
+        limits = f"{units.format_duration(least)} and {units.format_duration(most)}"
         raise Invalid(f"{what} must be between {limits}.")
     return value
+
+
+def signal_number(name: str) -> int:
+    with contextlib.suppress(KeyError, ValueError):
+        is_number = name.isdigit()
+        return (
+            signal.Signals(int(name))
+            if is_number
+            else signal.Signals[f"SIG{name.upper().removeprefix('SIG')}"]
+        )
+    raise Invalid(f"{name[:80]!r} is not a signal. Give one such as TERM, HUP or KILL.")
+
+
+def check_command(command: str | list[str] | None, cwd: str | None, env: Mapping[str, str | None]) -> None:
+    if command is not None and not (command and command[0]):
+        raise Invalid("The command is empty.")
+    for name in env:
+        if not name or "=" in name:
+            raise Invalid(f"{name[:80]!r} cannot name an environment variable.")
+    texts = [*(command if isinstance(command, list) else [command]), cwd, *env, *env.values()]
+    if any(text and "\0" in text for text in texts):
+        raise Invalid("A command, folder or environment variable cannot hold a NUL character.")
+
+
+def changed_config(request: BoxSettings, config: Config) -> Config:
+    fields: dict[str, Any] = {}
+    if request.public is not None:
+        fields["public"] = request.public
+    if request.http_port is not None:
+        fields["http_port"] = request.http_port or None
+    for name in ("before_sleep", "after_wake"):
+        if (hook := getattr(request, name)) is not None:
+            fields[name] = hook if hook.strip() else None
+            check_command(fields[name], None, {})
+    if request.labels is not None:
+        if len(request.labels) > MAX_LABELS or not all(0 < len(each) <= MAX_LABEL for each in request.labels):
+            raise Invalid(f"A box has at most {MAX_LABELS} labels, each of 1 to {MAX_LABEL} characters.")
+        fields["labels"] = list(dict.fromkeys(request.labels))
+    if request.env is not None:
+        check_command(None, None, request.env)
+        fields["env"] = {
+            name: text for name, text in {**config.env, **request.env}.items() if text is not None
+        }
+        # Beyond what Linux takes, no command could start.
+        if len(msgspec.json.encode(fields["env"])) > MAX_ENVIRONMENT:
+            raise Invalid("A box's environment variables may come to at most 100 KiB.")
+    return replace(config, **fields)
 
 
 def default_settings() -> dict[str, Any]:

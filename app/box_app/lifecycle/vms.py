@@ -70,14 +70,16 @@ class Vms:
     async def connect(self, box: Box) -> None:
         """Carries on the link that was open before a sleep, if any. A fresh VM gets its disk here."""
         assert box.running
-        vm = box.running.vm
+        running, vm = box.running, box.running.vm
         guest = box.guest if box.guest and not box.guest.is_lost else Guest()
         try:
             hello = await unless_out_of_disk(box, guest.connect(vm))
+            running.setup_digest = hello.setup_digest
             if hello.machine_id is None:
                 await self._resize(box)
                 provision = await self._surroundings.provision(box.record)
                 await unless_out_of_disk(box, guest.start(replace(provision, run_init=not box.init_failed)))
+                running.setup_digest = provision.setup.digest
                 box.init_failed = False
                 box.disk_changed = True
             elif hello.machine_id != box.id:  # These processes were saved in another box.
@@ -89,8 +91,16 @@ class Vms:
         if guest is not box.guest:
             box.guest = guest
             self._on_link(box, guest)
+        await self.configure(box)
         with contextlib.suppress(GuestRefused):  # A file system with errors cannot grow, but can be used.
             await self.grow_disk(box)
+
+    async def configure(self, box: Box) -> None:
+        """Tells a running guest of any change to its services and variables."""
+        setup = await self._surroundings.setup(box.record)
+        if (running := box.running) and box.guest and running.setup_digest != setup.digest:
+            await unless_out_of_disk(box, box.guest.configure(setup))
+            running.setup_digest = setup.digest
 
     async def grow_disk(self, box: Box) -> None:
         machine, size = box.record.machine, box.record.disk

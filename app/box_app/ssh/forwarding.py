@@ -9,13 +9,13 @@ import asyncssh
 from box_app.failures import explain
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.boxes import Boxes
+from box_app.lifecycle.ports import FORWARDING
 from box_app.ssh.pipe import Pipe
 from box_app.tasks import Tasks, first_of
 from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_hypervisor.guest import Channel, Guest
 from box_hypervisor.guest_messages import Accepted
 
-FORWARDING = "a forwarded connection is open"
 MAX_PER_LISTENER = 128
 # How long the box may take to accept the last bytes of a client that has closed.
 LAST_BYTES_DEADLINE = 30

@@ -6,6 +6,11 @@ echo 'agent ALL=(ALL:ALL) NOPASSWD: ALL' > /etc/sudoers.d/agent
 chmod 440 /etc/sudoers.d/agent
 install -d -o agent -g agent /workspace
 
+# Login shells set a PATH of their own. Agents that were written for Sprites look for a guide in its place.
+ln -s /.box/bin/box /usr/local/bin/box
+mkdir /.sprite
+ln -s /.box/README.md /.sprite/llm.txt
+
 # The image has no init to supply these. Box's stand-in takes the signals that systemd does.
 power_command() {
     printf '#!/bin/sh\nkill -%s 1 2>/dev/null || { echo "%s: use sudo" >&2; exit 1; }\n' "$2" "$1" \

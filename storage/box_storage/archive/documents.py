@@ -12,6 +12,7 @@ FORMAT = 1
 
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 CheckpointId = Annotated[str, Meta(pattern=r"^(v|auto-)[1-9][0-9]{0,11}\Z")]
+Name = Annotated[str, Meta(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\Z")]
 Size = Annotated[int, Meta(gt=0, le=1 << 46)]
 Moment = Annotated[datetime, Meta(tz=True)]
 # Who asked for a checkpoint: a user, a timer or a sleep, or the restore that it undoes.
@@ -35,14 +36,53 @@ class Marker(Document, frozen=True):
     encryption: Encryption | None = None
 
 
+class Service(Struct, frozen=True):
+    name: Name
+    command: str | list[str]
+    user: str | None
+    cwd: str | None
+    env: dict[str, str]
+    needs: list[str]
+    http_port: int | None
+    enabled: bool = True
+
+
+class Wake(Struct, frozen=True):
+    id: str
+    next_at: Moment
+    cron: str | None
+    timezone: str
+    command: str | list[str] | None
+    last_at: Moment | None = None
+    last_error: str | None = None
+
+
+class Config(Struct, frozen=True):
+    """What a box has been told to do. It is no part of a checkpoint, so a restore leaves it as it is."""
+
+    services: list[Service] = []
+    wakes: list[Wake] = []
+    public: bool = False
+    http_port: int | None = None
+    before_sleep: str | None = None
+    after_wake: str | None = None
+    labels: list[str] = []
+    env: dict[str, str] = {}
+
+    def for_a_copy(self) -> "Config":
+        """A copy is seen by nobody, and does nothing, until its owner says so."""
+        return msgspec.structs.replace(self, public=False, wakes=[])
+
+
 class Settings(Struct, frozen=True):
-    name: Annotated[str, Meta(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\Z")]
+    name: Name
     image: str
     memory: Size
     cpus: Annotated[int, Meta(gt=0, le=255)]
     disk: Size
     idle_seconds: float | None
     created_at: Moment
+    config: Config = msgspec.field(default_factory=Config)
 
 
 class Content(Struct, frozen=True):

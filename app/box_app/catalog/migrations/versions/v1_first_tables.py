@@ -23,6 +23,7 @@ def upgrade() -> None:
         Column("disk", BigInteger, nullable=False),
         Column("idle_seconds", Float),
         Column("created_at", DateTime, nullable=False),
+        Column("config", Text, nullable=False),
         Column("state", Text, nullable=False),
         Column("purge", Boolean, nullable=False),
         Column("rested_at", DateTime, nullable=False),

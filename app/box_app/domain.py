@@ -1,0 +1,37 @@
+"""Where boxes' URLs are: each on an origin of its own, under one domain."""
+
+import re
+from typing import NamedTuple
+
+from box_client.errors import Invalid
+
+LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
+
+
+class Domain(NamedTuple):
+    name: str = "localhost"
+    scheme: str = "http"
+    port: int | None = None
+    # Given as a URL, it says where a proxy in front of the service listens.
+    is_proxied: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "Domain":
+        pattern = rf"(?:(https?)://)?(?:\*?\.)?((?:{LABEL}\.)*(?![0-9]+\b){LABEL})\.?(?::([0-9]{{1,5}}))?/?"
+        match = re.fullmatch(pattern, text.lower())
+        if match is None or int(match[3] or 0) > 65535:
+            raise Invalid(f"{text!r} is not a domain. Give one such as boxes.example.com, or a URL of it.")
+        port = int(match[3]) if match[3] else None
+        return cls(match[2], match[1] or "http", port, is_proxied=bool(match[1] or port))
+
+    def served_on(self, port: int) -> "Domain":
+        return self if self.is_proxied else self._replace(port=port)
+
+    def url_of(self, box_name: str) -> str:
+        is_usual = self.port in (None, 443 if self.scheme == "https" else 80)
+        return f"{self.scheme}://{box_name}.{self.name}{'' if is_usual else f':{self.port}'}"
+
+    def box_named_by(self, host_header: str) -> str | None:
+        """Anything under the domain counts, so that the API never answers on a box's origin."""
+        host = host_header.lower().partition(":")[0].rstrip(".")
+        return host.removesuffix(f".{self.name}") if host.endswith(f".{self.name}") else None

@@ -1,0 +1,1 @@
+"""Boxes' URLs: who may use them, and the proxy behind them."""

@@ -1,0 +1,83 @@
+"""Answers requests to a box's URL. Only one that is let in wakes the box."""
+
+import contextlib
+from typing import Any
+from urllib.parse import parse_qs
+
+import structlog
+
+from box_app.api.answers import refuse, respond
+from box_app.failures import explain
+from box_app.lifecycle import ports
+from box_app.lifecycle.box import Box
+from box_app.service import Service
+from box_app.urls import headers, proxy
+from box_app.urls.headers import Headers
+from box_app.urls.logins import COOKIE_LIFETIME, LOGIN_PATH
+from box_client.errors import NotFound, Unauthorized
+
+# The same for a box that is not there, so that nobody learns which names are.
+PRIVATE = (
+    "This URL is private. Send `Authorization: Bearer TOKEN`, or open the link that "
+    "`box url NAME --login` prints."
+)
+SPENT = "This link has been used, or is too old. `box url NAME --login` prints another."
+
+log = structlog.get_logger()
+
+
+async def serve(service: Service, name: str, scope: Any, receive: Any, send: Any) -> None:
+    has_begun = False
+
+    async def answer(message: dict[str, Any]) -> None:
+        nonlocal has_begun
+        has_begun = True
+        await send(message)
+
+    box = None
+    with contextlib.suppress(NotFound):
+        box = service.registry.get(name)
+    try:
+        if scope["path"] == LOGIN_PATH:
+            return await _log_in(service, box, scope, send)
+        if box is None or not (box.record.config.public or _is_let_in(service, box, scope)):
+            raise Unauthorized(PRIVATE)
+        client = scope["client"][0] if scope.get("client") else ""
+        passed = headers.inwards(scope["headers"], service.domain.scheme, client)
+        async with ports.connected(service.boxes, box, box.http_port, "its URL is in use") as channel:
+            passing = proxy.pass_request if scope["type"] == "http" else proxy.pass_websocket
+            await passing(channel, scope, passed, receive, answer)
+    except Exception as error:
+        if has_begun:
+            log.info("answer broke off", box=name, cause=str(explain(error)))
+        else:
+            await refuse(scope, send, explain(error))
+
+
+async def _log_in(service: Service, box: Box | None, scope: Any, send: Any) -> None:
+    ticket = parse_qs(scope["query_string"].decode("latin-1")).get("ticket", [""])[0]
+    if box is None or (value := service.logins.redeem(box, ticket)) is None:
+        raise Unauthorized(SPENT)
+    attributes = f"Path=/; Max-Age={COOKIE_LIFETIME}; HttpOnly; SameSite=Lax"
+    secure = "; Secure" * (service.domain.scheme == "https")
+    cookie = headers.COOKIE + f"={value}; {attributes}{secure}".encode()
+    answer = [(b"set-cookie", cookie), (b"location", b"/"), (b"cache-control", b"no-store")]
+    await respond(scope, send, 303, answer, b"")
+
+
+def _is_let_in(service: Service, box: Box, scope: Any) -> bool:
+    given: Headers = scope["headers"]
+    tokens = [*headers.bearer_tokens(given), *headers.values(given, headers.TOKEN_HEADER)]
+    found = [service.tokens.find(token) for token in tokens]
+    if _is_from_own_page(box, scope):
+        found += [service.logins.token_behind(box, cookie) for cookie in headers.login_cookies(given)]
+    return any(found)
+
+
+def _is_from_own_page(box: Box, scope: Any) -> bool:
+    """Or follows a link. Boxes are the same site to a browser, so it would send one's cookie for another."""
+    given = dict(scope["headers"])
+    if given.get(b"origin", box.url.encode()) != box.url.encode():
+        return False
+    is_link = scope.get("method") == "GET" and given.get(b"sec-fetch-dest") == b"document"
+    return is_link or given.get(b"sec-fetch-site", b"none") in (b"none", b"same-origin")

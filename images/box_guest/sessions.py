@@ -1,0 +1,176 @@
+"""Commands that outlive their clients. Recent output is kept, for whoever attaches next."""
+
+import asyncio
+import contextlib
+import errno
+import shlex
+import signal
+import time
+from collections import deque
+
+from box_guest import messages, spawn
+from box_guest.messages import Message
+from box_guest.news import News
+from box_guest.process import Process, pid_in_box
+from box_guest.wire.streams import FRAME_COST, Chunk, Stream, StreamClosed
+
+REPLAY_SIZE = 256 * 1024
+MAX_RUNNING, MAX_ENDED = 200, 20
+MAX_TEXT = 200
+# For a command that ignores the hang-up at the end of its time without a client.
+HANG_UP_GRACE = 5
+
+
+class Sessions:
+    def __init__(self) -> None:
+        self._by_id: dict[str, _Session] = {}
+
+    def busy_commands(self) -> list[str]:
+        """A terminal counts only by what is in its foreground."""
+        return [each.command[:80] for each in self._running() if not each.process.is_terminal]
+
+    def require_room_for(self, session_id: str) -> None:
+        if session_id in self._by_id:
+            raise OSError(errno.EEXIST, f"there is already a session {session_id}")
+        if len(self._running()) >= MAX_RUNNING:
+            raise OSError(errno.EBUSY, f"the box already has {MAX_RUNNING} sessions. Kill some")
+
+    async def run(self, stream: Stream, request: Message, child: spawn.Child) -> None:
+        session = self._by_id[request["session"]["id"]] = _Session(request, child)
+        messages.send(stream, pid=session.pid)
+        if request["detach"]:
+            if not session.process.is_terminal:
+                await session.process.close_stdin()
+            stream.close()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(session.serve(stream))
+            await session.finish()
+        # One whose own client saw it end has nothing more to tell.
+        if session.was_reported and not request["detach"]:
+            self._by_id.pop(session.id, None)
+        for old in [each for each in self._by_id.values() if each.outcome][:-MAX_ENDED]:
+            del self._by_id[old.id]
+        await session.process.release()
+
+    async def list_all(self, stream: Stream, _: Message) -> None:
+        messages.send(stream, sessions=[session.describe() for session in self._by_id.values()])
+
+    async def attach(self, stream: Stream, request: Message) -> None:
+        session = self._find(request["id"])
+        messages.send(stream, **session.describe())
+        await session.serve(stream)
+
+    async def kill(self, stream: Stream, request: Message) -> None:
+        session = self._find(request["id"])
+        # Interactive shells ignore SIGTERM.
+        number = request["signal"] or (signal.SIGHUP if session.process.is_terminal else signal.SIGTERM)
+        if request["grace"]:
+            await session.process.terminate(number, request["grace"])
+            await session.news.until(lambda: session.outcome, HANG_UP_GRACE)
+        else:
+            session.process.signal(number)
+        messages.send(stream, **session.describe())
+
+    def _running(self) -> list["_Session"]:
+        return [session for session in self._by_id.values() if not session.process.exited.done()]
+
+    def _find(self, session_id: str) -> "_Session":
+        if session_id not in self._by_id:
+            raise OSError(errno.ENOENT, f"there is no session {session_id!r}. `box sessions` lists them")
+        return self._by_id[session_id]
+
+
+class _Session:
+    def __init__(self, request: Message, child: spawn.Child) -> None:
+        command = request["command"] or "login shell"
+        self.id: str = request["session"]["id"]
+        self.command = (command if isinstance(command, str) else shlex.join(command))[:MAX_TEXT]
+        self.pid = pid_in_box(child)
+        self.outcome: Message | None = None
+        self.was_reported = False
+        self.news = News()
+        self.process = Process(child, self._record, request["timeout"])
+        self._cwd = child.cwd.encode(errors="replace").decode()[:MAX_TEXT]
+        self._linger: float | None = request["session"]["linger"]
+        self._created_at = self._active_at = time.time()
+        self._recent = _Chunks()
+        self._unsent: list[_Chunks] = []  # One for each client.
+
+    def describe(self) -> Message:
+        return {
+            "id": self.id,
+            "command": self.command,
+            "cwd": self._cwd,
+            "tty": self.process.is_terminal,
+            "pid": self.pid,
+            "created_at": self._created_at,
+            "active_at": self._active_at,
+            "clients": len(self._unsent),
+            "exit": self.outcome,
+        }
+
+    async def finish(self) -> None:
+        expiring = asyncio.create_task(self._expire())
+        await self.process.exited
+        expiring.cancel()
+        await self.process.drain()
+        self.outcome = self.process.outcome()
+        self.news.announce()
+
+    async def serve(self, stream: Stream) -> None:
+        """Until the command ends or the client leaves."""
+        self._unsent.append(unsent := _Chunks(self._recent))
+        self.news.announce()
+        sending = asyncio.create_task(self._send(stream, unsent))
+        feeding = asyncio.create_task(self.process.feed(stream, self._touch))
+        await self.process.obey(stream)
+        for task in (sending, feeding):
+            task.cancel()
+        self._unsent.remove(unsent)
+        self.news.announce()
+        await asyncio.wait([sending, feeding])
+
+    async def _send(self, stream: Stream, unsent: "_Chunks") -> None:
+        with contextlib.suppress(StreamClosed):
+            while await self.news.until(lambda: unsent.size or self.outcome) and unsent.size:
+                chunk = unsent.take()
+                await stream.write(chunk.data, is_stderr=chunk.is_stderr)
+                self.news.announce()
+            stream.write_eof()
+            messages.send(stream, **self.outcome or {})
+            self.was_reported = not stream.closed
+            stream.close()
+
+    async def _record(self, chunk: Chunk) -> None:
+        """A client that is attached misses nothing, so the slowest sets the pace."""
+        self._touch()
+        for chunks in (self._recent, *self._unsent):
+            chunks.add(chunk)
+        while self._recent.size > REPLAY_SIZE:
+            self._recent.take()
+        self.news.announce()
+        await self.news.until(lambda: all(unsent.size <= REPLAY_SIZE for unsent in self._unsent))
+
+    async def _expire(self) -> None:
+        while self._linger is not None:
+            await self.news.until(lambda: not self._unsent)
+            if not await self.news.until(lambda: self._unsent, self._linger):
+                return await self.process.terminate(signal.SIGHUP, HANG_UP_GRACE)
+
+    def _touch(self) -> None:
+        self._active_at = time.time()
+
+
+class _Chunks:
+    def __init__(self, copy_of: "_Chunks | None" = None) -> None:
+        self.size: int = copy_of.size if copy_of else 0
+        self._queue: deque[Chunk] = deque(copy_of._queue if copy_of else ())
+
+    def add(self, chunk: Chunk) -> None:
+        self._queue.append(chunk)
+        self.size += len(chunk.data) + FRAME_COST
+
+    def take(self) -> Chunk:
+        chunk = self._queue.popleft()
+        self.size -= len(chunk.data) + FRAME_COST
+        return chunk
