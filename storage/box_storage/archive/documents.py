@@ -17,6 +17,7 @@ Size = Annotated[int, Meta(gt=0, le=1 << 46)]
 Moment = Annotated[datetime, Meta(tz=True)]
 # Who asked for a checkpoint: a user, a timer or a sleep, or the restore that it undoes.
 Kind = Literal["manual", "automatic", "undo"]
+Role = Literal["read", "use", "manage", "admin"]
 VmFile = Literal["ram", "devices", "kernel", "initramfs", "tools"]
 
 
@@ -140,6 +141,22 @@ class Owner(Document, frozen=True):
     next_version: int = 1
     next_automatic: int = 1
     checkpoints: dict[CheckpointId, Entry] = {}
+
+
+class Scope(Struct, frozen=True):
+    """What a token or an SSH key may do."""
+
+    role: Role = "admin"
+    boxes: list[str] | None = None
+    expires_at: Moment | None = None
+    # For all the boxes that it covers, together.
+    max_boxes: int | None = None
+    max_memory: int | None = None
+    max_disk: int | None = None
+    # The digest of the token that made it, without which it is void. None for the admin token's.
+    parent: str | None = None
+    # The id of the box that holds it.
+    granted_to: str | None = None
 
 
 class Key(Struct, frozen=True):
