@@ -18,6 +18,7 @@ class Home:
         self.volumes = path / "volumes"
         self.memories = path / "memories"
         self.objects = path / "objects"
+        self.events = path / "events"
         self.ballast = path / "ballast"
         self.deletion_ballast = path / "ballast-for-deletion"
         self.ssh_host_key = path / "ssh-host-key"
@@ -42,7 +43,7 @@ class Home:
                 ) from None
             os.ftruncate(lock, os.write(lock, str(os.getpid()).encode()))
             self.service_file.unlink(missing_ok=True)
-            for folder in (self.machines, self.volumes, self.memories, self.objects):
+            for folder in (self.machines, self.volumes, self.memories, self.objects, self.events):
                 folder.mkdir(mode=0o700, exist_ok=True)
             yield
         finally:

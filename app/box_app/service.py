@@ -179,6 +179,7 @@ class Service:
         await asyncio.gather(*(box.operations.close(OPERATIONS_GRACE) for box in self.registry))
         await self.tasks.close(UPLOADS_GRACE)
         await self._uploads.close(UPLOADS_GRACE)
+        await asyncio.gather(*(box.trail.close() for box in self.registry))
         await self._archives.close()
 
     async def _check_bucket(self) -> None:

@@ -199,6 +199,17 @@ class LoginLink(Struct):
     expires_at: datetime
 
 
+class Event(Struct):
+    id: Annotated[int, Meta(description="Grows with time. Give it as `after` to read on from here")]
+    at: datetime
+    kind: str
+    by: Annotated[str, Meta(description="Who asked for it")] | None
+    source: Annotated[
+        Literal["host", "guest"], Meta(description="`guest` is the box's own word, which may be false")
+    ]
+    details: dict[str, object]
+
+
 class FileInfo(Struct):
     size: int
     mode: Annotated[str, Meta(description="Octal")]

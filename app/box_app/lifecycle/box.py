@@ -12,6 +12,8 @@ from msgspec.structs import replace
 
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord
+from box_app.events.kinds import Kind
+from box_app.events.trail import Trail
 from box_app.tasks import Tasks
 from box_client.errors import Displaced, NotFound, TooLarge, Unreachable
 from box_hypervisor.driver import MachineFolder, Vm
@@ -59,12 +61,15 @@ def check_size(config: Config) -> Config:
 
 
 class Box:
-    def __init__(self, record: BoxRecord, catalog: Catalog, folder: MachineFolder, url: str) -> None:
+    def __init__(
+        self, record: BoxRecord, catalog: Catalog, folder: MachineFolder, url: str, trail: Trail
+    ) -> None:
         self.id = record.id
         self.name = record.name
         self.record = record
         self.folder = folder
         self.url = url
+        self.trail = trail
         self.running: Running | None = None
         # Kept through a sleep, and with it every open terminal.
         self.guest: Guest | None = None
@@ -101,6 +106,10 @@ class Box:
         config = self.record.config
         of_services = (service.http_port for service in config.services if service.http_port)
         return config.http_port or next(of_services, DEFAULT_HTTP_PORT)
+
+    def note(self, kind: Kind, /, **details: object) -> None:
+        """Adds to the audit trail, in the name of the current caller. Never raises, and never waits."""
+        self.trail.note(kind, details)
 
     def touch(self) -> None:
         self.active_at = time.monotonic()

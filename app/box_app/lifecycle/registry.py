@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord
 from box_app.domain import Domain
+from box_app.events.trail import Trail
 from box_app.home import Home
 from box_app.lifecycle.box import Box
 from box_client.errors import NameTaken, NotFound
@@ -59,4 +60,5 @@ class Registry:
 
     def _box(self, record: BoxRecord) -> Box:
         folder = MachineFolder(self._home.machines / record.id)
-        return Box(record, self._catalog, folder, self._domain.url_of(record.name))
+        trail = Trail(self._home.events / record.id)
+        return Box(record, self._catalog, folder, self._domain.url_of(record.name), trail)

@@ -1,0 +1,1 @@
+"""Each box's audit trail."""

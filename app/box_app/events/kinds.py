@@ -1,0 +1,30 @@
+"""The kinds of event, and the lane that keeps each. A lane pushes out only its own oldest events."""
+
+from typing import Literal, get_args
+
+Login = Literal["login"]
+Change = Literal[
+    "created", "recovered", "restored", "forked", "displaced", "deleted",
+    "settings", "service", "schedule", "forgotten", "policy", "secret",
+]  # fmt: skip
+Power = Literal[
+    "started", "woke", "slept", "stopped", "crashed", "archived", "unarchived", "checkpoint", "hold"
+]
+Use = Literal["command", "attach", "signal", "transfer"]
+Forward = Literal["forward", "visit"]
+Denied = Literal["denied"]  # A call to the service.
+# What the guest does is nobody's doing, whoever's request started the task that sees it.
+OfGuest = Literal["connection", "refused", "secret_used", "process", "out_of_memory"]
+Kind = Login | Change | Power | Use | Forward | Denied | OfGuest
+
+# Stands in a lane for the events that there was no room or time for.
+DROPPED = "dropped"
+GUESTS_WORD = ("process", "out_of_memory")
+UNATTRIBUTED = get_args(OfGuest)
+LANES: dict[str, str] = {
+    **dict.fromkeys(get_args(Login), "logins"),
+    **dict.fromkeys(get_args(Change), "changes"),
+    **dict.fromkeys(get_args(Power), "power"),
+    **dict.fromkeys(get_args(Use), "use"),
+    **{kind: kind for kinds in (Forward, Denied, OfGuest) for kind in get_args(kinds)},
+}

@@ -1,0 +1,139 @@
+"""A box's trail, apart from any box."""
+
+import asyncio
+import os
+import resource
+import signal
+
+import pytest
+
+from box_app import callers
+from box_app.events import lanes
+from box_app.events.trail import Trail
+
+OWNER = callers.Caller("token ci from 127.0.0.1")
+GUEST = callers.Caller("inside the box", inside=object())
+
+
+@pytest.fixture
+async def trail(tmp_path, monkeypatch):
+    monkeypatch.setattr("box_app.events.trail.PACE", 0)
+    monkeypatch.setattr("box_app.events.trail.RETRY_INTERVAL", 0)
+    trail = Trail(tmp_path / "trail")
+    yield trail
+    await trail.close()
+
+
+def note(trail, caller, kind, **details):
+    before = callers.current.set(caller)
+    trail.note(kind, details)
+    callers.current.reset(before)
+
+
+async def read(trail, *kinds, after=0, limit=10**6, oldest=False):
+    return await trail.read(after, kinds, limit, oldest=oldest)
+
+
+async def written_out():
+    await asyncio.wait(asyncio.all_tasks() - {asyncio.current_task()})
+
+
+async def test_lanes_are_read_as_one_in_order_from_memory_and_from_disk(trail):
+    kinds = ["login", "command", "process", "settings", "connection"] * 400
+    for number, kind in enumerate(kinds):
+        note(trail, OWNER, kind, number=number, padding="x" * 200)
+        if number == 1500:
+            await written_out()
+    events = await read(trail)
+    assert [(each.kind, each.details["number"]) for each in events] == [(k, n) for n, k in enumerate(kinds)]
+    assert await read(trail, limit=3) == events[-3:]
+    assert await read(trail, after=events[9].id, limit=3, oldest=True) == events[10:13]
+    assert await read(trail, "login", "process") == [e for e in events if e.kind in ("login", "process")]
+    await trail.close()
+    assert await read(Trail(trail.folder)) == events
+
+
+async def test_what_the_guest_does_is_not_put_down_to_the_caller(trail):
+    for kind in ("command", "connection", "process"):
+        note(trail, OWNER, kind)
+    assert [(each.by, each.source) for each in await read(trail)] == [
+        (OWNER.label, "host"),
+        (None, "host"),
+        (None, "guest"),
+    ]
+
+
+async def test_no_flood_pushes_out_who_logged_in_or_what_changed(trail):
+    for kind in ("login", "settings", "command", "checkpoint"):
+        note(trail, OWNER, kind)
+    floods = [(GUEST, "settings"), (GUEST, "checkpoint"), (None, "command"), (OWNER, "process")]
+    for _ in range(30):
+        for caller, kind in floods * 60:
+            note(trail, caller, kind, text="x" * 4000)
+        await written_out()
+    kept = [each.kind for each in await read(trail) if each.by == OWNER.label]
+    assert kept == ["login", "settings", "command", "checkpoint"]
+    sizes = [path.stat().st_size for path in trail.folder.iterdir()]
+    assert sum(sizes) <= 2 * (3 * lanes.FILE_SIZE + lanes.BUSY_FILE_SIZE) + 1000
+
+
+async def test_what_comes_too_fast_is_counted(trail):
+    for _ in range(10_000):
+        trail.note("connection", {"host": "example.test"})
+    await written_out()
+    *kept, last = await read(trail)
+    assert (last.kind, last.details) == ("dropped", {"lane": "connection", "count": 10_000 - len(kept)})
+    assert await read(trail, "connection") == kept
+
+
+async def test_details_are_bounded_and_cannot_drive_a_terminal(trail):
+    loop = []
+    loop.append(loop)
+    hostile = {"text": "a\x1b[2J\n\u202e\udc80", "nan": float("nan"), "huge": 2**99, "loop": loop}
+    trail.note("process", {**hostile, "many": ["é" * 9000] * 9000, "keys": dict.fromkeys(range(9000))})
+    await trail.close()
+    (event,) = await read(trail)
+    assert event.details["text"] == r"a\x1b[2J\n\u202e\udc80"
+    assert event.details["many"][0].endswith("(9000 characters in all)")
+    assert sum(path.stat().st_size for path in trail.folder.iterdir()) < 40_000
+
+
+async def test_events_wait_for_a_disk_that_takes_no_more(trail):
+    note(trail, OWNER, "login", number=0)
+    await written_out()
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    (path,) = trail.folder.iterdir()
+    size = path.stat().st_size
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size + 20, limits[1]))
+    try:
+        note(trail, OWNER, "login", number=1)
+        for _ in range(5):
+            seen = await read(trail)
+        size_when_full = path.stat().st_size
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert size_when_full in (size, size + 20) and len(seen) == 2
+    await written_out()
+    assert await read(Trail(trail.folder)) == seen
+    assert path.read_bytes().count(b"\n") == 2
+
+
+async def test_a_torn_line_costs_only_itself(trail):
+    note(trail, OWNER, "login", number=0)
+    await written_out()
+    with next(trail.folder.iterdir()).open("ab") as file:
+        file.write(b'{"id":1,"at' + bytes(200_000))
+    note(trail, OWNER, "login", number=1)
+    await written_out()
+    assert [each.details["number"] for each in await read(trail)] == [0, 1]
+
+
+async def test_trails_at_rest_hold_no_files_or_tasks(trail, tmp_path):
+    files = len(os.listdir("/proc/self/fd"))
+    trails = [Trail(tmp_path / str(number)) for number in range(1000)]
+    for each in trails:
+        each.note("slept", {})
+    await written_out()
+    assert len(list(tmp_path.glob("*/*.jsonl"))) == 1000
+    assert len(os.listdir("/proc/self/fd")) == files and len(asyncio.all_tasks()) == 1
