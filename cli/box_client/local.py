@@ -33,9 +33,13 @@ def home() -> Path:
     )
 
 
-def find_service() -> Endpoint:
-    """BOX_URL and BOX_TOKEN, then what `box login` stored, then the service in BOX_HOME."""
-    url, token = os.environ.get("BOX_URL", "").strip().rstrip("/"), os.environ.get("BOX_TOKEN", "").strip()
+def find_service(url: str | None = None, token: str | None = None) -> Endpoint:
+    """The arguments, then BOX_URL and BOX_TOKEN, what `box login` stored, and the service in BOX_HOME."""
+    if token is not None and not token.strip():  # Falling back could give more rights than were meant.
+        raise Unauthorized("The token is empty. `box token create NAME` makes one.")
+    usual_url = os.environ.get("BOX_URL", "").strip().rstrip("/")
+    url = (url or usual_url).strip().rstrip("/")
+    token = (token or (os.environ.get("BOX_TOKEN", "") if usual_url in ("", url) else "")).strip()
     if url and token:
         return Endpoint(url, token)
     # A stored token goes only to the service that it is for.

@@ -1,0 +1,143 @@
+"""A handle on one box, for everyday work with plain arguments."""
+
+from collections.abc import AsyncGenerator
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
+
+from box_client import types
+from box_client.calls import Awaited, Blocking, call, stream
+from box_client.process import AsyncProcess, Process
+from box_client.routes import ProcessT, Routes, TunnelT
+from box_client.transport import Content
+from box_client.tunnel import AsyncTunnel, Tunnel
+
+BoxT = TypeVar("BoxT")
+
+
+class Settings(TypedDict, total=False):
+    """The fields of `types.BoxSettings`."""
+
+    memory: int | str
+    cpus: int
+    disk: int | str
+    idle: float | str
+    public: bool
+    http_port: int
+    before_sleep: str
+    after_wake: str
+    labels: list[str]
+    env: dict[str, str | None]
+
+
+class BaseBox(Generic[BoxT, ProcessT, TunnelT]):
+    def __init__(self, client: Routes[Any, Any], name: str) -> None:
+        self.name = name
+        self._client = client
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    @call
+    async def info(self) -> types.BoxInfo:
+        return await Routes.info(self._client, self.name)
+
+    @call
+    async def change(self, **settings: Unpack[Settings]) -> types.BoxInfo:
+        return await Routes.change(self._client, self.name, types.BoxSettings(**settings))
+
+    @call
+    async def run(
+        self,
+        command: str | list[str],
+        *,
+        user: str | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        timeout: float | str | None = None,
+        stdin: str = "",
+        detach: bool = False,
+    ) -> types.ExecResult:
+        """Takes shell text, or a program and its arguments. A non-zero exit raises nothing."""
+        request = types.ExecRequest(
+            command=command, user=user, cwd=cwd, env=env or {}, timeout=timeout, stdin=stdin, detach=detach
+        )
+        return await Routes.run(self._client, self.name, request)
+
+    @call
+    async def start(
+        self,
+        command: str | list[str] | None = None,
+        *,
+        user: str | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        timeout: float | str | None = None,
+        stdin: bool = False,
+        tty: bool = False,
+    ) -> ProcessT:
+        """Streams a command's bytes. With `stdin` or `tty` it can be written to."""
+        request = types.ExecStart(
+            command=command, user=user, cwd=cwd, env=env or {}, timeout=timeout, stdin=stdin or tty, tty=tty
+        )
+        return cast(ProcessT, await Routes.start(self._client, self.name, request))
+
+    @call
+    async def connect(self, port: int) -> TunnelT:
+        return cast(TunnelT, await Routes.connect(self._client, self.name, port))
+
+    @call
+    async def read(self, path: str, *, user: str | None = None, checkpoint: str | None = None) -> bytes:
+        pieces = Routes.read_file(self._client, self.name, path, user, checkpoint)
+        return b"".join([piece async for piece in pieces])
+
+    @stream
+    def stream(
+        self, path: str, *, user: str | None = None, checkpoint: str | None = None
+    ) -> AsyncGenerator[bytes]:
+        """As `read`, a piece at a time."""
+        return Routes.read_file(self._client, self.name, path, user, checkpoint)
+
+    @call
+    async def write(
+        self, path: str, data: str | Content, *, mode: int | None = None, user: str | None = None
+    ) -> None:
+        """Takes text, bytes, a binary file, or pieces. The file is replaced only once all has arrived."""
+        content = data.encode() if isinstance(data, str) else data
+        await Routes.write_file(self._client, self.name, path, content, mode, user)
+
+    @call
+    async def checkpoint(
+        self, comment: str = "", *, memory: bool = False, wait: bool = False
+    ) -> types.CheckpointInfo:
+        return await Routes.checkpoint(self._client, self.name, comment, memory=memory, wait=wait)
+
+    @call
+    async def history(self) -> list[types.CheckpointInfo]:
+        return await Routes.history(self._client, self.name)
+
+    @call
+    async def restore(self, checkpoint: str, *, disk_only: bool = False) -> types.Restored:
+        return await Routes.restore(self._client, self.name, checkpoint, disk_only=disk_only)
+
+    @call
+    async def fork(
+        self, name: str, *, checkpoint: str | None = None, memory: bool = False, services: bool = True
+    ) -> BoxT:
+        request = types.Fork(names=[name], checkpoint=checkpoint, memory=memory, services=services)
+        (copy,) = await Routes.fork(self._client, self.name, request)
+        return cast(BoxT, type(self)(self._client, copy.name))
+
+    @call
+    async def sleep(self, *, force: bool = False) -> types.BoxInfo:
+        return await Routes.sleep(self._client, self.name, force=force)
+
+    @call
+    async def delete(self, *, purge: bool = False) -> None:
+        await Routes.delete(self._client, self.name, purge=purge)
+
+
+class Box(BaseBox["Box", Process, Tunnel], Blocking):
+    """From `Client.get_or_create` or `Client.box`."""
+
+
+class AsyncBox(BaseBox["AsyncBox", AsyncProcess, AsyncTunnel], Awaited):
+    """From `AsyncClient.get_or_create` or `AsyncClient.box`."""

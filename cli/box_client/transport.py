@@ -1,0 +1,198 @@
+"""Carries requests to the service, and turns every failure into a BoxError."""
+
+import abc
+import contextlib
+import functools
+import socket
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
+
+import httpx
+import msgspec
+
+from box_client import errors, local, types
+
+if TYPE_CHECKING:
+    from box_client.sockets import Socket
+
+T = TypeVar("T")
+Content = bytes | Iterable[bytes] | AsyncIterable[bytes]
+
+CONNECT_TIMEOUT = 10
+PIECE = 256 * 1024
+# An answer may take any time: a first create builds images, and a command runs for as long as it likes.
+# So the kernel probes a silent connection, and gives up on a dead one after a minute.
+PROBES = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
+# The service closes a connection that is idle for 5 s, and a request must not race with that.
+LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=3)
+
+
+class Transport(abc.ABC):
+    def __init__(self, endpoint: local.Endpoint) -> None:
+        try:
+            parts = urlsplit(endpoint.url)
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError
+        except ValueError:
+            raise errors.Invalid(f"{endpoint.url!r} is not a URL. Give one like http://HOST:7070.") from None
+        if not (endpoint.token.isascii() and endpoint.token.isprintable() and endpoint.token):
+            raise errors.Unauthorized("That is not a token. `box token create NAME` makes one.")
+        self.endpoint = endpoint
+        self.host = parts.hostname
+        self.may_use_proxy = self.host not in ("localhost", "127.0.0.1", "::1")
+        self.headers = {"Authorization": f"Bearer {endpoint.token}"}
+        self._options: dict[str, Any] = {
+            "base_url": endpoint.url,
+            "headers": self.headers,
+            "timeout": httpx.Timeout(None, connect=CONNECT_TIMEOUT),
+            "limits": LIMITS,
+            "verify": parts.scheme == "https",  # Loading authorities is slow, and plain HTTP needs none.
+            "trust_env": self.may_use_proxy,
+        }
+
+    async def json(self, method: str, route: str, kind: type[T], body: object = None, /, **query: Any) -> T:
+        with self.translating_errors():
+            return msgspec.json.decode(await self.send(method, route, body, **query), type=kind)
+
+    async def send(self, method: str, route: str, body: object = None, /, **query: Any) -> bytes:
+        with self.translating_errors():
+            content = None if body is None else msgspec.json.encode(body)
+        return b"".join([data async for data in self.exchange(method, route, content, **query)])
+
+    async def upload(self, route: str, content: Content, /, **query: Any) -> None:
+        async for _ in self.exchange("PUT", route, content, **query):
+            pass
+
+    async def exchange(
+        self, method: str, route: str, content: Content | None = None, /, **query: Any
+    ) -> AsyncGenerator[bytes]:
+        """The answer's body, as it arrives."""
+        given = {key: value for key, value in query.items() if value is not None}
+        if hasattr(content, "read") and isinstance(content, Iterable):
+            content = iter(functools.partial(content.read, PIECE), b"")  # Iterating a file goes by lines.
+        with self.translating_errors():
+            async with self._request(method, route, content, given) as (response, body):
+                if not response.is_success:
+                    raise self.refusal(b"".join([data async for data in body]))
+                async for data in body:
+                    yield data
+
+    def refusal(self, body: bytes | bytearray) -> errors.BoxError:
+        with self.translating_errors():
+            refusal = msgspec.json.decode(body, type=types.ErrorBody)
+        return errors.from_code(refusal.error, refusal.message)
+
+    def not_running(self, cause: Exception) -> errors.Unreachable:
+        return errors.Unreachable(
+            f"The service is not running at {self.endpoint.url} ({cause}). {local.NOT_RUNNING}"
+        )
+
+    @contextlib.contextmanager
+    def translating_errors(self) -> Iterator[None]:
+        url = self.endpoint.url
+        try:
+            yield
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise self.not_running(error) from None
+        except httpx.TransportError as error:
+            cause = str(error) or "the connection was lost"
+            raise errors.Unreachable(f"The answer from {url} broke off: {cause}") from None
+        except msgspec.DecodeError:
+            raise errors.Unreachable(f"What answers at {url} is not Box. Check BOX_URL.") from None
+        except UnicodeEncodeError:
+            raise errors.Invalid("Names, commands and paths must be valid UTF-8.") from None
+
+    @abc.abstractmethod
+    def _request(
+        self, method: str, route: str, content: Content | None, query: dict[str, Any]
+    ) -> contextlib.AbstractAsyncContextManager[tuple[httpx.Response, AsyncIterable[bytes]]]: ...
+
+    @abc.abstractmethod
+    def socket(self) -> "Socket":
+        """A WebSocket that is not open yet. Most programs never need that library loaded."""
+
+    @abc.abstractmethod
+    async def pause(self, seconds: float) -> None: ...
+
+    @abc.abstractmethod
+    async def close(self) -> None: ...
+
+
+class BlockingTransport(Transport):
+    def __init__(self, endpoint: local.Endpoint) -> None:
+        super().__init__(endpoint)
+        self._http = httpx.Client(**self._options)
+
+    @contextlib.asynccontextmanager
+    async def _request(
+        self, method: str, route: str, content: Content | None, query: dict[str, Any]
+    ) -> AsyncGenerator[tuple[httpx.Response, AsyncIterable[bytes]]]:
+        with self._http.stream(
+            method, route, content=content, params=query, extensions={"trace": _on_event}
+        ) as response:
+            yield response, _each(response.iter_bytes())
+
+    def socket(self) -> "Socket":
+        from box_client.sockets import BlockingSocket
+
+        return BlockingSocket(self)
+
+    async def pause(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def close(self) -> None:
+        self._http.close()
+
+
+class AsyncTransport(Transport):
+    def __init__(self, endpoint: local.Endpoint, carrier: httpx.AsyncBaseTransport | None = None) -> None:
+        super().__init__(endpoint)
+        self._http = httpx.AsyncClient(**self._options, transport=carrier)
+
+    @contextlib.asynccontextmanager
+    async def _request(
+        self, method: str, route: str, content: Content | None, query: dict[str, Any]
+    ) -> AsyncGenerator[tuple[httpx.Response, AsyncIterable[bytes]]]:
+        async def on_event(event: str, details: dict[str, Any]) -> None:
+            _on_event(event, details)
+
+        if isinstance(content, Iterable) and not isinstance(content, bytes):
+            content = _each(content)
+        async with self._http.stream(
+            method, route, content=content, params=query, extensions={"trace": on_event}
+        ) as response:
+            yield response, response.aiter_bytes()
+
+    def socket(self) -> "Socket":
+        from box_client.sockets import AsyncSocket
+
+        return AsyncSocket(self)
+
+    async def pause(self, seconds: float) -> None:
+        import asyncio
+
+        await asyncio.sleep(seconds)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+
+def probe_when_silent(connection: Any) -> None:
+    with contextlib.suppress(OSError):  # It has closed already, which the next use reports.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in PROBES.items():
+            if hasattr(socket, name):  # Systems differ in their names.
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def _on_event(event: str, details: dict[str, Any]) -> None:
+    # httpx takes socket options only on a transport of one's own, and then ignores proxy variables.
+    if event.endswith(".connect_tcp.complete"):
+        probe_when_silent(details["return_value"].get_extra_info("socket"))
+
+
+async def _each(pieces: Iterable[bytes]) -> AsyncGenerator[bytes]:
+    for piece in pieces:
+        yield piece
