@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from box_cli.exec import env_option
 from box_cli.output import json_option, local_time, progress, report, say, table
 from box_client.client import Client
 from box_client.errors import Invalid
@@ -20,6 +21,10 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--cpus", type=int, metavar="N", help="A new box has 2."),
         click.option("--disk", metavar="SIZE", help="A new box has 100G. It can grow, but not shrink."),
         click.option("--idle", metavar="TIME|never", help="How long until it sleeps. A new box has 2m."),
+        env_option("Set for every command and service. May be repeated."),
+        click.option("--label", "labels", multiple=True, help="May be repeated. Replaces its labels."),
+        click.option("--before-sleep", metavar="SHELL-TEXT", help="Run first. If it fails, the sleep waits."),
+        click.option("--after-wake", metavar="SHELL-TEXT", help="Run on waking. Empty text removes a hook."),
     )
     for option in reversed(options):
         command = option(command)
@@ -28,7 +33,7 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @click.argument("name")
-@click.option("--image", help="The default, and the only one, is debian.")
+@click.option("--image", help="debian, the default, or debian-systemd.")
 @settings_options
 @click.option("--from", "source", metavar="BOX[@CHECKPOINT]", help="Start from a copy of another box's disk.")
 @json_option
@@ -36,7 +41,7 @@ def create(as_json: bool, **fields: Any) -> None:
     """Create a box and start it. Memory and disk cost only what is used."""
     client = Client()
     with progress(client, "Starting the box"):
-        box = client.create(CreateBox(**fields))
+        box = client.create(CreateBox(**_given(fields)))
     report(as_json, box, f"Created {box.name}. Log in with: box ssh {box.name}")
 
 
@@ -44,13 +49,15 @@ def create(as_json: bool, **fields: Any) -> None:
 @click.argument("source", metavar="NAME[@ID]")
 @click.argument("names", nargs=-1, required=True, metavar="NEW...")
 @click.option("--memory", is_flag=True, help="Copy its running processes too.")
+@click.option("--no-services", is_flag=True, help="Leave its services out.")
 @json_option
-def fork(source: str, names: tuple[str, ...], memory: bool, as_json: bool) -> None:
+def fork(source: str, names: tuple[str, ...], memory: bool, no_services: bool, as_json: bool) -> None:
     """Make copies of a box, as it is or as it was at a checkpoint."""
     name, _, checkpoint = source.partition("@")
     client = Client()
+    request = Fork(names=list(names), checkpoint=checkpoint or None, memory=memory, services=not no_services)
     with progress(client, "Forking"):
-        forks = client.fork(name, Fork(names=list(names), checkpoint=checkpoint or None, memory=memory))
+        forks = client.fork(name, request)
     report(as_json, forks, "\n".join(f"Created {box.name}. {box.notice or ''}".strip() for box in forks))
 
 
@@ -88,12 +95,17 @@ def info(name: str, as_json: bool) -> None:
         "Name": box.name,
         "State": box.state,
         "Kept awake by": awake if box.state == "running" else None,
+        "URL": f"{box.url} ({'public' if box.public else 'private'}), to port {box.http_port}",
         "Image": box.image,
         "Memory": format_size(box.memory),
         "CPUs": str(box.cpus),
         "Disk": format_size(box.disk),
         "On this host": format_size(box.size_on_host or 0),
         "Idle time": _idle(box),
+        "Before sleep": box.before_sleep,
+        "After wake": box.after_wake,
+        "Variables": ", ".join(box.env),
+        "Labels": ", ".join(box.labels),
         "Created": local_time(box.created_at),
         "Checkpoint": box.checkpoint,
         "Pending": _restart_advice(box),
@@ -105,12 +117,14 @@ def info(name: str, as_json: bool) -> None:
 @click.command("set")
 @click.argument("name")
 @settings_options
+@click.option("--unset", multiple=True, metavar="K", help="Remove a variable. May be repeated.")
 @json_option
-def set_settings(name: str, as_json: bool, **fields: Any) -> None:
-    """Change a box's memory, cpus, disk or idle time."""
-    if all(value is None for value in fields.values()):
-        raise click.UsageError("Give at least one of --memory, --cpus, --disk and --idle.")
-    box = Client().change(name, BoxSettings(**fields))
+def set_settings(name: str, unset: tuple[str, ...], as_json: bool, **fields: Any) -> None:
+    """Change a box's size, idle time, variables or hooks."""
+    fields["env"] = dict.fromkeys(unset) | fields["env"]
+    if not (given := _given(fields)):
+        raise click.UsageError("Give at least one setting, such as --memory or --idle.")
+    box = Client().change(name, BoxSettings(**given))
     report(as_json, box, f"Changed {box.name}. {_restart_advice(box)}".strip())
 
 
@@ -147,9 +161,7 @@ def archive(name: str, force: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("name")
-@click.option(
-    "--force", is_flag=True, help="Pause attached commands and transfers instead of waiting for them."
-)
+@click.option("--force", is_flag=True, help="Skip its hook, and pause attached commands instead of waiting.")
 @json_option
 def sleep(name: str, force: bool, as_json: bool) -> None:
     """Suspend a box now. Any use wakes it, with its processes."""
@@ -189,6 +201,13 @@ def hold(name: str, duration: str, as_json: bool) -> None:
     box = Client().hold(name, duration)
     held = next((reason for reason in box.awake_because if reason.startswith("it is held")), "it is not held")
     report(as_json, box, f"{box.name}: {held}.")
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in fields.items() if value not in (None, (), {})}
+    if "labels" in given:
+        given["labels"] = list(filter(None, given["labels"]))
+    return given
 
 
 def _change_state(call: Callable[[Client], BoxInfo], doing: str, as_json: bool) -> None:

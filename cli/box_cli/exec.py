@@ -1,148 +1,102 @@
-"""`box exec`: a command in a box, joined to this process's input, output and signals."""
+"""Commands that run programs in a box, attached or as sessions."""
 
-import contextlib
 import os
-import queue
-import select
-import signal
 import sys
-import termios
-import threading
-import tty
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any
 
 import click
 
-from box_cli.output import say
+from box_cli import attachment
+from box_cli.output import complain, json_option, local_time, report, say, table
 from box_client.client import Client
-from box_client.types import ExecRequest, ExecStart
+from box_client.types import ExecStart, KillSession, SessionInfo, StartSession
 
-if TYPE_CHECKING:
-    from box_client.process import Process
+command_argument = click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
 
-STDIN, STDOUT, STDERR = 0, 1, 2
-PASSED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+def env_option(about: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def to_mapping(_: click.Context, __: click.Parameter, variables: tuple[str, ...]) -> dict[str, str]:
+        if malformed := [variable for variable in variables if "=" not in variable]:
+            raise click.UsageError(f"--env takes K=V, not {malformed[0]!r}.")
+        return dict(variable.partition("=")[::2] for variable in variables)
+
+    return click.option("--env", "-e", multiple=True, metavar="K=V", callback=to_mapping, help=about)
+
+
+def process_options(command: Callable[..., None]) -> Callable[..., None]:
+    command = env_option("May be repeated.")(command)
+    command = click.option("--cwd", help="The default is the user's home folder.")(command)
+    return click.option("--user", "-u", help="The default is agent.")(command)
 
 
 @click.command("exec")
 @click.argument("name")
-@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
-@click.option("--user", "-u", help="The default is agent.")
-@click.option("--cwd", help="The default is the user's home folder.")
-@click.option("--env", "-e", "variables", multiple=True, metavar="K=V", help="May be repeated.")
+@command_argument
+@process_options
 @click.option("--timeout", metavar="TIME", help="Kill it after this long, and exit 124.")
-@click.option(
-    "--tty", "-t", "wants_terminal", is_flag=True, help="Give it a terminal. With no command, log in."
-)
-@click.option(
-    "--detach", "-d", is_flag=True, help="Print its process id and return. Its output is discarded."
-)
-def exec_command(
-    name: str,
-    command: tuple[str, ...],
-    user: str | None,
-    cwd: str | None,
-    variables: tuple[str, ...],
-    timeout: str | None,
-    wants_terminal: bool,
-    detach: bool,
-) -> None:
+@click.option("--tty", "-t", is_flag=True, help="Give it a terminal. With no command, log in.")
+@click.option("--detach", "-d", is_flag=True, help="Leave it running, and print its id for `box attach`.")
+def exec_command(name: str, command: tuple[str, ...], tty: bool, detach: bool, **fields: Any) -> None:
     """Run a program in a box, and exit with its status.
 
     The arguments go to it unchanged. For shell syntax, use: sh -c '...'
     """
-    if not command and not wants_terminal:
+    if not command and not tty:
         raise click.UsageError("Give a command: box exec NAME -- COMMAND...")
-    if detach and wants_terminal:
-        raise click.UsageError("A detached command cannot have a terminal. Run it in tmux instead.")
-    if malformed := [variable for variable in variables if "=" not in variable]:
-        raise click.UsageError(f"--env takes K=V, not {malformed[0]!r}.")
-    env = dict(variable.partition("=")[::2] for variable in variables)
-    client = Client()
+    fields["command"] = list(command) or None
+    if tty:
+        fields["tty"], (fields["rows"], fields["cols"]) = True, attachment.terminal_size()
+        fields["env"] = {"TERM": os.environ.get("TERM") or "xterm-256color", **fields["env"]}
     if detach:
-        request = ExecRequest(
-            command=list(command), user=user, cwd=cwd, env=env, timeout=timeout, detach=True
-        )
-        return say(str(client.run(name, request).session))
-    start = ExecStart(command=list(command) or None, user=user, cwd=cwd, env=env, timeout=timeout)
-    if wants_terminal:
-        start.tty, (start.rows, start.cols) = True, _terminal_size()
-        start.env = {"TERM": os.environ.get("TERM") or "xterm-256color", **env}
-    process = client.start(name, start)
-    with contextlib.closing(process), _raw_terminal(wants_terminal):
-        threading.Thread(target=_feed, args=[process], daemon=True).start()
-        _pass_signals(process, wants_terminal)
-        for data, is_stderr in process.output():
-            _write(STDERR if is_stderr else STDOUT, data)
-    sys.exit(process.exit_code)
+        return say(Client().start_session(name, StartSession(**fields)).id)
+    sys.exit(attachment.join(Client().start(name, ExecStart(**fields))))
 
 
-def _feed(process: "Process") -> None:
-    while True:
-        try:
-            data = os.read(STDIN, 64 * 1024)
-        except BlockingIOError:
-            select.select([STDIN], [], [])
-            continue
-        except OSError:
-            data = b""
-        if not data:
-            process.close_stdin()
-        if not (data and process.write(data)):
-            return
+@click.command()
+@click.argument("name")
+@json_option
+def sessions(name: str, as_json: bool) -> None:
+    """List a box's detached commands and terminals."""
+    found = Client().sessions(name)
+    rows = [
+        (each.id, local_time(each.created_at), _state(each), "yes" * each.tty, each.command) for each in found
+    ]
+    heading = ("ID", "STARTED", "STATE", "TERMINAL", "COMMAND")
+    empty = f"{name} has no sessions. Start one: box exec {name} --detach -- COMMAND..."
+    report(as_json, found, table([heading, *rows]) if rows else empty)
 
 
-def _write(fd: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        try:
-            rest = rest[os.write(fd, rest) :]
-        except BlockingIOError:
-            select.select([], [fd], [])
+@click.command()
+@click.argument("name")
+@click.argument("session", metavar="ID")
+def attach(name: str, session: str) -> None:
+    """Join a session, from its recent output on.
+
+    Exits with its status when it ends. To leave it running, press Ctrl-\\ in a terminal, or else Ctrl-C.
+    """
+    status = attachment.visit(Client().attach(name, session))
+    if status is None:
+        complain(f"detached. To go back: box attach {name} {session}")
+    sys.exit(status)
 
 
-def _pass_signals(process: "Process", has_terminal: bool) -> None:
-    """A second interrupt or termination hangs up, for a command that ignores the first."""
-    pending: queue.SimpleQueue[signal.Signals] = queue.SimpleQueue()
-    seen: set[int] = set()
-
-    def on_signal(number: int, _: object) -> None:
-        if number in seen and number in (signal.SIGINT, signal.SIGTERM):
-            sys.exit(128 + number)
-        seen.add(number)
-        pending.put(signal.Signals(number))
-
-    def send() -> None:  # Not in the handler, which may have interrupted the socket's own code.
-        while received := pending.get():
-            if received == signal.SIGWINCH:
-                process.resize(*_terminal_size())
-            else:
-                process.signal(received.name)
-
-    threading.Thread(target=send, daemon=True).start()
-    for number in (*PASSED_SIGNALS, *([signal.SIGWINCH] if has_terminal else [])):
-        signal.signal(number, on_signal)
-    # Run in the background, a read of the terminal then fails instead of stopping this process.
-    signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+@click.command()
+@click.argument("name")
+@click.argument("session", metavar="ID")
+@click.option("--signal", "-s", help="Send only this, such as INT. Otherwise KILL follows TERM after 10s.")
+@json_option
+def kill(name: str, session: str, signal: str | None, as_json: bool) -> None:
+    """End a session."""
+    request = KillSession(signal=signal, grace=0) if signal else KillSession()
+    found = Client().kill_session(name, session, request)
+    report(as_json, found, f"Sent {signal}." if signal else f"{found.id}: {_state(found)}.")
 
 
-def _terminal_size() -> tuple[int, int]:
-    for fd in (STDIN, STDOUT, STDERR):
-        with contextlib.suppress(OSError):
-            size = os.get_terminal_size(fd)
-            return size.lines or 24, size.columns or 80
-    return 24, 80
+def _state(session: SessionInfo) -> str:
+    if session.exit_code is not None:
+        return f"exited {session.exit_code}"
+    return "attached" if session.clients else "running"
 
 
-@contextlib.contextmanager
-def _raw_terminal(wanted: bool) -> Iterator[None]:
-    if not (wanted and os.isatty(STDIN)):
-        yield
-        return
-    before = termios.tcgetattr(STDIN)
-    tty.setraw(STDIN, termios.TCSANOW)
-    try:
-        yield
-    finally:
-        termios.tcsetattr(STDIN, termios.TCSADRAIN, before)
+COMMANDS = [exec_command, sessions, attach, kill]

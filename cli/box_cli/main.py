@@ -6,16 +6,17 @@ import sys
 
 import click
 
-from box_cli import access, boxes, bucket, copy, exec, history, host, ssh
+from box_cli import access, boxes, bucket, copy, exec, history, host, ports, services, ssh, wakes
 from box_cli.output import complain
 from box_client.errors import BOX_FAILED, BoxError, Invalid
 
 # These exit with the remote command's status.
-PASS_THROUGH = ("exec", "ssh")
+PASS_THROUGH = ("exec", "attach", "ssh")
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Boxes": boxes.COMMANDS,
-    "Working in a box": [*ssh.COMMANDS, exec.exec_command, copy.cp],
+    "Working in a box": [*ssh.COMMANDS, *exec.COMMANDS, copy.cp],
+    "Living in a box": [services.service, *ports.COMMANDS, wakes.wake_at],
     "Checkpoints": history.COMMANDS,
     "The bucket": bucket.COMMANDS,
     "The service": [*host.COMMANDS, *access.COMMANDS],
