@@ -1,0 +1,70 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from box_app.domain import Domain
+from box_app.lifecycle import schedules
+from box_client.errors import Invalid
+
+# A Saturday. Clocks in Paris go forward the next night.
+NOW = datetime(2027, 3, 27, 12, 0, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("when", "zone", "due", "cron"),
+    [
+        ("20m", "UTC", "2027-03-27 12:20", None),
+        (" in 1h 30m", "Asia/Tokyo", "2027-03-27 13:30", None),
+        ("14:00", "UTC", "2027-03-27 14:00", None),
+        ("9:00", "Europe/Paris", "2027-03-28 07:00", None),
+        ("2027-04-01 09:00", "Europe/Paris", "2027-04-01 07:00", None),
+        ("2027-04-01t09:00z", "Europe/Paris", "2027-04-01 09:00", None),
+        ("0  9 * * 1-5", "UTC", "2027-03-29 09:00", "0 9 * * 1-5"),
+        ("0 9 * * 0", "Europe/Paris", "2027-03-28 07:00", "0 9 * * 0"),
+        ("0 0 1 * mon", "UTC", "2027-03-29 00:00", "0 0 1 * mon"),
+        ("@Hourly", "UTC", "2027-03-27 13:00", "0 * * * *"),
+    ],
+)
+def test_times_are_read_as_people_type_them(when, zone, due, cron):
+    assert schedules.parse(when, zone, NOW) == (datetime.fromisoformat(f"{due}Z"), cron)
+
+
+@pytest.mark.parametrize(
+    ("when", "zone", "cause"),
+    [
+        ("10", "UTC", "not a time"),
+        ("25:00", "UTC", "not a time"),
+        ("* * * * * *", "UTC", "not a time"),
+        ("2020-01-01", "UTC", "in the past"),
+        ("9999-01-01", "UTC", "at most"),
+        ("61 * * * *", "UTC", "bad minute"),
+        ("0 0 30 2 *", "UTC", "bad day-of-month"),
+        ("1h", "../etc/passwd", "not a time zone"),
+        ("1h", "Europe", "not a time zone"),
+    ],
+)
+def test_a_time_that_makes_no_sense_is_refused_with_the_cause(when, zone, cause):
+    with pytest.raises(Invalid, match=cause):
+        schedules.parse(when, zone, NOW)
+
+
+@pytest.mark.parametrize(
+    ("setting", "url"),
+    [
+        ("Boxes.example.com", "http://dev.boxes.example.com:7070"),
+        ("*.boxes.example.com.", "http://dev.boxes.example.com:7070"),
+        ("https://boxes.example.com/", "https://dev.boxes.example.com"),
+        ("boxes.example.com:8443", "http://dev.boxes.example.com:8443"),
+    ],
+)
+def test_a_domain_gives_urls_and_knows_them_again(setting, url):
+    domain = Domain.parse(setting).served_on(7070)
+    assert domain.url_of("dev") == url
+    assert domain.box_named_by(url.partition("//")[2].upper()) == "dev"
+    assert domain.box_named_by("boxes.example.com") is None
+
+
+@pytest.mark.parametrize("setting", ["10.0.0.1", "ftp://example.com", "example.com/boxes", "a b", "a:99999"])
+def test_what_is_no_domain_is_refused(setting):
+    with pytest.raises(Invalid, match="not a domain"):
+        Domain.parse(setting)
