@@ -20,7 +20,7 @@ from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 from litestar.types import ASGIApp, Receive, Send
 
-from box_app.api import boxes, checkpoints, exec, files, host, ports, services, sessions, wakes
+from box_app.api import boxes, checkpoints, exec, files, host, mcp, ports, services, sessions, wakes
 from box_app.api.answers import refuse
 from box_app.failures import explain
 from box_app.service import Service
@@ -69,10 +69,11 @@ def create_app(service: Service) -> ASGIApp:
             if state["token"] is None:
                 return await refuse(scope, send, errors.Unauthorized(UNAUTHORIZED))
         try:
-            await app(scope, receive, send)
+            await served(scope, receive, send)
         except LitestarException as error:  # The answer had begun, so all that is left is to break it off.
             log.warning("answer broke off", cause=str(explain(error.__cause__ or error)))
 
+    served = mcp.WithMcp(app, guarded, MAX_BODY)
     return guarded
 
 
