@@ -17,6 +17,7 @@ import msgspec
 import structlog
 import uvicorn
 import uvloop
+import websockets.http11
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from box_app import logs, service, settings
@@ -28,6 +29,9 @@ from box_app.ssh import gateway
 from box_client.errors import Invalid
 from box_client.local import Endpoint
 from box_storage import durable
+
+# A command can travel in a URL.
+MAX_REQUEST_HEAD = 128 * 1024
 
 log = structlog.get_logger()
 
@@ -78,9 +82,10 @@ async def _serve(chosen: Settings, home: Home, http: socket.socket, ssh: socket.
             ws_max_size=MAX_BODY,
             ws_per_message_deflate=False,
             ws_ping_interval=None,  # A slow reader answers no pings.
-            h11_max_incomplete_event_size=128 * 1024,
+            h11_max_incomplete_event_size=MAX_REQUEST_HEAD,
             timeout_graceful_shutdown=2,
         )
+        websockets.http11.MAX_LINE_LENGTH = MAX_REQUEST_HEAD  # It parses an upgrade anew, and allows 8 KiB.
         config.load()
         server = _HttpServer(config)
         running.inside.protocol_for.set_result(
