@@ -23,9 +23,14 @@ T = TypeVar("T")
 ANSWER_DEADLINE = 60
 # A freeze first writes out all that the guest has cached.
 FLUSH_DEADLINE = 110
+# For work on a whole tree of files.
+TREE_DEADLINE = 600
 MAX_REQUEST = 1024 * 1024
 # However many of these are open, the service can still freeze and stop the box.
-USERS_OPERATIONS = ("exec", "attach", "service_log", "stat", "read", "write", "connect", "listen")
+USERS_OPERATIONS = (
+    *("exec", "attach", "service_log", "connect", "listen"),
+    *("stat", "read", "write", "entries", "delete", "move", "copy", "set_mode"),
+)
 GONE = "The box stopped before it had finished."
 
 
@@ -193,6 +198,27 @@ class Guest:
     async def write_file(self, path: str, user: str | None, mode: int | None) -> Channel:
         """After the end of the data, the channel answers with a FileStatus."""
         return (await self._open("write", messages.Done, FLUSH_DEADLINE, path=path, user=user, mode=mode))[0]
+
+    async def list_entries(self, path: str, user: str | None, recursive: bool) -> Channel:
+        """The data is a JSON array of FileEntry: the path itself, and then what it holds."""
+        fields = {"path": path, "user": user, "recursive": recursive}
+        return (await self._open("entries", messages.Done, TREE_DEADLINE, **fields))[0]
+
+    async def delete_file(self, path: str, user: str | None, recursive: bool) -> None:
+        await self._call("delete", messages.Done, TREE_DEADLINE, path=path, user=user, recursive=recursive)
+
+    async def move_file(self, source: str, target: str, user: str | None) -> None:
+        await self._call("move", messages.Done, FLUSH_DEADLINE, source=source, target=target, user=user)
+
+    async def copy_file(
+        self, source: str, target: str, user: str | None, recursive: bool, preserve: bool
+    ) -> None:
+        fields = {"source": source, "target": target, "recursive": recursive, "preserve": preserve}
+        await self._call("copy", messages.Done, TREE_DEADLINE, user=user, **fields)
+
+    async def set_mode(self, path: str, user: str | None, mode: int, recursive: bool) -> None:
+        fields = {"path": path, "mode": mode, "recursive": recursive}
+        await self._call("set_mode", messages.Done, TREE_DEADLINE, user=user, **fields)
 
     async def dial(self, address: tuple[str, int] | str) -> Channel:
         """Connects to a TCP port or a Unix socket, from inside the box."""

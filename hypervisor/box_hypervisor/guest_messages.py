@@ -141,6 +141,14 @@ class FileStatus(Struct):
     is_folder: bool
 
 
+class FileEntry(Struct):
+    path: Annotated[str, Meta(max_length=8192)]
+    kind: Literal["file", "folder", "link"]
+    size: Count
+    mode: Annotated[int, Meta(ge=0, le=0o7777)]
+    changed_at: UnixTime
+
+
 class Listening(Struct):
     port: Annotated[int, Meta(ge=0, le=65535)]
 

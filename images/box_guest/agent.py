@@ -7,7 +7,7 @@ import struct
 import time
 from collections.abc import Awaitable, Callable
 
-from box_guest import activity, files, messages, network
+from box_guest import activity, file_operations, files, messages, network
 from box_guest.box import Box, WaitingInit
 from box_guest.messages import Message
 from box_guest.wire.frames import VERSION
@@ -46,6 +46,11 @@ class Agent:
             "read": lambda stream, request: files.read(self.box.inside, stream, request),
             "write": lambda stream, request: files.write(self.box.inside, stream, request),
             "list": lambda stream, request: files.list_all(self.box.root, stream, request),
+            "entries": lambda stream, request: file_operations.list_entries(self.box.inside, stream, request),
+            "delete": lambda stream, request: file_operations.delete(self.box.inside, stream, request),
+            "move": lambda stream, request: file_operations.move(self.box.inside, stream, request),
+            "copy": lambda stream, request: file_operations.copy(self.box.inside, stream, request),
+            "set_mode": lambda stream, request: file_operations.set_mode(self.box.inside, stream, request),
             "connect": lambda stream, request: self.box.sockets.connect(stream, request),
             "listen": lambda stream, request: self.box.sockets.listen(stream, request),
             "offer_api": lambda stream, _: self.box.sockets.offer_api(stream),

@@ -24,14 +24,14 @@ find "$1" -xdev ! -path . \( -type d -printf '%p//d %m %U %G\0' -o -printf '%p//
 
 
 async def describe(inside: Inside, stream: Stream, request: Message) -> None:
-    status = await inside.run(request["user"], lambda user: os.stat(_expand(request["path"], user)))
+    status = await inside.run(request["user"], lambda user: os.stat(expand(request["path"], user)))
     _send_status(stream, status)
 
 
 async def read(inside: Inside, stream: Stream, request: Message) -> None:
     def open_file(user: User) -> int:
-        path = _expand(request["path"], user)
-        _require_regular(path, os.stat(path))
+        path = expand(request["path"], user)
+        require_regular(path, os.stat(path))
         return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 
     with open(await inside.run(request["user"], open_file), "rb", buffering=0) as file:
@@ -47,7 +47,7 @@ async def write(inside: Inside, stream: Stream, request: Message) -> None:
     def create(user: User) -> tuple[int, str, str]:
         if request["path"].endswith("/"):
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), request["path"])
-        path = os.path.realpath(_expand(request["path"], user))
+        path = os.path.realpath(expand(request["path"], user))
         existing = _replaceable(path)
         folder = os.path.dirname(path)
         aside = os.path.join(folder, f".box-upload-{os.urandom(6).hex()}")
@@ -109,17 +109,17 @@ def _replaceable(path: str) -> os.stat_result | None:
         existing = os.stat(path)
     except FileNotFoundError:
         return None
-    _require_regular(path, existing)
+    require_regular(path, existing)
     if not os.access(path, os.W_OK):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES), path)
     return existing
 
 
-def _expand(path: str, user: User) -> str:
+def expand(path: str, user: User) -> str:
     return user.home + path[1:] if path == "~" or path.startswith("~/") else path
 
 
-def _require_regular(path: str, status: os.stat_result) -> None:
+def require_regular(path: str, status: os.stat_result) -> None:
     if stat.S_ISDIR(status.st_mode):
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     if not stat.S_ISREG(status.st_mode):

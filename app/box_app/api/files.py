@@ -1,6 +1,5 @@
 """Routes for a box's files. A relative path starts in the user's home folder."""
 
-import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
@@ -10,9 +9,8 @@ from litestar.response import Stream
 
 from box_app.api.boxes import BOX
 from box_app.api.streams import BYTES, streamed
-from box_app.lifecycle import files
+from box_app.lifecycle import files, validation
 from box_app.service import Service
-from box_client.errors import Invalid
 from box_client.types import FileInfo
 from box_hypervisor.guest import Guest
 
@@ -48,9 +46,7 @@ async def write_file(
     mode: str | None = None,
 ) -> FileInfo:
     """The body is the content. Makes missing folders, and replaces the file only once all has arrived."""
-    if mode is not None and not re.fullmatch("0?[0-7]{1,4}", mode):
-        raise Invalid(f"{mode!r} is not a mode. Give it in octal, such as 644.")
-    bits = None if mode is None else int(mode, 8)
+    bits = None if mode is None else validation.mode_bits(mode)
     async with _guest(service, name) as guest:
         return await files.write_file(guest, path, user, bits, request.stream())
 

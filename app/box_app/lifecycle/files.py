@@ -19,7 +19,7 @@ UNPACK = EXPAND + '/.box/bin/busybox mkdir -p "$d" && cd "$d" && exec /.box/bin/
 
 
 async def stat(guest: Guest, path: str, user: str | None) -> FileInfo:
-    return _describe(await guest.stat(_checked(path), user))
+    return _describe(await guest.stat(checked(path), user))
 
 
 @contextlib.asynccontextmanager
@@ -28,7 +28,7 @@ async def reading_file(guest: Guest, path: str, user: str | None) -> AsyncIterat
         while chunk := await channel.read():
             yield chunk.data
 
-    channel, _ = await guest.read_file(_checked(path), user)
+    channel, _ = await guest.read_file(checked(path), user)
     with contextlib.closing(channel):
         yield content(channel)
 
@@ -37,7 +37,7 @@ async def write_file(
     guest: Guest, path: str, user: str | None, mode: int | None, content: AsyncIterable[bytes]
 ) -> FileInfo:
     """If the content breaks off, the file stays as it was."""
-    with contextlib.closing(await guest.write_file(_checked(path), user, mode)) as channel:
+    with contextlib.closing(await guest.write_file(checked(path), user, mode)) as channel:
         await _feed(channel, content)
         return _describe(await channel.receive(FileStatus))
 
@@ -53,7 +53,7 @@ async def reading_folder(guest: Guest, path: str, user: str | None) -> AsyncIter
 
 
 async def write_folder(guest: Guest, path: str, user: str | None, archive: AsyncIterable[bytes]) -> None:
-    channel, _ = await guest.exec(Exec([SHELL, "-c", UNPACK, "box", _checked(path)], user))
+    channel, _ = await guest.exec(Exec([SHELL, "-c", UNPACK, "box", checked(path)], user))
     with contextlib.closing(channel):
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(_feed(channel, archive))
@@ -80,7 +80,7 @@ async def _output_of_tar(channel: Channel) -> AsyncIterator[bytes]:
         raise kind(f"The folder could not be copied whole: {complaint.decode(errors='replace').strip()}")
 
 
-def _checked(path: str) -> str:
+def checked(path: str) -> str:
     if not path or "\0" in path:
         raise Invalid("A path cannot be empty, or hold a NUL character.")
     return path

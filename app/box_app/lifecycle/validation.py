@@ -63,6 +63,12 @@ def signal_number(name: str) -> int:
     raise Invalid(f"{name[:80]!r} is not a signal. Give one such as TERM, HUP or KILL.")
 
 
+def mode_bits(mode: str) -> int:
+    if not re.fullmatch("0?[0-7]{1,4}", mode):
+        raise Invalid(f"{mode[:80]!r} is not a mode. Give it in octal, such as 644.")
+    return int(mode, 8)
+
+
 def check_command(command: str | list[str] | None, cwd: str | None, env: Mapping[str, str | None]) -> None:
     if command is not None and not (command and command[0]):
         raise Invalid("The command is empty.")

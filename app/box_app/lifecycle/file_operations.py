@@ -1,0 +1,50 @@
+"""Lists, deletes, renames and copies files within a guest."""
+
+import contextlib
+
+import msgspec
+
+from box_app.lifecycle.files import checked
+from box_client.errors import TooLarge, VmFailed
+from box_hypervisor.guest import Guest
+from box_hypervisor.guest_messages import FileEntry
+
+WORKING = "its files are being worked on"
+MAX_LISTING = 16 << 20
+
+
+async def look(
+    guest: Guest, path: str, user: str | None, *, recursive: bool
+) -> tuple[FileEntry, list[FileEntry]]:
+    """The path itself, and what it holds."""
+    listing = bytearray()
+    with contextlib.closing(await guest.list_entries(checked(path), user, recursive)) as channel:
+        while chunk := await channel.read():
+            listing += chunk.data
+            if len(listing) > MAX_LISTING:
+                raise TooLarge(f"The list of what {path} holds comes to more than 16 MiB.")
+    try:
+        itself, *held = msgspec.json.decode(listing, type=list[FileEntry])
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        raise VmFailed("The box's agent sent a malformed list. Try `box restart`.") from None
+    return itself, held
+
+
+async def delete(guest: Guest, path: str, user: str | None, *, recursive: bool) -> None:
+    """Without `recursive`, a folder must be empty."""
+    await guest.delete_file(checked(path), user, recursive)
+
+
+async def move(guest: Guest, source: str, target: str, user: str | None) -> None:
+    await guest.move_file(checked(source), checked(target), user)
+
+
+async def copy(
+    guest: Guest, source: str, target: str, user: str | None, *, recursive: bool, preserve: bool
+) -> None:
+    """`target` is the copy's own path. Permissions are kept; with `preserve`, times and owners too."""
+    await guest.copy_file(checked(source), checked(target), user, recursive, preserve)
+
+
+async def set_mode(guest: Guest, path: str, user: str | None, mode: int, *, recursive: bool) -> None:
+    await guest.set_mode(checked(path), user, mode, recursive)
