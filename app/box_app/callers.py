@@ -1,6 +1,7 @@
 """Who is asking, and the one check of what they may do. Every front end sets `current`."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, get_args
@@ -79,3 +80,13 @@ def covers(scope: Scope, name_or_pattern: str) -> bool:
         name_or_pattern.startswith(each[:-1]) if each.endswith("*") else name_or_pattern == each
         for each in scope.boxes
     )
+
+
+@contextlib.contextmanager
+def unasked() -> Iterator[None]:
+    """For what the service does of its own accord, in a task that some request happened to start."""
+    before = current.set(None)
+    try:
+        yield
+    finally:
+        current.reset(before)

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from box_cli import access, boxes, bucket, copy, exec, history, host, mcp, ports, services, ssh, wakes
+from box_cli import access, boxes, bucket, copy, events, exec, history, host, mcp, ports, services, ssh, wakes
 from box_cli.output import complain
 from box_client.errors import BOX_FAILED, BoxError, Invalid
 
@@ -15,7 +15,7 @@ PASS_THROUGH = ("exec", "attach", "ssh")
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Boxes": boxes.COMMANDS,
-    "Working in a box": [*ssh.COMMANDS, *exec.COMMANDS, copy.cp, mcp.mcp],
+    "Working in a box": [*ssh.COMMANDS, *exec.COMMANDS, copy.cp, events.events, mcp.mcp],
     "Living in a box": [services.service, *ports.COMMANDS, wakes.wake_at],
     "Checkpoints": history.COMMANDS,
     "The bucket": bucket.COMMANDS,

@@ -1,6 +1,6 @@
 """A handle on one box, for everyday work with plain arguments."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
 
 from box_client import types
@@ -39,6 +39,17 @@ class BaseBox(Generic[BoxT, ProcessT, TunnelT]):
     @call
     async def info(self) -> types.BoxInfo:
         return await Routes.info(self._client, self.name)
+
+    @stream
+    def events(
+        self,
+        *,
+        since: str | None = None,
+        kinds: Sequence[str] = (),
+        last: int | None = None,
+        follow: bool = False,
+    ) -> AsyncGenerator[types.Event]:
+        return Routes.events(self._client, self.name, since=since, kinds=kinds, last=last, follow=follow)
 
     @call
     async def change(self, **settings: Unpack[Settings]) -> types.BoxInfo:

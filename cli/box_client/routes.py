@@ -1,6 +1,6 @@
 """One method for each route of the API. A method added here appears on both clients."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 from urllib.parse import quote
 
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 ProcessT = TypeVar("ProcessT")
 TunnelT = TypeVar("TunnelT")
+
+# Shorter than the patience of most proxies.
+EVENTS_WAIT = 25
 
 
 class Routes(Generic[ProcessT, TunnelT]):
@@ -163,6 +166,35 @@ class Routes(Generic[ProcessT, TunnelT]):
     @call
     async def remove_wake(self, name: str, id: str) -> None:
         await self._transport.send("DELETE", f"{_box(name)}/wakes/{_segment(id)}")
+
+    @stream
+    async def events(
+        self,
+        name: str,
+        *,
+        since: str | None = None,
+        kinds: Sequence[str] = (),
+        last: int | None = None,
+        follow: bool = False,
+        deleted: bool = False,
+    ) -> AsyncGenerator[types.Event]:
+        """The audit trail, oldest first: all, or the `last` few. `since` is a time, or such as `10m`."""
+        query: dict[str, object] = {"after": 0} if last is None else {"limit": max(last, 1)}
+        query["since"] = since
+        while True:
+            page = await self._transport.json(
+                "GET",
+                f"{_box(name)}/events",
+                types.EventPage,
+                **{"limit": types.MAX_EVENTS, **query},
+                kind=[kinds] if isinstance(kinds, str) else list(kinds),
+                deleted=deleted or None,
+            )
+            for event in page.events if last != 0 else ():
+                yield event
+            if not (follow and not deleted) and not (page.more and last is None):
+                return
+            query, last = {"after": page.next, "wait": EVENTS_WAIT if follow else 0}, None
 
     @call
     async def login_link(self, name: str) -> types.LoginLink:

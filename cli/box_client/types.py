@@ -14,6 +14,7 @@ Command = Annotated[str | list[str], Meta(description="Shell text, or a program 
 Hook = Annotated[str, Meta(description="Shell text, run as the default user; empty for none")]
 
 MAX_COMMENT = 1000
+MAX_EVENTS = 5000
 
 
 class Request(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -200,7 +201,7 @@ class LoginLink(Struct):
 
 
 class Event(Struct):
-    id: Annotated[int, Meta(description="Grows with time. Give it as `after` to read on from here")]
+    id: Annotated[int, Meta(description="Grows in the order that the host learnt of them")]
     at: datetime
     kind: str
     by: Annotated[str, Meta(description="Who asked for it")] | None
@@ -208,6 +209,12 @@ class Event(Struct):
         Literal["host", "guest"], Meta(description="`guest` is the box's own word, which may be false")
     ]
     details: dict[str, object]
+
+
+class EventPage(Struct):
+    events: Annotated[list[Event], Meta(description="Oldest first")]
+    next: Annotated[int, Meta(description="Give it as `after` to read on")]
+    more: Annotated[bool, Meta(description="Whether the limit left any out")]
 
 
 class FileInfo(Struct):

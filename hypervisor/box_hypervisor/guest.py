@@ -14,6 +14,7 @@ from box_guest.wire.frames import VERSION
 from box_guest.wire.streams import Chunk as Chunk
 from box_guest.wire.streams import Stream, StreamClosed
 from box_hypervisor import guest_messages as messages
+from box_hypervisor import started_programs
 from box_hypervisor.driver import Vm
 from box_hypervisor.errors import GuestRefused, GuestUnreachable
 from box_hypervisor.link import Link
@@ -154,6 +155,18 @@ class Guest:
 
     async def activity(self) -> messages.Activity:
         return await self._call("activity", messages.Activity, 10)
+
+    async def doings(self, deadline: float) -> tuple[messages.Doings, list[started_programs.Start]]:
+        """What has happened since the last call that returned. One call at a time."""
+        async with _deadline(deadline):
+            channel, doings = await self._open("doings", messages.Doings, None)
+            with contextlib.closing(channel):
+                records = bytearray()
+                while len(records) < doings.size and (chunk := await channel.read()):
+                    records += chunk.data
+                starts, taken = started_programs.parse(bytes(records[: doings.size]), doings.now)
+                channel.send(taken=taken)
+        return doings, starts
 
     async def stat(self, path: str, user: str | None) -> messages.FileStatus:
         return await self._call("stat", messages.FileStatus, path=path, user=user)

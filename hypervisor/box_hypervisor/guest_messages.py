@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from box_guest.wire.starts import RING_SIZE
+
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Text = Annotated[str, Meta(max_length=200)]
 Names = Annotated[list[Text], Meta(max_length=10)]
@@ -92,6 +94,20 @@ class Activity(Struct):
     foreground_jobs: Names
     detached_commands: Names
     disk_changed: bool
+
+
+class Kill(Struct):
+    program: Text
+    memory: Count
+
+
+class Doings(Struct):
+    """`size` bytes of records follow it."""
+
+    size: Annotated[int, Meta(ge=0, le=RING_SIZE)]
+    now: Count
+    dropped: Count
+    kills: Annotated[list[Kill], Meta(max_length=100)]
 
 
 class Started(Struct):

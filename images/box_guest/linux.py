@@ -14,6 +14,7 @@ MS_BIND = 0x1000
 MNT_DETACH = 0x2
 
 _SYS_SETGROUPS, _SYS_SETRESUID, _SYS_SETRESGID, _SYS_PIVOT_ROOT = 116, 117, 119, 155
+_SYS_BPF = 321
 _PR_SET_NAME = 15
 _MCL_CURRENT, _MCL_ONFAULT = 1, 4
 _REBOOT_RESTART, _REBOOT_POWER_OFF = 0x01234567, 0x4321FEDC
@@ -53,6 +54,11 @@ def set_thread_identity(uid: int, gid: int, groups: tuple[int, ...]) -> None:
     _check(_libc.syscall(_SYS_SETGROUPS, len(groups), (ctypes.c_uint * len(groups))(*groups)))
     _check(_libc.syscall(_SYS_SETRESGID, gid, gid, gid))
     _check(_libc.syscall(_SYS_SETRESUID, uid, uid, 0))
+
+
+def bpf(command: int, attributes: bytes) -> int:
+    _check(descriptor := _libc.syscall(_SYS_BPF, command, attributes, len(attributes)), "bpf")
+    return int(descriptor)
 
 
 def lock_used_memory() -> None:

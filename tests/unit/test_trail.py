@@ -78,12 +78,12 @@ async def test_no_flood_pushes_out_who_logged_in_or_what_changed(trail):
 
 
 async def test_what_comes_too_fast_is_counted(trail):
-    for _ in range(10_000):
+    for _ in range(20_000):
         trail.note("connection", {"host": "example.test"})
     await written_out()
     *kept, last = await read(trail)
-    assert (last.kind, last.details) == ("dropped", {"lane": "connection", "count": 10_000 - len(kept)})
-    assert await read(trail, "connection") == kept
+    assert (last.kind, last.details) == ("dropped", {"lane": "connection", "count": 20_000 - len(kept)})
+    assert await read(trail, "connection") == [*kept, last] and await read(trail, "login") == []
 
 
 async def test_details_are_bounded_and_cannot_drive_a_terminal(trail):

@@ -10,6 +10,7 @@ from litestar.response import Stream
 from box_app.api.boxes import BOX
 from box_app.api.streams import BYTES, streamed
 from box_app.lifecycle import files, validation
+from box_app.lifecycle.box import Box
 from box_app.service import Service
 from box_client.types import FileInfo
 from box_hypervisor.guest import Guest
@@ -17,7 +18,7 @@ from box_hypervisor.guest import Guest
 TAR = "application/x-tar"
 
 
-Reading = Callable[[Guest, str, str | None], AbstractAsyncContextManager[AsyncIterator[bytes]]]
+Reading = Callable[[Box, Guest, str, str | None], AbstractAsyncContextManager[AsyncIterator[bytes]]]
 
 
 @get(f"{BOX}/stat")
@@ -33,7 +34,9 @@ async def read_file(
     service: Service, name: str, path: str, user: str | None = None, checkpoint: str | None = None
 ) -> Stream:
     """With `checkpoint`, the file as it was then. That does not wake the box."""
-    return await _stream(_guest(service, name, checkpoint), files.reading_file, path, user, BYTES)
+    return await _stream(
+        service.registry.get(name), _guest(service, name, checkpoint), files.reading_file, path, user, BYTES
+    )
 
 
 @put(f"{BOX}/files", request_max_body_size=None)
@@ -48,7 +51,7 @@ async def write_file(
     """The body is the content. Makes missing folders, and replaces the file only once all has arrived."""
     bits = None if mode is None else validation.mode_bits(mode)
     async with _guest(service, name) as guest:
-        return await files.write_file(guest, path, user, bits, request.stream())
+        return await files.write_file(service.registry.get(name), guest, path, user, bits, request.stream())
 
 
 @get(f"{BOX}/folders", media_type=TAR)
@@ -56,7 +59,9 @@ async def read_folder(
     service: Service, name: str, path: str, user: str | None = None, checkpoint: str | None = None
 ) -> Stream:
     """A tar archive of what the folder holds. It breaks off if anything cannot be read."""
-    return await _stream(_guest(service, name, checkpoint), files.reading_folder, path, user, TAR)
+    return await _stream(
+        service.registry.get(name), _guest(service, name, checkpoint), files.reading_folder, path, user, TAR
+    )
 
 
 @put(f"{BOX}/folders", status_code=204, request_max_body_size=None)
@@ -65,7 +70,7 @@ async def write_folder(
 ) -> None:
     """The body is a tar archive, which is unpacked into the folder."""
     async with _guest(service, name) as guest:
-        await files.write_folder(guest, path, user, request.stream())
+        await files.write_folder(service.registry.get(name), guest, path, user, request.stream())
 
 
 def _guest(service: Service, name: str, checkpoint: str | None = None) -> AbstractAsyncContextManager[Guest]:
@@ -76,6 +81,7 @@ def _guest(service: Service, name: str, checkpoint: str | None = None) -> Abstra
 
 
 async def _stream(
+    box: Box,
     opening: AbstractAsyncContextManager[Guest],
     reading: Reading,
     path: str,
@@ -83,7 +89,7 @@ async def _stream(
     media_type: str,
 ) -> Stream:
     async def content() -> AsyncGenerator[bytes]:
-        async with opening as guest, reading(guest, path, user) as source:
+        async with opening as guest, reading(box, guest, path, user) as source:
             yield b""
             async for data in source:
                 yield data

@@ -14,12 +14,16 @@ BUSY_FILE_SIZE = 2 * 1024 * 1024
 BLOCK = 64 * 1024
 
 
+def file_size(lane: str) -> int:
+    return BUSY_FILE_SIZE if lane in BUSY_LANES else FILE_SIZE
+
+
 def append(folder: Path, lane: str, lines: bytes) -> None:
     """Writes all of the lines, or none."""
     folder.mkdir(mode=0o700, exist_ok=True)
     path = folder / f"{lane}{SUFFIX}"
     with contextlib.suppress(FileNotFoundError):
-        if path.stat().st_size + len(lines) > (BUSY_FILE_SIZE if lane in BUSY_LANES else FILE_SIZE):
+        if path.stat().st_size + len(lines) > file_size(lane):
             path.replace(f"{path}{OLDER}")
     file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
     try:

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import heapq
 import itertools
+import os
 import time
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -19,10 +20,10 @@ from box_app.events import kinds, lanes
 from box_app.events.details import fitted
 from box_client.types import Event
 
-# For each lane. With the pace, it also bounds what a flood can make the host write.
-MAX_WAITING = 256 * 1024
+# Seconds between writes. A lane takes half a file's worth in that time, which bounds what a flood costs.
 PACE = 0.25
 RETRY_INTERVAL = 5
+MAX_RECENT = 32
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 log = structlog.get_logger()
@@ -41,12 +42,13 @@ class Trail:
         self._last_id = 0
         self._waiting: dict[str, bytearray] = {}
         self._dropped: Counter[str] = Counter()
+        self._quiet_until: dict[int, float] = {}
         self._writer: asyncio.Task[None] | None = None
         self._files = asyncio.Lock()
         self._listeners: set[asyncio.Event] = set()
-        self._is_closed = False
+        self.is_closed = False
 
-    def note(self, kind: str, details: Mapping[str, object]) -> None:
+    def note(self, kind: str, details: Mapping[str, object], seconds_ago: float = 0) -> None:
         """Never raises, and never waits."""
         try:
             lane, by = kinds.LANES[kind], None
@@ -54,25 +56,38 @@ class Trail:
                 by = caller.label if (caller := current.get()) else None
                 # A box can cause these too, by a call or through a timer, so it gets lanes of its own.
                 lane += "-unasked" if caller is None else "-inside" if caller.inside else ""
-            if self._dropped[lane] or len(self._waiting.get(lane, b"")) >= MAX_WAITING:
+            if self._dropped[lane] or not self._has_room(lane):
                 self._dropped[lane] += 1
             else:
-                self._add(lane, kind, by, details)
+                self._add(lane, kind, by, details, seconds_ago)
         except Exception:
             log.exception("an event could not be noted", kind=kind)
+
+    def note_unless_recent(self, kind: str, details: Mapping[str, object], seconds: float) -> None:
+        """For what one caller does over and over."""
+        key, now = (
+            hash((kind, (caller := current.get()) and caller.label, *details.values())),
+            time.monotonic(),
+        )
+        if now >= self._quiet_until.get(key, now):
+            self._quiet_until[key] = now + seconds
+            if len(self._quiet_until) > MAX_RECENT:
+                del self._quiet_until[next(iter(self._quiet_until))]
+            self.note(kind, details)
 
     def note_dropped(self, kind: str, count: int) -> None:
         """For events of the guest's that never got this far."""
         if count:
-            self._dropped[kinds.LANES[kind]] += count
-            self._write_soon()
+            self._dropped[lane := kinds.LANES[kind]] += count
+            if self._has_room(lane):
+                self._count_dropped([lane])
 
     async def read(self, after: int, wanted: Collection[str], limit: int, *, oldest: bool) -> list[Event]:
         """The newest events with ids above `after`, or the oldest of them. In order either way."""
 
         def gather(waiting: dict[str, bytes]) -> list[Event]:
             names = lanes.names(self.folder) | set(waiting)
-            if wanted and kinds.DROPPED not in wanted:
+            if wanted:
                 of_kinds = {kinds.LANES[kind] for kind in wanted}
                 names = {name for name in names if name.partition("-")[0] in of_kinds}
             in_lanes = (
@@ -82,7 +97,7 @@ class Trail:
                 for name in names
             )
             merged = heapq.merge(*(_decoded(each, after) for each in in_lanes), key=lambda each: -each.id)
-            found = (event for event in merged if not wanted or event.kind in wanted)
+            found = (event for event in merged if not wanted or event.kind in (*wanted, kinds.DROPPED))
             return list(deque(found, limit) if oldest else itertools.islice(found, limit))[::-1]
 
         async with self._files:
@@ -99,21 +114,30 @@ class Trail:
 
     async def close(self) -> None:
         """Writes out what it can. Nothing that is noted later is kept."""
-        self._is_closed = True
-        if self._writer:
-            async with self._files:  # Not in the middle of a write.
-                if self._writer:
-                    self._writer.cancel()
-            if await self._write() and self._waiting:  # The counts of what was dropped.
+        self.is_closed = True
+        async with self._files:  # Not in the middle of a write.
+            if self._writer:
+                self._writer.cancel()
+        for _ in range(2):  # The second is for the counts of what was dropped.
+            if self._waiting or self._dropped:
                 await self._write()
         for news in self._listeners:
             news.set()
 
-    def _add(self, lane: str, kind: str, by: str | None, details: Mapping[str, object]) -> None:
+    async def move(self, folder: Path) -> None:
+        """If it can. The folder's time is then that of the move."""
+        async with self._files:
+            with contextlib.suppress(OSError):
+                self.folder = self.folder.rename(folder)
+                os.utime(folder)
+
+    def _add(
+        self, lane: str, kind: str, by: str | None, details: Mapping[str, object], seconds_ago: float = 0
+    ) -> None:
         self._last_id = max(self._last_id + 1, time.time_ns() // 1000)
         event = Event(
             id=self._last_id,
-            at=EPOCH + timedelta(microseconds=self._last_id),
+            at=EPOCH + timedelta(microseconds=self._last_id) - timedelta(seconds=seconds_ago),
             kind=kind,
             by=by and str(fitted({"by": by})["by"]),
             source="guest" if kind in kinds.GUESTS_WORD else "host",
@@ -125,8 +149,11 @@ class Trail:
         for news in self._listeners:
             news.set()
 
+    def _has_room(self, lane: str) -> bool:
+        return len(self._waiting.get(lane, b"")) < lanes.file_size(lane) // 2
+
     def _write_soon(self) -> None:
-        if self._writer is None and not self._is_closed:
+        if self._writer is None and not self.is_closed:
             self._writer = asyncio.create_task(self._keep_writing(), context=contextvars.Context())
 
     async def _keep_writing(self) -> None:
@@ -153,9 +180,12 @@ class Trail:
                 del self._waiting[lane][:size]
                 if not self._waiting[lane]:
                     del self._waiting[lane]
-        for lane in [lane for lane in self._dropped if lane in written or lane not in waiting]:
-            self._add(lane, kinds.DROPPED, None, {"lane": lane, "count": self._dropped.pop(lane)})
+        self._count_dropped(lane for lane in self._dropped if lane in written or lane not in waiting)
         return len(written) == len(waiting)
+
+    def _count_dropped(self, in_lanes: Iterable[str]) -> None:
+        for lane in list(in_lanes):
+            self._add(lane, kinds.DROPPED, None, {"lane": lane, "count": self._dropped.pop(lane)})
 
     def _copy_of_waiting(self) -> dict[str, bytes]:
         return {lane: bytes(lines) for lane, lines in self._waiting.items()}

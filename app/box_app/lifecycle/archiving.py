@@ -91,6 +91,7 @@ class Archiver:
             await box.update(state="stopped", machine=None, head=head, notice=notice)
         if machine:
             await self._power.record_saved_vm(box, machine)
+        box.note("unarchived", why=box.why)
         log.info("brought back", box=box.name)
 
     async def _save(self, box: Box) -> CheckpointRecord:
@@ -120,5 +121,6 @@ class Archiver:
         await self._power.vms.kill(box)
         await self._machines.remove(box.folder)
         await self._housekeeping.tidy(box)
+        box.note("archived")
         log.info("archived", box=box.name)
         self._uploads.request(box)

@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 DEFAULT_HTTP_PORT = 8080
 MAX_CONFIG = 512 * 1024
+# Seconds until a guest is first asked what it has started: not while it serves whatever woke it.
+FIRST_COLLECTION = 2
 
 
 @dataclass
@@ -48,6 +50,8 @@ class Running:
     setup_digest: str | None = None
     hook: SleepHook = field(default_factory=SleepHook)
     looked_at: float = field(default_factory=time.monotonic)
+    collect_at: float = field(default_factory=lambda: time.monotonic() + FIRST_COLLECTION)
+    collecting: asyncio.Lock = field(default_factory=asyncio.Lock)
     # What the guest was last seen doing, and the counters that its rates are measured from.
     jobs: list[str] = field(default_factory=list)
     load: list[str] = field(default_factory=list)
@@ -82,6 +86,8 @@ class Box:
         self.active_at = self.checkpointed_at = time.monotonic()
         self.typed_at = self.retried_at = self.archive_failed_at = float("-inf")
         self.operations = Tasks()
+        # The cause of the operation in hand, as the trail gives it.
+        self.why = ""
         self.chores = Tasks()
         # Held, outside operations, by whatever adds to or removes from its disks: downloads, merges, tidying.
         self.housekeeping = asyncio.Lock()
@@ -122,16 +128,17 @@ class Box:
         if self.record.displaced_by:
             raise Displaced(f"{self.name} is no longer this host's. {self.record.notice}")
 
-    async def operate(self, doing: str, work: Callable[[], Awaitable[T]]) -> T:
+    async def operate(self, doing: str, work: Callable[[], Awaitable[T]], why: str = "") -> T:
         """Queues `work` and waits for it. It finishes even if the caller leaves."""
-        return await self._outcome(self.queue(doing, work))
+        return await self._outcome(self.queue(doing, work, why))
 
-    def queue(self, doing: str, work: Callable[[], Awaitable[T]]) -> asyncio.Task[T]:
+    def queue(self, doing: str, work: Callable[[], Awaitable[T]], why: str = "") -> asyncio.Task[T]:
         """Runs `work` when no other operation is changing the box."""
 
         async def in_turn() -> T:
             async with self._operating:
                 self.require_present()
+                self.why = why or doing
                 return await work()
 
         return self.operations.spawn(in_turn(), doing, box=self.name)

@@ -10,7 +10,8 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
-from box_app.lifecycle import activity, validation
+from box_app.callers import unasked
+from box_app.lifecycle import activity, notes, validation
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.memories import Memories
 from box_app.lifecycle.power import Power
@@ -24,6 +25,7 @@ from box_storage.volumes.interface import Volumes
 # How long a sleep waits for commands and transfers that are under way.
 DRAIN_DEADLINE = 10
 LOOK_DEADLINE = 2
+ASKED = "asked"
 
 log = structlog.get_logger()
 
@@ -82,6 +84,7 @@ class Boxes:
         async def change() -> None:
             fields = validation.given_settings(settings, box.record.disk)
             await box.change_config(partial(validation.changed_config, settings), **fields)
+            notes.settings(box, settings)
             self._uploads.request(box)
             if fields:
                 box.touch()
@@ -97,11 +100,12 @@ class Boxes:
             if seconds:
                 await self._power.ensure_running(box)
             await box.update(held_until=datetime.now(UTC) + timedelta(seconds=seconds) if seconds else None)
+            box.note("hold", seconds=seconds)
 
         await box.operate("hold", hold)
 
     async def wake(self, box: Box) -> None:
-        await box.operate("wake", partial(self._power.ensure_running, box))
+        await box.operate("wake", partial(self._power.ensure_running, box), ASKED)
 
     async def sleep(self, box: Box, *, force: bool = False) -> None:
         async def sleep() -> None:
@@ -121,11 +125,11 @@ class Boxes:
                     f"{box.name}'s before-sleep hook put the sleep off: {excuse}. "
                     "Wait, or add --force to skip it."
                 )
-            await box.operate("sleep", sleep)
+            await box.operate("sleep", sleep, ASKED)
         await self._settle(box)
 
     async def stop(self, box: Box) -> None:
-        await box.operate("stop", partial(self._power.stop, box))
+        await box.operate("stop", partial(self._power.stop, box), ASKED)
         await self._settle(box)
 
     async def restart(self, box: Box) -> None:
@@ -145,7 +149,7 @@ class Boxes:
             return guest
 
         try:
-            yield await (begin() if box.is_ready else box.operate("wake", begin))
+            yield await (begin() if box.is_ready else box.operate("wake", begin, doing))
         finally:
             has_left = True
             box.uses.pop(key, None)
@@ -162,7 +166,7 @@ class Boxes:
 
         box.typed_at = box.active_at = time.monotonic()
         if not box.is_ready:
-            await box.operate("wake", wake)
+            await box.operate("wake", wake, "a session had input")
 
     async def displace(self, box: Box, owner: str) -> None:
         """Stops a box that another host has taken over, and keeps its work."""
@@ -174,7 +178,9 @@ class Boxes:
         if box.record.state == "archived":
             notice = f"It has moved to the host {owner}. Once it is archived there, `box recover` fetches it."
         await box.update(displaced_by=owner, notice=notice)
-        box.queue("stop", partial(self._power.stop, box))
+        with unasked():
+            box.note("displaced", host=owner)
+            box.queue("stop", partial(self._power.stop, box), "another host took it over")
 
     async def _settle(self, box: Box) -> None:
         """Waits for the automatic checkpoint that a sleep or stop has queued."""

@@ -69,7 +69,7 @@ class BucketCare:
         }
         for box_id, owner in doomed.items():
             await pruning.purge(archive, box_id, owner)
-        return bool(doomed)
+        return await self._registry.trails.purge(name) or bool(doomed)
 
     async def verify(self, *, read_data: bool) -> Verified:
         archive = await self._archives.current()

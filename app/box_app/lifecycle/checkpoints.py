@@ -8,6 +8,7 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
+from box_app.callers import unasked
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
 from box_app.lifecycle import vms
@@ -82,7 +83,8 @@ class Checkpoints:
                 await self.take(box, "automatic", "")
 
         if box.disk_changed:
-            box.queue("automatic checkpoint", take)
+            with unasked():
+                box.queue("automatic checkpoint", take)
 
     async def take(
         self, box: Box, kind: Kind, comment: str, *, memory: bool = False, **known: Any
@@ -146,6 +148,7 @@ class Checkpoints:
         checkpoint = replace(checkpoint, **{**known, "written": checkpoint.written + known.get("written", 0)})
         await box.update([checkpoint], parent=checkpoint.id, changed=False, **counter)
         log.info("checkpoint", box=box.name, id=checkpoint.id)
+        box.note("checkpoint", id=checkpoint.id, comment=comment or None, memory="memory" in known or None)
         self.follow_up(box)
         return checkpoint
 

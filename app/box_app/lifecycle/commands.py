@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from msgspec.structs import replace
 
-from box_app.lifecycle import validation
+from box_app.lifecycle import notes, validation
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.boxes import Boxes
 from box_client.errors import BoxError, Invalid
@@ -117,6 +117,7 @@ async def started(
 
     With `on_stuck`, only its input keeps the box awake.
     """
+    notes.command(box, spec)
     async with contextlib.AsyncExitStack() as keeping_awake:
         guest = await keeping_awake.enter_async_context(boxes.use(box, RUNNING))
         channel, process = await guest.exec(spec)
@@ -137,6 +138,7 @@ async def attached(boxes: Boxes, box: Box, session_id: str, on_stuck: Messenger)
     async with contextlib.AsyncExitStack() as keeping_awake:
         guest = await keeping_awake.enter_async_context(boxes.use(box, RUNNING))
         channel, session = await guest.attach(session_id)
+        box.note("attach", session=session_id)
         with contextlib.closing(channel):
             command = Command(
                 boxes, box, guest, channel, session_id, Terminal(24, 80) if session.tty else None
@@ -157,8 +159,9 @@ async def run_buffered(boxes: Boxes, box: Box, request: ExecRequest) -> ExecResu
     if request.detach:
         if request.stdin:
             raise Invalid("A detached command takes no input. Write it to a file first.")
+        notes.command(box, spec := replace(spec, session=(session := new_session())))
         async with boxes.use(box, RUNNING) as guest:
-            pid = await guest.start_detached(replace(spec, session=(session := new_session())))
+            pid = await guest.start_detached(spec)
         return ExecResult(0, "", "", truncated=False, timed_out=False, pid=pid, session=session.id)
     async with started(boxes, box, spec) as command:
         outputs, truncated = (bytearray(), bytearray()), False

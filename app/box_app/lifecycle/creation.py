@@ -121,6 +121,7 @@ class Creator:
             **settings,
         )
         box = await self._registry.add(record)
+        box.note("created", image=image, memory=record.memory, cpus=record.cpus, disk=record.disk)
         try:
             await box.operate("create", fill_and_start)
         except Exception:
@@ -145,6 +146,10 @@ class Creator:
             await self._checkpoints.take(
                 box, "automatic", f"forked from {source.name}@{checkpoint.id}", **known
             )
+            for each in (source, box):
+                each.note(
+                    "forked", source=f"{source.name}@{checkpoint.id}", copy=box.name, memory=with_memory
+                )
             if with_memory:
                 await self._restorer.give_memory(box, checkpoint)
 

@@ -55,6 +55,7 @@ class Deleter:
         if self._capacity.is_disk_full():
             self._capacity.drop_ballast(for_deletion=True)
         await box.mark_deleted(purge=purge)
+        box.note("deleted")
         await self.finish(box, may_linger=may_linger)
         log.info("deleted", box=box.name)
 
@@ -65,6 +66,7 @@ class Deleter:
         await box.chores.close()
         await box.operations.close()
         await self._vms.kill(box)
+        await self._registry.trails.retire(box.trail, box.id, box.name, purge=box.record.purge)
         await self._machines.remove(box.folder)
         history = await self._catalog.checkpoints(box.id)
         if may_linger and any(each.is_local and not self._uploads.is_durable(each) for each in history):

@@ -4,6 +4,7 @@ import contextlib
 
 import msgspec
 
+from box_app.lifecycle.box import Box
 from box_app.lifecycle.files import checked
 from box_client.errors import TooLarge, VmFailed
 from box_hypervisor.guest import Guest
@@ -30,21 +31,27 @@ async def look(
     return itself, held
 
 
-async def delete(guest: Guest, path: str, user: str | None, *, recursive: bool) -> None:
+async def delete(box: Box, guest: Guest, path: str, user: str | None, *, recursive: bool) -> None:
     """Without `recursive`, a folder must be empty."""
+    box.note("transfer", action="delete", user=user, path=path)
     await guest.delete_file(checked(path), user, recursive)
 
 
-async def move(guest: Guest, source: str, target: str, user: str | None) -> None:
+async def move(box: Box, guest: Guest, source: str, target: str, user: str | None) -> None:
+    box.note("transfer", action="move", user=user, path=source, to=target)
     await guest.move_file(checked(source), checked(target), user)
 
 
 async def copy(
-    guest: Guest, source: str, target: str, user: str | None, *, recursive: bool, preserve: bool
+    box: Box, guest: Guest, source: str, target: str, user: str | None, *, recursive: bool, preserve: bool
 ) -> None:
     """`target` is the copy's own path. Permissions are kept; with `preserve`, times and owners too."""
+    box.note("transfer", action="copy", user=user, path=source, to=target)
     await guest.copy_file(checked(source), checked(target), user, recursive, preserve)
 
 
-async def set_mode(guest: Guest, path: str, user: str | None, mode: int, *, recursive: bool) -> None:
+async def set_mode(
+    box: Box, guest: Guest, path: str, user: str | None, mode: int, *, recursive: bool
+) -> None:
+    box.note("transfer", action="chmod", user=user, mode=f"{mode:o}", path=path)
     await guest.set_mode(checked(path), user, mode, recursive)

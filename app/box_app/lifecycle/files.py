@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterable, AsyncIterator
 
+from box_app.lifecycle.box import Box
 from box_client.errors import Invalid, VmFailed
 from box_client.types import FileInfo
 from box_hypervisor.guest import Channel, Guest
@@ -11,6 +12,7 @@ from box_hypervisor.guest_messages import Exec, Exit, FileStatus
 
 TRANSFER = "a file is being copied"
 MAX_COMPLAINT = 2000
+SFTP_SERVER = ["/.box/lib/ld-linux-x86-64.so.2", "--library-path", "/.box/lib", "/.box/lib/sftp-server"]
 # From the tools disk, so that they work whatever the box holds. No path reaches `cd` looking like an option.
 SHELL = "/.box/bin/sh"
 EXPAND = 'case $1 in "~"|"~/"*) d=$HOME${1#"~"};; /*) d=$1;; *) d=./$1;; esac; '
@@ -23,7 +25,11 @@ async def stat(guest: Guest, path: str, user: str | None) -> FileInfo:
 
 
 @contextlib.asynccontextmanager
-async def reading_file(guest: Guest, path: str, user: str | None) -> AsyncIterator[AsyncIterator[bytes]]:
+async def reading_file(
+    box: Box, guest: Guest, path: str, user: str | None
+) -> AsyncIterator[AsyncIterator[bytes]]:
+    _note(box, guest, "read", path, user)
+
     async def content(channel: Channel) -> AsyncIterator[bytes]:
         while chunk := await channel.read():
             yield chunk.data
@@ -34,17 +40,21 @@ async def reading_file(guest: Guest, path: str, user: str | None) -> AsyncIterat
 
 
 async def write_file(
-    guest: Guest, path: str, user: str | None, mode: int | None, content: AsyncIterable[bytes]
+    box: Box, guest: Guest, path: str, user: str | None, mode: int | None, content: AsyncIterable[bytes]
 ) -> FileInfo:
     """If the content breaks off, the file stays as it was."""
+    _note(box, guest, "write", path, user)
     with contextlib.closing(await guest.write_file(checked(path), user, mode)) as channel:
         await _feed(channel, content)
         return _describe(await channel.receive(FileStatus))
 
 
 @contextlib.asynccontextmanager
-async def reading_folder(guest: Guest, path: str, user: str | None) -> AsyncIterator[AsyncIterator[bytes]]:
+async def reading_folder(
+    box: Box, guest: Guest, path: str, user: str | None
+) -> AsyncIterator[AsyncIterator[bytes]]:
     """A tar archive of what the folder holds. It raises at the end if anything was left out."""
+    _note(box, guest, "read folder", path, user)
     if not (await stat(guest, path, user)).is_folder:
         raise Invalid(f"{path} is not a folder.")
     channel, _ = await guest.exec(Exec([SHELL, "-c", PACK, "box", path], user))
@@ -52,13 +62,20 @@ async def reading_folder(guest: Guest, path: str, user: str | None) -> AsyncIter
         yield _output_of_tar(channel)
 
 
-async def write_folder(guest: Guest, path: str, user: str | None, archive: AsyncIterable[bytes]) -> None:
+async def write_folder(
+    box: Box, guest: Guest, path: str, user: str | None, archive: AsyncIterable[bytes]
+) -> None:
+    _note(box, guest, "write folder", path, user)
     channel, _ = await guest.exec(Exec([SHELL, "-c", UNPACK, "box", checked(path)], user))
     with contextlib.closing(channel):
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(_feed(channel, archive))
             async for _output in _output_of_tar(channel):
                 pass
+
+
+def _note(box: Box, guest: Guest, action: str, path: str, user: str | None) -> None:
+    box.note("transfer", action=action, user=user, of_checkpoint=guest is not box.guest or None, path=path)
 
 
 async def _feed(channel: Channel, content: AsyncIterable[bytes]) -> None:

@@ -8,7 +8,8 @@ from collections.abc import AsyncIterator
 
 import structlog
 
-from box_app.lifecycle import activity
+from box_app.callers import unasked
+from box_app.lifecycle import activity, notes
 from box_app.lifecycle.box import Box, Running
 from box_client.text import printable
 from box_hypervisor.errors import GuestRefused, HypervisorError
@@ -49,7 +50,10 @@ class Hooks:
 
         async def run(guest: Guest, command: str) -> None:
             session = Session(f"after-wake-{secrets.token_hex(3)}")
-            await guest.start_detached(Exec(command, timeout=self._limit, session=session))
+            spec = Exec(command, timeout=self._limit, session=session)
+            with unasked():
+                notes.command(box, spec, "after-wake hook")
+            await guest.start_detached(spec)
 
         if box.guest and (command := box.record.config.after_wake):
             box.chores.spawn(run(box.guest, command), "after-wake hook", box=box.name)
@@ -63,6 +67,8 @@ class Hooks:
         limit = hook.first_asked_at + self._limit
         excuse = None
         if (left := limit - time.monotonic()) > 0:
+            with unasked():
+                notes.command(box, Exec(command), "before-sleep hook")
             hook.is_running = True
             try:
                 excuse = await _run(guest, command, min(left, patience))

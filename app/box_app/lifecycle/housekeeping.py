@@ -96,6 +96,7 @@ class Housekeeping:
         )
         await box.forget(unwanted, adopted, **fields)
         box.disk_changed |= bool(fields)
+        box.note("forgotten", checkpoints=sorted(unwanted))
         log.info("forgotten", box=box.name, ids=sorted(unwanted))
         self._uploads.request(box)
 

@@ -16,6 +16,7 @@ FORWARDING = "a forwarded connection is open"
 SERVICE_DEADLINE = 120
 # A service with no port of its own counts as running before it listens.
 YOUNG = 10
+VISIT_LENGTH = 600
 
 
 @contextlib.asynccontextmanager
@@ -25,6 +26,10 @@ async def connected(
     """Wakes the box, and keeps it awake."""
     if not 1 <= port <= 65535:
         raise Invalid(f"A port is between 1 and 65535, not {port}.")
+    if doing == FORWARDING:
+        box.note("forward", to=f"{host}:{port}")
+    else:  # Each request to its URL is a connection.
+        box.trail.note_unless_recent("visit", {"port": port}, VISIT_LENGTH)
     async with boxes.use(box, doing) as guest:
         with contextlib.closing(await _dial(box, guest, host, port)) as channel:
             yield channel

@@ -10,6 +10,7 @@ from typing import Literal
 
 import structlog
 
+from box_app.callers import unasked
 from box_app.catalog.records import Machine
 from box_app.failures import HOST_DISK_FULL
 from box_app.lifecycle import activity, vms
@@ -96,6 +97,8 @@ class Power:
                     raise
         if box.record.state == "running":
             log.warning("VM lost", box=box.name, console=box.folder.last_words())
+            with unasked():
+                box.note("crashed")
             box.disk_changed = True
             comes_back = box.record.intent == "restart" or box.record.idle_seconds is None
             intent = "restart" if comes_back and box.record.intent != "stop" else None
@@ -129,6 +132,7 @@ class Power:
                     guest.disconnect()
             raise
         log.info("asleep", box=box.name)
+        box.note("slept", why=box.why)
         self.on_rested(box)
 
     async def stop(self, box: Box, intent: Literal["restart"] | None = None) -> None:
@@ -147,7 +151,10 @@ class Power:
         except DiskFull:  # Stopping now would lose what the guest has not written out.
             await box.update(intent=before)
             raise
+        was = box.record.state
         await self._halt(box, intent=intent, notice=notice)
+        if was != "stopped":
+            box.note("stopped", why=box.why, notice=notice)
 
     async def restart(self, box: Box) -> None:
         await self.stop(box, "restart")
@@ -176,7 +183,9 @@ class Power:
             if box.running is None or activity.reasons(box):
                 return False
             log.info("sleeping to make room", box=box.name)
-            await self.sleep(box)
+            with unasked():
+                box.why = "evicted, to make room in the host's memory"
+                await self.sleep(box)
             return True
 
         for box in sorted(self._registry, key=lambda box: box.active_at):
@@ -219,6 +228,7 @@ class Power:
             log.warning("starting from disk", box=box.name, cause=why)
             notice = vms.dated(f"it was started from its disk, without its processes, because {why}.")
             await self._halt(box, intent=box.record.intent, notice=notice)
+            box.note("stopped", why=why)
         record = box.record
         is_fresh = record.state != "asleep"
         if is_fresh or record.machine is None:
@@ -243,6 +253,7 @@ class Power:
                     f"{error} To start it from its disk instead: box restart {box.name}"
                 ) from None
             raise
+        box.note("started" if is_fresh else "woke", why=box.why)
         try:
             await vm.run()
             await self.vms.connect(box)
@@ -301,7 +312,9 @@ class Power:
                 if box.guest is guest and box.running:  # Also paces an agent that keeps breaking the link.
                     await asyncio.wait([box.running.vm.exited], timeout=EXIT_NOTICE_DELAY)
             if box.guest is guest:
-                await box.operate("shutdown", partial(respond, shutdown))
+                why = "its init failed" if shutdown and shutdown.init_failed else "asked from inside"
+                await box.operate("shutdown", partial(respond, shutdown), why)
 
-        box.chores.spawn(watch(), "watching", box=box.name)
-        self.on_linked(box, guest)
+        with unasked():
+            box.chores.spawn(watch(), "watching", box=box.name)
+            self.on_linked(box, guest)

@@ -173,6 +173,7 @@ class Recovery:
             await self._machines.remove(self._machines.folder(new_id))
             await self._volumes.delete(new_id)
             raise
+        box.note("recovered", name=owner.settings.name, host=owner.host.name, checkpoint=record.parent)
         if machine:
             await box.operate("recover", partial(self._power.record_saved_vm, box, machine))
         return box

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord
 from box_app.domain import Domain
-from box_app.events.trail import Trail
+from box_app.events.trails import Trails
 from box_app.home import Home
 from box_app.lifecycle.box import Box
 from box_client.errors import NameTaken, NotFound
@@ -19,6 +19,7 @@ class Registry:
         self._domain = domain
         self._catalog = catalog
         self._home = home
+        self.trails = Trails(home.events)
         self._by_name: dict[str, Box] = {}
         self._reserved: set[str] = set()
 
@@ -51,6 +52,7 @@ class Registry:
     async def add(self, record: BoxRecord, checkpoints: Sequence[CheckpointRecord] = ()) -> Box:
         """The caller has reserved the name."""
         await self._catalog.add_box(record, checkpoints)
+        self.trails.take_back(record.id, record.name)
         self._by_name[record.name] = box = self._box(record)
         return box
 
@@ -60,5 +62,4 @@ class Registry:
 
     def _box(self, record: BoxRecord) -> Box:
         folder = MachineFolder(self._home.machines / record.id)
-        trail = Trail(self._home.events / record.id)
-        return Box(record, self._catalog, folder, self._domain.url_of(record.name), trail)
+        return Box(record, self._catalog, folder, self._domain.url_of(record.name), self.trails.of(record.id))

@@ -115,5 +115,6 @@ class Restorer:
             intent="restart" if runs_again else None,
             **counter,
         )
+        box.note("restored", checkpoint=checkpoint_id, undo=undo.id)
         self._checkpoints.follow_up(box)
         return undo.id

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import asdict, replace
 
-from box_app.lifecycle import validation
+from box_app.lifecycle import notes, validation
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.boxes import Boxes
 from box_app.lifecycle.power import Power
@@ -59,7 +59,15 @@ class Services:
             _check_together(box, services)
             _enable(services, service.name)
 
-        await self._change(box, define, wake=True)
+        await self._change(
+            box,
+            define,
+            wake=True,
+            action="defined",
+            name=service.name,
+            user=service.user,
+            command=notes.as_text(service.command),
+        )
         return await self.get(box, name)
 
     async def remove(self, box: Box, name: str) -> None:
@@ -68,12 +76,16 @@ class Services:
             if needing := [each.name for each in services.values() if name.lower() in each.needs]:
                 raise Busy(f"{name} is needed by {', '.join(needing)}. Remove or change that first.")
 
-        await self._change(box, remove, wake=False)
+        await self._change(box, remove, wake=False, action="removed", name=name)
 
     async def start(self, box: Box, name: str) -> ServiceInfo:
         """With those that it needs."""
         await self._change(
-            box, lambda services: _enable(services, _find(box, services, name).name), wake=True
+            box,
+            lambda services: _enable(services, _find(box, services, name).name),
+            wake=True,
+            action="started",
+            name=name,
         )
         return await self.get(box, name)
 
@@ -83,19 +95,21 @@ class Services:
         def stop(services: ByName) -> None:
             services[name.lower()] = replace(_find(box, services, name), enabled=False)
 
-        await self._change(box, stop, wake=False)
+        await self._change(box, stop, wake=False, action="stopped", name=name)
         return await self.get(box, name)
 
     async def restart(self, box: Box, name: str) -> ServiceInfo:
         service = _find(box, _by_name(box.record.config), name)
         if not service.enabled or box.record.machine is None:
             return await self.start(box, name)
+        box.note("signal", service=service.name, signal="restart")
         async with self._boxes.use(box, "a service is being restarted") as guest:
             await guest.restart_service(service.name)
         return await self.get(box, name)
 
     async def signal(self, box: Box, name: str, signal: str) -> None:
         service, number = _find(box, _by_name(box.record.config), name), validation.signal_number(signal)
+        box.note("signal", service=service.name, signal=signal)
         async with self._boxes.use(box, "a service is being signalled") as guest:
             await guest.signal_service(service.name, number)
 
@@ -112,7 +126,9 @@ class Services:
                     await keeping_awake.aclose()
                 yield channel
 
-    async def _change(self, box: Box, change: Callable[[ByName], None], *, wake: bool) -> None:
+    async def _change(
+        self, box: Box, change: Callable[[ByName], None], *, wake: bool, **noted: object
+    ) -> None:
         def changed(config: Config) -> Config:
             change(services := _by_name(config))
             return replace(config, services=list(services.values()))
@@ -123,10 +139,11 @@ class Services:
                 changed(box.record.config)
                 await self._power.ensure_running(box)
             await box.change_config(changed)
+            box.note("service", **noted)
             self._uploads.request(box)
             await self._power.vms.configure(box)
 
-        await box.operate("services", apply)
+        await box.operate("services", apply, "a service is being started")
 
 
 def _by_name(config: Config) -> ByName:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from box_app.lifecycle import commands, validation
+from box_app.lifecycle import commands, notes, validation
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.boxes import Boxes
 from box_client.errors import Invalid, NotFound
@@ -19,6 +19,7 @@ async def start(boxes: Boxes, box: Box, request: StartSession) -> SessionInfo:
     if request.command is None and not request.tty:
         raise Invalid("Give a command, or set `tty` for a login shell.")
     spec = replace(commands.specify(request), session=(session := commands.new_session()))
+    notes.command(box, spec)
     async with boxes.use(box, commands.RUNNING) as guest:
         await guest.start_detached(spec)
         found = [each for each in await guest.sessions() if each.id == session.id]
@@ -37,6 +38,7 @@ async def list_all(boxes: Boxes, box: Box) -> list[SessionInfo]:
 async def kill(boxes: Boxes, box: Box, session_id: str, request: KillSession) -> SessionInfo:
     number = None if request.signal is None else validation.signal_number(request.signal)
     grace = validation.seconds(request.grace, "The grace", most=MAX_GRACE)
+    box.note("signal", session=session_id, signal=request.signal)
     async with boxes.use(box, LOOKING) as guest:
         return _describe(await guest.kill_session(session_id, number, grace))
 

@@ -50,7 +50,7 @@ class Startup:
                 await self._deleter.finish(box, may_linger=not (box.record.purge or box.record.displaced_by))
         await self._sweep({box.id for box in boxes})
         for box in self._registry:
-            box.queue("adoption", partial(self._take_charge, box))
+            box.queue("adoption", partial(self._take_charge, box), "finishing what the last service began")
         self._uploads.request_access()
 
     async def _sweep(self, known: set[str]) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 import structlog
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
-from box_app.lifecycle import activity
+from box_app.lifecycle import activity, doings
 from box_app.lifecycle.archives import Archives
 from box_app.lifecycle.archiving import Archiver
 from box_app.lifecycle.box import Box
@@ -76,6 +76,8 @@ class Timers:
     def start(self) -> None:
         settings = self._settings
         self._every(1, self._tend_boxes)
+        self._every(1, self._collect_doings)
+        self._every(3600, self._expire_trails)
         self._every(0.5, self._guard_disk)
         self._every(5, self._guard_memory)
         self._every(10, self._volumes.collect)
@@ -123,7 +125,14 @@ class Timers:
                 box.record.state == "running" or box.record.intent == "restart"
             ) and now - box.retried_at >= RETRY_INTERVAL:
                 box.retried_at = now
-                box.queue("start", partial(self._carry_on, box))
+                box.queue("start", partial(self._carry_on, box), "it is meant to be running")
+
+    async def _collect_doings(self) -> None:
+        for box in filter(doings.is_due, self._registry):
+            box.chores.spawn(doings.collect(box), "collecting", box=box.name)
+
+    async def _expire_trails(self) -> None:
+        await self._registry.trails.expire({box.id for box in self._registry})
 
     async def _sleep_if_idle(self, box: Box) -> None:
         async def sleep() -> None:
@@ -135,7 +144,7 @@ class Timers:
         if activity.is_due_to_sleep(box):
             async with self._power.hooks.before_sleep(box) as excuse:
                 if excuse is None:
-                    await asyncio.wait([box.queue("idle sleep", sleep)])
+                    await asyncio.wait([box.queue("idle sleep", sleep, "idle")])
 
     async def _carry_on(self, box: Box) -> None:
         if box.record.intent == "restart" and not box.record.displaced_by:
@@ -155,9 +164,8 @@ class Timers:
             if box.is_ready and time.monotonic() - box.retried_at >= 1:
                 box.retried_at = time.monotonic()
                 log.warning("sleeping because the host's disk is nearly full", box=box.name)
-                box.queue(
-                    "sleep", partial(self._power.sleep, box, "restart" if activity.reasons(box) else None)
-                )
+                sleep = partial(self._power.sleep, box, "restart" if activity.reasons(box) else None)
+                box.queue("sleep", sleep, "the host's disk is nearly full")
 
     async def _guard_memory(self) -> None:
         if self._capacity.memory_left() < 0:

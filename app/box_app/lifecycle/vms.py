@@ -10,6 +10,7 @@ import structlog
 from msgspec.structs import replace
 
 from box_app.failures import HOST_DISK_FULL
+from box_app.lifecycle import doings
 from box_app.lifecycle.box import Box, Running
 from box_app.lifecycle.surroundings import Surroundings
 from box_app.tasks import first_of
@@ -169,6 +170,7 @@ async def freeze(box: Box, deadline: float = FLUSH_DEADLINE) -> None:
         # The freeze may yet happen, with nobody waiting to undo it.
         box.chores.spawn(box.guest.thaw(), "thaw", box=box.name)
         raise
+    await doings.collect(box)  # Every sleep, stop and restore comes through here.
 
 
 @contextlib.asynccontextmanager

@@ -9,7 +9,7 @@ import structlog
 from msgspec.structs import asdict, replace
 
 from box_app.failures import explain
-from box_app.lifecycle import schedules, validation
+from box_app.lifecycle import notes, schedules, validation
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.boxes import Boxes
 from box_app.lifecycle.uploads import Uploads
@@ -55,12 +55,16 @@ class Wakes:
             return [*wakes, wake]
 
         await self._change(box, add)
+        box.note(
+            "schedule", action="added", id=wake.id, when=cron or due, command=notes.as_text(wake.command)
+        )
         return WakeInfo(**asdict(wake))
 
     async def remove(self, box: Box, wake_id: str) -> None:
         if all(wake.id != wake_id for wake in box.record.config.wakes):
             raise NotFound(f"{box.name} has no wake {wake_id[:80]!r}. `box wake-at {box.name}` lists them.")
         await self._replace(box, wake_id, None)
+        box.note("schedule", action="removed", id=wake_id)
 
     def run_due(self, box: Box, now: datetime) -> None:
         if box.record.displaced_by or time.monotonic() < self._not_before.get(box.id, 0):
@@ -86,8 +90,9 @@ class Wakes:
             if wake.command and any(each.id == wake.id for each in box.record.config.wakes):
                 # Named for this very run, so that a service that died before recording it cannot repeat it.
                 session = Session(f"wake-{wake.id}-{wake.next_at:%Y%m%d-%H%M}")
+                notes.command(box, spec := Exec(wake.command, session=session), "timed wake")
                 try:
-                    await guest.start_detached(Exec(wake.command, session=session))
+                    await guest.start_detached(spec)
                 except GuestRefused as refusal:
                     failure = None if refusal.code == "EEXIST" else f"The command could not start: {refusal}"
         log.info("timed wake", box=box.name, id=wake.id, failure=failure)

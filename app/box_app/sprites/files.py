@@ -51,7 +51,7 @@ async def read(service: Service, name: str, path: str, folder: Folder = "") -> S
     async def content() -> AsyncGenerator[bytes]:
         async with (
             _guest(service, name, files.TRANSFER) as guest,
-            files.reading_file(guest, _within(folder, path), None) as source,
+            files.reading_file(service.registry.get(name), guest, _within(folder, path), None) as source,
         ):
             yield b""
             async for data in source:
@@ -72,7 +72,9 @@ async def write(
     """Always makes missing folders, since that is how the SDKs make one."""
     path, bits = _within(folder, path), validation.mode_bits(mode) if mode else None
     async with _guest(service, name, files.TRANSFER) as guest:
-        written = await files.write_file(guest, path, None, bits, request.stream())
+        written = await files.write_file(
+            service.registry.get(name), guest, path, None, bits, request.stream()
+        )
     return {"path": path, "size": written.size, "mode": written.mode.zfill(4)}
 
 
@@ -108,7 +110,9 @@ async def delete_path(
 ) -> Fields:
     path = _within(folder, path)
     async with _guest(service, name) as guest:
-        await file_operations.delete(guest, path, _user(as_root), recursive=recursive)
+        await file_operations.delete(
+            service.registry.get(name), guest, path, _user(as_root), recursive=recursive
+        )
     return {"deleted": [path], "count": 1}
 
 
@@ -116,7 +120,7 @@ async def delete_path(
 async def rename(service: Service, name: str, data: Transfer) -> Fields:
     source, target = _within(data.working_dir, data.source), _within(data.working_dir, data.dest)
     async with _guest(service, name) as guest:
-        await file_operations.move(guest, source, target, _user(data.as_root))
+        await file_operations.move(service.registry.get(name), guest, source, target, _user(data.as_root))
     return {"source": source, "dest": target}
 
 
@@ -125,7 +129,13 @@ async def copy(service: Service, name: str, data: Transfer) -> Fields:
     source, target = _within(data.working_dir, data.source), _within(data.working_dir, data.dest)
     async with _guest(service, name) as guest:
         await file_operations.copy(
-            guest, source, target, _user(data.as_root), recursive=data.recursive, preserve=data.preserve_attrs
+            service.registry.get(name),
+            guest,
+            source,
+            target,
+            _user(data.as_root),
+            recursive=data.recursive,
+            preserve=data.preserve_attrs,
         )
     return {"source": source, "dest": target}
 
@@ -134,7 +144,9 @@ async def copy(service: Service, name: str, data: Transfer) -> Fields:
 async def chmod(service: Service, name: str, data: SetMode) -> Fields:
     path, bits = _within(data.working_dir, data.path), validation.mode_bits(data.mode)
     async with _guest(service, name) as guest:
-        await file_operations.set_mode(guest, path, _user(data.as_root), bits, recursive=data.recursive)
+        await file_operations.set_mode(
+            service.registry.get(name), guest, path, _user(data.as_root), bits, recursive=data.recursive
+        )
     return {"path": path, "mode": f"{bits:04o}"}
 
 

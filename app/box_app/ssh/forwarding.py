@@ -29,7 +29,9 @@ async def dial(
     pipe = Pipe()
     try:
         async with contextlib.AsyncExitStack() as on_failure:
-            guest = await on_failure.enter_async_context(boxes.use(find_box(), FORWARDING))
+            box = find_box()
+            box.note("forward", to=address if isinstance(address, str) else f"{address[0]}:{address[1]}")
+            guest = await on_failure.enter_async_context(boxes.use(box, FORWARDING))
             channel = on_failure.enter_context(contextlib.closing(await guest.dial(address)))
             cleanup = on_failure.pop_all()
     except Exception as error:
@@ -62,6 +64,7 @@ class Listener(asyncssh.SSHListener):
     async def open(cls, boxes: Boxes, box: Box, address: int | str) -> "Listener":
         async with boxes.use(box, FORWARDING) as guest:
             channel, listening = await guest.listen(address)
+        box.note("forward", listening=listening.port or address)
         return cls(boxes, box, guest, channel, listening.port)
 
     def get_port(self) -> int:
@@ -84,6 +87,7 @@ class Listener(asyncssh.SSHListener):
         return not self._is_closed
 
     async def _pass_on(self, accepted: Accepted, open_to_client: Opener) -> None:
+        self._box.note("connection", to="an SSH client", through=self._port or "a socket")
         try:
             async with self._boxes.use(self._box, FORWARDING):
                 with contextlib.closing(await self._guest.claim(accepted)) as channel:

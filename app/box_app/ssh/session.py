@@ -15,6 +15,7 @@ from box_app.lifecycle import commands
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.boxes import Boxes
 from box_app.lifecycle.commands import Command
+from box_app.lifecycle.files import SFTP_SERVER
 from box_app.ssh.forwarding import Listener
 from box_app.ssh.pipe import Pipe
 from box_app.tasks import Tasks, first_of
@@ -24,7 +25,6 @@ from box_client.text import printable
 from box_hypervisor.errors import GuestRefused
 from box_hypervisor.guest_messages import Exec, Terminal
 
-SFTP_SERVER = ["/.box/lib/ld-linux-x86-64.so.2", "--library-path", "/.box/lib", "/.box/lib/sftp-server"]
 MODE_NAMES = {value: name[4:] for name, value in vars(constants).items() if name.startswith("PTY_")}
 # The image has no other locales, and programs complain about one that is missing.
 KNOWN_LOCALES = ("C", "C.UTF-8", "C.utf8", "POSIX")
