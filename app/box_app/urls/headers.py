@@ -28,7 +28,9 @@ def bearer_tokens(headers: Headers) -> Iterator[str]:
 
 def login_cookies(headers: Headers) -> list[str]:
     cookies = (
-        cookie.strip().partition("=") for value in values(headers, b"cookie") for cookie in value.split(";")
+        cookie.strip(" \t").partition("=")
+        for value in values(headers, b"cookie")
+        for cookie in value.split(";")
     )
     return [value for name, _, value in cookies if name.encode("latin-1") == COOKIE]
 

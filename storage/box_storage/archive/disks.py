@@ -62,6 +62,8 @@ async def download(
 
     async def fetch(item: tuple[int, str]) -> None:
         offset, digest = item
+        if not 0 <= offset < content.size:
+            raise Damaged(f"The bucket's {archive.chunks.key(digest)} is listed outside its disk.")
         length = min(CHUNK_SIZE, content.size - offset)
         found = await to_the_end(find, offset, length, digest) if nearby else None
         data = found or await archive.chunks.get(digest)

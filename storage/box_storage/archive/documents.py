@@ -14,6 +14,9 @@ Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 CheckpointId = Annotated[str, Meta(pattern=r"^(v|auto-)[1-9][0-9]{0,11}\Z")]
 Name = Annotated[str, Meta(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\Z")]
 Size = Annotated[int, Meta(gt=0, le=1 << 46)]
+Count = Annotated[int, Meta(ge=0, le=1 << 60)]
+Serial = Annotated[int, Meta(gt=0, le=10**12)]
+Port = Annotated[int, Meta(gt=0, le=65535)]
 Moment = Annotated[datetime, Meta(tz=True)]
 # Who asked for a checkpoint: a user, a timer or a sleep, or the restore that it undoes.
 Kind = Literal["manual", "automatic", "undo"]
@@ -44,7 +47,7 @@ class Service(Struct, frozen=True):
     cwd: str | None
     env: dict[str, str]
     needs: list[str]
-    http_port: int | None
+    http_port: Port | None
     enabled: bool = True
 
 
@@ -64,7 +67,7 @@ class Config(Struct, frozen=True):
     services: list[Service] = []
     wakes: list[Wake] = []
     public: bool = False
-    http_port: int | None = None
+    http_port: Port | None = None
     before_sleep: str | None = None
     after_wake: str | None = None
     labels: list[str] = []
@@ -81,7 +84,7 @@ class Settings(Struct, frozen=True):
     memory: Size
     cpus: Annotated[int, Meta(gt=0, le=255)]
     disk: Size
-    idle_seconds: float | None
+    idle_seconds: Annotated[float, Meta(gt=0)] | None
     created_at: Moment
     config: Config = msgspec.field(default_factory=Config)
 
@@ -107,7 +110,7 @@ class Manifest(Document, frozen=True):
     id: CheckpointId
     kind: Kind
     comment: str
-    written: int
+    written: Count
     disk: Content
     vm: SavedVm | None = None
 
@@ -138,9 +141,18 @@ class Owner(Document, frozen=True):
     current: CheckpointId | None = None
     # Whether the processes saved with `current` are the box's present ones.
     asleep: bool = False
-    next_version: int = 1
-    next_automatic: int = 1
+    next_version: Serial = 1
+    next_automatic: Serial = 1
     checkpoints: dict[CheckpointId, Entry] = {}
+
+    def __post_init__(self) -> None:
+        moments = [
+            *(self.deleted_at, self.settings.created_at),
+            *(wake.next_at for wake in self.settings.config.wakes),
+            *(entry.created_at for entry in self.checkpoints.values()),
+        ]
+        if any(moment and not 1 < moment.year < 9999 for moment in moments):  # Sums with it would overflow.
+            raise ValueError("a time is out of range")
 
 
 class Scope(Struct, frozen=True):

@@ -13,7 +13,7 @@ from typing import TypeVar
 from blake3 import blake3
 
 from box_storage import durable
-from box_storage.buckets.interface import Stored
+from box_storage.buckets.interface import MAX_OBJECT_SIZE, Stored
 from box_storage.errors import BucketMisconfigured, BucketUnavailable, Conflict
 
 T = TypeVar("T")
@@ -83,7 +83,8 @@ class FolderBucket:
 
     def _read(self, key: str) -> Stored | None:
         try:
-            data = (self._root / key).read_bytes()
+            with (self._root / key).open("rb") as file:
+                data = b"" if os.fstat(file.fileno()).st_size > MAX_OBJECT_SIZE else file.read()
         except FileNotFoundError:
             return None
         return Stored(data, blake3(data).hexdigest())

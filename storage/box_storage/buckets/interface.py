@@ -3,6 +3,9 @@
 from collections.abc import AsyncIterator
 from typing import NamedTuple, Protocol
 
+# Nothing that Box stores comes near this. A larger object reads as empty, and so as damaged.
+MAX_OBJECT_SIZE = 64 << 20
+
 
 class Stored(NamedTuple):
     data: bytes

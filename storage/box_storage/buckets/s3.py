@@ -10,7 +10,7 @@ import aiohttp
 from aiobotocore.config import AioConfig
 from botocore import exceptions
 
-from box_storage.buckets.interface import Stored
+from box_storage.buckets.interface import MAX_OBJECT_SIZE, Stored
 from box_storage.errors import BucketMisconfigured, BucketUnavailable, Conflict, StorageError
 
 REQUEST_DEADLINE = 300
@@ -51,7 +51,8 @@ class S3Bucket:
             except client.exceptions.NoSuchKey:
                 return None
             async with response["Body"] as body:
-                return Stored(await body.read(), response["ETag"])
+                is_huge = response.get("ContentLength", 0) > MAX_OBJECT_SIZE
+                return Stored(b"" if is_huge else await body.read(), response["ETag"])
 
     async def exists(self, key: str) -> bool:
         async with self._request() as client:

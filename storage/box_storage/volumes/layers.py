@@ -12,7 +12,10 @@ from box_storage.errors import VolumeError
 from box_storage.volumes import qemu_img
 
 LAYER_NAME = re.compile(r"[0-9a-f]{16}\.(qcow2|raw)")
-QCOW2_HEADER = struct.Struct("!8xQI4xQ")
+QCOW2_HEADER, EXTENSION = struct.Struct("!8sQI4xQI36xQ20xI"), struct.Struct("!II")
+QCOW2_V3, BACKING_FORMAT = b"QFI\xfb\0\0\0\3", 0xE2792ACA
+HARMLESS_FEATURES = 0b11  # The marks "dirty" and "corrupt".
+HEADER_ROOM = 4096
 
 
 class Header(NamedTuple):
@@ -31,15 +34,44 @@ def format_of(layer: str) -> str:
 def read_header(fd: int, layer: str) -> Header:
     if format_of(layer) == "raw":
         return Header(os.fstat(fd).st_size, None)
-    offset, length, size = QCOW2_HEADER.unpack(os.pread(fd, QCOW2_HEADER.size, 0).ljust(QCOW2_HEADER.size))
-    backing = os.pread(fd, min(length, 64), min(offset, 1 << 16)).decode(errors="replace")
-    if not LAYER_NAME.fullmatch(backing):
-        raise VolumeError(f"The disk layer {layer} is damaged. Restore an earlier checkpoint.")
+    # A VM's process can write its layer, and qemu-img opens whatever files the header leads it to.
+    data = os.pread(fd, HEADER_ROOM, 0).ljust(HEADER_ROOM, b"\0")
+    magic, offset, length, size, encryption, features, extensions_at = QCOW2_HEADER.unpack_from(data)
+    backing = data[offset : offset + length].decode(errors="replace")
+    is_plain = magic == QCOW2_V3 and not encryption and not features & ~HARMLESS_FEATURES
+    is_backed = len(backing) == length and LAYER_NAME.fullmatch(backing)
+    if not (is_plain and is_backed and _formats(data[extensions_at:offset]) == [format_of(backing).encode()]):
+        raise damaged(layer)
     return Header(size, backing)
 
 
+def _formats(extensions: bytes) -> list[bytes]:
+    """What a header says of its backing layer's format."""
+    found, at = [], 0
+    while at + EXTENSION.size <= len(extensions):
+        kind, length = EXTENSION.unpack_from(extensions, at)
+        at += EXTENSION.size
+        if kind == 0:
+            break
+        if kind == BACKING_FORMAT:
+            found.append(extensions[at : at + length])
+        at += -(-length // 8) * 8
+    return found
+
+
+def damaged(layer: str) -> VolumeError:
+    return VolumeError(f"The disk layer {layer} is damaged or missing. Restore an earlier checkpoint.")
+
+
+def open_layer(folder: Path, layer: str) -> int:
+    try:
+        return os.open(folder / layer, os.O_RDONLY)
+    except FileNotFoundError:
+        raise damaged(layer) from None
+
+
 def header(folder: Path, layer: str) -> Header:
-    with (folder / layer).open("rb", buffering=0) as file:
+    with open(open_layer(folder, layer), "rb", buffering=0) as file:
         return read_header(file.fileno(), layer)
 
 
@@ -47,6 +79,8 @@ def chain(folder: Path, top: str) -> list[str]:
     """From `top` down to the base."""
     found = [top]
     while backing := header(folder, found[-1]).backing:
+        if backing in found:
+            raise damaged(found[-1])
         found.append(backing)
     return found
 

@@ -24,6 +24,16 @@ class _Extent(msgspec.Struct):
     offset: int = ZEROS
 
 
+def _extent(line: bytes, layer: str) -> _Extent:
+    try:
+        extent = msgspec.json.decode(line.strip(b"[],\n"), type=_Extent)
+    except msgspec.DecodeError:
+        raise layers.damaged(layer) from None
+    if extent.data and not extent.zero and extent.offset == ZEROS:  # Compressed, which Box never does.
+        raise layers.damaged(layer)
+    return extent
+
+
 class MappedChain:
     """Open layers and where each range of the disk lies in them."""
 
@@ -41,14 +51,16 @@ class MappedChain:
         """False if a merge replaced a layer meanwhile, so that the map may be of other files."""
         layer: str | None = top
         while layer:
+            if layer in self.names:
+                raise layers.damaged(self.names[-1])
             self.names.append(layer)
-            self.fds.append(os.open(folder / layer, os.O_RDONLY))
+            self.fds.append(layers.open_layer(folder, layer))
             layer = layers.read_header(self.fds[-1], layer).backing
         self.size = layers.read_header(self.fds[0], top).size
         # Arrays, since a fragmented disk has millions of extents.
         self.starts, self.ends, self.offsets, self.depths = array("q"), array("q"), array("q"), array("h")
         for line in qemu_img.lines(folder, "map", "-U", "--output=json", "-f", layers.format_of(top), top):
-            extent = msgspec.json.decode(line.strip(b"[],\n"), type=_Extent)
+            extent = _extent(line, top)
             if extent.present:
                 self.starts.append(extent.start)
                 self.ends.append(extent.start + extent.length)

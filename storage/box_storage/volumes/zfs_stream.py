@@ -15,6 +15,8 @@ WRITE_FIELDS = struct.Struct("=8xQ8xQQ8x2xB5x40xQ")
 FREE_FIELDS = struct.Struct("=8xQQQ")
 EMBEDDED_FIELDS = struct.Struct("=8xQQQ8x8x4xI")
 DATA_OBJECT = 1
+MAX_PAYLOAD = 16 << 20
+PIECE = 1 << 20
 
 
 class Changes(NamedTuple):
@@ -43,7 +45,10 @@ def read_changes(stream: BinaryIO, size: int) -> Changes:
             raise VolumeError(f"ZFS sent a record of type {kind}, which this version of Box does not know.")
         if number == DATA_OBJECT and offset < size:
             (changes.freed if kind == FREE else changes.written).add(offset, min(offset + length, size))
-        stream.read(payload)
+        if payload > MAX_PAYLOAD:
+            raise VolumeError(f"ZFS sent a record of {payload} bytes, which is more than any block.")
+        while payload and (skipped := stream.read(min(payload, PIECE))):
+            payload -= len(skipped)
     raise VolumeError("ZFS's send stream ended early.")
 
 
