@@ -4,12 +4,14 @@ import asyncio
 import os
 import resource
 import signal
+import time
 
 import pytest
 
 from box_app import callers
 from box_app.events import lanes
 from box_app.events.trail import Trail
+from box_app.events.trails import Trails
 
 OWNER = callers.Caller("token ci from 127.0.0.1")
 GUEST = callers.Caller("inside the box", inside=object())
@@ -61,6 +63,35 @@ async def test_what_the_guest_does_is_not_put_down_to_the_caller(trail):
         (None, "host"),
         (None, "guest"),
     ]
+
+
+async def test_a_credential_s_first_act_is_a_login(trail):
+    near, far = (callers.Caller(f"token ci from {place}", (("digest", None),)) for place in ("near", "far"))
+    for caller, kind in [(near, "command"), (near, "settings"), (far, "denied"), (far, "command")]:
+        note(trail, caller, kind)
+    assert [each.kind for each in await read(trail)] == [
+        *("login", "command", "settings"),
+        *("denied", "login", "command"),
+    ]
+    assert [each.by for each in await read(trail, "login")] == [near.label, far.label]
+
+
+async def test_a_deleted_box_s_trail_goes_when_it_is_old_or_there_are_too_many(tmp_path, monkeypatch):
+    monkeypatch.setattr("box_app.events.trails.DELETED_SIZE", 1 << 20)
+    for name, days, size in [
+        ("live", 99, 1),
+        ("a.old", 31, 1),
+        ("b.new", 1, 700_000),
+        ("c.more", 2, 700_000),
+    ]:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "lane").write_bytes(os.urandom(size))
+        os.utime(tmp_path / name, (time.time() - days * 86400,) * 2)
+    await Trails(tmp_path).expire({"live"})
+    assert sorted(os.listdir(tmp_path)) == ["b.new", "live"]
+    os.utime(tmp_path / "b.new", (0, 0))
+    await Trails(tmp_path).expire({"live"})
+    assert os.listdir(tmp_path) == ["live"]
 
 
 async def test_no_flood_pushes_out_who_logged_in_or_what_changed(trail):

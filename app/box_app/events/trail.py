@@ -24,6 +24,7 @@ from box_client.types import Event
 PACE = 0.25
 RETRY_INTERVAL = 5
 MAX_RECENT = 32
+LOGIN_LENGTH = 3600
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 log = structlog.get_logger()
@@ -56,6 +57,8 @@ class Trail:
                 by = caller.label if (caller := current.get()) else None
                 # A box can cause these too, by a call or through a timer, so it gets lanes of its own.
                 lane += "-unasked" if caller is None else "-inside" if caller.inside else ""
+                if caller and caller.id and kind not in ("login", "denied"):  # Outlasts what they then do.
+                    self.note_unless_recent("login", {}, LOGIN_LENGTH)
             if self._dropped[lane] or not self._has_room(lane):
                 self._dropped[lane] += 1
             else:
