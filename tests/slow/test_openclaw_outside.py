@@ -11,6 +11,7 @@ from tests.support import node
 from tests.support.host import BOX
 
 RECIPES = Path(__file__).parents[2] / "deploy/openclaw"
+BOX_VARIABLES = ("BOX_HOME", "PYTHONPATH")
 DIALS_NOTHING = {
     "update": {"checkOnStart": False},
     "telemetry": {"enabled": False},
@@ -27,7 +28,7 @@ def run(host, tmp_path):
     (tmp_path / ".openclaw/openclaw.json").write_text(json.dumps(DIALS_NOTHING))
     programs = [(folder / node.NODE).parent, folder / "node_modules/.bin", Path(BOX).parent, os.defpath]
     env = {
-        **{name: host.env[name] for name in ("BOX_HOME", "PYTHONPATH") if name in host.env},
+        **{name: host.env[name] for name in BOX_VARIABLES if name in host.env},
         "HOME": str(tmp_path),
         "TMPDIR": str(tmp_path),
         "PATH": ":".join(map(str, programs)),
@@ -64,3 +65,16 @@ def test_a_sleeping_box_is_its_sandbox(host, box, run):
     content = os.urandom(300_000)
     in_sandbox("write", "new folder/bytes", input=content)
     assert host.cli("exec", box, "--", "cat", f"{workspace}/new folder/bytes", text=False).stdout == content
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_its_mcp_client_finds_the_tools(host, run, transport):
+    if transport == "http":
+        where = ["--transport", "streamable-http", "--url", f"{host.url}/mcp"]
+        where += ["--header", f"Authorization=Bearer {host.token}"]
+    else:  # It passes on few variables of its own.
+        variables = [f"--env={name}={host.env[name]}" for name in BOX_VARIABLES if name in host.env]
+        where = ["--command", "box", "--arg", "mcp", *variables]
+    run("openclaw", "mcp", "add", "box", *where, "--no-probe", "--connect-timeout=300", "--timeout=300")
+    found = json.loads(run("openclaw", "mcp", "probe", "box", "--json"))
+    assert {"box__run", "box__checkpoint"} <= set(found["tools"]), found
