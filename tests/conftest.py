@@ -1,11 +1,14 @@
 import itertools
+import os
 import shutil
 import subprocess
 
 import pytest
 
+from tests.support.clerk import Clerk
 from tests.support.faulty_proxy import FaultyProxy
 from tests.support.host import Host
+from tests.support.office import Office
 from tests.support.s3 import MINIO, S3Server
 
 
@@ -95,3 +98,31 @@ def new_box(host):
 @pytest.fixture
 def box(new_box):
     return new_box()
+
+
+@pytest.fixture(scope="session")
+def office(tmp_path_factory, shared):
+    """`shared` has had the images built, which a service in here could not do."""
+    if os.geteuid() != 0:
+        pytest.skip("making network namespaces with addresses needs root")
+    office = Office(tmp_path_factory.mktemp("office"))
+    yield office
+    office.close()
+
+
+@pytest.fixture(scope="session")
+def office_host(office, common_bucket):
+    host = office.new_host(BOX_BUCKET=common_bucket).start()
+    host.create("clerk")
+    return host
+
+
+@pytest.fixture
+def clerk(office, office_host):
+    """The office's box, open and with no secrets."""
+    clerk = Clerk(office_host, "clerk")
+    clerk.allow(mode="open")
+    for secret in office_host.api.secrets(clerk.name):
+        office_host.api.remove_secret(clerk.name, secret.name)
+    office.sites.forget()
+    return clerk

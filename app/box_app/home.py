@@ -21,6 +21,8 @@ class Home:
         self.events = path / "events"
         self.ballast = path / "ballast"
         self.deletion_ballast = path / "ballast-for-deletion"
+        self.secrets = path / "secrets"
+        self.secrets_key = path / "secrets-key"
         self.ssh_host_key = path / "ssh-host-key"
         self.admin_token = path / local.ADMIN_TOKEN_FILE
         self.service_file = path / local.SERVICE_FILE

@@ -26,6 +26,7 @@ from box_app.lifecycle.checkpoints import Checkpoints
 from box_app.lifecycle.creation import Creator
 from box_app.lifecycle.deletion import Deleter
 from box_app.lifecycle.downloads import Downloads
+from box_app.lifecycle.egress import Egress
 from box_app.lifecycle.hooks import Hooks
 from box_app.lifecycle.housekeeping import Housekeeping
 from box_app.lifecycle.machines import Machines
@@ -36,6 +37,7 @@ from box_app.lifecycle.publishing import Publisher
 from box_app.lifecycle.recovery import Recovery
 from box_app.lifecycle.registry import Registry
 from box_app.lifecycle.restoring import Restorer
+from box_app.lifecycle.secrets import Secrets
 from box_app.lifecycle.services import Services
 from box_app.lifecycle.startup import Startup
 from box_app.lifecycle.surroundings import Surroundings
@@ -47,6 +49,7 @@ from box_app.settings import Settings
 from box_app.tasks import Tasks
 from box_app.tokens import Tokens
 from box_app.urls.logins import Logins
+from box_app.vault import Vault
 from box_client.types import Status
 from box_hypervisor.qemu.driver import Qemu
 from box_storage.archive.documents import Host
@@ -81,14 +84,15 @@ class Service:
         self.inside = Inside()
         access = Access(host.id, self.keys, self.tokens, self.host_key)
 
-        surroundings = Surroundings()
+        vault = Vault(home.secrets, home.secrets_key)
+        surroundings = Surroundings(vault)
         machines = Machines(home, settings.cache, driver, surroundings, progress)
         memories = Memories(home.memories)
         capacity = Capacity(home, registry, volumes, settings.memory_limit)
         power = Power(driver, volumes, machines, surroundings, capacity, registry, Hooks(settings.hook_limit))
 
         self._archives = archives = Archives(settings.bucket, settings.passphrase, home.path)
-        publisher = Publisher(catalog, volumes, memories, archives, host)
+        publisher = Publisher(catalog, volumes, memories, archives, vault, host)
         self._uploads = uploads = Uploads(catalog, archives, publisher, access)
         downloads = Downloads(catalog, registry, archives, volumes, machines, memories, progress)
         self.care = BucketCare(catalog, registry, archives, publisher, uploads, progress)
@@ -103,6 +107,8 @@ class Service:
         self.deleter = deleter = Deleter(
             catalog, registry, volumes, machines, memories, capacity, power.vms, checkpoints, uploads
         )
+        self.egress = Egress(power.vms, uploads)
+        self.secrets = Secrets(vault, registry, deleter, power.vms, uploads)
         self.restorer = restorer = Restorer(
             volumes, machines, memories, power, checkpoints, uploads, downloads
         )
@@ -121,7 +127,8 @@ class Service:
             progress,
         )
         self.recovery = Recovery(
-            catalog, registry, volumes, machines, power, deleter, archives, uploads, downloads, access, host
+            *(catalog, registry, volumes, machines, power, deleter),
+            *(archives, uploads, downloads, access, vault, host),
         )
         self._startup = Startup(
             catalog, registry, volumes, machines, power, checkpoints, housekeeping, uploads, deleter
@@ -135,6 +142,7 @@ class Service:
         power.on_rested = checkpoints.take_if_changed
         power.on_linked = self.inside.offer
         power.bring_back = archiver.bring_back
+        deleter.on_removed = self.secrets.release
         uploads.on_displaced = boxes.displace
         self.keys.on_change = self.tokens.on_change = uploads.request_access
 
@@ -169,6 +177,7 @@ class Service:
         await self.tokens.load()
         await self.logins.load()
         await self._startup.run()
+        await self.secrets.sweep()
         self._timers.start()
         self._driver.launcher.restock(after=0)
 

@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
+from box_cli import env_files, network
 from box_cli.exec import env_option
 from box_cli.output import json_option, local_time, progress, report, say, table
 from box_client.client import Client
@@ -22,6 +24,9 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--disk", metavar="SIZE", help="A new box has 100G. It can grow, but not shrink."),
         click.option("--idle", metavar="TIME|never", help="How long until it sleeps. A new box has 2m."),
         env_option("Set for every command and service. May be repeated."),
+        click.option(
+            "--env-file", multiple=True, type=Path, metavar="FILE", help="Lines of K=V, as in .env."
+        ),
         click.option("--label", "labels", multiple=True, help="May be repeated. Replaces its labels."),
         click.option("--before-sleep", metavar="SHELL-TEXT", help="Run first. If it fails, the sleep waits."),
         click.option("--after-wake", metavar="SHELL-TEXT", help="Run on waking. Empty text removes a hook."),
@@ -36,12 +41,15 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--image", help="debian, the default, or debian-systemd.")
 @settings_options
 @click.option("--from", "source", metavar="BOX[@CHECKPOINT]", help="Start from a copy of another box's disk.")
+@click.option("--network", "mode", type=network.MODES, help="The default is open: every public address.")
+@network.allow_option
 @json_option
-def create(as_json: bool, **fields: Any) -> None:
+def create(mode: network.Mode | None, allow: tuple[str, ...], as_json: bool, **fields: Any) -> None:
     """Create a box and start it. Memory and disk cost only what is used."""
+    fields["env"] = env_files.read(fields.pop("env_file")) | fields["env"]
     client = Client()
     with progress(client, "Starting the box"):
-        box = client.create(CreateBox(**_given(fields)))
+        box = client.create(CreateBox(**_given(fields), network=network.policy_of(mode, allow)))
     report(as_json, box, f"Created {box.name}. Log in with: box ssh {box.name}")
 
 
@@ -96,6 +104,7 @@ def info(name: str, as_json: bool) -> None:
         "State": box.state,
         "Kept awake by": awake if box.state == "running" else None,
         "URL": f"{box.url} ({'public' if box.public else 'private'}), to port {box.http_port}",
+        "Network": network.summary(box.network),
         "Image": box.image,
         "Memory": format_size(box.memory),
         "CPUs": str(box.cpus),
@@ -121,7 +130,7 @@ def info(name: str, as_json: bool) -> None:
 @json_option
 def set_settings(name: str, unset: tuple[str, ...], as_json: bool, **fields: Any) -> None:
     """Change a box's size, idle time, variables or hooks."""
-    fields["env"] = dict.fromkeys(unset) | fields["env"]
+    fields["env"] = env_files.read(fields.pop("env_file")) | dict.fromkeys(unset) | fields["env"]
     if not (given := _given(fields)):
         raise click.UsageError("Give at least one setting, such as --memory or --idle.")
     box = Client().change(name, BoxSettings(**given))

@@ -6,7 +6,23 @@ import sys
 
 import click
 
-from box_cli import access, boxes, bucket, copy, events, exec, history, host, mcp, ports, services, ssh, wakes
+from box_cli import (
+    access,
+    boxes,
+    bucket,
+    copy,
+    events,
+    exec,
+    history,
+    host,
+    mcp,
+    network,
+    ports,
+    secrets,
+    services,
+    ssh,
+    wakes,
+)
 from box_cli.output import complain
 from box_client.errors import BOX_FAILED, BoxError, Invalid
 
@@ -17,6 +33,7 @@ SECTIONS: dict[str, list[click.Command]] = {
     "Boxes": boxes.COMMANDS,
     "Working in a box": [*ssh.COMMANDS, *exec.COMMANDS, copy.cp, events.events, mcp.mcp],
     "Living in a box": [services.service, *ports.COMMANDS, wakes.wake_at],
+    "Containing a box": [network.network, secrets.secret],
     "Checkpoints": history.COMMANDS,
     "The bucket": bucket.COMMANDS,
     "The service": [*host.COMMANDS, *access.COMMANDS],

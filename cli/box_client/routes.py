@@ -312,6 +312,31 @@ class Routes(Generic[ProcessT, TunnelT]):
         await self._transport.send("DELETE", "/v1/keys", key=fingerprint_or_comment)
 
     @call
+    async def network(self, name: str) -> types.NetworkPolicy:
+        return await self._transport.json("GET", f"{_box(name)}/network", types.NetworkPolicy)
+
+    @call
+    async def set_network(self, name: str, policy: types.NetworkPolicy) -> types.NetworkPolicy:
+        return await self._transport.json("PUT", f"{_box(name)}/network", types.NetworkPolicy, policy)
+
+    @call
+    async def change_rules(self, name: str, request: types.ChangeRules) -> types.NetworkPolicy:
+        return await self._transport.json("PATCH", f"{_box(name)}/network", types.NetworkPolicy, request)
+
+    @call
+    async def secrets(self, name: str) -> list[types.SecretInfo]:
+        return await self._transport.json("GET", f"{_box(name)}/secrets", list[types.SecretInfo])
+
+    @call
+    async def set_secret(self, name: str, secret: str, request: types.SetSecret) -> types.SecretInfo:
+        route = f"{_box(name)}/secrets/{_segment(secret)}"
+        return await self._transport.json("PUT", route, types.SecretInfo, request)
+
+    @call
+    async def remove_secret(self, name: str, secret: str) -> None:
+        await self._transport.send("DELETE", f"{_box(name)}/secrets/{_segment(secret)}")
+
+    @call
     async def create_token(self, name: str) -> types.NewToken:
         return await self._transport.json("POST", "/v1/tokens", types.NewToken, types.CreateToken(name=name))
 

@@ -39,8 +39,21 @@ class BoxSettings(Request, kw_only=True):
     ) = None
 
 
+class NetworkPolicy(Request, omit_defaults=False):
+    mode: Annotated[
+        Literal["open", "off", "list"],
+        Meta(description="`open` is public addresses, the mirrors and `allow`; `list` is only `allow`"),
+    ]
+    allow: Annotated[
+        list[str],
+        Meta(description="`NAME`, `*.NAME`, `ADDRESS` or `NETWORK/BITS`, each with any `:PORT`; `mirrors`"),
+    ] = []
+    deny: Annotated[list[str], Meta(description="Names and wildcards. The most precise rule decides")] = []
+
+
 class CreateBox(BoxSettings, kw_only=True):
     name: str
+    network: Annotated[NetworkPolicy, Meta(description="Open, or that of `from`, if left out")] | None = None
     image: str | None = None
     source: Annotated[str, Meta(description="`BOX` or `BOX@CHECKPOINT` to copy")] | None = field(
         default=None, name="from"
@@ -68,6 +81,7 @@ class BoxInfo(Struct):
     after_wake: str | None
     labels: list[str]
     env: dict[str, str]
+    network: NetworkPolicy
     size_on_host: (
         Annotated[int, Meta(description="Bytes of disk, checkpoints and RAM; not in lists")] | None
     ) = None
@@ -193,6 +207,32 @@ class WakeInfo(Struct):
     command: str | list[str] | None
     last_at: datetime | None
     last_error: str | None
+
+
+class ChangeRules(Request):
+    allow: list[str] = []
+    deny: list[str] = []
+    remove: list[str] = []
+
+
+class SetSecret(Request):
+    value: str
+    hosts: Annotated[list[str], Meta(description="`NAME` or `*.NAME`, with `:PORT` unless it is 443")]
+    header: Annotated[str, Meta(description="Where it may go; `Authorization` if left out")] | None = None
+    in_url: Annotated[bool, Meta(description="It goes in the path or the query, and in no header")] = False
+
+    def __repr__(self) -> str:
+        return f"SetSecret(hosts={self.hosts!r}, ...)"
+
+
+class SecretInfo(Struct):
+    name: str
+    placeholder: Annotated[str, Meta(description="What the box finds in the variable")]
+    hosts: list[str]
+    header: str | None
+    in_url: bool
+    set_at: datetime
+    missing: Annotated[bool, Meta(description="This host lacks the value, so it must be set again")]
 
 
 class LoginLink(Struct):

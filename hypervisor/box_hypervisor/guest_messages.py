@@ -27,6 +27,7 @@ class Setup(Struct, frozen=True):
 
     environment: dict[str, str] = {}
     services: list[Service] = []
+    authority: str = ""  # The certificate that signs for the hosts of its secrets.
     digest: str = ""
 
 

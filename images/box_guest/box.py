@@ -41,7 +41,7 @@ class Box:
         self._init_channel = started.channel
         self._shutdown: asyncio.Task[Message] | None = None
         self.inside = Inside(init_pid)
-        self.machine_id = self.setup_digest = ""
+        self.machine_id = self.setup_digest = self._authority = ""
         self.root = f"/proc/{init_pid}/root"
         self.file_system = disk.FileSystem(os.open(self.root, os.O_RDONLY))
         self.commands = Commands(self.inside)
@@ -67,6 +67,12 @@ class Box:
         return box
 
     async def configure(self, setup: Message) -> None:
+        if (authority := setup["authority"]) != self._authority:
+            with contextlib.suppress(OSError):  # A full disk must not stop the start.
+                await self.inside.run(
+                    "root", lambda _: provision.trust(provision.SECRETS_AUTHORITY, authority.encode())
+                )
+                self._authority = authority
         self.commands.environment = setup["environment"]
         await self.services.configure(setup["services"])
         self.setup_digest = setup["digest"]

@@ -8,6 +8,7 @@ from pathlib import Path
 # In the format of sha256sum: what Box last wrote to each file.
 WRITTEN = Path("/var/lib/box/written")
 HOST_AUTHORITIES = Path("/usr/local/share/ca-certificates/box-host.crt")
+SECRETS_AUTHORITY = Path("/usr/local/share/ca-certificates/box-secrets.crt")
 BUNDLE = Path("/etc/ssl/certs/ca-certificates.crt")
 
 
@@ -18,7 +19,7 @@ def apply(files: dict[str, str], machine_id: str, authorities: str) -> None:
     with contextlib.suppress(OSError):
         _update_unedited(files)
     with contextlib.suppress(OSError):
-        _trust(authorities.encode())
+        trust(HOST_AUTHORITIES, authorities.encode())
 
 
 def _update_unedited(files: dict[str, str]) -> None:
@@ -33,12 +34,12 @@ def _update_unedited(files: dict[str, str]) -> None:
     _replace(WRITTEN, "".join(f"{digest}  {name}\n" for name, digest in written.items()).encode())
 
 
-def _trust(authorities: bytes) -> None:
-    previous = _read(HOST_AUTHORITIES) or b""
+def trust(file: Path, authorities: bytes) -> None:
+    previous = _read(file) or b""
     if previous != authorities:
         bundle = _read(BUNDLE) or b""
         _replace(BUNDLE, (bundle.replace(previous, b"") if previous else bundle) + authorities)
-        _replace(HOST_AUTHORITIES, authorities)
+        _replace(file, authorities)
 
 
 def _digest(content: bytes) -> str:

@@ -21,7 +21,20 @@ from litestar.openapi.spec import Components, SecurityScheme
 from litestar.types import ASGIApp, Receive, Send
 
 from box_app import sprites
-from box_app.api import boxes, checkpoints, events, exec, files, host, mcp, ports, services, sessions, wakes
+from box_app.api import (
+    boxes,
+    checkpoints,
+    events,
+    exec,
+    files,
+    host,
+    mcp,
+    network,
+    ports,
+    services,
+    sessions,
+    wakes,
+)
 from box_app.api.answers import refuse
 from box_app.failures import explain
 from box_app.service import Service
@@ -29,7 +42,20 @@ from box_app.urls import front, headers
 from box_client import errors
 from box_client.types import ErrorBody
 
-ROUTE_MODULES = (host, boxes, checkpoints, exec, sessions, files, services, wakes, events, ports, sprites)
+ROUTE_MODULES = (
+    host,
+    boxes,
+    checkpoints,
+    exec,
+    sessions,
+    files,
+    services,
+    wakes,
+    events,
+    ports,
+    network,
+    sprites,
+)
 MAX_BODY = 2 << 20
 OWN_BOX = "/v1/boxes/_self"
 OPEN_PATHS = ("/healthz", "/schema/openapi.json")

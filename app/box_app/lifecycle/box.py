@@ -19,6 +19,7 @@ from box_client.errors import Displaced, NotFound, TooLarge, Unreachable
 from box_hypervisor.driver import MachineFolder, Vm
 from box_hypervisor.guest import Guest
 from box_hypervisor.guest_messages import Activity
+from box_hypervisor.network.address_book import AddressBook
 from box_hypervisor.network.relay import Relay
 from box_storage.archive.documents import Config
 
@@ -77,6 +78,7 @@ class Box:
         self.running: Running | None = None
         # Kept through a sleep, and with it every open terminal.
         self.guest: Guest | None = None
+        self.address_book = AddressBook()
         self.is_deleted = record.state == "deleted"
         self.disk_changed = record.changed
         self.init_failed = False

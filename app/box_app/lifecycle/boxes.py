@@ -11,7 +11,7 @@ import structlog
 from msgspec.structs import replace
 
 from box_app.callers import unasked
-from box_app.lifecycle import activity, notes, validation
+from box_app.lifecycle import activity, notes, policies, validation
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.memories import Memories
 from box_app.lifecycle.power import Power
@@ -55,6 +55,7 @@ def describe(box: Box) -> BoxInfo:
         after_wake=config.after_wake,
         labels=config.labels,
         env=config.env,
+        network=policies.describe(config.network),
     )
 
 

@@ -1,6 +1,7 @@
 """Deletes boxes. One that is not purged lingers, unseen, until its last checkpoints are in the bucket."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import structlog
@@ -36,6 +37,7 @@ class Deleter:
         uploads: Uploads,
     ) -> None:
         self.lingering: dict[str, Box] = {}
+        self.on_removed: Callable[[Box], Awaitable[None]]
         self._catalog = catalog
         self._registry = registry
         self._volumes = volumes
@@ -92,3 +94,4 @@ class Deleter:
         await self._memories.tidy(box.id, ())
         await self._volumes.delete(box.id)
         self.lingering.pop(box.id, None)
+        await self.on_removed(box)

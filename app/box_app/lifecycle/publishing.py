@@ -14,6 +14,7 @@ from box_app.catalog.records import BoxRecord, CheckpointRecord
 from box_app.lifecycle.archives import Archives
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.memories import Memories
+from box_app.vault import Vault, ids
 from box_storage.archive import disks, leases, pruning
 from box_storage.archive.archive import Archive
 from box_storage.archive.documents import Content, Entry, Host, Manifest, Owner, SavedVm, Settings, VmFile
@@ -30,12 +31,19 @@ class _NoOwnerRecord(Exception):
 
 class Publisher:
     def __init__(
-        self, catalog: Catalog, volumes: Volumes, memories: Memories, archives: Archives, host: Host
+        self,
+        catalog: Catalog,
+        volumes: Volumes,
+        memories: Memories,
+        archives: Archives,
+        vault: Vault,
+        host: Host,
     ) -> None:
         self._catalog = catalog
         self._volumes = volumes
         self._memories = memories
         self._archives = archives
+        self._vault = vault
         self._host = host
 
     def is_durable(self, checkpoint: CheckpointRecord) -> bool:
@@ -83,6 +91,12 @@ class Publisher:
             # Written even if there is none, so that a first write still on its way finds its place taken.
             owner = present or self._owner(None, box.record, {}, {}, released=True)
             owner = replace(owner, released=True, deleted_at=owner.deleted_at or datetime.now(UTC))
+            if not box.record.displaced_by:  # A policy tightened just now must hold if it is recovered.
+                owner = replace(
+                    owner,
+                    settings=replace(owner.settings, config=box.record.config),
+                    secrets=_kept(owner, box.record),
+                )
             return pruning.purged(owner) if box.record.purge or present is None else owner
 
         async with box.committing:
@@ -161,6 +175,7 @@ class Publisher:
             next_version=record.next_version,
             next_automatic=record.next_automatic,
             checkpoints=listed,
+            secrets=_kept(present, record) | self._vault.values(record.config),
         )
 
     async def _store(
@@ -218,6 +233,12 @@ class Publisher:
 def _manifest(checkpoint: CheckpointRecord, disk: Content, files: dict[VmFile, Content]) -> Manifest:
     vm = SavedVm(**asdict(checkpoint.machine), files=files) if checkpoint.machine else None
     return Manifest(checkpoint.id, checkpoint.kind, checkpoint.comment, checkpoint.written, disk, vm)
+
+
+def _kept(owner: Owner | None, record: BoxRecord) -> dict[str, str]:
+    """The bucket's values of the secrets that the box still has, even if this host has lost them."""
+    wanted = ids([record.config])
+    return {name: value for name, value in (owner.secrets if owner else {}).items() if name in wanted}
 
 
 def _has_diverged(owner: Owner, record: BoxRecord, history: History) -> bool:

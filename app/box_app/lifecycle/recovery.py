@@ -21,6 +21,7 @@ from box_app.lifecycle.power import Power
 from box_app.lifecycle.registry import Registry
 from box_app.lifecycle.uploads import Uploads
 from box_app.lifecycle.validation import valid_image, valid_name
+from box_app.vault import Vault
 from box_client.errors import Busy, Invalid, NameTaken, NotFound
 from box_client.types import Problem, Recover, Recovered
 from box_storage.archive import disks
@@ -47,6 +48,7 @@ class Recovery:
         uploads: Uploads,
         downloads: Downloads,
         access: Access,
+        vault: Vault,
         host: Host,
     ) -> None:
         self._catalog = catalog
@@ -59,6 +61,7 @@ class Recovery:
         self._uploads = uploads
         self._downloads = downloads
         self._access = access
+        self._vault = vault
         self._host = host
         self._recovering = asyncio.Lock()
 
@@ -159,15 +162,21 @@ class Recovery:
             record = await self._fetch_disk(new_id, copy_as or owner.settings.name, owner, history, problems)
             machine = await self._fetch_memory(record, owner, history, problems)
             if copy_as:
+                values = owner.secrets
                 record = replace(record, config=record.config.for_a_copy())
             else:
                 claimed = await archive.update_owner(box_id, partial(self._claim, owner))
+                values = claimed.secrets
                 record = replace(
                     record,
                     config=claimed.settings.config,
                     next_version=claimed.next_version,
                     next_automatic=claimed.next_automatic,
                 )
+            await self._vault.put_values(record.config, values)
+            if missing := ", ".join(self._vault.missing(record.config)):
+                lost = f"The bucket lacks these secrets, so set them again with `box secret set`: {missing}."
+                record = replace(record, notice=f"{record.notice or ''} {lost}".strip())
             box = await self._registry.add(record, list(history.values()))
         except Exception:
             await self._machines.remove(self._machines.folder(new_id))

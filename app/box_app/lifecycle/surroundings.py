@@ -1,23 +1,35 @@
 """What a box is told: its own settings, its host's package mirrors and the authorities that it trusts."""
 
 import asyncio
+import functools
 import hashlib
+import ssl
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
+import certifi
 import msgspec
 from msgspec.structs import replace
 
 from box_app.catalog.records import BoxRecord
+from box_app.lifecycle import policies
+from box_app.vault import Vault
 from box_hypervisor.guest_messages import Provision, Service, Setup
+from box_hypervisor.network import swapping
 from box_hypervisor.network.namespace import GATEWAY
-from box_hypervisor.network.policy import Policy, as_seen_from_guest
+from box_hypervisor.network.policy import as_seen_from_guest
+from box_hypervisor.network.proxies import Proxies
+from box_hypervisor.network.terms import Terms
 from box_images import mirrors
+from box_storage.archive.documents import Config
 
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 
 
 class Surroundings:
-    def __init__(self) -> None:
+    def __init__(self, vault: Vault) -> None:
+        self._vault = vault
+        self._proxies = Proxies(urllib.request.getproxies_environment())
         # Asking the package managers takes seconds, which the service's start need not wait for.
         asking = ThreadPoolExecutor(1)
         self._mirrors = asking.submit(mirrors.discover)
@@ -27,8 +39,13 @@ class Surroundings:
         """Blocks."""
         return self._mirrors.result().apt_sources()
 
-    async def policy(self) -> Policy:
-        return Policy((await self._found()).urls())
+    async def ready(self) -> None:
+        await self._found()
+
+    def terms(self, record: BoxRecord) -> Terms:
+        """Once it is `ready`. It waits for nothing, so that no change to the box can be missed meanwhile."""
+        policy = policies.compiled(record.config.network, self._mirrors.result().urls())
+        return Terms(policy, self._proxies, self._swapper(record.config))
 
     async def provision(self, record: BoxRecord) -> Provision:
         found = await self._found()
@@ -47,7 +64,10 @@ class Surroundings:
 
     async def setup(self, record: BoxRecord) -> Setup:
         environment = {"LANG": "C.UTF-8"}
-        if (await self._found()).private_authorities:  # Many programs carry their own unless told.
+        authority = record.config.authority.certificate if record.config.authority else ""
+        if (
+            authority or (await self._found()).private_authorities
+        ):  # Many programs carry their own unless told.
             variables = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
             environment |= dict.fromkeys(variables, CA_BUNDLE)
         services = [
@@ -55,8 +75,34 @@ class Surroundings:
             for each in record.config.services
             if each.enabled
         ]
-        setup = Setup(environment | record.config.env, services)
+        placeholders = {secret.name: swapping.placeholder(secret.name) for secret in record.config.secrets}
+        setup = Setup(environment | record.config.env | placeholders, services, authority=authority)
         return replace(setup, digest=hashlib.sha256(msgspec.json.encode(setup)).hexdigest())
+
+    def _swapper(self, config: Config) -> swapping.Swapper | None:
+        key = config.authority and self._vault.get(config.authority)
+        if not (config.secrets and config.authority and key):
+            return None
+        bindings = [
+            swapping.Binding(
+                secret.name,
+                [swapping.host_rule(host) for host in secret.hosts],
+                secret.header,
+                value.encode() if (value := self._vault.get(secret)) else None,
+            )
+            for secret in config.secrets
+        ]
+        return swapping.Swapper(bindings, config.authority.certificate, key, self._client_context)
+
+    @functools.cached_property
+    def _client_context(self) -> ssl.SSLContext:
+        """Trusts whom the host does."""
+        context = ssl.create_default_context()
+        context.load_verify_locations(
+            certifi.where(), cadata=self._mirrors.result().private_authorities or None
+        )
+        context.set_alpn_protocols(["http/1.1"])
+        return context
 
     async def _found(self) -> mirrors.Mirrors:
         if not self._mirrors.done():

@@ -12,9 +12,10 @@ import msgspec
 import psutil
 from msgspec.structs import replace
 
+from box_app.lifecycle import policies
 from box_client import units
 from box_client.errors import Invalid
-from box_client.types import BoxSettings
+from box_client.types import BoxSettings, CreateBox
 from box_images import debian
 from box_images.builder import IMAGE_SIZE, USUAL_DISK_SIZE
 from box_storage.archive.documents import Config
@@ -82,6 +83,8 @@ def check_command(command: str | list[str] | None, cwd: str | None, env: Mapping
 
 def changed_config(request: BoxSettings, config: Config) -> Config:
     fields: dict[str, Any] = {}
+    if isinstance(request, CreateBox) and request.network is not None:
+        fields["network"] = policies.valid(request.network)
     if request.public is not None:
         fields["public"] = request.public
     if request.http_port is not None:
@@ -96,6 +99,9 @@ def changed_config(request: BoxSettings, config: Config) -> Config:
         fields["labels"] = list(dict.fromkeys(request.labels))
     if request.env is not None:
         check_command(None, None, request.env)
+        for secret in config.secrets:
+            if request.env.get(secret.name) is not None:
+                raise Invalid(f"{secret.name} is a secret of the box. Change it with `box secret set`.")
         fields["env"] = {
             name: text for name, text in {**config.env, **request.env}.items() if text is not None
         }

@@ -51,18 +51,18 @@ class Vms:
 
     async def load(self, box: Box, shape: Shape) -> Vm:
         """The VM saved in the box's folder, still halted."""
-        policy = await self._surroundings.policy()
+        await self._surroundings.ready()
         vm = await self._driver.load(box.folder, shape, await self._disk(box))
-        box.running = Running(vm, Relay(vm.listeners, policy))
+        box.running = Running(vm, self._relay(box, vm))
         return vm
 
     async def adopt(self, box: Box) -> None:
         """Takes charge of the VM that an earlier service left running, if there is one."""
-        policy = await self._surroundings.policy()
+        await self._surroundings.ready()
         vm = await self._driver.adopt(box.folder)
         if vm is None:
             return
-        box.running = Running(vm, Relay(vm.listeners, policy))
+        box.running = Running(vm, self._relay(box, vm))
         box.disk_changed = True  # The last service may have seen a change and not recorded it.
         await self.use_head(box)
         await vm.run()
@@ -102,6 +102,11 @@ class Vms:
         if (running := box.running) and box.guest and running.setup_digest != setup.digest:
             await unless_out_of_disk(box, box.guest.configure(setup))
             running.setup_digest = setup.digest
+
+    def enforce(self, box: Box) -> None:
+        """Tells the relay of a change to the policy or the secrets. This one needs no turn."""
+        if box.running:
+            box.running.relay.enforce(self._surroundings.terms(box.record))
 
     async def grow_disk(self, box: Box) -> None:
         machine, size = box.record.machine, box.record.disk
@@ -146,6 +151,9 @@ class Vms:
             finally:
                 await running.vm.kill()
         await process.kill_recorded(box.folder.process)  # One that could not be adopted.
+
+    def _relay(self, box: Box, vm: Vm) -> Relay:
+        return Relay(vm.listeners, self._surroundings.terms(box.record), box.address_book, box.note)
 
     async def _disk(self, box: Box) -> Disk:
         return Disk(*await self._volumes.device(box.id, box.record.head))

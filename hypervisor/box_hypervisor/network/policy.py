@@ -1,93 +1,160 @@
-"""Where a box may connect: public addresses, and the host's own package mirrors."""
+"""Where a box may connect, and which names it may look up. Nothing here touches the network."""
 
-import asyncio
-import contextlib
-import socket
-import time
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from ipaddress import IPv4Address, IPv4Network
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+from typing import Literal
 from urllib.parse import urlsplit
 
+from box_hypervisor.network import rules
+from box_hypervisor.network.addresses import LOOPBACK, is_public
 from box_hypervisor.network.namespace import GATEWAY
+from box_hypervisor.network.rules import MIRRORS, NameRule, NetworkRule
 
-# Older Pythons call parts of these global.
-SPECIAL_NETWORKS = (IPv4Network("192.0.0.0/24"), IPv4Network("192.88.99.0/24"))
-# Azure's host services answer at this otherwise public address.
-PLATFORM_ADDRESSES = (IPv4Address("168.63.129.16"),)
-MIRROR_LOOKUP_LIFETIME = 5
-
-# Apart from the default pool, so that slow look-ups for a guest hold up no disk work.
-_resolver_threads = ThreadPoolExecutor(16, thread_name_prefix="resolver")
+Mode = Literal["open", "off", "list"]
+OFF = "the box's network is off"
 
 
-def is_public(address: IPv4Address) -> bool:
-    return (
-        address.is_global
-        and not address.is_multicast
-        and address not in PLATFORM_ADDRESSES
-        and not any(address in network for network in SPECIAL_NETWORKS)
-    )
+class Refused(Exception):
+    """Its text is the rule or the reason, which the guest may read too."""
 
 
-def belongs_to_host(address: IPv4Address) -> bool:
-    """Connecting a datagram socket sends nothing, but picks the source: for a local address, itself."""
-    with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.connect((str(address), 9))
-        return bool(probe.getsockname()[0] == str(address))
-    return False
+@dataclass(frozen=True)
+class Destination:
+    address: IPv4Address
+    port: int
+    # Those known to resolve to the address, the latest last.
+    names: tuple[str, ...] = ()
+    is_the_host: bool = False
+    # The address only stands for a name that the host's proxy will resolve.
+    is_stand_in: bool = False
 
-
-async def resolve(name: str) -> list[IPv4Address]:
-    """As the host's own programs would, so its hosts file counts."""
-    found = await asyncio.get_running_loop().run_in_executor(
-        _resolver_threads, socket.getaddrinfo, name.encode(), None, socket.AF_INET, socket.SOCK_STREAM
-    )
-    return list(dict.fromkeys(IPv4Address(entry[4][0]) for entry in found))
+    @property
+    def is_public(self) -> bool:
+        return self.is_stand_in or (is_public(self.address) and not self.is_the_host)
 
 
 def as_seen_from_guest(url: str) -> str:
     """A mirror on the host's loopback is reached at the gateway's address."""
     parts = urlsplit(url)
-    if parts.hostname not in ("localhost", "127.0.0.1"):
+    if parts.hostname not in ("localhost", str(LOOPBACK)):
         return url
     return parts._replace(netloc=GATEWAY + (f":{parts.port}" if parts.port else "")).geturl()
 
 
 class Policy:
-    def __init__(self, mirror_urls: Iterable[str]) -> None:
-        self._mirrors = {
-            (parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
-            for parts in map(urlsplit, mirror_urls)
-        }
-        self._lookups: dict[str, tuple[float, list[IPv4Address]]] = {}
+    def __init__(
+        self, mode: Mode, allow: Sequence[str] = (), deny: Sequence[str] = (), mirror_urls: Iterable[str] = ()
+    ) -> None:
+        self.mode = mode
+        allowed = [rules.parse(text) for text in allow if text != MIRRORS and mode != "off"]
+        self._names = [rule for rule in allowed if isinstance(rule, NameRule)]
+        self._networks = [rule for rule in allowed if isinstance(rule, NetworkRule)]
+        self._denied = [NameRule(pattern) for pattern in deny if mode == "list"]
+        self._has_mirrors = mode == "open" or (mode == "list" and MIRRORS in allow)
+        self._mirrors = {_endpoint(url) for url in mirror_urls if self._has_mirrors}
 
-    async def destination(self, address: IPv4Address, port: int) -> IPv4Address | None:
-        """The address to dial for a connection that the guest made, or None to refuse it."""
-        if is_public(address) and not belongs_to_host(address):
-            return address
-        for name, mirror_port in self._mirrors:
-            if port == mirror_port:
-                for real in await self._mirror_addresses(name):
-                    if address == _guest_view(real):
-                        return real
-        return None
+    @property
+    def opens_private_addresses(self) -> bool:
+        return any(rule.is_private for rule in self._networks)
 
-    async def answer(self, name: str) -> list[IPv4Address]:
-        """The addresses to tell the guest for a name."""
-        is_mirror = any(name == mirror for mirror, _ in self._mirrors)
-        if is_mirror and (addresses := await self._mirror_addresses(name)):
-            return [_guest_view(address) for address in addresses]
-        return await resolve(name)
+    def check_lookup(self, name: str) -> None:
+        if self.mode == "off":
+            raise Refused(OFF)
+        if self.mode == "list" and not (rules.is_name(name) and (self._rules(name) or self.is_mirror(name))):
+            raise Refused(self._why_not(name))
 
-    async def _mirror_addresses(self, name: str) -> list[IPv4Address]:
-        looked_up_at, addresses = self._lookups.get(name, (float("-inf"), []))
-        if time.monotonic() - looked_up_at > MIRROR_LOOKUP_LIFETIME:
-            with contextlib.suppress(OSError):
-                addresses = await resolve(name)
-            self._lookups[name] = time.monotonic(), addresses
-        return addresses
+    def permit(self, to: Destination) -> tuple[str, ...]:
+        """The names that the connection may ask for; none if its address is enough. Raises Refused."""
+        if self.mode == "off":
+            raise Refused(OFF)
+        if self.mode == "open" and to.is_public:
+            return ()
+        for rule in self._networks:
+            if to.port in rule.ports and to.address in rule.network and (rule.is_private or to.is_public):
+                return ()
+        if (str(to.address), to.port) in self._mirrors:
+            return ()
+        mirrors = self.mirror_names(to.port)
+        if names := tuple(
+            name
+            for name in to.names
+            if name in mirrors or (to.is_public and any(to.port in rule.ports for rule in self._rules(name)))
+        ):
+            return names if self.mode == "list" else ()
+        if to.is_the_host:
+            raise Refused(f"{to.address} is the box's own host")
+        if not to.is_public:
+            raise Refused(f"{to.address} is not a public address, and no rule opens {to.address}:{to.port}")
+        if to.names:
+            raise Refused(self._why_not(to.names[-1], to.port))
+        raise Refused(f"no rule allows {to.address}:{to.port}, and no allowed name resolved to that address")
+
+    def is_mirror(self, name: str) -> bool:
+        return any(name == mirror for mirror, _ in self._mirrors) and NameRule(name) not in self._denied
+
+    def mirror_names(self, port: int) -> list[str]:
+        return [
+            name
+            for name, its in self._mirrors
+            if its == port and rules.is_name(name) and self.is_mirror(name)
+        ]
+
+    def exact_names(self, port: int) -> list[str]:
+        patterns = {rule.pattern for rule in self._names if rule.is_exact and port in rule.ports}
+        return [name for name in patterns if self._rules(name)]
+
+    def is_within(self, bound: "Policy") -> bool:
+        """Whether it allows nothing that `bound` does not, whatever the host's mirrors are."""
+        if self.mode == "open" and bound.mode != "open":
+            return False
+        if self._has_mirrors and not (
+            bound._has_mirrors and all(rule in self._denied for rule in bound._denied if rule.is_exact)
+        ):
+            return False
+        if not all(_covers(bound._ports_of(rule), rule.ports) for rule in self._networks):
+            return False
+        # Each pattern, read as a name, stands for all the names that no more precise pattern matches.
+        samples = {rule.pattern for each in (self, bound) for rule in (*each._names, *each._denied)}
+        return bound.mode == "open" or all(
+            _covers([wide.ports for wide in bound._rules(name)], rule.ports)
+            for name in samples
+            for rule in self._rules(name)
+        )
+
+    def _ports_of(self, narrow: NetworkRule) -> list[range]:
+        if self.mode == "open" and not narrow.is_private:
+            return [rules.ALL_PORTS]
+        return [
+            rule.ports
+            for rule in self._networks
+            if rule.is_private == narrow.is_private and narrow.network.subnet_of(rule.network)
+        ]
+
+    def _denial(self, name: str) -> NameRule | None:
+        matching = (rule for rule in self._denied if rule.matches(name))
+        return max(matching, key=lambda rule: rule.precision, default=None)
+
+    def _rules(self, name: str) -> list[NameRule]:
+        """Those that allow the name."""
+        least = denial.precision if (denial := self._denial(name)) else 0
+        return [rule for rule in self._names if rule.matches(name) and rule.precision > least]
+
+    def _why_not(self, name: str, port: int | None = None) -> str:
+        if (denial := self._denial(name)) and not self._rules(name):
+            return f"the rule {denial} denies {name}"
+        return f"no rule allows {name}" + (f":{port}" if port else "")
 
 
-def _guest_view(address: IPv4Address) -> IPv4Address:
-    return IPv4Address(GATEWAY) if address.is_loopback else address
+def _endpoint(url: str) -> tuple[str, int]:
+    parts = urlsplit(url)
+    host = str(LOOPBACK) if parts.hostname == "localhost" else parts.hostname or ""
+    return host, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def _covers(wide: Collection[range], narrow: range) -> bool:
+    reached = narrow.start
+    for ports in sorted(wide, key=lambda ports: ports.start):
+        if ports.start <= reached:
+            reached = max(reached, ports.stop)
+    return reached >= narrow.stop

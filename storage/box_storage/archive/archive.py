@@ -70,7 +70,11 @@ class Archive:
         return (await self.read(owner_key(box_id), Owner))[0]
 
     async def update_owner(self, box_id: str, change: Callable[[Owner | None], Owner]) -> Owner:
-        return await self.update(owner_key(box_id), Owner, change)
+        def storable(present: Owner | None) -> Owner:
+            owner = change(present)
+            return owner if self.is_encrypted else msgspec.structs.replace(owner, secrets={})
+
+        return await self.update(owner_key(box_id), Owner, storable)
 
     async def put_manifest(self, box_id: str, manifest: Manifest) -> str:
         """Named by content, so it replaces nothing. It counts only once the owner record lists it."""

@@ -10,6 +10,7 @@ from box_storage.errors import Damaged, NewerFormat
 
 FORMAT = 1
 
+Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 CheckpointId = Annotated[str, Meta(pattern=r"^(v|auto-)[1-9][0-9]{0,11}\Z")]
 Name = Annotated[str, Meta(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\Z")]
@@ -61,6 +62,29 @@ class Wake(Struct, frozen=True):
     last_error: str | None = None
 
 
+class Network(Struct, frozen=True):
+    mode: Literal["open", "off", "list"] = "open"
+    allow: list[str] = []
+    deny: list[str] = []
+
+
+class Secret(Struct, frozen=True):
+    """Where a secret may go. Its value is kept apart, under its id."""
+
+    id: Id
+    name: str
+    hosts: list[str]
+    header: str | None  # None for the URL.
+    set_at: Moment
+
+
+class Authority(Struct, frozen=True):
+    """Signs for the hosts of a box's secrets. Its key is kept apart, under its id."""
+
+    id: Id
+    certificate: str
+
+
 class Config(Struct, frozen=True):
     """What a box has been told to do. It is no part of a checkpoint, so a restore leaves it as it is."""
 
@@ -72,6 +96,9 @@ class Config(Struct, frozen=True):
     after_wake: str | None = None
     labels: list[str] = []
     env: dict[str, str] = {}
+    network: Network = msgspec.field(default_factory=Network)
+    secrets: list[Secret] = []
+    authority: Authority | None = None
 
     def for_a_copy(self) -> "Config":
         """A copy is seen by nobody, and does nothing, until its owner says so."""
@@ -126,7 +153,7 @@ class Entry(Struct, frozen=True):
 
 
 class Host(Struct, frozen=True):
-    id: Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
+    id: Id
     name: str
 
 
@@ -144,6 +171,8 @@ class Owner(Document, frozen=True):
     next_version: Serial = 1
     next_automatic: Serial = 1
     checkpoints: dict[CheckpointId, Entry] = {}
+    # The values of its secrets and its authority's key. Stored only in an encrypted bucket.
+    secrets: dict[Id, str] = {}
 
     def __post_init__(self) -> None:
         moments = [

@@ -23,7 +23,7 @@ class Freed:
 
 
 def purged(owner: Owner) -> Owner:
-    return replace(owner, purged=True, current=None, asleep=False, checkpoints={})
+    return replace(owner, purged=True, current=None, asleep=False, checkpoints={}, secrets={})
 
 
 async def purge(archive: Archive, box_id: str, read: Owner) -> Owner:
