@@ -210,7 +210,7 @@ class Service:
 @contextlib.asynccontextmanager
 async def running(settings: Settings, home: Home) -> AsyncIterator[Service]:
     async with contextlib.AsyncExitStack() as cleanup:
-        driver = Qemu()
+        driver = Qemu(settings.cgroup)
         cleanup.push_async_callback(driver.close)
         engine = await open_engine(home.catalog)
         cleanup.push_async_callback(engine.dispose)

@@ -34,6 +34,7 @@ class Settings:
     hook_limit: float
     checkpoint_interval: float
     memory_limit: int | None
+    cgroup: Path | None
     zfs_dataset: str | None
     passphrase: str | None = field(repr=False)
     archive_after: float | None
@@ -58,6 +59,12 @@ def _interval_or_never(text: str) -> float | None:
     return None if text.lower() == "never" else _interval(text)
 
 
+def _cgroup(text: str) -> Path:
+    if not os.path.isabs(text):
+        raise Invalid(f"{text!r} is not a cgroup. Give its full path, under /sys/fs/cgroup.")
+    return Path(text)
+
+
 def _dataset(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z][\w.:-]*(/[\w.:-]+)*", text, re.ASCII) or len(text) > 150:
         raise Invalid(f"{text!r} is not a ZFS dataset. Give one such as tank/box, not a path.")
@@ -73,6 +80,7 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "hook_limit": _interval,
     "checkpoint_interval": _interval,
     "memory_limit": units.parse_size,
+    "cgroup": _cgroup,
     "zfs_dataset": _dataset,
     "passphrase": str,
     "archive_after": _interval_or_never,
@@ -95,6 +103,7 @@ def load(flags: Mapping[str, str | None]) -> Settings:
         "hook_limit": 600,
         "checkpoint_interval": 300,
         "memory_limit": None,
+        "cgroup": None,
         "zfs_dataset": None,
         "passphrase": None,
         "archive_after": 14 * DAY,

@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 from box_hypervisor.network.namespace import Listeners
 
 Accelerator = Literal["kvm", "tcg"]
-LAST_WORDS, MAX_LOG = 4000, 1 << 20
+LAST_WORDS = 4000
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,10 @@ class MachineFolder:
         return self.path / "process.json"
 
     @property
+    def console(self) -> Path:
+        return self.path / "console.pipe"
+
+    @property
     def log(self) -> Path:
         return self.path / "vm.log"
 
@@ -70,12 +74,6 @@ class MachineFolder:
             log.seek(max(os.fstat(log.fileno()).st_size - LAST_WORDS, 0))
             return log.read(LAST_WORDS).decode(errors="replace").strip()
         return ""
-
-    def trim_log(self) -> None:
-        """The console is the guest's to flood."""
-        with contextlib.suppress(FileNotFoundError):
-            if self.log.stat().st_size > MAX_LOG:
-                os.truncate(self.log, 0)
 
 
 class Vm(Protocol):

@@ -1,17 +1,22 @@
-"""Starts programs in network namespaces of their own, through the helper in launcher_process."""
+"""Starts programs in jails, each with a network of its own, through the helper in launcher_process."""
 
 import asyncio
 import contextlib
-import json
 import os
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from box_hypervisor.driver import MachineFolder
+import msgspec
+import structlog
+from msgspec import Struct
+
+from box_hypervisor.cgroups import Cgroups
+from box_hypervisor.driver import MachineFolder, Shape
 from box_hypervisor.errors import HypervisorError
+from box_hypervisor.jail import View
 from box_hypervisor.network.namespace import Listeners
 from box_hypervisor.process import Process
 
@@ -22,6 +27,44 @@ MAX_MESSAGE = 64 * 1024
 HELPER_DEADLINE = 60
 # Ordinary users' PATH often lacks the folder that holds nft.
 SEARCH_PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
+
+log = structlog.get_logger()
+
+
+class Create(Struct, tag=True):
+    """Answered with listeners. A `Command` may follow."""
+
+
+class Join(Struct, tag=True):
+    """Answered with listeners."""
+
+    pid: int
+
+
+class Widen(Struct, tag=True):
+    pid: int
+    view: View
+
+
+class Narrow(Struct, tag=True):
+    pid: int
+    view: View
+
+
+Request = Create | Join | Widen | Narrow
+
+
+class Command(Struct):
+    folder: str
+    console: str
+    sockets: Sequence[str]
+    view: View
+    argv: Sequence[str]
+
+
+class Answer(Struct):
+    pid: int = 0
+    error: str = ""
 
 
 @dataclass
@@ -36,24 +79,29 @@ class _Namespace:
 
 
 class Launcher:
-    def __init__(self) -> None:
+    def __init__(self, cgroups: Cgroups | None = None) -> None:
+        self._cgroups = cgroups
         self._helper: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._spare: _Namespace | None = None
         self._restocking: asyncio.Task[None] | None = None
 
     async def launch(
-        self, folder: MachineFolder, argv: Sequence[str], sockets: Sequence[str]
+        self, folder: MachineFolder, shape: Shape, view: View, argv: Sequence[str], sockets: Sequence[str]
     ) -> tuple[Process, Listeners]:
+        """The folder's console must have a reader."""
         spare, self._spare = self._spare, None
-        namespace = spare or await self._ask(join=None)
+        namespace = spare or await self._create()
         self.restock(after=1)  # Not now: it would compete with the start that someone is waiting for.
-        command = {"folder": str(folder.path), "argv": argv, "sockets": sockets, "log": str(folder.log)}
+        command = Command(str(folder.path), str(folder.console), sockets, view, argv)
         try:
             process = Process(namespace.pid)
             process.record_in(folder.process)  # Before it is a VM, so that none is ever unaccounted for.
-            namespace.channel.send(json.dumps(command).encode())
+            if self._cgroups:
+                with _going_without_limits():
+                    self._cgroups.limit(namespace.pid, shape)
+            namespace.channel.send(msgspec.json.encode(command))
             if failure := (await _receive(namespace.channel))[0]:
-                raise HypervisorError(f"The VM could not be started: {json.loads(failure)['error']}")
+                raise HypervisorError(f"The VM could not be started: {failure.error}")
         except BaseException:
             namespace.close()
             raise
@@ -62,13 +110,17 @@ class Launcher:
 
     async def listen_beside(self, pid: int) -> Listeners:
         """New listeners in the namespace of a VM that is already running."""
-        namespace = await self._ask(join=pid)
+        namespace = await self._namespace(Join(pid))
         namespace.channel.close()
         return namespace.listeners
 
+    async def change_jail(self, request: Widen | Narrow) -> None:
+        channel, _, _ = await self._ask(request, "The VM's access to its disk could not be changed: {}.")
+        channel.close()
+
     async def check(self) -> None:
         """Raises if this host cannot give a VM a network."""
-        (await self._ask(join=None)).close()
+        (await self._namespace(Create())).close()
 
     def restock(self, after: float) -> None:
         """Makes a namespace ahead of need, which takes that work off the next wake."""
@@ -76,7 +128,7 @@ class Launcher:
         async def restock() -> None:
             await asyncio.sleep(after)
             with contextlib.suppress(HypervisorError, OSError):  # The next launch will report it.
-                self._spare = await self._ask(join=None)
+                self._spare = await self._create()
 
         if self._spare is None and (self._restocking is None or self._restocking.done()):
             self._restocking = asyncio.create_task(restock())
@@ -91,21 +143,34 @@ class Launcher:
             self._helper[1].close()
             await asyncio.to_thread(self._helper[0].wait)
 
-    async def _ask(self, join: int | None) -> _Namespace:
+    async def _create(self) -> _Namespace:
+        namespace = await self._namespace(Create())
+        if self._cgroups:
+            try:
+                with _going_without_limits():
+                    await asyncio.to_thread(self._cgroups.admit, namespace.pid)
+            except BaseException:
+                namespace.close()
+                raise
+        return namespace
+
+    async def _namespace(self, request: Create | Join) -> _Namespace:
+        failure = "A box's network could not be set up: {}. Run `box doctor`."
+        channel, answer, fds = await self._ask(request, failure)
+        return _Namespace(channel, answer.pid, Listeners(*(socket.socket(fileno=fd) for fd in fds)))
+
+    async def _ask(self, request: Request, failure: str) -> tuple[socket.socket, Answer, list[int]]:
         channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.enter_context(channel)
             socket.send_fds(self._helper_socket(), [b"."], [theirs.fileno()])
             theirs.close()
-            channel.send(json.dumps({"join": join}).encode())
+            channel.send(msgspec.json.encode(request))
             answer, fds = await _receive(channel)
-            if not fds:
-                cause = json.loads(answer)["error"] if answer else "the helper process ended"
-                raise HypervisorError(f"A box's network could not be set up: {cause}. Run `box doctor`.")
+            if answer is None or answer.error:
+                raise HypervisorError(failure.format(answer.error if answer else "the helper process ended"))
             on_failure.pop_all()
-        return _Namespace(
-            channel, json.loads(answer)["pid"], Listeners(*(socket.socket(fileno=fd) for fd in fds))
-        )
+        return channel, answer, fds
 
     def _helper_socket(self) -> socket.socket:
         if self._helper is None or self._helper[0].poll() is not None:
@@ -123,7 +188,15 @@ class Launcher:
         return self._helper[1]
 
 
-async def _receive(channel: socket.socket) -> tuple[bytes, list[int]]:
+@contextlib.contextmanager
+def _going_without_limits() -> Iterator[None]:
+    try:
+        yield
+    except (HypervisorError, OSError) as error:
+        log.warning("a VM will have no cgroup limits", cause=str(error))
+
+
+async def _receive(channel: socket.socket) -> tuple[Answer | None, list[int]]:
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(channel.fileno(), ready.set)
     try:
@@ -135,7 +208,7 @@ async def _receive(channel: socket.socket) -> tuple[bytes, list[int]]:
     try:
         message, fds, _, _ = socket.recv_fds(channel, MAX_MESSAGE, 2)
     except ConnectionError:
-        return b"", []
+        return None, []
     for fd in fds:
         os.set_inheritable(fd, False)
-    return message, fds
+    return msgspec.json.decode(message, type=Answer) if message else None, fds

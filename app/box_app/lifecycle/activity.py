@@ -28,7 +28,6 @@ async def look(box: Box) -> None:
     if running is None or guest is None or running.hook.is_running:
         return
     running.looked_at = time.monotonic()
-    box.folder.trim_log()
     try:
         seen = await unless_out_of_disk(box, guest.activity())
     except (HypervisorError, GuestRefused, DiskFull):

@@ -1,9 +1,11 @@
-"""The machine that QEMU is asked for."""
+"""The machine that QEMU is asked for, and the files that this takes."""
 
 import hashlib
 import json
+import os
 
 from box_hypervisor.driver import Disk, MachineFolder, Shape
+from box_hypervisor.jail import View
 from box_hypervisor.launcher import FIRST_SOCKET_FD, TAP_FD
 from box_hypervisor.network import namespace
 from box_hypervisor.qemu.host import Host
@@ -48,10 +50,10 @@ def build(host: Host, folder: MachineFolder, shape: Shape, disk: Disk, *, incomi
         f"BOX_ADDRESS={namespace.GUEST} BOX_NETMASK={namespace.NETMASK} BOX_GATEWAY={namespace.GATEWAY}"
     )
     return [
-        host.program,
+        os.path.realpath(host.program),
         *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-S"),
         *("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"),
-        *("-bios", str(host.firmware), "-kernel", folder.kernel.name, "-initrd", folder.initramfs.name),
+        *("-bios", str(host.firmware), "-kernel", str(folder.kernel), "-initrd", str(folder.initramfs)),
         *("-append", f"{kernel_arguments(host)} {addresses}"),
         # Paths go in JSON, where commas need no escaping.
         *("-object", json.dumps({"qom-type": "memory-backend-file", **ram})),
@@ -65,6 +67,28 @@ def build(host: Host, folder: MachineFolder, shape: Shape, disk: Disk, *, incomi
         *(("-incoming", "defer") if incoming else ()),
         *(argument.format(disk=node_name(disk)) for argument in hardware(host, shape)),
     ]
+
+
+def view(host: Host, folder: MachineFolder, disk: Disk) -> View:
+    storage = disk_view(disk)
+    return View(
+        programs=host.parts,
+        readable=[*map(str, (folder.kernel, folder.initramfs, folder.tools)), *storage.readable],
+        writable=[str(folder.ram), *storage.writable],
+        devices=[
+            "/dev/null",
+            "/dev/urandom",
+            *storage.devices,
+            *(["/dev/kvm"] if host.accelerator == "kvm" else []),
+        ],
+    )
+
+
+def disk_view(disk: Disk) -> View:
+    if disk.path.is_block_device():
+        return View(devices=[str(disk.path)])
+    # The layers under a qcow2 file lie beside it.
+    return View(readable=[str(disk.path.parent)] if disk.format == "qcow2" else [], writable=[str(disk.path)])
 
 
 def node_name(disk: Disk) -> str:

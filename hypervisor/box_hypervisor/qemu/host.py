@@ -4,6 +4,7 @@ import hashlib
 import os
 import platform
 import re
+import select
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -15,6 +16,9 @@ from box_hypervisor.errors import HypervisorError
 PROGRAM = "qemu-system-x86_64"
 OLDEST_VERSION = (7, 2)
 FIRMWARE = "qboot.rom"
+# What any program may need to start, a script that stands in for QEMU included.
+SYSTEM_PARTS = ("/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache")
+PROBE_DEADLINE = 60
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Host:
     version: str
     firmware: Path
     firmware_digest: str
+    parts: tuple[str, ...]  # The files and folders that it runs from.
     accelerator: Accelerator
     cpu: str
     tsc_khz: int
@@ -49,7 +54,8 @@ def probe() -> Host:
     return Host(
         program=os.path.abspath(program),
         version=version,
-        firmware=firmware,
+        firmware=firmware.resolve(),
+        parts=_parts(program, firmware),
         firmware_digest=hashlib.sha256(firmware.read_bytes()).hexdigest(),
         accelerator=accelerator,
         # An emulated guest sees the host's clock rate but none of its features.
@@ -70,8 +76,35 @@ def choose_accelerator(cpu_flags: list[str], device: str = "/dev/kvm") -> Accele
     return "kvm"
 
 
+def _parts(program: str, firmware: Path) -> tuple[str, ...]:
+    """QEMU may be installed anywhere, so one with no machine is started to see what it loads."""
+    argv = [program, "-nodefaults", "-no-user-config", "-display", "none", "-M", "none", "-accel", "tcg"]
+    with subprocess.Popen(
+        [*argv, "-qmp", "stdio"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={},
+    ) as qemu:
+        try:
+            assert qemu.stdout
+            if not (select.select([qemu.stdout], [], [], PROBE_DEADLINE)[0] and qemu.stdout.read(1)):
+                raise HypervisorError(f"{program} does not start. Reinstall QEMU with deploy/install.")
+            mappings = Path(f"/proc/{qemu.pid}/maps").read_text()
+        finally:
+            qemu.kill()
+    loaded = {Path(path) for path in re.findall(r"(?m)^\S+ r-xp \S+ \S+ \d+ +(/.*)$", mappings)}
+    wanted = {
+        *map(Path, SYSTEM_PARTS),
+        *(Path(program).resolve(), firmware.parent.resolve(), firmware.resolve().parent),
+        # Libraries are found by way of links that lie beside them.
+        *(path.parent if ".so" in path.suffixes else path for path in loaded),
+    }
+    return tuple(sorted(str(path) for path in wanted if path.exists() and wanted.isdisjoint(path.parents)))
+
+
 def _ask(*argv: str) -> str:
     try:
-        return subprocess.run(argv, capture_output=True, text=True, timeout=60, check=True).stdout
+        return subprocess.run(argv, capture_output=True, text=True, timeout=PROBE_DEADLINE, check=True).stdout
     except (OSError, subprocess.SubprocessError) as error:
         raise HypervisorError(f"QEMU does not run: {error} Reinstall it with deploy/install.") from None

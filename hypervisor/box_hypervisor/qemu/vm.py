@@ -5,8 +5,11 @@ import contextlib
 import os
 import secrets
 
+from box_hypervisor.console import Console
 from box_hypervisor.driver import Disk, MachineFolder
 from box_hypervisor.errors import HypervisorError
+from box_hypervisor.jail import View
+from box_hypervisor.launcher import Launcher, Narrow, Widen
 from box_hypervisor.network.namespace import Listeners
 from box_hypervisor.process import Process
 from box_hypervisor.qemu import command_line
@@ -15,12 +18,24 @@ from box_hypervisor.qemu.monitor import COMMAND_DEADLINE, Monitor, connect_socke
 
 
 class QemuVm:
-    def __init__(self, folder: MachineFolder, process: Process, listeners: Listeners) -> None:
+    def __init__(
+        self,
+        folder: MachineFolder,
+        process: Process,
+        listeners: Listeners,
+        console: Console,
+        launcher: Launcher,
+        disk: Disk | None = None,
+    ) -> None:
         self.pid = process.pid
         self.listeners = listeners
         self.exited = process.exited
         self._folder = folder
         self._process = process
+        self._console = console
+        self.exited.add_done_callback(lambda _: console.close())  # First, so that others find its last words.
+        self._launcher = launcher
+        self._disk = disk  # What it is known to write, and nothing else.
         self._monitor = Monitor()
         # Connected before the state is loaded, so that the guest never sees the port close.
         self._first_link = connect_socket(folder.path / command_line.LINK_SOCKET)
@@ -63,13 +78,22 @@ class QemuVm:
         return await self._status() == "io-error"
 
     async def use_disk(self, disk: Disk) -> None:
+        if disk == self._disk:
+            return
+        self._disk = None
+        view = command_line.disk_view(disk)
         present, wanted = await self._top_layer(), command_line.node_name(disk)
         if present != wanted:
+            await self._launcher.change_jail(Widen(self.pid, view))
             if wanted not in await self._layers():
                 await self._monitor.execute("blockdev-add", {**command_line.layer(disk), "backing": None})
             await self._monitor.execute("blockdev-snapshot", {"node": present, "overlay": wanted})
+        # The old layer is about to be a snapshot, which other boxes may come to share.
+        await self._launcher.change_jail(Narrow(self.pid, view))
+        self._disk = disk
 
     async def use_base(self, base: Disk) -> None:
+        await self._launcher.change_jail(Widen(self.pid, View(readable=[str(base.path.parent)])))
         top, name = await self._top_layer(), LAYER_PREFIX + secrets.token_hex(8)
         file = {"driver": "file", "filename": str(base.path)}
         await self._monitor.execute(
@@ -96,6 +120,7 @@ class QemuVm:
         await self._monitor.close()
         self._first_link.close()
         self.listeners.close()
+        self._console.close()
 
     async def _status(self) -> str:
         return str((await self._monitor.execute("query-status"))["status"])
