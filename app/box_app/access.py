@@ -53,7 +53,7 @@ class Access:
     async def publish(self, archive: Archive) -> None:
         document = documents.Access(
             written_at=datetime.now(UTC),
-            keys=[documents.Key(record.line, record.added_at) for record in self._keys.records.values()],
+            keys=[documents.Key(key.line, key.added_at, key.scope) for key in self._keys.records.values()],
             tokens=[documents.Token(**asdict(record)) for record in self._tokens.records()],
             ssh_host_key=self._host_key.key.export_private_key().decode(),
         )
@@ -71,15 +71,16 @@ class Access:
                 result.problems.append(Problem("keys", str(error)))
         found.sort(key=lambda access: access.written_at)
         for access in found if hosts else found[-1:]:
-            for key in access.keys:
-                try:
-                    result.keys += await self._keys.add(
-                        [replace(key_files.parse(key.line)[0], added_at=key.added_at)]
-                    )
-                except Invalid as error:
-                    result.problems.append(Problem("keys", f"{key.line[:40]}: {error}"))
             for token in access.tokens:
                 result.tokens += await self._tokens.adopt(TokenRecord(**asdict(token)))
+            for key in access.keys:
+                if key.scope.parent and not self._tokens.with_digest(key.scope.parent):
+                    continue  # It is void without the token that added it.
+                try:
+                    record = replace(key_files.parse(key.line)[0], added_at=key.added_at, scope=key.scope)
+                    result.keys += await self._keys.add([record])
+                except Invalid as error:
+                    result.problems.append(Problem("keys", f"{key.line[:40]}: {error}"))
         # A host that has boxes already has clients that know its own key.
         if is_successor and found and (private_key := found[-1].ssh_host_key):
             self._host_key.replace(private_key)

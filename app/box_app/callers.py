@@ -22,7 +22,7 @@ class Caller:
     lineage: tuple[tuple[str, Scope], ...] = ()
     # The box that it calls from.
     inside: "Box | None" = None
-    # Boxes that were granted it, or a token that made it. It may reach no further than they can.
+    # Boxes that were granted it, or a token that made it, nearest first. It reaches no further than they do.
     holders: tuple["Box", ...] = ()
 
     @property
@@ -35,7 +35,10 @@ class Caller:
 
     @property
     def is_operator(self) -> bool:
-        return self.scope is not None and self.scope.role == "admin" and self.scope.boxes is None
+        return self.has("admin") and self.sees("*")
+
+    def has(self, role: Role) -> bool:
+        return self.scope is not None and ROLES.index(self.scope.role) >= ROLES.index(role)
 
     def sees(self, name: str) -> bool:
         return self.scope is not None and covers(self.scope, name.lower())
@@ -51,7 +54,7 @@ class Caller:
             raise Forbidden(
                 f"{name[:80]} is outside your scope, which is: {', '.join(self.scope.boxes or ())}."
             )
-        if ROLES.index(self.scope.role) < ROLES.index(role):
+        if not self.has(role):
             raise Forbidden(f"{doing} needs the role {role}, and yours is {self.scope.role}.")
 
     def require_operator(self, doing: str = "This") -> None:
@@ -62,6 +65,11 @@ class Caller:
 
 # None for what the service does unasked.
 current: ContextVar[Caller | None] = ContextVar("caller", default=None)
+
+
+def asking() -> Caller:
+    """For front ends, where there always is one."""
+    return current.get() or Caller("nobody")
 
 
 def require(role: Role, name: str | None = None, doing: str = "This") -> None:

@@ -24,8 +24,8 @@ class Domain(NamedTuple):
         port = int(match[3]) if match[3] else None
         return cls(match[2], match[1] or "http", port, is_proxied=bool(match[1] or port))
 
-    def served_on(self, port: int) -> "Domain":
-        return self if self.is_proxied else self._replace(port=port)
+    def served_on(self, port: int, scheme: str = "http") -> "Domain":
+        return self if self.is_proxied else self._replace(port=port, scheme=scheme)
 
     def url_of(self, box_name: str) -> str:
         is_usual = self.port in (None, 443 if self.scheme == "https" else 80)

@@ -9,8 +9,7 @@ import asyncssh
 
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import KeyRecord
-from box_client.errors import Invalid, NotFound
-from box_client.types import KeyInfo
+from box_client.errors import Invalid
 
 MAX_KEYS = 1000
 # One key in the form that PuTTY saves, or any other line.
@@ -43,11 +42,6 @@ def parse(text: str) -> list[KeyRecord]:
     return records
 
 
-def describe(record: KeyRecord) -> KeyInfo:
-    algorithm, _, *comment = record.line.split(" ", 2)
-    return KeyInfo(record.fingerprint, algorithm, "".join(comment), record.added_at)
-
-
 class Keys:
     def __init__(self, catalog: Catalog) -> None:
         self.records: dict[str, KeyRecord] = {}
@@ -70,18 +64,8 @@ class Keys:
                 self.on_change()
             return len(new)
 
-    async def remove(self, fingerprint_or_comment: str) -> None:
+    async def remove(self, fingerprint: str) -> None:
         async with self._changing:
-            described = map(describe, self.records.values())
-            found = [
-                key.fingerprint
-                for key in described
-                if fingerprint_or_comment in (key.fingerprint, key.comment)
-            ]
-            if not found:
-                raise NotFound(f"There is no key {fingerprint_or_comment!r}. `box key list` shows them.")
-            if len(found) > 1:
-                raise Invalid(f"{len(found)} keys have that comment. Give a fingerprint: {', '.join(found)}")
-            await self._catalog.remove_key(found[0])
-            del self.records[found[0]]
+            await self._catalog.remove_key(fingerprint)
+            self.records.pop(fingerprint, None)
             self.on_change()

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import dataclasses
 import errno
+import ipaddress
 import os
 import resource
 import signal
 import socket
+import ssl
 import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +20,7 @@ import structlog
 import uvicorn
 import uvloop
 import websockets.http11
+from litestar.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from box_app import logs, service, settings
@@ -67,42 +70,80 @@ def serve(flags: Mapping[str, str | None]) -> NoReturn:
 async def _serve(chosen: Settings, home: Home, http: socket.socket, ssh: socket.socket) -> None:
     # The usual handful would let merges and builds hold up a checkpoint that has frozen its guest.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(64))
-    chosen = dataclasses.replace(chosen, domain=chosen.domain.served_on(http.getsockname()[1]))
+    tls = _tls_context(chosen)
+    scheme = "https" if tls else "http"
+    chosen = dataclasses.replace(chosen, domain=chosen.domain.served_on(http.getsockname()[1], scheme))
     async with service.running(chosen, home) as running, gateway.listening(running, ssh):
-        running.url = _url(http)
+        running.url = _url(http, scheme)
         running.ssh_port = ssh.getsockname()[1]
-        config = uvicorn.Config(
-            create_app(running),
-            log_config=None,
-            access_log=False,
-            lifespan="off",
-            server_header=False,
-            http="h11",
-            ws="websockets-sansio",
-            ws_max_size=MAX_BODY,
-            ws_per_message_deflate=False,
-            ws_ping_interval=None,  # A slow reader answers no pings.
-            h11_max_incomplete_event_size=MAX_REQUEST_HEAD,
-            timeout_graceful_shutdown=2,
-        )
-        websockets.http11.MAX_LINE_LENGTH = MAX_REQUEST_HEAD  # It parses an upgrade anew, and allows 8 KiB.
-        config.load()
-        server = _HttpServer(config)
+        is_exposed = not ipaddress.ip_address(http.getsockname()[0]).is_loopback
+        running.is_exposed_in_the_clear = is_exposed and not tls and chosen.domain.scheme == "http"
+        app = create_app(running)
+        # A certificate is for the name that others use, so the command on this host has a port of its own.
+        local = _listen(Address("127.0.0.1", 0), "BOX_LISTEN") if tls else http
+        servers = {local: (plain := _http_server(app, None))}
+        if tls:
+            servers[http] = _http_server(app, tls)
         running.inside.protocol_for.set_result(
-            lambda box: H11Protocol(config, server.server_state, app_state={"inside": box})
+            lambda box: H11Protocol(plain.config, plain.server_state, app_state={"inside": box})
         )
+
+        def stop() -> None:
+            for server in servers.values():
+                server.should_exit = True
+
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:  # nohup means it.
-                asyncio.get_running_loop().add_signal_handler(number, setattr, server, "should_exit", True)
-        durable.write(home.service_file, msgspec.json.encode(Endpoint(running.url)))
+                asyncio.get_running_loop().add_signal_handler(number, stop)
+        durable.write(home.service_file, msgspec.json.encode(Endpoint(_url(local, "http"))))
         try:
             for warning in (await running.status()).warnings:
                 log.warning(warning)
             log.info("listening", url=running.url, ssh_port=running.ssh_port, home=str(home.path))
-            await server.serve([http])
+            await asyncio.gather(*(server.serve([listener]) for listener, server in servers.items()))
         finally:
             home.service_file.unlink(missing_ok=True)
             log.info("stopping; boxes keep running")
+
+
+def _http_server(app: ASGIApp, tls: ssl.SSLContext | None) -> _HttpServer:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        server_header=False,
+        proxy_headers=False,  # Any client on this host could claim any address.
+        http="h11",
+        ws="websockets-sansio",
+        ws_max_size=MAX_BODY,
+        ws_per_message_deflate=False,
+        ws_ping_interval=None,  # A slow reader answers no pings.
+        h11_max_incomplete_event_size=MAX_REQUEST_HEAD,
+        timeout_graceful_shutdown=2,
+    )
+    websockets.http11.MAX_LINE_LENGTH = MAX_REQUEST_HEAD  # It parses an upgrade anew, and allows 8 KiB.
+    config.load()
+    config.ssl = tls
+    return _HttpServer(config)
+
+
+def _tls_context(chosen: Settings) -> ssl.SSLContext | None:
+    if chosen.tls_cert is None:
+        if chosen.tls_key:
+            raise Invalid("BOX_TLS_KEY is set without BOX_TLS_CERT. Set both, or neither.")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(chosen.tls_cert, chosen.tls_key, password="")  # Never a prompt.
+    except OSError as error:
+        cause = (
+            "they are not a PEM certificate and its unencrypted key"
+            if isinstance(error, ssl.SSLError)
+            else error.strerror
+        )
+        raise Invalid(f"BOX_TLS_CERT and BOX_TLS_KEY cannot be used: {cause}.") from None
+    return context
 
 
 def _listen(address: Address, setting: str) -> socket.socket:
@@ -128,7 +169,7 @@ def _listen(address: Address, setting: str) -> socket.socket:
         ) from None
 
 
-def _url(listener: socket.socket) -> str:
+def _url(listener: socket.socket, scheme: str) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"

@@ -10,10 +10,13 @@ from importlib.metadata import version
 
 import msgspec
 
+from box_app import callers
 from box_app.access import Access, HostKey
 from box_app.backends import open_volumes
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.database import open_engine
+from box_app.credentials import Credentials
+from box_app.guessing import Guesses
 from box_app.home import Home
 from box_app.inside import Inside
 from box_app.keys import Keys
@@ -34,6 +37,7 @@ from box_app.lifecycle.memories import Memories
 from box_app.lifecycle.past import Past
 from box_app.lifecycle.power import Power
 from box_app.lifecycle.publishing import Publisher
+from box_app.lifecycle.quotas import Quotas
 from box_app.lifecycle.recovery import Recovery
 from box_app.lifecycle.registry import Registry
 from box_app.lifecycle.restoring import Restorer
@@ -47,7 +51,7 @@ from box_app.lifecycle.wakes import Wakes
 from box_app.progress import Progress
 from box_app.settings import Settings
 from box_app.tasks import Tasks
-from box_app.tokens import Tokens
+from box_app.tokens import ADMIN, Tokens
 from box_app.urls.logins import Logins
 from box_app.vault import Vault
 from box_client.types import Status
@@ -62,6 +66,7 @@ UPLOADS_GRACE = 3
 
 EMULATION_WARNING = "There is no KVM here, so boxes are emulated: that is slow, and is no security boundary."
 NO_BACKUP_WARNING = "The bucket is on the same disk as BOX_HOME, so it is no backup. Set BOX_BUCKET."
+PLAIN_HTTP_WARNING = "Tokens cross the network unencrypted. Set BOX_TLS_CERT and BOX_TLS_KEY, or use a proxy."
 ONE_HOST_WARNING = "The bucket ignores conditional writes, so only one host may use it at a time."
 
 
@@ -70,6 +75,7 @@ class Service:
         self, settings: Settings, home: Home, driver: Qemu, catalog: Catalog, volumes: Volumes, host: Host
     ) -> None:
         self.url, self.ssh_port = "", 0
+        self.is_exposed_in_the_clear = False
         self._driver = driver
         self._catalog = catalog
         self.volumes = volumes
@@ -82,6 +88,9 @@ class Service:
         self.domain = settings.domain
         self.logins = Logins(catalog, self.tokens)
         self.inside = Inside()
+        self.credentials = Credentials(self.tokens, self.keys, registry)
+        self.guesses = Guesses()
+        quotas = Quotas(registry)
         access = Access(host.id, self.keys, self.tokens, self.host_key)
 
         vault = Vault(home.secrets, home.secrets_key)
@@ -97,7 +106,7 @@ class Service:
         downloads = Downloads(catalog, registry, archives, volumes, machines, memories, progress)
         self.care = BucketCare(catalog, registry, archives, publisher, uploads, progress)
 
-        self.boxes = boxes = Boxes(volumes, memories, power, uploads)
+        self.boxes = boxes = Boxes(volumes, memories, power, uploads, quotas)
         self.services = Services(boxes, power, uploads)
         self.wakes = Wakes(boxes, uploads)
         self.housekeeping = housekeeping = Housekeeping(
@@ -112,7 +121,9 @@ class Service:
         self.restorer = restorer = Restorer(
             volumes, machines, memories, power, checkpoints, uploads, downloads
         )
-        self.creator = Creator(registry, volumes, machines, power, checkpoints, restorer, uploads, deleter)
+        self.creator = Creator(
+            registry, volumes, machines, power, checkpoints, restorer, uploads, deleter, quotas
+        )
         self.past = Past(driver, volumes, machines, checkpoints, restorer, progress)
         self.archiver = archiver = Archiver(
             catalog,
@@ -148,10 +159,12 @@ class Service:
 
     async def status(self) -> Status:
         is_backup = self._archives.is_backup
-        displaced = [f"{box.name}: {box.record.notice}" for box in self.registry if box.record.displaced_by]
+        boxes = callers.visible(self.registry)
+        displaced = [f"{box.name}: {box.record.notice}" for box in boxes if box.record.displaced_by]
         warnings = {
             EMULATION_WARNING: self._driver.accelerator == "tcg",
             NO_BACKUP_WARNING: not is_backup,
+            PLAIN_HTTP_WARNING: self.is_exposed_in_the_clear,
             ONE_HOST_WARNING: self._archives.serves_one_host,
         }
         return Status(
@@ -161,7 +174,7 @@ class Service:
             ssh_host_key=self.host_key.key.export_public_key().decode().strip(),
             accelerator=self._driver.accelerator,
             volumes=self.volumes.kind,
-            boxes=dict(Counter(box.record.state for box in self.registry)),
+            boxes=dict(Counter(box.record.state for box in boxes)),
             bucket=self._archives.location.url,
             bucket_is_backup=is_backup,
             bucket_is_encrypted=self._archives.is_encrypted,
@@ -175,6 +188,9 @@ class Service:
         await self._check_bucket()
         await self.keys.load()
         await self.tokens.load()
+        if admin := self.tokens.named(ADMIN):  # No other client on this host may lock its owner out.
+            for loopback in ("127.0.0.1", "::1"):
+                self.guesses.trust(loopback, admin.digest)
         await self.logins.load()
         await self._startup.run()
         await self.secrets.sweep()

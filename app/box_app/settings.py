@@ -30,6 +30,8 @@ class Settings:
     bucket: Location
     listen: Address
     ssh_listen: Address
+    tls_cert: Path | None
+    tls_key: Path | None
     domain: Domain
     hook_limit: float
     checkpoint_interval: float
@@ -40,6 +42,10 @@ class Settings:
     archive_after: float | None
     prune_interval: float | None
     retention: Retention
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(text)))
 
 
 def _address(text: str) -> Address:
@@ -72,10 +78,12 @@ def _dataset(text: str) -> str:
 
 
 PARSERS: dict[str, Callable[[str], Any]] = {
-    "cache": lambda text: Path(os.path.abspath(os.path.expanduser(text))),
+    "cache": _path,
     "bucket": Location.parse,
     "listen": _address,
     "ssh_listen": _address,
+    "tls_cert": _path,
+    "tls_key": _path,
     "domain": Domain.parse,
     "hook_limit": _interval,
     "checkpoint_interval": _interval,
@@ -87,7 +95,7 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "prune_interval": _interval_or_never,
     **{f"keep_{name}": _interval for name in Retention._fields},
 }
-PATH_KEYS = ("cache", "bucket")
+PATH_KEYS = ("cache", "bucket", "tls_cert", "tls_key")
 
 
 def load(flags: Mapping[str, str | None]) -> Settings:
@@ -99,6 +107,8 @@ def load(flags: Mapping[str, str | None]) -> Settings:
         "bucket": Location(str(home / "bucket")),
         "listen": Address("127.0.0.1", 7070),
         "ssh_listen": Address("127.0.0.1", 2222),
+        "tls_cert": None,
+        "tls_key": None,
         "domain": Domain(),
         "hook_limit": 600,
         "checkpoint_interval": 300,

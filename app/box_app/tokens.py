@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import TokenRecord
-from box_app.lifecycle.validation import valid_name
-from box_client.errors import Invalid, NameTaken, NotFound
-from box_client.types import NewToken, TokenInfo
+from box_client.errors import Invalid, NameTaken
 from box_storage import durable
+from box_storage.archive.documents import Scope
 
 ADMIN = "admin"
+MAX_TOKENS = 1000
 TOKEN_PATTERN = r"\bbox_[A-Za-z0-9_-]{43}(?![A-Za-z0-9_-])"
 
 
@@ -33,11 +33,11 @@ class Tokens:
         """Makes a new admin token if its file is missing or no longer matches."""
         self._by_digest = {record.digest: record for record in await self._catalog.tokens()}
         saved = self._admin_file.read_text(errors="replace") if self._admin_file.exists() else ""
-        if not self.find(saved.strip()):
-            durable.write(self._admin_file, f"{(await self._mint(ADMIN)).token}\n".encode())
+        if digest(saved.strip()) not in self._by_digest:
+            durable.write(self._admin_file, f"{(await self._mint(ADMIN, Scope()))[0]}\n".encode())
 
-    def find(self, token: str) -> TokenRecord | None:
-        return self._by_digest.get(_digest(token))
+    def with_digest(self, wanted: str) -> TokenRecord | None:
+        return self._by_digest.get(wanted)
 
     def named(self, name: str) -> TokenRecord | None:
         return next((record for record in self.records() if record.name == name), None)
@@ -57,31 +57,25 @@ class Tokens:
             await self._store(replace(record, name=name))
             return True
 
-    def list(self) -> list[TokenInfo]:
-        return [TokenInfo(record.name, record.created_at) for record in self._by_digest.values()]
-
-    async def create(self, name: str) -> NewToken:
-        name = valid_name(name)
+    async def create(self, name: str, scope: Scope) -> tuple[str, TokenRecord]:
         async with self._changing:
             if self.named(name):
                 raise NameTaken(f"There is already a token named {name}. Pick another name, or revoke it.")
-            return await self._mint(name)
+            if len(self._by_digest) >= MAX_TOKENS:
+                raise Invalid(f"A service holds at most {MAX_TOKENS} tokens. Revoke some.")
+            return await self._mint(name, scope)
 
     async def revoke(self, name: str) -> None:
-        name = name.lower()
         if name == ADMIN:
             raise Invalid(f"To replace the admin token, remove {self._admin_file} and restart the service.")
-        if not self.named(name):
-            raise NotFound(f"There is no token named {name!r}. `box token list` shows them.")
         await self._catalog.remove_token(name)
         self._forget(name)
         self.on_change()
 
-    async def _mint(self, name: str) -> NewToken:
+    async def _mint(self, name: str, scope: Scope) -> tuple[str, TokenRecord]:
         token = f"box_{secrets.token_urlsafe(32)}"
-        record = TokenRecord(name, _digest(token), datetime.now(UTC))
-        await self._store(record)
-        return NewToken(name, record.created_at, token)
+        await self._store(record := TokenRecord(name, digest(token), datetime.now(UTC), scope))
+        return token, record
 
     async def _store(self, record: TokenRecord) -> None:
         await self._catalog.put_token(record)
@@ -90,11 +84,9 @@ class Tokens:
         self.on_change()
 
     def _forget(self, name: str) -> None:
-        self._by_digest = {
-            digest: record for digest, record in self._by_digest.items() if record.name != name
-        }
+        self._by_digest = {record.digest: record for record in self.records() if record.name != name}
 
 
-def _digest(token: str) -> str:
+def digest(token: str) -> str:
     # Tokens are random and long, so a slow hash would add nothing.
     return hashlib.sha256(token.encode()).hexdigest()

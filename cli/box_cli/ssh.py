@@ -1,6 +1,7 @@
 """Stock OpenSSH, with a key and a known host that need no setting up."""
 
 import fcntl
+import hashlib
 import os
 import shutil
 import socket
@@ -12,8 +13,6 @@ import click
 from box_client import local
 from box_client.client import Client
 from box_client.errors import BoxError, Invalid
-
-KEY_FILE = "client/id_ed25519"
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -50,7 +49,7 @@ def ssh_config(names: tuple[str, ...]) -> None:
 def _options(client: Client) -> dict[str, str]:
     """Registers this user's key, and learns the host's over the API: so there is nothing to confirm."""
     status = client.status()
-    key = _own_key()
+    key = _own_key(client.endpoint.token)
     client.add_keys(key.with_suffix(".pub").read_text())
     alias = f"box-{client.host.replace(':', '-')}-{status.ssh_port}"
     known_hosts = local.write_private(
@@ -67,8 +66,9 @@ def _options(client: Client) -> dict[str, str]:
     }
 
 
-def _own_key() -> Path:
-    key = local.home() / KEY_FILE
+def _own_key(token: str) -> Path:
+    """One for each token, since a key has the scope of the token that added it."""
+    key = local.home() / f"client/key-{hashlib.sha256(f'key for {token}'.encode()).hexdigest()[:12]}"
     with local.write_private("client/lock", b"").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Two first logins at once must end up with one key.
         if not (key.exists() and key.with_suffix(".pub").exists()):

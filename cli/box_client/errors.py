@@ -23,6 +23,10 @@ class Forbidden(BoxError):
     code, status = "forbidden", 403
 
 
+class OverQuota(BoxError):
+    code, status = "over_quota", 403
+
+
 class NotFound(BoxError):
     code, status = "not_found", 404
 
@@ -41,6 +45,10 @@ class Displaced(BoxError):
 
 class TooLarge(BoxError):
     code, status = "too_large", 413
+
+
+class TooManyAttempts(BoxError):
+    code, status = "too_many_attempts", 429
 
 
 class VmFailed(BoxError):

@@ -300,8 +300,16 @@ class Routes(Generic[ProcessT, TunnelT]):
         return await self._transport.json("POST", "/v1/recover", types.Recovered, request)
 
     @call
-    async def add_keys(self, text: str) -> list[types.KeyInfo]:
-        return await self._transport.json("POST", "/v1/keys", list[types.KeyInfo], types.AddKeys(keys=text))
+    async def add_keys(
+        self,
+        text: str,
+        *,
+        role: types.Role | None = None,
+        boxes: list[str] | None = None,
+        expires: types.Duration | None = None,
+    ) -> list[types.KeyInfo]:
+        request = types.AddKeys(keys=text, role=role, boxes=boxes, expires=expires)
+        return await self._transport.json("POST", "/v1/keys", list[types.KeyInfo], request)
 
     @call
     async def keys(self) -> list[types.KeyInfo]:
@@ -337,8 +345,30 @@ class Routes(Generic[ProcessT, TunnelT]):
         await self._transport.send("DELETE", f"{_box(name)}/secrets/{_segment(secret)}")
 
     @call
-    async def create_token(self, name: str) -> types.NewToken:
-        return await self._transport.json("POST", "/v1/tokens", types.NewToken, types.CreateToken(name=name))
+    async def create_token(
+        self,
+        name: str,
+        *,
+        role: types.Role | None = None,
+        boxes: list[str] | None = None,
+        expires: types.Duration | None = None,
+        max_boxes: int | None = None,
+        max_memory: types.Size | None = None,
+        max_disk: types.Size | None = None,
+        grant: str | None = None,
+    ) -> types.NewToken:
+        """No wider than this client's own."""
+        request = types.CreateToken(
+            name=name,
+            role=role,
+            boxes=boxes,
+            expires=expires,
+            max_boxes=max_boxes,
+            max_memory=max_memory,
+            max_disk=max_disk,
+            grant=grant,
+        )
+        return await self._transport.json("POST", "/v1/tokens", types.NewToken, request)
 
     @call
     async def tokens(self) -> list[types.TokenInfo]:

@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import json
+import logging
 import selectors
 from typing import Any
 
@@ -14,6 +15,9 @@ from box_client.transport import CONNECT_TIMEOUT, Transport, probe_when_silent
 # Small enough to fit in a socket that has room at all.
 MAX_PIECE = 32 * 1024
 MAX_MESSAGE = 16 << 20
+
+# The library prints a traceback if a message arrives while its socket is being dropped.
+_SILENT = logging.Logger("box_client.sockets", logging.CRITICAL)
 
 Event = dict[str, Any]
 
@@ -108,7 +112,7 @@ class BlockingSocket(Socket):
     async def _connect(self, url: str, **options: Any) -> None:
         from websockets.sync.client import connect
 
-        self._connection = connect(url, **options).__enter__()
+        self._connection = connect(url, logger=_SILENT, **options).__enter__()
         probe_when_silent(self._connection.socket)
 
     async def _receive(self) -> str | bytes:

@@ -4,6 +4,7 @@ import abc
 import contextlib
 import functools
 import socket
+import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -48,7 +49,8 @@ class Transport(abc.ABC):
             "headers": self.headers,
             "timeout": httpx.Timeout(None, connect=CONNECT_TIMEOUT),
             "limits": LIMITS,
-            "verify": parts.scheme == "https",  # Loading authorities is slow, and plain HTTP needs none.
+            # The system's authorities, as for WebSockets. Loading them is slow, and plain HTTP needs none.
+            "verify": parts.scheme == "https" and ssl.create_default_context(),
             "trust_env": self.may_use_proxy,
         }
 

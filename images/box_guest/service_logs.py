@@ -66,7 +66,11 @@ class Log:
         for path in (f"{self._path}.1", self._path):
             with contextlib.suppress(OSError), open(path, "rb", opener=_open_without_waiting) as file:
                 kept += file.read(2 * FILE_SIZE) or b""
-        return b"".join(kept.splitlines(keepends=True)[-lines:]) if lines else b""
+        start = len(kept.removesuffix(b"\n"))
+        for _ in range(lines):
+            if (start := kept.rfind(b"\n", 0, start)) < 0:
+                break
+        return kept[start + 1 :] if lines else b""
 
 
 def _open_without_waiting(path: str, flags: int) -> int:

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from box_client import errors
@@ -5,7 +7,8 @@ from box_client.types import DefineService, Fork
 from tests.support.waiting import until
 
 # Notes its start and its stop.
-NOTING = "echo start $0 >> order; trap 'echo stop $0 >> order; exit' TERM; sleep 9999 & wait"
+NOTING = "trap 'echo stop $0 >> order; exit' TERM; echo start $0 >> order; $1 & wait"
+LISTEN, NAP = "/.box/bin/busybox nc -l -p 5432", "sleep 9999"
 
 
 def define(host, box, name, command, **fields):
@@ -16,8 +19,8 @@ def statuses(host, box):
     return {each.name: each.status for each in host.api.services(box)}
 
 
-def wait_until_running(host, box, *names):
-    until(lambda: statuses(host, box) == dict.fromkeys(names, "running"), f"{names} are running")
+def wait_until_noted(host, box, line):
+    host.sh(box, f"until tail -1 order | grep -q '{line}'; do sleep 0.3; done", timeout=120)
 
 
 def logs(host, box, name, lines=100):
@@ -26,12 +29,14 @@ def logs(host, box, name, lines=100):
 
 def test_services_keep_their_order_and_come_back_after_a_restart_and_a_restore(host, box):
     before = host.api.checkpoint(box).id
-    added = host.cli("service", "add", box, "db", "--", "sh", "-c", f"sleep 0.5; {NOTING}", "db")
+    added = host.cli(
+        "service", "add", box, "db", "--port", "5432", "--", "sh", "-c", f"sleep 2; {NOTING}", "db", LISTEN
+    )
     assert f"does not keep {box} awake" in added.stderr
-    host.cli("service", "add", box, "app", "--needs", "db", "--", "sh", "-c", NOTING, "app")
-    wait_until_running(host, box, "db", "app")
+    host.cli("service", "add", box, "app", "--needs", "db", "--", "sh", "-c", NOTING, "app", NAP)
+    wait_until_noted(host, box, "start app")
     host.api.restart(box)
-    wait_until_running(host, box, "db", "app")
+    wait_until_noted(host, box, "start app")
     order = ["start db", "start app", "stop app", "stop db", "start db", "start app"]
     assert host.sh(box, "cat order").splitlines() == order
 
@@ -47,7 +52,7 @@ def test_services_keep_their_order_and_come_back_after_a_restart_and_a_restore(h
     assert host.state(box) == "asleep"
     host.cli("set", box, "--idle", "1h")
     host.cli("service", "start", box, "app")
-    wait_until_running(host, box, "db", "app")
+    wait_until_noted(host, box, "start app")
     assert host.api.service(box, "db").pid == pid
 
     (fork,) = host.api.fork(box, Fork(names=[f"{box}-fork"], memory=True, services=False))
@@ -59,14 +64,14 @@ def test_services_keep_their_order_and_come_back_after_a_restart_and_a_restore(h
 
 
 def test_a_failing_service_is_tried_less_and_less_often_and_its_log_is_bounded(host, shared):
-    define(host, shared, "flaky", "sleep 777 & seq 200000; echo $WORD >&2; exit 3", env={"WORD": "oops"})
+    flood = "test -e /dev/shm/flooded || seq 450000; touch /dev/shm/flooded"
+    define(host, shared, "flaky", f"sleep 777 & {flood}; echo $WORD >&2; exit 3", env={"WORD": "oops"})
     define(host, shared, "waiter", ["sleep", "778"], needs=["flaky"], http_port=9)
     try:
-        until(lambda: "again in 4 s" in logs(host, shared, "flaky", 1), "it has failed three times")
-        flaky = host.api.service(shared, "flaky")
-        assert flaky.error == "exited with status 3"
-        assert flaky.restarts >= 2
-        assert "oops" in host.cli("service", "logs", shared, "flaky", "-n", "30000").stdout
+        until(lambda: host.api.service(shared, "flaky").restarts >= 3, "it has failed three times")
+        assert re.findall(r"again in (\d+) s", logs(host, shared, "flaky"))[:3] == ["1", "2", "4"]
+        assert host.api.service(shared, "flaky").error == "exited with status 3"
+        assert "oops" in host.cli("service", "logs", shared, "flaky", "-n", "9").stdout
         assert int(host.sh(shared, "cat /var/log/box/flaky.log* | wc -c")) < 2.2 * 2**20
         for attempt, cause in (
             (lambda: host.api.remove_service(shared, "flaky"), "needed by waiter"),

@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from box_client.errors import BoxError, Unauthorized
+from box_app.guessing import WINDOW
+from box_client.errors import BoxError, TooManyAttempts, Unauthorized
 from box_client.types import ErrorBody
 
 
@@ -22,4 +23,6 @@ async def refuse(scope: Any, send: Any, error: BoxError) -> None:
     headers = [(b"content-type", b"application/json")]
     if isinstance(error, Unauthorized):
         headers.append((b"www-authenticate", b"Bearer"))
+    if isinstance(error, TooManyAttempts):
+        headers.append((b"retry-after", str(WINDOW).encode()))
     await respond(scope, send, error.status, headers, msgspec.json.encode(ErrorBody(error.code, str(error))))

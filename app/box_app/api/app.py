@@ -1,12 +1,9 @@
 """The HTTP application: its routes, who may call them, and how errors look."""
 
-import re
-from importlib.metadata import version
 from typing import Any
 
 import structlog
 from litestar import Litestar, Request, Response
-from litestar.connection import ASGIConnection
 from litestar.di import Provide
 from litestar.exceptions import (
     HTTPException,
@@ -14,19 +11,17 @@ from litestar.exceptions import (
     LitestarException,
     SerializationException,
 )
-from litestar.handlers import BaseRouteHandler
-from litestar.openapi import OpenAPIConfig
-from litestar.openapi.plugins import JsonRenderPlugin
-from litestar.openapi.spec import Components, SecurityScheme
 from litestar.types import ASGIApp, Receive, Send
 
 from box_app import sprites
 from box_app.api import (
     boxes,
     checkpoints,
+    credentials,
     events,
     exec,
     files,
+    gate,
     host,
     mcp,
     network,
@@ -35,7 +30,7 @@ from box_app.api import (
     sessions,
     wakes,
 )
-from box_app.api.answers import refuse
+from box_app.api.schema import openapi_config
 from box_app.failures import explain
 from box_app.service import Service
 from box_app.urls import front, headers
@@ -44,6 +39,7 @@ from box_client.types import ErrorBody
 
 ROUTE_MODULES = (
     host,
+    credentials,
     boxes,
     checkpoints,
     exec,
@@ -57,11 +53,6 @@ ROUTE_MODULES = (
     sprites,
 )
 MAX_BODY = 2 << 20
-OWN_BOX = "/v1/boxes/_self"
-OPEN_PATHS = ("/healthz", "/schema/openapi.json")
-UNAUTHORIZED = (
-    "The token is missing or wrong. Send `Authorization: Bearer TOKEN`; `box token create NAME` makes one."
-)
 
 log = structlog.get_logger()
 
@@ -69,49 +60,25 @@ log = structlog.get_logger()
 def create_app(service: Service) -> ASGIApp:
     app = Litestar(
         [route for module in ROUTE_MODULES for route in module.ROUTES],
-        guards=[_keep_inside],
+        middleware=[gate.authorizing(service)],
         dependencies={"service": Provide(lambda: service, sync_to_thread=False)},
         exception_handlers={Exception: _respond_to, 500: _respond_to},
         request_max_body_size=MAX_BODY,
         logging_config=None,
-        openapi_config=OpenAPIConfig(
-            title="Box",
-            version=version("box"),
-            description='Errors are `{"error": CODE, "message": TEXT}`.',
-            render_plugins=[JsonRenderPlugin()],
-            use_handler_docstrings=True,
-            components=Components(security_schemes={"token": SecurityScheme(type="http", scheme="bearer")}),
-            security=[{"token": []}],
-        ),
+        openapi_config=openapi_config(),
     )
 
     async def guarded(scope: Any, receive: Receive, send: Send) -> None:
-        state, given = scope["state"], scope["headers"]
-        if box := state.get("inside"):
-            scope["path"] = re.sub(rf"^{OWN_BOX}(?=/|$)", f"/v1/boxes/{box.name}", scope["path"])
-        elif (name := service.domain.box_named_by("".join(headers.values(given, b"host")))) is not None:
+        name = service.domain.box_named_by("".join(headers.values(scope["headers"], b"host")))
+        if name is not None and "inside" not in scope["state"]:
             return await front.serve(service, name, scope, receive, send)
-        elif scope["path"] not in OPEN_PATHS:
-            state["token"] = service.tokens.find(next(headers.bearer_tokens(given), ""))
-            if state["token"] is None:
-                return await refuse(scope, send, errors.Unauthorized(UNAUTHORIZED))
         try:
-            await served(scope, receive, send)
+            await gate.authenticate(service, served, scope, receive, send)
         except LitestarException as error:  # The answer had begun, so all that is left is to break it off.
             log.warning("answer broke off", cause=str(explain(error.__cause__ or error)))
 
     served = mcp.WithMcp(app, guarded, MAX_BODY)
     return guarded
-
-
-async def _keep_inside(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
-    """A call from inside a box reaches only the routes marked `inside`, and only for that box."""
-    if box := connection.scope["state"].get("inside"):
-        box.require_present()
-        if not (handler.opt.get("inside") and connection.path_params.get("name", "").lower() == box.name):
-            raise errors.Forbidden(
-                "From inside, a box reaches only its own checkpoints, holds, wakes and services."
-            )
 
 
 def _respond_to(request: Request[Any, Any, Any], error: Exception) -> Response[ErrorBody]:

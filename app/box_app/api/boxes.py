@@ -1,49 +1,45 @@
 """Routes for boxes."""
 
-from typing import Any
+from litestar import delete, get, patch, post
 
-from litestar import Request, delete, get, patch, post
-from msgspec.structs import replace
-
+from box_app import callers
 from box_app.lifecycle.boxes import describe
 from box_app.service import Service
 from box_client import types
-from box_client.errors import Forbidden, NotFound
+from box_client.errors import NotFound
 
 BOX = "/v1/boxes/{name:str}"
 
 
-@post("/v1/boxes")
+@post("/v1/boxes", needs="manage")
 async def create(service: Service, data: types.CreateBox) -> types.BoxInfo:
     """Answers once the box is running. The first one also builds the images, which takes minutes."""
     return describe(await service.tasks.finish(service.creator.create(data), "create"))
 
 
-@get("/v1/boxes")
+@get("/v1/boxes", needs="read")
 async def list_boxes(service: Service) -> list[types.BoxInfo]:
-    return [describe(box) for box in service.registry]
+    return [describe(box) for box in callers.visible(service.registry)]
 
 
-@get(BOX, inside=True)
+@get(BOX, inside=True, needs="read")
 async def info(service: Service, name: str) -> types.BoxInfo:
     """Never wakes the box."""
     return await service.boxes.inspect(service.registry.get(name))
 
 
-@patch(BOX, inside=True)
-async def change(
-    service: Service, request: Request[Any, Any, Any], name: str, data: types.BoxSettings
-) -> types.BoxInfo:
+@patch(BOX, inside=True, needs="use")
+async def change(service: Service, name: str, data: types.BoxSettings) -> types.BoxInfo:
     """Memory and cpus take effect at the next start; the rest at once."""
-    if "inside" in request.state and replace(data, before_sleep=None, after_wake=None) != types.BoxSettings():
-        raise Forbidden("From inside, a box can change only its hooks.")
     await service.boxes.change(box := service.registry.get(name), data)
     return describe(box)
 
 
-@delete(BOX)
+@delete(BOX, needs="manage")
 async def delete_box(service: Service, name: str, purge: bool = False) -> None:
     """Without `purge`, it can be recovered for 7 days. With it, one that was deleted earlier can be named."""
+    if purge:
+        callers.require("admin", doing="Purging")
     try:
         box = service.registry.get(name)
     except NotFound:
@@ -55,14 +51,14 @@ async def delete_box(service: Service, name: str, purge: bool = False) -> None:
     await service.tasks.finish(service.deleter.delete(box, purge=purge), "delete", box=box.name)
 
 
-@post(f"{BOX}/fork")
+@post(f"{BOX}/fork", needs="manage")
 async def fork(service: Service, name: str, data: types.Fork) -> list[types.BoxInfo]:
     """Makes and starts all of the copies, or none."""
     forks = await service.tasks.finish(service.creator.fork(service.registry.get(name), data), "fork")
     return [describe(box) for box in forks]
 
 
-@post(f"{BOX}/archive", status_code=200)
+@post(f"{BOX}/archive", status_code=200, needs="manage")
 async def archive(service: Service, name: str, force: bool = False) -> types.BoxInfo:
     """Puts the box to sleep, and takes it off this host once the bucket has all of it."""
     await service.boxes.sleep(box := service.registry.get(name), force=force)
@@ -70,33 +66,33 @@ async def archive(service: Service, name: str, force: bool = False) -> types.Box
     return describe(box)
 
 
-@post(f"{BOX}/sleep", status_code=200)
+@post(f"{BOX}/sleep", status_code=200, needs="use")
 async def sleep(service: Service, name: str, force: bool = False) -> types.BoxInfo:
     """Waits up to 10 s for attached commands and transfers. With `force`, they pause with the box."""
     await service.boxes.sleep(box := service.registry.get(name), force=force)
     return describe(box)
 
 
-@post(f"{BOX}/wake", status_code=200)
+@post(f"{BOX}/wake", status_code=200, needs="use")
 async def wake(service: Service, name: str) -> types.BoxInfo:
     await service.boxes.wake(box := service.registry.get(name))
     return describe(box)
 
 
-@post(f"{BOX}/stop", status_code=200)
+@post(f"{BOX}/stop", status_code=200, needs="use")
 async def stop(service: Service, name: str) -> types.BoxInfo:
     """Ends the box's processes and keeps its disk."""
     await service.boxes.stop(box := service.registry.get(name))
     return describe(box)
 
 
-@post(f"{BOX}/restart", status_code=200)
+@post(f"{BOX}/restart", status_code=200, needs="use")
 async def restart(service: Service, name: str) -> types.BoxInfo:
     await service.boxes.restart(box := service.registry.get(name))
     return describe(box)
 
 
-@post(f"{BOX}/hold", status_code=200, inside=True)
+@post(f"{BOX}/hold", status_code=200, inside=True, needs="use")
 async def hold(service: Service, name: str, data: types.Hold) -> types.BoxInfo:
     """Keeps the box awake for that long from now. Zero ends a hold."""
     await service.boxes.hold(box := service.registry.get(name), data.duration)

@@ -10,7 +10,7 @@ from box_client import types
 CHECKPOINT = f"{BOX}/checkpoints/{{id:str}}"
 
 
-@post(f"{BOX}/checkpoints", inside=True)
+@post(f"{BOX}/checkpoints", inside=True, needs="use")
 async def checkpoint(
     service: Service, name: str, data: types.CreateCheckpoint | None = None
 ) -> types.CheckpointInfo:
@@ -20,13 +20,13 @@ async def checkpoint(
     )
 
 
-@get(f"{BOX}/checkpoints", inside=True)
+@get(f"{BOX}/checkpoints", inside=True, needs="read")
 async def history(service: Service, name: str) -> list[types.CheckpointInfo]:
     """Oldest first."""
     return await service.checkpoints.history(service.registry.get(name))
 
 
-@post(f"{CHECKPOINT}/restore", status_code=200)
+@post(f"{CHECKPOINT}/restore", status_code=200, needs="manage")
 async def restore(service: Service, name: str, id: str, disk_only: bool = False) -> types.Restored:
     """Ends the box's processes. The disk that this replaces becomes the checkpoint `undo`."""
     restored, undo = await service.restorer.restore(
@@ -35,14 +35,14 @@ async def restore(service: Service, name: str, id: str, disk_only: bool = False)
     return types.Restored(describe(box), restored, undo)
 
 
-@get(f"{CHECKPOINT}/diff")
+@get(f"{CHECKPOINT}/diff", needs="read")
 async def diff(service: Service, name: str, id: str, to: str | None = None, path: str = "/") -> types.Diff:
     """The first 100,000 changes under `path`: up to the checkpoint `to`, or up to now."""
     box = service.registry.get(name)
     return await box.chore("diff", service.past.diff(box, id, to, path))
 
 
-@delete(CHECKPOINT)
+@delete(CHECKPOINT, needs="admin")
 async def forget(service: Service, name: str, id: str) -> None:
     box = service.registry.get(name)
     await service.housekeeping.forget(box, await service.checkpoints.find(box, id))

@@ -16,7 +16,7 @@ from box_client.errors import Invalid
 from box_client.types import ExecRequest, ExecResult, ExecStart
 
 
-@post(f"{BOX}/exec", status_code=200)
+@post(f"{BOX}/exec", status_code=200, needs="use")
 async def run(service: Service, request: Request[Any, Any, Any], name: str, data: ExecRequest) -> ExecResult:
     """Keeps the first 4 MiB of each output. A disconnect hangs the command up, unless it is detached."""
 
@@ -29,7 +29,7 @@ async def run(service: Service, request: Request[Any, Any, Any], name: str, data
     return await (running if data.detach else first_of(running, notice_disconnect()))
 
 
-@websocket(f"{BOX}/exec")
+@websocket(f"{BOX}/exec", needs="use")
 async def stream(service: Service, socket: WebSocket[Any, Any, Any], name: str) -> None:
     async def carry() -> None:
         request = await _read_request(socket, client)

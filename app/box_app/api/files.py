@@ -21,7 +21,7 @@ TAR = "application/x-tar"
 Reading = Callable[[Box, Guest, str, str | None], AbstractAsyncContextManager[AsyncIterator[bytes]]]
 
 
-@get(f"{BOX}/stat")
+@get(f"{BOX}/stat", needs="read")
 async def stat(
     service: Service, name: str, path: str, user: str | None = None, checkpoint: str | None = None
 ) -> FileInfo:
@@ -29,7 +29,7 @@ async def stat(
         return await files.stat(guest, path, user)
 
 
-@get(f"{BOX}/files", media_type=BYTES)
+@get(f"{BOX}/files", media_type=BYTES, needs="read")
 async def read_file(
     service: Service, name: str, path: str, user: str | None = None, checkpoint: str | None = None
 ) -> Stream:
@@ -39,7 +39,7 @@ async def read_file(
     )
 
 
-@put(f"{BOX}/files", request_max_body_size=None)
+@put(f"{BOX}/files", request_max_body_size=None, needs="use")
 async def write_file(
     service: Service,
     request: Request[Any, Any, Any],
@@ -54,7 +54,7 @@ async def write_file(
         return await files.write_file(service.registry.get(name), guest, path, user, bits, request.stream())
 
 
-@get(f"{BOX}/folders", media_type=TAR)
+@get(f"{BOX}/folders", media_type=TAR, needs="read")
 async def read_folder(
     service: Service, name: str, path: str, user: str | None = None, checkpoint: str | None = None
 ) -> Stream:
@@ -64,7 +64,7 @@ async def read_folder(
     )
 
 
-@put(f"{BOX}/folders", status_code=204, request_max_body_size=None)
+@put(f"{BOX}/folders", status_code=204, request_max_body_size=None, needs="use")
 async def write_folder(
     service: Service, request: Request[Any, Any, Any], name: str, path: str, user: str | None = None
 ) -> None:

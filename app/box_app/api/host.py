@@ -1,8 +1,8 @@
 """Routes about the service as a whole."""
 
-from litestar import delete, get, post
+from litestar import get, post
 
-from box_app import keys
+from box_app import callers
 from box_app.service import Service
 from box_client import types
 
@@ -13,15 +13,15 @@ async def health() -> dict[str, str]:
     return {"status": "ok"}
 
 
-@get("/v1/status")
+@get("/v1/status", needs="read")
 async def status(service: Service) -> types.Status:
     return await service.status()
 
 
-@get("/v1/progress")
+@get("/v1/progress", needs="read")
 async def progress(service: Service) -> list[str]:
-    """A line for each long piece of work that is under way."""
-    return service.progress.lines()
+    """A line for each long piece of work under way. A token that is limited to some boxes gets none."""
+    return service.progress.lines() if callers.asking().sees("*") else []
 
 
 @post("/v1/recover", status_code=200)
@@ -42,52 +42,4 @@ async def prune(service: Service) -> types.Pruned:
     return await service.tasks.finish(service.care.prune(), "prune")
 
 
-@get("/v1/keys")
-async def list_keys(service: Service) -> list[types.KeyInfo]:
-    return [keys.describe(record) for record in service.keys.records.values()]
-
-
-@post("/v1/keys")
-async def add_keys(service: Service, data: types.AddKeys) -> list[types.KeyInfo]:
-    """Lets these keys log in to every box. Adding one again changes nothing."""
-    records = {record.fingerprint: record for record in keys.parse(data.keys)}
-    await service.keys.add(list(records.values()))
-    return [keys.describe(service.keys.records[fingerprint]) for fingerprint in records]
-
-
-@delete("/v1/keys")
-async def remove_key(service: Service, key: str) -> None:
-    """`key` is a fingerprint or a comment."""
-    await service.keys.remove(key)
-
-
-@get("/v1/tokens")
-async def list_tokens(service: Service) -> list[types.TokenInfo]:
-    return service.tokens.list()
-
-
-@post("/v1/tokens")
-async def create_token(service: Service, data: types.CreateToken) -> types.NewToken:
-    """The token is shown only this once."""
-    return await service.tokens.create(data.name)
-
-
-@delete("/v1/tokens/{name:str}")
-async def revoke_token(service: Service, name: str) -> None:
-    await service.tokens.revoke(name)
-
-
-ROUTES = [
-    health,
-    status,
-    progress,
-    recover,
-    verify,
-    prune,
-    list_keys,
-    add_keys,
-    remove_key,
-    list_tokens,
-    create_token,
-    revoke_token,
-]
+ROUTES = [health, status, progress, recover, verify, prune]

@@ -4,8 +4,9 @@ import contextlib
 from typing import Any
 
 import msgspec
-from litestar import Request, WebSocket, post, websocket
+from litestar import WebSocket, post, websocket
 
+from box_app import callers
 from box_app.api.boxes import BOX
 from box_app.api.sockets import Control, Socket
 from box_app.lifecycle import ports
@@ -16,13 +17,13 @@ from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_hypervisor.guest import Channel
 
 
-@post(f"{BOX}/login-link")
-async def login_link(service: Service, request: Request[Any, Any, Any], name: str) -> LoginLink:
+@post(f"{BOX}/login-link", needs="use")
+async def login_link(service: Service, name: str) -> LoginLink:
     """Lets a browser in to this box's URL alone, for 7 days or until the token is revoked."""
-    return service.logins.link(service.registry.get(name), request.state["token"])
+    return service.logins.link(service.registry.get(name), callers.asking())
 
 
-@websocket(f"{BOX}/ports/{{port:int}}")
+@websocket(f"{BOX}/ports/{{port:int}}", needs="use")
 async def forward(service: Service, socket: WebSocket[Any, Any, Any], name: str, port: int) -> None:
     async def carry() -> None:
         async with ports.connected(

@@ -13,50 +13,50 @@ from box_client.types import DefineService, SendSignal, ServiceInfo
 ONE = f"{BOX}/services/{{id:str}}"
 
 
-@get(f"{BOX}/services", inside=True)
+@get(f"{BOX}/services", inside=True, needs="read")
 async def list_services(service: Service, name: str) -> list[ServiceInfo]:
     """Never wakes the box."""
     return await service.services.list_all(service.registry.get(name))
 
 
-@get(ONE, inside=True)
+@get(ONE, inside=True, needs="read")
 async def get_service(service: Service, name: str, id: str) -> ServiceInfo:
     return await service.services.get(service.registry.get(name), id)
 
 
-@put(ONE, inside=True)
+@put(ONE, inside=True, needs="use")
 async def define_service(service: Service, name: str, id: str, data: DefineService) -> ServiceInfo:
     """Adds or replaces it, and starts it. A service does not keep its box awake."""
     return await service.services.define(service.registry.get(name), id, data)
 
 
-@delete(ONE, inside=True)
+@delete(ONE, inside=True, needs="use")
 async def remove_service(service: Service, name: str, id: str) -> None:
     await service.services.remove(service.registry.get(name), id)
 
 
-@post(f"{ONE}/start", status_code=200, inside=True)
+@post(f"{ONE}/start", status_code=200, inside=True, needs="use")
 async def start_service(service: Service, name: str, id: str) -> ServiceInfo:
     return await service.services.start(service.registry.get(name), id)
 
 
-@post(f"{ONE}/stop", status_code=200, inside=True)
+@post(f"{ONE}/stop", status_code=200, inside=True, needs="use")
 async def stop_service(service: Service, name: str, id: str) -> ServiceInfo:
     """It stays stopped, through restarts too, until it is started."""
     return await service.services.stop(service.registry.get(name), id)
 
 
-@post(f"{ONE}/restart", status_code=200, inside=True)
+@post(f"{ONE}/restart", status_code=200, inside=True, needs="use")
 async def restart_service(service: Service, name: str, id: str) -> ServiceInfo:
     return await service.services.restart(service.registry.get(name), id)
 
 
-@post(f"{ONE}/signal", status_code=204, inside=True)
+@post(f"{ONE}/signal", status_code=204, inside=True, needs="use")
 async def signal_service(service: Service, name: str, id: str, data: SendSignal) -> None:
     await service.services.signal(service.registry.get(name), id, data.signal)
 
 
-@get(f"{ONE}/logs", media_type=BYTES, inside=True)
+@get(f"{ONE}/logs", media_type=BYTES, inside=True, needs="read")
 async def service_logs(
     service: Service, name: str, id: str, lines: int = 100, follow: bool = False
 ) -> Stream:

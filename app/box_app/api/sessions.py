@@ -13,23 +13,23 @@ from box_client.types import KillSession, SessionInfo, StartSession
 SESSION = f"{BOX}/sessions/{{id:str}}"
 
 
-@post(f"{BOX}/sessions")
+@post(f"{BOX}/sessions", needs="use")
 async def start_session(service: Service, name: str, data: StartSession) -> SessionInfo:
     return await sessions.start(service.boxes, service.registry.get(name), data)
 
 
-@get(f"{BOX}/sessions")
+@get(f"{BOX}/sessions", needs="read")
 async def list_sessions(service: Service, name: str) -> list[SessionInfo]:
     """Those that are running, and the last 20 that have ended. Wakes a sleeping box."""
     return await sessions.list_all(service.boxes, service.registry.get(name))
 
 
-@post(f"{SESSION}/kill", status_code=200)
+@post(f"{SESSION}/kill", status_code=200, needs="use")
 async def kill_session(service: Service, name: str, id: str, data: KillSession | None = None) -> SessionInfo:
     return await sessions.kill(service.boxes, service.registry.get(name), id, data or KillSession())
 
 
-@websocket(SESSION)
+@websocket(SESSION, needs="use")
 async def attach(service: Service, socket: WebSocket[Any, Any, Any], name: str, id: str) -> None:
     async def carry() -> None:
         async with commands.attached(service.boxes, service.registry.get(name), id, client.show) as command:

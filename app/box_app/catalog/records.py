@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from box_storage.archive.documents import Config, Kind
+from box_storage.archive.documents import Config, Kind, Scope
 from box_storage.buckets.location import Location
 
 
@@ -78,9 +78,11 @@ class TokenRecord(Struct, frozen=True):
     name: str
     digest: str
     created_at: datetime
+    scope: Scope
 
 
 class KeyRecord(Struct, frozen=True):
     fingerprint: str
     line: str
     added_at: datetime
+    scope: Scope = field(default_factory=Scope)

@@ -22,7 +22,7 @@ from sqlalchemy import (
 )
 
 from box_app.catalog.records import Machine
-from box_storage.archive.documents import Config
+from box_storage.archive.documents import Config, Scope
 from box_storage.buckets.location import Location
 
 
@@ -118,6 +118,7 @@ tokens = Table(
     Column("name", Text, primary_key=True),
     Column("digest", Text, nullable=False),
     Column("created_at", Moment, nullable=False),
+    Column("scope", AsJson(Scope), nullable=False),
 )
 
 keys = Table(
@@ -126,4 +127,5 @@ keys = Table(
     Column("fingerprint", Text, primary_key=True),
     Column("line", Text, nullable=False),
     Column("added_at", Moment, nullable=False),
+    Column("scope", AsJson(Scope), nullable=False),
 )

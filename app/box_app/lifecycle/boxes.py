@@ -10,11 +10,12 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
-from box_app.callers import unasked
+from box_app import callers
 from box_app.lifecycle import activity, notes, policies, validation
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.memories import Memories
 from box_app.lifecycle.power import Power
+from box_app.lifecycle.quotas import Quotas
 from box_app.lifecycle.uploads import Uploads
 from box_client.errors import Busy
 from box_client.types import BoxInfo, BoxSettings
@@ -66,11 +67,13 @@ class Boxes:
         memories: Memories,
         power: Power,
         uploads: Uploads,
+        quotas: Quotas,
     ) -> None:
         self._volumes = volumes
         self._memories = memories
         self._power = power
         self._uploads = uploads
+        self._quotas = quotas
 
     async def inspect(self, box: Box) -> BoxInfo:
         """Never wakes the box, but takes a fresh look at one that is running."""
@@ -84,7 +87,9 @@ class Boxes:
     async def change(self, box: Box, settings: BoxSettings) -> None:
         async def change() -> None:
             fields = validation.given_settings(settings, box.record.disk)
-            await box.change_config(partial(validation.changed_config, settings), **fields)
+            memory, disk = fields.get("memory", box.record.memory), fields.get("disk", box.record.disk)
+            with self._quotas.claiming(box.name, memory, disk):
+                await box.change_config(partial(validation.changed_config, settings), **fields)
             notes.settings(box, settings)
             self._uploads.request(box)
             if fields:
@@ -92,6 +97,10 @@ class Boxes:
             await self._power.vms.grow_disk(box)
             await self._power.vms.configure(box)
 
+        # A box may set its own hooks, and whoever may use it could set variables in its files.
+        if (rest := replace(settings, before_sleep=None, after_wake=None)) != BoxSettings():
+            is_for_users = replace(rest, env=None) == BoxSettings()
+            callers.require("use" if is_for_users else "manage", box.name, "Changing that")
         await box.operate("set", change)
 
     async def hold(self, box: Box, duration: float | str) -> None:
@@ -179,7 +188,7 @@ class Boxes:
         if box.record.state == "archived":
             notice = f"It has moved to the host {owner}. Once it is archived there, `box recover` fetches it."
         await box.update(displaced_by=owner, notice=notice)
-        with unasked():
+        with callers.unasked():
             box.note("displaced", host=owner)
             box.queue("stop", partial(self._power.stop, box), "another host took it over")
 

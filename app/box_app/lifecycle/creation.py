@@ -3,20 +3,22 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
+from box_app import callers
 from box_app.catalog.records import BoxRecord, CheckpointRecord
-from box_app.lifecycle import validation
+from box_app.lifecycle import policies, validation
 from box_app.lifecycle.box import Box, check_size
 from box_app.lifecycle.checkpoints import Checkpoints
 from box_app.lifecycle.deletion import Deleter
 from box_app.lifecycle.machines import Machines
 from box_app.lifecycle.power import Power
+from box_app.lifecycle.quotas import Quotas
 from box_app.lifecycle.registry import Registry
 from box_app.lifecycle.restoring import Restorer
 from box_app.lifecycle.uploads import Uploads
@@ -39,6 +41,7 @@ class Creator:
         restorer: Restorer,
         uploads: Uploads,
         deleter: Deleter,
+        quotas: Quotas,
     ) -> None:
         self._registry = registry
         self._volumes = volumes
@@ -48,6 +51,7 @@ class Creator:
         self._restorer = restorer
         self._uploads = uploads
         self._deleter = deleter
+        self._quotas = quotas
 
     async def create(self, request: CreateBox) -> Box:
         name = validation.valid_name(request.name)
@@ -55,12 +59,15 @@ class Creator:
             if request.image is not None:
                 raise Invalid("A box starts from an image or from another box. Give only one of them.")
             source, _, checkpoint_id = request.source.partition("@")
+            callers.require("manage", source)
             fork = Fork(names=[name], checkpoint=checkpoint_id or None)
             return (await self.fork(self._registry.get(source), fork, request))[0]
         image = validation.valid_image(request.image or validation.DEFAULT_IMAGE)
         settings = validation.default_settings() | validation.given_settings(request)
-        settings["config"] = check_size(validation.changed_config(request, Config()))
-        with self._registry.reserving(name):
+        settings["config"] = check_size(
+            validation.changed_config(request, Config(network=policies.for_a_new_box()))
+        )
+        with self._reserving(name, settings):
             return await self._make(name, image, settings, self._fill_from_image)
 
     async def fork(self, source: Box, request: Fork, changes: BoxSettings | None = None) -> Sequence[Box]:
@@ -75,7 +82,7 @@ class Creator:
         settings["config"] = check_size(validation.changed_config(changes, config))
         with contextlib.ExitStack() as reservations:
             for name in names:
-                reservations.enter_context(self._registry.reserving(name))
+                reservations.enter_context(self._reserving(name, settings))
             checkpoint = await self._starting_point(source, request, names)
             fill = partial(self._fill_from_box, source, checkpoint.id, request.memory)
             making = (self._make(name, source.record.image, settings, fill) for name in names)
@@ -85,6 +92,15 @@ class Creator:
             await asyncio.gather(*(self._deleter.delete(box, purge=True) for box in made))
             raise failure
         return made
+
+    @contextlib.contextmanager
+    def _reserving(self, name: str, settings: dict[str, Any]) -> Iterator[None]:
+        callers.require("manage", name)
+        with (
+            self._registry.reserving(name),
+            self._quotas.claiming(name, settings["memory"], settings["disk"]),
+        ):
+            yield
 
     async def _starting_point(self, source: Box, request: Fork, names: list[str]) -> CheckpointRecord:
         if request.checkpoint is None:

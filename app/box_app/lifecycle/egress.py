@@ -42,7 +42,8 @@ class Egress:
         """Every change to the policy of a box that exists comes through here."""
 
         def changed(config: Config) -> Config:
-            return replace(config, network=edit(config.network))
+            policies.require_allowed(policy := edit(config.network), config.network)
+            return replace(config, network=policy)
 
         async def change() -> NetworkPolicy:
             await box.change_config(changed)

@@ -13,6 +13,7 @@ from box_hypervisor.guest_messages import Exec, Exit, FileStatus
 TRANSFER = "a file is being copied"
 MAX_COMPLAINT = 2000
 SFTP_SERVER = ["/.box/lib/ld-linux-x86-64.so.2", "--library-path", "/.box/lib", "/.box/lib/sftp-server"]
+READ_ONLY_SFTP_SERVER = [*SFTP_SERVER, "-R"]
 # From the tools disk, so that they work whatever the box holds. No path reaches `cd` looking like an option.
 SHELL = "/.box/bin/sh"
 EXPAND = 'case $1 in "~"|"~/"*) d=$HOME${1#"~"};; /*) d=$1;; *) d=./$1;; esac; '

@@ -3,7 +3,7 @@
 import shlex
 
 from box_app.lifecycle.box import Box
-from box_app.lifecycle.files import SFTP_SERVER
+from box_app.lifecycle.files import READ_ONLY_SFTP_SERVER, SFTP_SERVER
 from box_client.types import BoxSettings
 from box_hypervisor.guest_messages import Exec
 
@@ -16,7 +16,7 @@ def as_text(command: str | list[str] | None) -> str | None:
 
 
 def command(box: Box, spec: Exec, why: str | None = None) -> None:
-    if spec.command is SFTP_SERVER:
+    if spec.command in (SFTP_SERVER, READ_ONLY_SFTP_SERVER):
         return box.note("transfer", action="sftp")
     box.note(
         "command",

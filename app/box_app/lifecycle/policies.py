@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 
-from box_client.errors import Invalid
+from box_app import callers
+from box_app.callers import Caller
+from box_client.errors import Forbidden, Invalid
 from box_client.types import NetworkPolicy
 from box_hypervisor.network import rules
 from box_hypervisor.network.policy import Policy
@@ -45,6 +47,30 @@ def compiled(policy: Network, mirror_urls: Iterable[str] = ()) -> Policy:
 def is_within(policy: Network, bound: Network) -> bool:
     """Whether `policy` allows nothing that `bound` does not. In doubt, it is not."""
     return compiled(policy).is_within(compiled(bound))
+
+
+def require_allowed(policy: Network, before: Network) -> None:
+    """That the caller may put `policy` in the place of `before`."""
+    if (caller := callers.current.get()) is None:
+        return
+    if not is_within(policy, before):
+        caller.require("admin", doing="Loosening a network policy")
+        if opens_private_addresses(policy):
+            caller.require_operator("Opening private addresses")
+    require_within_reach(caller, policy, "That policy")
+
+
+def require_within_reach(caller: Caller, policy: Network, whose: str) -> None:
+    """Or a box could get round its own policy by way of another."""
+    for holder in caller.holders:
+        if not is_within(policy, holder.record.config.network):
+            raise Forbidden(f"{whose} is looser than that of {holder.name}, which holds the grant.")
+
+
+def for_a_new_box() -> Network:
+    """Open, unless it is a box that makes it."""
+    holders = callers.asking().holders
+    return holders[0].record.config.network if holders else Network()
 
 
 def opens_private_addresses(policy: Network) -> bool:

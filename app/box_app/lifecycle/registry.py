@@ -4,6 +4,7 @@ import contextlib
 import difflib
 from collections.abc import Iterator, Sequence
 
+from box_app import callers
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord
 from box_app.domain import Domain
@@ -32,10 +33,13 @@ class Registry:
         self._by_name = {box.name: box for box in boxes if not box.is_deleted}
         return boxes
 
+    def find(self, name: str) -> Box | None:
+        return self._by_name.get(name.lower())
+
     def get(self, name: str) -> Box:
-        if box := self._by_name.get(name.lower()):
+        if box := self.find(name):
             return box
-        close = difflib.get_close_matches(name.lower()[:80], self._by_name, n=1)
+        close = difflib.get_close_matches(name.lower()[:80], [box.name for box in callers.visible(self)], n=1)
         hint = f"Did you mean {close[0]}?" if close else "`box list` shows the boxes."
         raise NotFound(f"There is no box named {name[:80]!r}. {hint}")
 

@@ -12,6 +12,7 @@ import msgspec
 import psutil
 from msgspec.structs import replace
 
+from box_app import callers
 from box_app.lifecycle import policies
 from box_client import units
 from box_client.errors import Invalid
@@ -83,9 +84,12 @@ def check_command(command: str | list[str] | None, cwd: str | None, env: Mapping
 
 def changed_config(request: BoxSettings, config: Config) -> Config:
     fields: dict[str, Any] = {}
-    if isinstance(request, CreateBox) and request.network is not None:
-        fields["network"] = policies.valid(request.network)
+    if isinstance(request, CreateBox):
+        fields["network"] = config.network if request.network is None else policies.valid(request.network)
+        policies.require_allowed(fields["network"], config.network)
     if request.public is not None:
+        if request.public and not config.public:
+            callers.require("admin", doing="Making a URL public")
         fields["public"] = request.public
     if request.http_port is not None:
         fields["http_port"] = request.http_port or None

@@ -6,5 +6,10 @@ from box_app.sprites import checkpoints, control, exec, files, machines, proxy, 
 
 AREAS = (machines, exec, control, checkpoints, files, services, proxy, unsupported)
 ROUTES = [
-    Router("/", route_handlers=[route for area in AREAS for route in area.ROUTES], include_in_schema=False)
+    Router(
+        "/",
+        route_handlers=[route for area in AREAS for route in area.ROUTES],
+        include_in_schema=False,
+        opt={"needs": "use"},
+    )
 ]

@@ -29,7 +29,7 @@ async def create(service: Service, name: str, data: Create | None = None) -> Res
     )
 
 
-@get(f"{SPRITE}/checkpoints")
+@get(f"{SPRITE}/checkpoints", needs="read")
 async def list_checkpoints(
     service: Service,
     name: str,
@@ -45,13 +45,13 @@ async def list_checkpoints(
     ]
 
 
-@get(CHECKPOINT)
+@get(CHECKPOINT, needs="read")
 async def info(service: Service, name: str, id: str) -> Fields:
     found = await service.checkpoints.find(service.registry.get(name), id)
     return _describe(found, found.kind != "manual")
 
 
-@post(f"{CHECKPOINT}/restore")
+@post(f"{CHECKPOINT}/restore", needs="manage")
 async def restore(service: Service, name: str, id: str) -> Response[bytes]:
     restored, undo = await service.restorer.restore(service.registry.get(name), id, disk_only=False)
     return report(

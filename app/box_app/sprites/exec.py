@@ -57,7 +57,7 @@ async def stream(service: Service, socket: WebSocket[Any, Any, Any], name: str) 
     await client.serve(carry())
 
 
-@get(EXEC)
+@get(EXEC, needs="read")
 async def list_sessions(service: Service, name: str) -> Fields:
     running = [
         {

@@ -46,7 +46,7 @@ class SetMode(Operation, kw_only=True):
     mode: str
 
 
-@get(f"{FS}/read")
+@get(f"{FS}/read", needs="read")
 async def read(service: Service, name: str, path: str, folder: Folder = "") -> Stream:
     async def content() -> AsyncGenerator[bytes]:
         async with (
@@ -78,7 +78,7 @@ async def write(
     return {"path": path, "size": written.size, "mode": written.mode.zfill(4)}
 
 
-@get(f"{FS}/list")
+@get(f"{FS}/list", needs="read")
 async def list_entries(
     service: Service,
     request: Request[Any, Any, Any],

@@ -44,7 +44,7 @@ class Create(Change, kw_only=True):
     environment: dict[str, str | None] | None = None
 
 
-@post(SPRITES)
+@post(SPRITES, needs="manage")
 async def create(service: Service, data: Create) -> Fields:
     size = data.config or Size()
     request = CreateBox(
@@ -59,7 +59,7 @@ async def create(service: Service, data: Create) -> Fields:
     return _describe(await service.tasks.finish(service.creator.create(request), "create"))
 
 
-@get(SPRITES)
+@get(SPRITES, needs="read")
 async def list_sprites(
     service: Service,
     request: Request[Any, Any, Any],
@@ -83,19 +83,19 @@ async def list_sprites(
     }
 
 
-@get(SPRITE)
+@get(SPRITE, needs="read")
 async def info(service: Service, name: str) -> Fields:
     return _describe(service.registry.get(name))
 
 
-@put(SPRITE)
+@put(SPRITE, needs="manage")
 async def change(service: Service, name: str, data: Change) -> Fields:
     settings = BoxSettings(public=data.public, labels=[] if data.clear_labels else data.labels)
     await service.boxes.change(box := service.registry.get(name), settings)
     return _describe(box)
 
 
-@delete(SPRITE)
+@delete(SPRITE, needs="manage")
 async def destroy(service: Service, name: str) -> None:
     box = service.registry.get(name)
     await service.tasks.finish(service.deleter.delete(box, purge=False), "delete", box=box.name)

@@ -43,12 +43,12 @@ class Signal(Struct):
     signal: str
 
 
-@get(f"{SPRITE}/services")
+@get(f"{SPRITE}/services", needs="read")
 async def list_services(service: Service, name: str) -> list[Fields]:
     return [_describe(each) for each in await service.services.list_all(service.registry.get(name))]
 
 
-@get(ONE)
+@get(ONE, needs="read")
 async def info(service: Service, name: str, id: str) -> Fields:
     return _describe(await service.services.get(service.registry.get(name), id))
 
@@ -100,7 +100,7 @@ async def send_signal(service: Service, name: str, id: str, data: Signal) -> Non
     await service.services.signal(service.registry.get(name), data.name, data.signal)
 
 
-@get(f"{ONE}/logs")
+@get(f"{ONE}/logs", needs="read")
 async def logs(
     service: Service, name: str, id: str, lines: int = RECENT_LINES, duration: str = "0"
 ) -> Stream:

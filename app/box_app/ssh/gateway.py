@@ -3,10 +3,13 @@
 import contextlib
 import socket
 from collections.abc import AsyncIterator, Awaitable
+from functools import partial
 from typing import Any
 
 import asyncssh
 
+from box_app import callers
+from box_app.callers import Caller
 from box_app.lifecycle.box import Box
 from box_app.service import Service
 from box_app.ssh import forwarding
@@ -16,9 +19,11 @@ from box_app.ssh.session import Session
 from box_app.tasks import Tasks
 from box_client.errors import BoxError
 from box_hypervisor.errors import GuestRefused, HypervisorError
+from box_storage.archive.documents import Role
 
 # Clients choose from what is offered, and in asyncssh these are much the fastest.
 CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr")
+MAX_KEYS_TRIED = 20
 
 
 @contextlib.asynccontextmanager
@@ -52,19 +57,41 @@ class _Connection(asyncssh.SSHServer):
         self._tasks = tasks
         self._name = ""
         self._connection: Any = None
+        self._address = ""
+        self._caller = Caller("nobody")
+        self._until_closed = contextlib.ExitStack()
+        self._refused_keys = 0
 
     def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
         self._connection = conn
+        self._address = str((conn.get_extra_info("peername") or ["nowhere"])[0])
 
-    def begin_auth(self, username: str) -> bool:
-        self._name = username
-        return True
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._until_closed.close()
 
     def public_key_auth_supported(self) -> bool:
         return True
 
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
-        return key.get_fingerprint() in self._service.keys.records
+        """A key for other boxes is refused here, so that the client goes on to its next."""
+        service, fingerprint = self._service, key.get_fingerprint()
+        with contextlib.suppress(BoxError):
+            finding = partial(service.credentials.key_caller, fingerprint, self._address)
+            if caller := service.guesses.attempt(self._address, fingerprint, finding):
+                service.credentials.admit(caller, "read", username)
+                self._name, self._caller = username, caller
+                return True
+        self._refused_keys += 1
+        if self._refused_keys >= MAX_KEYS_TRIED:
+            self._connection.disconnect(asyncssh.DISC_NO_MORE_AUTH_METHODS_AVAILABLE, "Too many keys tried")
+        return False
+
+    def auth_completed(self) -> None:
+        credentials = self._service.credentials
+        self._until_closed.enter_context(credentials.watching(self._caller, self._connection.abort))
+        is_still_good = credentials.key_caller(self._caller.id or "", self._address)
+        if not is_still_good or self._connection.get_extra_info("username") != self._name:
+            self._connection.abort()
 
     def session_requested(self) -> Session:
         return Session(self._service.boxes, self._box, self._tasks)
@@ -90,7 +117,10 @@ class _Connection(asyncssh.SSHServer):
             listen_path, lambda pipe: self._connection.create_unix_connection(lambda: pipe, listen_path)
         )
 
-    def _box(self) -> Box:
+    def _box(self, role: Role = "use") -> Box:
+        """Each channel's task calls this first."""
+        callers.current.set(self._caller)
+        self._service.credentials.admit(self._caller, role, self._name)
         return self._service.registry.get(self._name)
 
     def _dial(self, address: tuple[str, int] | str) -> Awaitable[Pipe]:

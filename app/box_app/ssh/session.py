@@ -10,12 +10,13 @@ from typing import Any
 import asyncssh
 from asyncssh import constants
 
+from box_app import callers
 from box_app.failures import explain
 from box_app.lifecycle import commands
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.boxes import Boxes
 from box_app.lifecycle.commands import Command
-from box_app.lifecycle.files import SFTP_SERVER
+from box_app.lifecycle.files import READ_ONLY_SFTP_SERVER, SFTP_SERVER
 from box_app.ssh.forwarding import Listener
 from box_app.ssh.pipe import Pipe
 from box_app.tasks import Tasks, first_of
@@ -24,6 +25,7 @@ from box_client.local import SIGNAL_AS_STATUS
 from box_client.text import printable
 from box_hypervisor.errors import GuestRefused
 from box_hypervisor.guest_messages import Exec, Terminal
+from box_storage.archive.documents import Role
 
 MODE_NAMES = {value: name[4:] for name, value in vars(constants).items() if name.startswith("PTY_")}
 # The image has no other locales, and programs complain about one that is missing.
@@ -31,7 +33,7 @@ KNOWN_LOCALES = ("C", "C.UTF-8", "C.utf8", "POSIX")
 
 
 class Session(Pipe, asyncssh.SSHServerSession[bytes]):
-    def __init__(self, boxes: Boxes, find_box: Callable[[], Box], tasks: Tasks) -> None:
+    def __init__(self, boxes: Boxes, find_box: Callable[[Role], Box], tasks: Tasks) -> None:
         super().__init__()
         self._boxes = boxes
         self._find_box = find_box
@@ -96,7 +98,11 @@ class Session(Pipe, asyncssh.SSHServerSession[bytes]):
             self.channel.close()
 
     async def _run(self) -> None:
-        box, environment = self._find_box(), self._environment()
+        is_sftp = self._command_line is SFTP_SERVER
+        box, environment = self._find_box("read" if is_sftp else "use"), self._environment()
+        if not callers.asking().has("use"):
+            # With nothing of the client's choosing, such as variables that would load other code.
+            return await self._carry(box, Exec(READ_ONLY_SFTP_SERVER), is_interactive=True)
         signal_as_status = environment.pop(SIGNAL_AS_STATUS, None)
         with contextlib.ExitStack() as cleanup:
             if self.channel.get_agent_path():
@@ -104,16 +110,21 @@ class Session(Pipe, asyncssh.SSHServerSession[bytes]):
                     environment["SSH_AUTH_SOCK"] = await self._forward_agent(box, cleanup)
             spec = Exec(self._command_line, env=environment, terminal=self._terminal())
             # These wait for their user, so the box may sleep under them.
-            is_interactive = self._has_terminal or self._command_line is SFTP_SERVER
-            async with commands.started(
-                self._boxes, box, spec, self._show if is_interactive else None
-            ) as command:
-                self._command = command
-                if (terminal := self._terminal()) and terminal != spec.terminal:
-                    command.resize(terminal.rows, terminal.columns)
-                await first_of(
-                    self._send_output(command), self._take_input(command), self._pass_signals(command)
-                )
+            is_interactive = self._has_terminal or is_sftp
+            await self._carry(
+                box, spec, is_interactive=is_interactive, signal_as_status=bool(signal_as_status)
+            )
+
+    async def _carry(
+        self, box: Box, spec: Exec, *, is_interactive: bool, signal_as_status: bool = False
+    ) -> None:
+        async with commands.started(
+            self._boxes, box, spec, self._show if is_interactive else None
+        ) as command:
+            self._command = command
+            if (terminal := self._terminal()) and terminal != spec.terminal:
+                command.resize(terminal.rows, terminal.columns)
+            await first_of(self._send_output(command), self._take_input(command), self._pass_signals(command))
         self.channel.write_eof()
         if command.exit.signal in set(signal.Signals) and not signal_as_status:
             self.channel.exit_with_signal(signal.Signals(command.exit.signal or 0).name.removeprefix("SIG"))

@@ -1,12 +1,14 @@
 """Answers requests to a box's URL. Only one that is let in wakes the box."""
 
-import contextlib
+from functools import partial
 from typing import Any
 from urllib.parse import parse_qs
 
 import structlog
 
+from box_app.api import gate
 from box_app.api.answers import refuse, respond
+from box_app.callers import Caller
 from box_app.failures import explain
 from box_app.lifecycle import ports
 from box_app.lifecycle.box import Box
@@ -14,7 +16,7 @@ from box_app.service import Service
 from box_app.urls import headers, proxy
 from box_app.urls.headers import Headers
 from box_app.urls.logins import COOKIE_LIFETIME, LOGIN_PATH
-from box_client.errors import NotFound, Unauthorized
+from box_client.errors import BoxError, Unauthorized
 
 # The same for a box that is not there, so that nobody learns which names are.
 PRIVATE = (
@@ -27,6 +29,23 @@ log = structlog.get_logger()
 
 
 async def serve(service: Service, name: str, scope: Any, receive: Any, send: Any) -> None:
+    box = service.registry.find(name)
+    try:
+        if scope["path"] == LOGIN_PATH:
+            return await _log_in(service, box, scope, send)
+        if box and box.record.config.public:
+            caller = Caller(f"anyone from {gate.address_of(scope)}")
+        elif found := _identify(service, box, scope):
+            service.credentials.admit(caller := found, "use", name)
+            box = service.registry.get(name)
+        else:
+            raise Unauthorized(PRIVATE)
+    except BoxError as error:
+        return await refuse(scope, send, error)
+    await gate.serve_as(service, caller, partial(_pass_on, service, box), scope, receive, send)
+
+
+async def _pass_on(service: Service, box: Box, scope: Any, receive: Any, send: Any) -> None:
     has_begun = False
 
     async def answer(message: dict[str, Any]) -> None:
@@ -34,22 +53,14 @@ async def serve(service: Service, name: str, scope: Any, receive: Any, send: Any
         has_begun = True
         await send(message)
 
-    box = None
-    with contextlib.suppress(NotFound):
-        box = service.registry.get(name)
     try:
-        if scope["path"] == LOGIN_PATH:
-            return await _log_in(service, box, scope, send)
-        if box is None or not (box.record.config.public or _is_let_in(service, box, scope)):
-            raise Unauthorized(PRIVATE)
-        client = scope["client"][0] if scope.get("client") else ""
-        passed = headers.inwards(scope["headers"], service.domain.scheme, client)
+        passed = headers.inwards(scope["headers"], service.domain.scheme, gate.address_of(scope))
         async with ports.connected(service.boxes, box, box.http_port, "its URL is in use") as channel:
             passing = proxy.pass_request if scope["type"] == "http" else proxy.pass_websocket
             await passing(channel, scope, passed, receive, answer)
     except Exception as error:
         if has_begun:
-            log.info("answer broke off", box=name, cause=str(explain(error)))
+            log.info("answer broke off", box=box.name, cause=str(explain(error)))
         else:
             await refuse(scope, send, explain(error))
 
@@ -65,13 +76,17 @@ async def _log_in(service: Service, box: Box | None, scope: Any, send: Any) -> N
     await respond(scope, send, 303, answer, b"")
 
 
-def _is_let_in(service: Service, box: Box, scope: Any) -> bool:
+def _identify(service: Service, box: Box | None, scope: Any) -> Caller | None:
     given: Headers = scope["headers"]
-    tokens = [*headers.bearer_tokens(given), *headers.values(given, headers.TOKEN_HEADER)]
-    found = [service.tokens.find(token) for token in tokens]
-    if _is_from_own_page(box, scope):
-        found += [service.logins.token_behind(box, cookie) for cookie in headers.login_cookies(given)]
-    return any(found)
+    if box and _is_from_own_page(box, scope):
+        for cookie in headers.login_cookies(given):
+            token = service.logins.token_behind(box, cookie)
+            if caller := service.credentials.token_caller(token, gate.address_of(scope)):
+                return caller
+    # A bearer token of another shape is for the server in the box, and is no failed log-in.
+    offered = [*headers.values(given, headers.TOKEN_HEADER), *headers.bearer_tokens(given)]
+    ours = next((each for each in offered if headers.TOKEN.search(each.encode("latin-1"))), None)
+    return gate.token_caller(service, scope, ours) if ours else None
 
 
 def _is_from_own_page(box: Box, scope: Any) -> bool:

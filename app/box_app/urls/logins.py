@@ -6,10 +6,12 @@ import time
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from box_app.callers import Caller
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import TokenRecord
 from box_app.lifecycle.box import Box
 from box_app.tokens import Tokens
+from box_client.errors import Unauthorized
 from box_client.types import LoginLink
 
 LOGIN_PATH = "/.box/login"
@@ -35,7 +37,9 @@ class Logins:
             await self._catalog.set_fact("cookie_key", key := secrets.token_hex(32))
         self._key = bytes.fromhex(key)
 
-    def link(self, box: Box, token: TokenRecord) -> LoginLink:
+    def link(self, box: Box, caller: Caller) -> LoginLink:
+        if (token := self._tokens.with_digest(caller.id or "")) is None:
+            raise Unauthorized("The token has been revoked.")
         ticket, expiry = secrets.token_urlsafe(24), time.time() + TICKET_LIFETIME
         self._tickets[ticket] = _Ticket(box.id, token, expiry)
         if len(self._tickets) > MAX_TICKETS:

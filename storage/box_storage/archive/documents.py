@@ -203,12 +203,14 @@ class Scope(Struct, frozen=True):
 class Key(Struct, frozen=True):
     line: str
     added_at: Moment
+    scope: Scope
 
 
 class Token(Struct, frozen=True):
     name: str
     digest: str
     created_at: Moment
+    scope: Scope
 
 
 class Access(Document, frozen=True):

@@ -63,10 +63,12 @@ def upgrade() -> None:
         Column("name", Text, primary_key=True),
         Column("digest", Text, nullable=False),
         Column("created_at", DateTime, nullable=False),
+        Column("scope", Text, nullable=False),
     )
     op.create_table(
         "keys",
         Column("fingerprint", Text, primary_key=True),
         Column("line", Text, nullable=False),
         Column("added_at", DateTime, nullable=False),
+        Column("scope", Text, nullable=False),
     )

@@ -1,0 +1,110 @@
+"""What every HTTP request and WebSocket passes: who is asking, and whether they may.
+
+A route states what it takes with `needs=ROLE`, and `inside=True` if a box may call it about itself. One that
+states nothing is the operator's alone.
+"""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from litestar.types import ASGIApp
+
+from box_app import callers, tokens
+from box_app.api.answers import refuse
+from box_app.callers import Caller
+from box_app.service import Service
+from box_app.urls import headers
+from box_client.errors import BoxError, Unauthorized
+
+OWN_BOX = "/v1/boxes/_self"
+OPEN_PATHS = ("/healthz", "/schema/openapi.json")
+UNAUTHORIZED = (
+    "The token is missing, wrong, revoked or expired. Send `Authorization: Bearer TOKEN`; "
+    "`box token create NAME` makes one."
+)
+
+Serving = Callable[[Any, Any, Any], Awaitable[None]]
+
+
+def address_of(scope: Any) -> str:
+    return str(scope["client"][0]) if scope.get("client") else "nowhere"
+
+
+def token_caller(service: Service, scope: Any, token: str) -> Caller | None:
+    address, digest = address_of(scope), tokens.digest(token)
+    return service.guesses.attempt(
+        address, digest, lambda: service.credentials.token_caller(service.tokens.with_digest(digest), address)
+    )
+
+
+async def authenticate(service: Service, app: Serving, scope: Any, receive: Any, send: Any) -> None:
+    caller: Caller | None
+    try:
+        if box := scope["state"].get("inside"):
+            box.require_present()
+            scope["path"] = re.sub(rf"^{OWN_BOX}(?=/|$)", f"/v1/boxes/{box.name}", scope["path"])
+            caller = service.credentials.inside_caller(box)
+        elif scope["path"] in OPEN_PATHS:
+            caller = Caller("anyone")
+        else:
+            token = next(headers.bearer_tokens(scope["headers"]), "")
+            if (caller := token_caller(service, scope, token) if token else None) is None:
+                raise Unauthorized(UNAUTHORIZED)
+    except BoxError as error:
+        return await refuse(scope, send, error)
+    await serve_as(service, caller, app, scope, receive, send)
+
+
+async def serve_as(
+    service: Service, caller: Caller, app: Serving, scope: Any, receive: Any, send: Any
+) -> None:
+    """Breaks off if the caller's token is revoked or expires meanwhile."""
+    has_begun = False
+
+    async def answer(message: Any) -> None:
+        nonlocal has_begun
+        has_begun = True
+        await send(message)
+
+    def end() -> None:
+        if not lifetime.expired():
+            lifetime.reschedule(0)
+
+    callers.current.set(caller)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(None) as lifetime:
+            with service.credentials.watching(caller, end):
+                await app(scope, receive, answer)
+    if lifetime.expired() and not has_begun:
+        await refuse(scope, send, Unauthorized(UNAUTHORIZED))
+
+
+def authorizing(service: Service) -> Callable[..., ASGIApp]:
+    """Middleware, since a guard could not give a WebSocket an HTTP answer."""
+
+    def wrap(app: ASGIApp) -> ASGIApp:
+        async def authorize(scope: Any, receive: Any, send: Any) -> None:
+            try:
+                _check(service, scope)
+            except BoxError as error:
+                return await refuse(scope, send, error)
+            await app(scope, receive, send)
+
+        return authorize
+
+    return wrap
+
+
+def _check(service: Service, scope: Any) -> None:
+    caller, stated = callers.asking(), scope["route_handler"].opt
+    name = scope["path_params"].get("name")
+    is_about_itself = caller.inside and stated.get("inside") and str(name).lower() == caller.inside.name
+    if scope["path"] in OPEN_PATHS or (is_about_itself and name is not None):
+        return
+    if "needs" in stated:
+        service.credentials.admit(caller, stated["needs"], name)
+    else:
+        caller.require_operator()

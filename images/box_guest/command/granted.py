@@ -1,0 +1,67 @@
+"""What a box may do to others, once its owner has granted it a token."""
+
+import sys
+
+from box_guest.command.service import Failure, call, segment
+from box_guest.command.text import Arguments, Report, table, variables
+
+
+def list_boxes(_: Arguments) -> Report:
+    found = call("GET", "/v1/boxes")
+    return found, table([(each["name"], each["state"], each["url"]) for each in found], "There are no boxes.")
+
+
+def create(given: Arguments) -> Report:
+    fields = ("image", "memory", "cpus", "disk", "idle", "from")
+    box = call("POST", "/v1/boxes", {"name": given.box, **{name: getattr(given, name) for name in fields}})
+    return box, f"Created {box['name']}."
+
+
+def run(given: Arguments) -> Report:
+    if not given.command:
+        raise Failure("Give a command: box exec NAME -- COMMAND...", 2)
+    request = {name: getattr(given, name) for name in ("command", "user", "cwd", "timeout", "detach")}
+    stdin = sys.stdin.buffer.read().decode(errors="replace") if given.stdin else ""
+    try:
+        result = call("POST", f"{given.route}/exec", {**request, "env": variables(given.env), "stdin": stdin})
+    except Failure as failure:
+        raise Failure(str(failure), 255) from None
+    if given.json or given.detach:
+        return result, result["session"]
+    print(result["stdout"], end="", flush=True)
+    print(
+        result["stderr"],
+        "box: only the first 4 MiB are shown.\n" * result["truncated"],
+        sep="",
+        end="",
+        file=sys.stderr,
+    )
+    sys.exit(result["exit_code"])
+
+
+def change_state(given: Arguments) -> Report:
+    box = call("POST", f"{given.route}/{given.name}")
+    return box, f"{box['name']} is {box['state']}."
+
+
+def restore(given: Arguments) -> Report:
+    done = call("POST", f"{given.route}/checkpoints/{segment(given.checkpoint)}/restore")
+    return done, f"Restored. To undo: box restore {done['box']['name']} {done['undo']}"
+
+
+def delete(given: Arguments) -> Report:
+    call("DELETE", given.route)
+    return {"name": given.box, "deleted": True}, "Deleted."
+
+
+def create_token(given: Arguments) -> Report:
+    fields = ("role", "boxes", "expires", "max_boxes", "grant")
+    made = call(
+        "POST", "/v1/tokens", {"name": given.token, **{name: getattr(given, name) for name in fields}}
+    )
+    return made, made["token"] or f"Granted {made['name']} to {made['granted_to']}."
+
+
+def revoke_token(given: Arguments) -> Report:
+    call("DELETE", f"/v1/tokens/{segment(given.token)}")
+    return {"name": given.token, "revoked": True}, "Revoked."

@@ -1,0 +1,40 @@
+import subprocess
+import sys
+from pathlib import Path
+
+SCHEMATHESIS = str(Path(sys.executable).with_name("schemathesis"))
+CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+# These would leave the others no box, no token, or a box of a size that has no template.
+LAST = r"^(PATCH|DELETE) /v1/(boxes/\{name\}|tokens/\{id\})$"
+
+
+def test_schemathesis_finds_no_server_error_and_no_answer_that_breaks_the_schema(new_host, bucket, tmp_path):
+    host = new_host(BOX_BUCKET=bucket).start()
+    host.create("fuzzed")
+    # The quota keeps it from starting a VM for every name that it makes up.
+    token = host.api.create_token("schemathesis", max_boxes=1).token
+    # A followed stream never ends.
+    (tmp_path / "schemathesis.toml").write_text(
+        '[parameters]\n"path.name" = "fuzzed"\n"query.follow" = false\n'
+    )
+
+    def run(*options):
+        done = subprocess.run(
+            [
+                *(SCHEMATHESIS, "run", f"{host.url}/schema/openapi.json", "--checks", CHECKS, *options),
+                *("--header", f"Authorization: Bearer {token}", "--phases", "coverage,fuzzing"),
+                *("--max-examples", "8", "--generation-deterministic", "--request-timeout", "300"),
+                *("--suppress-health-check", "all", "--warnings", "off", "--no-color"),
+            ],
+            cwd=tmp_path,
+            env={**host.env, "NO_PROXY": "*"},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        print(done.stdout)
+
+    run("--exclude-name-regex", LAST)
+    assert "schemathesis" in [each.name for each in host.api.tokens()]
+    assert host.api.history("fuzzed"), "its requests did not reach the box"
+    run("--include-name-regex", LAST)

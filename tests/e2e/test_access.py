@@ -1,0 +1,311 @@
+import datetime
+import ipaddress
+import json
+import re
+import subprocess
+from urllib.parse import urlsplit
+
+import asyncssh
+import httpx
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from litestar import Litestar
+
+from box_app.api.app import ROUTE_MODULES
+from box_app.ssh import gateway, session
+from box_client import errors, local
+from box_client.client import Client
+from box_client.types import BoxSettings, ChangeRules, CreateBox, ExecStart, Fork, NetworkPolicy
+from tests.support.host import SMALL
+from tests.support.routes import NEEDS
+from tests.support.waiting import until
+
+ROLES = ("read", "use", "manage", "admin")
+OPEN = NetworkPolicy(mode="open")
+UPGRADE = {
+    "Connection": "Upgrade",
+    "Upgrade": "websocket",
+    "Sec-WebSocket-Version": "13",
+    "Sec-WebSocket-Key": "A" * 22 + "==",
+}
+
+
+@pytest.fixture
+def mint(host):
+    """Makes tokens, and gives a client for each."""
+    names = []
+
+    def make(name, **limits):
+        names.append(name)
+        return client(host, host.api.create_token(name, **limits).token)
+
+    yield make
+    for name in {token.name for token in host.api.tokens()}.intersection(names):
+        host.api.revoke_token(name)
+
+
+def client(host, token):
+    return Client(local.Endpoint(host.url, token or "granted"))
+
+
+def expired(api):
+    try:
+        return not api.status()
+    except errors.Unauthorized:
+        return True
+
+
+def status_of(host, route, name, api):
+    method, path = route.split()
+    path = re.sub(r"\{\w+\}", "1", path.replace("{name}", name))
+    headers = {"Authorization": f"Bearer {api.endpoint.token}"} if api else {}
+    headers |= UPGRADE if method == "WS" else {}
+    headers |= {"Host": f"{name}.localhost"} if method == "URL" else {}
+    method = "GET" if method in ("WS", "URL") else method
+    with httpx.stream(
+        method, host.url + path, headers=headers, trust_env=False, verify=False, timeout=60
+    ) as answer:
+        return answer.status_code
+
+
+def test_every_route_is_in_the_table():
+    app = Litestar([route for module in ROUTE_MODULES for route in module.ROUTES], openapi_config=None)
+    found = {
+        f"{method} {re.sub(r':[a-z]+}', '}', route.path)}"
+        for route in app.routes
+        for method in (route.methods - {"OPTIONS"} if route.scope_type == "http" else ["WS"])
+    }
+    assert found == NEEDS.keys() - {"URL /", "POST /mcp"}
+
+
+def test_no_route_takes_a_missing_expired_or_revoked_token_another_boxs_or_too_low_a_role(host, shared, mint):
+    old, revoked = mint("old", expires="1s"), mint("revoked")
+    host.api.revoke_token("revoked")
+    others = mint("others", boxes=["another", f"{shared}x*"], role="admin")
+    by_role = {role: mint(role + "er", boxes=[shared, "absent"], role=role) for role in ROLES}
+    until(lambda: expired(old), "the token has expired")
+    host.api.sleep(shared)
+    for route, role in NEEDS.items():
+        if role is None:
+            assert status_of(host, route, shared, None) == 200
+            continue
+        for api in (None, old, revoked):
+            assert status_of(host, route, shared, api) == 401, route
+        names_a_box = "{name}" in route or route == "URL /"
+        if names_a_box or role == "operator":
+            assert status_of(host, route, shared, others) == 403, route
+        for lower in ROLES[: ROLES.index(role)] if role in ROLES else ROLES:
+            assert status_of(host, route, shared, by_role[lower]) == 403, (route, lower)
+        if role in ROLES:  # About a box that is not there, so that nothing happens.
+            assert status_of(host, route, "absent", by_role[role]) not in (401, 403, 500), route
+    assert host.state(shared) == "asleep"
+    assert others.boxes() == []
+    assert others.status().boxes == {}
+    with pytest.raises(errors.NotFound, match="`box list` shows"):  # No "Did you mean".
+        others.info(f"{shared}x")
+
+
+SSH_CHANNELS = {
+    "exec_requested": lambda ssh: ssh.run("touch /dev/shm/intruded", check=True),
+    "shell_requested": lambda ssh: ssh.run(input="touch /dev/shm/intruded\n", check=True),
+    "pty_requested": lambda ssh: ssh.run("touch /dev/shm/intruded", term_type="xterm", check=True),
+    "subsystem_requested": lambda ssh: write_over_sftp(ssh),
+    "connection_requested": lambda ssh: ssh.open_connection("localhost", 7001),
+    "unix_connection_requested": lambda ssh: ssh.open_unix_connection("/dev/shm/walk.sock"),
+    "server_requested": lambda ssh: ssh.start_server(lambda *_: None, "localhost", 7001),
+    "unix_server_requested": lambda ssh: ssh.start_unix_server(lambda: None, "/dev/shm/walk.sock"),
+}
+
+
+async def write_over_sftp(ssh):
+    async with ssh.start_sftp_client() as sftp:
+        assert await sftp.isfile("/etc/hostname")
+        await (await sftp.open("/dev/shm/intruded", "w")).close()
+
+
+def new_key(api, **limits):
+    key = asyncssh.generate_private_key("ssh-ed25519")
+    api.add_keys(key.export_public_key().decode(), **limits)
+    return key
+
+
+def log_in(host, name, key):
+    options = {"known_hosts": None, "config": None, "agent_path": None, "client_keys": [key] if key else None}
+    return asyncssh.connect("127.0.0.1", host.api.status().ssh_port, username=name, **options)
+
+
+async def test_no_ssh_channel_opens_for_a_missing_expired_or_revoked_key_another_boxs_or_a_readers(
+    host, shared, mint
+):
+    offered = {
+        name
+        for kind in (gateway._Connection, session.Session)
+        for name in vars(kind)
+        if name.endswith("_requested")
+    }
+    assert offered == {*SSH_CHANNELS, "session_requested"}
+    maker, old = mint("key-maker"), mint("old", expires="3s")
+    keys = [None, new_key(old), new_key(maker, boxes=["another"]), new_key(mint("revoked"))]
+    host.api.revoke_token("revoked")
+    until(lambda: expired(old), "the token has expired")
+    for key in keys:  # So no channel of any type can be asked for.
+        with pytest.raises(asyncssh.PermissionDenied):
+            await log_in(host, shared, key)
+
+    async with (
+        log_in(host, shared, new_key(maker, boxes=[shared], role="use")) as user,
+        log_in(host, shared, new_key(maker, boxes=[shared], role="read")) as reader,
+    ):
+        for name in reversed(
+            SSH_CHANNELS
+        ):  # Listeners come before connections, which then have somewhere to go.
+            with pytest.raises((asyncssh.Error, asyncssh.ChannelListenError)):
+                await SSH_CHANNELS[name](reader)
+            assert host.run(shared, "rm /dev/shm/intruded").exit_code == 1, name
+            if name.endswith("server_requested"):
+                await SSH_CHANNELS[name](user)
+        for name in ("exec_requested", "subsystem_requested"):
+            await SSH_CHANNELS[name](user)
+            host.sh(shared, "rm /dev/shm/intruded")
+
+
+async def test_revoking_a_token_revokes_what_it_made_and_ends_their_connections(host, shared, mint):
+    parent = mint("parent", boxes=[shared])
+    child = client(host, parent.create_token("child", role="use").token)
+    assert [(each.name, each.made_by) for each in parent.tokens()] == [("parent", None), ("child", "parent")]
+    assert [each.name for each in child.tokens()] == ["child"]
+    with pytest.raises(errors.NotFound):
+        child.revoke_token("parent")
+    assert host.cli("ssh", shared, "echo in", env={"BOX_TOKEN": child.endpoint.token}).stdout == "in\n"
+    ssh = await log_in(host, shared, new_key(child))
+    command = child.start(shared, ExecStart(command=["sleep", "611"]))
+
+    host.cli("token", "revoke", "parent")
+    await ssh.wait_closed()
+    with pytest.raises(errors.Unreachable):
+        list(command.output())
+    until(
+        lambda: host.run(shared, ["pgrep", "-fx", "sleep 611"]).exit_code == 1, "its command has been hung up"
+    )
+    assert expired(child)
+    assert not any(each.made_by for each in (*host.api.tokens(), *host.api.keys()))
+
+    with pytest.raises((errors.Unreachable, errors.Unauthorized)):
+        list(mint("brief", expires="3s").start(shared, ExecStart(command=["sleep", "612"])).output())
+
+
+def test_a_token_makes_only_narrower_ones(host, mint):
+    made = host.json(
+        "token", "create", "agent", "--boxes", "Team-*,solo", "--expires", "1h", "--max-memory", "1G"
+    )
+    agent = client(host, made["token"])
+    assert (made["role"], made["boxes"], made["max_memory"]) == ("manage", ["team-*", "solo"], 1 << 30)
+    for wider in (
+        {"role": "admin"},
+        {"boxes": ["team*"]},
+        {"boxes": ["solo*"]},
+        {"boxes": ["*"]},
+        {"expires": "2h"},
+        {"max_memory": "2G"},
+    ):
+        with pytest.raises(errors.Forbidden, match="only narrower"):
+            agent.create_token("wider", **wider)
+    sub = agent.create_token("sub", boxes=["team-a*"])
+    assert (sub.role, sub.max_memory, sub.expires_at) == ("manage", 1 << 30, agent.tokens()[0].expires_at)
+    key = new_key(agent)
+    with pytest.raises(errors.Busy, match="another scope"):
+        client(host, sub.token).add_keys(key.export_public_key().decode())
+    assert "no prefix" in host.cli("token", "create", "odd", "--boxes", "*-a", status=2).stderr
+    agent.revoke_token("agent")
+    assert {"agent", "sub"}.isdisjoint(token.name for token in host.api.tokens())
+
+
+def test_an_agent_works_within_its_quota_and_cannot_destroy_history_or_publish(host, shared, mint):
+    agent = mint("agent", boxes=["crew-*"], max_boxes=2, max_memory="1G")
+    sub = client(host, agent.create_token("sub", boxes=["crew-b*"]).token)
+    agent.create(CreateBox(name="crew-a", **SMALL))
+    try:
+        made = agent.checkpoint("crew-a").id
+        agent.set_network("crew-a", NetworkPolicy(mode="list", allow=["example.com"]))
+        owner = mint("owner", boxes=["crew-*"], role="admin")
+        for attempt, refusal in (
+            (lambda: agent.create(CreateBox(name="stray", **SMALL)), errors.Forbidden),
+            (lambda: agent.fork("crew-a", Fork(names=["stray"])), errors.Forbidden),
+            (lambda: agent.create(CreateBox(name="crew-b", source=shared)), errors.Forbidden),
+            (lambda: agent.create(CreateBox(name="crew-b", public=True, **SMALL)), errors.Forbidden),
+            (lambda: agent.change("crew-a", BoxSettings(public=True)), errors.Forbidden),
+            (lambda: agent.change_rules("crew-a", ChangeRules(allow=["example.org"])), errors.Forbidden),
+            (lambda: agent.create(CreateBox(name="crew-b", source="crew-a", network=OPEN)), errors.Forbidden),
+            (lambda: owner.change_rules("crew-a", ChangeRules(allow=["10.0.0.0/8"])), errors.Forbidden),
+            (lambda: agent.forget("crew-a", made), errors.Forbidden),
+            (lambda: agent.delete("crew-a", purge=True), errors.Forbidden),
+            (lambda: mint("user", role="use").change("crew-a", BoxSettings(idle="never")), errors.Forbidden),
+            (lambda: agent.fork("crew-a", Fork(names=["crew-b", "crew-c"])), errors.OverQuota),
+            (lambda: agent.change("crew-a", BoxSettings(memory="2G")), errors.OverQuota),
+            (lambda: sub.create(CreateBox(name="crew-b", memory="768M")), errors.OverQuota),
+        ):
+            with pytest.raises(refusal):
+                attempt()
+        assert [(box.name, box.public, box.memory) for box in agent.boxes()] == [("crew-a", False, 512 << 20)]
+        assert owner.set_network("crew-a", OPEN) == OPEN
+        assert agent.restore("crew-a", made).checkpoint == made
+    finally:
+        host.api.delete("crew-a", purge=True)
+
+
+def test_a_box_that_is_granted_a_token_drives_others_within_its_scope(host, shared, box, mint):
+    assert "grant it more" in host.run(box, "box list").stderr
+    closed = host.api.set_network(box, NetworkPolicy(mode="off"))
+    mint("lead", grant=box, boxes=["helper-*"], max_boxes=1)
+    try:
+        host.sh(box, "box create helper-1 --memory 512M --cpus 1 --disk 2G")
+        done = host.run(box, "echo hi | box exec helper-1 -i -- sh -c 'cat; hostname; exit 4'")
+        assert (done.exit_code, done.stdout) == (4, "hi\nhelper-1\n")
+        assert "outside your scope" in host.run(box, f"box exec {shared} -- true").stderr
+        assert "quota" in host.run(box, "box create helper-2 --from helper-1").stderr
+        host.sh(box, "box token create part --grant helper-1 --boxes helper-1 --role read")
+        assert [each["name"] for each in json.loads(host.sh("helper-1", "box list --json"))] == ["helper-1"]
+        assert host.api.network("helper-1") == closed
+        host.api.set_network("helper-1", OPEN)
+        assert "is looser than" in host.run(box, "box exec helper-1 -- true").stderr
+        host.api.revoke_token("lead")
+        assert "grant it more" in host.run("helper-1", "box list").stderr
+    finally:
+        host.api.delete("helper-1", purge=True)
+
+
+def self_signed(path):
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=box")
+    now, names = datetime.datetime.now(datetime.UTC), [x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + datetime.timedelta(days=1))
+    certificate = builder.add_extension(x509.SubjectAlternativeName(names), False).sign(key, hashes.SHA256())
+    pem, pkcs8 = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    path.write_bytes(
+        certificate.public_bytes(pem) + key.private_bytes(pem, pkcs8, serialization.NoEncryption())
+    )
+    return path
+
+
+def test_the_api_speaks_tls_and_bounds_failed_log_ins(new_host, tmp_path):
+    (tmp_path / "junk").write_text("junk")
+    assert "not a PEM certificate" in new_host(BOX_TLS_CERT=tmp_path / "junk").cli("serve", status=2).stderr
+    host = new_host(BOX_TLS_CERT=(certificate := self_signed(tmp_path / "both.pem"))).start()
+    url = host.json("status")["url"]
+    known, unused = (host.api.create_token(name).token for name in ("known", "unused"))
+    remote = {"BOX_URL": url, "BOX_TOKEN": known}
+    assert url.startswith("https://")
+    assert "CERTIFICATE_VERIFY_FAILED" in host.cli("list", env=remote, status=1).stderr
+    remote["SSL_CERT_FILE"] = str(certificate)
+    assert "no box named" in host.cli("exec", "absent", "--", "true", env=remote, status=255).stderr
+    plain = subprocess.run(["curl", "-s", "--noproxy", "*", f"http://127.0.0.1:{urlsplit(url).port}/healthz"])
+    assert plain.returncode != 0
+
+    def attempt(token):
+        return host.http.get("/v1/boxes", headers={"Authorization": f"Bearer {token}"})
+
+    assert {attempt("stale").status_code for _ in range(40)} == {401}
+    assert [attempt(f"guess-{number}").status_code for number in range(31)] == [401] * 29 + [429] * 2
+    assert attempt(unused).headers["retry-after"] == "60"
+    assert attempt(known).status_code == attempt(host.token).status_code == 200
