@@ -7,7 +7,7 @@ import os
 import signal
 import socket
 
-from box_guest import descriptors, disk, init, linux, provision
+from box_guest import descriptors, disk, init, linux, provision, systemd
 from box_guest.commands import Commands
 from box_guest.inside import Inside
 from box_guest.messages import Message
@@ -62,7 +62,11 @@ class Box:
                 if must_grow:
                     await box.file_system.grow(request["disk_size"])
             await box.take_identity(request)
-        waiting.channel.send(init.START if request["run_init"] else init.STAND_IN)
+        with systemd.listening() as notices:
+            is_systemd = request["run_init"] and await box.inside.run("root", lambda _: systemd.is_init())
+            waiting.channel.send(init.START if request["run_init"] else init.STAND_IN)
+            if is_systemd:
+                await systemd.wait_until_usable(notices, box.ended)
         await box.configure(request["setup"])
         return box
 

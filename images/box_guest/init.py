@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from box_guest import linux
 from box_guest.disk import DEVICE
+from box_guest.systemd import NOTIFY_SOCKET
 
 # The signals that systemd takes for the same things.
 POWER_OFF = signal.SIGRTMIN + 4
@@ -41,7 +42,7 @@ def run(agent: socket.socket) -> NoReturn:
     if agent.recv(16) == START and os.access("/sbin/init", os.X_OK):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
         with contextlib.suppress(OSError):
-            os.execve("/sbin/init", ["/sbin/init"], {"container": "box"})
+            os.execve("/sbin/init", ["/sbin/init"], {"container": "box", "NOTIFY_SOCKET": NOTIFY_SOCKET})
         signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     while (received := signal.sigwait(signals)) == signal.SIGCHLD:
         _reap()

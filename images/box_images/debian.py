@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from box_images.programs import run
@@ -18,10 +18,15 @@ class Recipe:
     variant: str
     packages: tuple[str, ...]
     setup_script: str
+    # The recipe whose set-up runs first.
+    after: "Recipe | None" = field(default=None, repr=False)
+
+    def setup(self) -> str:
+        return (self.after.setup() if self.after else "") + (SCRIPTS / self.setup_script).read_text()
 
     def describe(self) -> str:
         """Everything that decides what the recipe builds."""
-        return f"{SUITE} {self!r} {(SCRIPTS / self.setup_script).read_text()}"
+        return f"{SUITE} {self!r} {self.setup()}"
 
 
 TOOLS = Recipe(
@@ -38,15 +43,21 @@ TOOLS = Recipe(
     "tools-setup.sh",
 )
 
+DEBIAN = Recipe(
+    "minbase",
+    (
+        *("python3", "python3-pip", "python3-venv", "python-is-python3", "nodejs", "npm"),
+        *("git", "curl", "rsync", "sudo", "openssh-client", "ca-certificates", "nano", "vim-tiny"),
+        *("procps", "iproute2", "less", "tmux", "unzip", "xz-utils", "file", "netbase"),
+    ),
+    "debian-setup.sh",
+)
+
 IMAGES = {
-    "debian": Recipe(
-        "minbase",
-        (
-            *("python3", "python3-pip", "python3-venv", "python-is-python3", "nodejs", "npm"),
-            *("git", "curl", "rsync", "sudo", "openssh-client", "ca-certificates", "nano", "vim-tiny"),
-            *("procps", "iproute2", "less", "tmux", "unzip", "xz-utils", "file", "netbase"),
-        ),
-        "debian-setup.sh",
+    "debian": DEBIAN,
+    # Without D-Bus, only root can ask systemctl anything.
+    "debian-systemd": Recipe(
+        DEBIAN.variant, (*DEBIAN.packages, "systemd-sysv", "dbus"), "systemd-setup.sh", after=DEBIAN
     ),
 }
 
@@ -66,7 +77,7 @@ def bootstrap(recipe: Recipe, sources: Sequence[str], tarball: Path) -> None:
         SUITE,
         tarball,
         *sources,
-        env={"BOX_SETUP": (SCRIPTS / recipe.setup_script).read_text(), "INITRD": "No"},
+        env={"BOX_SETUP": recipe.setup(), "INITRD": "No"},
     )
 
 

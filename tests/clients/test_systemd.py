@@ -1,0 +1,56 @@
+"""The debian-systemd image, as people who want systemctl use it."""
+
+from tests.support.waiting import until
+
+UNIT = """
+[Service]
+ExecStart=sleep infinity
+ExecStop=sh -c 'echo stopped >> /workspace/stops'
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+def test_a_box_runs_systemd(host, new_box):
+    box = new_box(image="debian-systemd")
+
+    def has_booted_cleanly():
+        return host.run(box, "systemctl is-system-running --wait").stdout == "running\n"
+
+    def stops():
+        return len(host.sh(box, "cat /workspace/stops").split())
+
+    assert has_booted_cleanly(), host.sh(box, "systemctl --failed")
+    assert host.sh(box, "hostname; cat /etc/machine-id").split() == [box, host.api.info(box).id]
+    assert host.sh(box, "cat /etc/resolv.conf") == host.sh(
+        box, "echo nameserver $(ip route show default | cut -d' ' -f3)"
+    )
+    assert host.sh(box, "systemctl list-units --no-legend --state=active '*.timer' '*getty*.service'") == ""
+
+    host.sh(box, "sudo tee /etc/systemd/system/mine.service", stdin=UNIT)
+    host.sh(box, "sudo systemctl enable --now mine; echo kept > /tmp/file; sleep infinity >/dev/null 2>&1 &")
+    processes = host.sh(box, "pgrep -x sleep")
+    assert len(processes.split()) == 2
+    host.cli("set", box, "--idle", "2s")
+    host.wait_for_state(box, "asleep")
+    host.cli("set", box, "--idle", "1h")
+    assert host.sh(box, "sudo systemctl daemon-reexec; pgrep -x sleep") == processes
+
+    host.api.restart(box)
+    assert has_booted_cleanly()
+    assert host.sh(box, "systemctl is-active mine; cat /tmp/file").split() == ["active", "kept"]
+    assert stops() == 1
+
+    vm = host.vm_of(box)
+    host.sh(box, "sudo reboot")
+    until(lambda: host.vm_of(box) not in (vm, None), "it has restarted")
+    assert has_booted_cleanly()
+    assert stops() == 2
+
+    host.sh(box, "sudo poweroff")
+    host.wait_for_state(box, "stopped")
+    assert has_booted_cleanly()
+    assert stops() == 3
+    assert host.api.info(box).notice is None
+    host.cli("stop", box)
+    host.check_file_system(box)
