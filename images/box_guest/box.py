@@ -62,11 +62,12 @@ class Box:
                 if must_grow:
                     await box.file_system.grow(request["disk_size"])
             await box.take_identity(request)
-        with systemd.listening() as notices:
-            is_systemd = request["run_init"] and await box.inside.run("root", lambda _: systemd.is_init())
+        if request["run_init"] and systemd.is_init(box.root):
+            with systemd.listening() as notices:
+                waiting.channel.send(init.START)
+                await systemd.wait_until_booted(notices, box.ended)
+        else:
             waiting.channel.send(init.START if request["run_init"] else init.STAND_IN)
-            if is_systemd:
-                await systemd.wait_until_usable(notices, box.ended)
         await box.configure(request["setup"])
         return box
 

@@ -7,15 +7,14 @@ import socket
 from collections.abc import Iterator
 
 NOTIFY_SOCKET = "@box-init"
-# By the first, its sockets listen and it has cleared out what the last boot left. The second ends any boot.
-USABLE = {b"X_SYSTEMD_UNIT_ACTIVE=basic.target", b"READY=1"}
 # A boot that is stuck must not keep out the user who could mend it. The host waits 110 s for a start.
 BOOT_DEADLINE = 80
 
 
-def is_init() -> bool:
-    """Call it inside the box."""
-    return os.path.basename(os.path.realpath("/sbin/init")) == "systemd"
+def is_init(root: str) -> bool:
+    with contextlib.suppress(OSError):
+        return os.path.basename(os.readlink(f"{root}/sbin/init")) == "systemd"
+    return False
 
 
 @contextlib.contextmanager
@@ -25,11 +24,11 @@ def listening() -> Iterator[socket.socket]:
         yield notices
 
 
-async def wait_until_usable(notices: socket.socket, ended: asyncio.Task[int]) -> None:
-    """Until then `systemctl` fails, and a request to power off is lost."""
+async def wait_until_booted(notices: socket.socket, ended: asyncio.Task[int]) -> None:
+    """Until then `systemctl` may fail or hang, and a request to power off is lost."""
 
     async def hear() -> None:
-        while USABLE.isdisjoint((await asyncio.get_running_loop().sock_recv(notices, 4096)).splitlines()):
+        while b"READY=1" not in (await asyncio.get_running_loop().sock_recv(notices, 4096)).splitlines():
             pass
 
     hearing = asyncio.create_task(hear())

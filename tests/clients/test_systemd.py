@@ -15,7 +15,11 @@ def test_a_box_runs_systemd(host, new_box):
     box = new_box(image="debian-systemd")
 
     def has_booted_cleanly():
-        return host.run(box, "systemctl is-system-running --wait").stdout == "running\n"
+        def state():
+            return host.run(box, "systemctl is-system-running").stdout.strip()
+
+        until(lambda: state() in ("running", "degraded"), "it has booted")
+        return state() == "running"
 
     def stops():
         return len(host.sh(box, "cat /workspace/stops").split())
