@@ -39,7 +39,9 @@ TABLE = {
         POST {BOX}/checkpoints/{{id}}/restore, PUT {BOX}/network, PATCH {BOX}/network,
         POST /v1/sprites, PUT {SPRITE}, DELETE {SPRITE}, POST {SPRITE}/checkpoints/{{id}}/restore
     """,
-    "admin": f"DELETE {BOX}/checkpoints/{{id}}, PUT {BOX}/secrets/{{secret}}, DELETE {BOX}/secrets/{{secret}}",
+    "admin": f"""
+        DELETE {BOX}/checkpoints/{{id}}, PUT {BOX}/secrets/{{secret}}, DELETE {BOX}/secrets/{{secret}}
+    """,
     "operator": "POST /v1/recover, POST /v1/verify, POST /v1/prune",
 }
 NEEDS = {route.strip(): role for role, routes in TABLE.items() for route in routes.split(",")}
