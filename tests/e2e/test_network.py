@@ -3,6 +3,9 @@
 import base64
 
 import pytest
+from sprites import SpritesClient
+from sprites.types import NetworkPolicy as SpritesPolicy
+from sprites.types import PolicyRule
 
 from box_client.errors import Invalid
 from box_client.types import Fork, NetworkPolicy, SetSecret
@@ -221,6 +224,36 @@ def test_the_hosts_proxy_is_used_and_the_policy_still_holds(clerk, office):
         host.stop()
         host.env = usual
         host.start()
+
+
+def test_the_sdk_of_sprites_sets_and_reads_the_policy(clerk, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    rules = [
+        PolicyRule(include="defaults"),
+        PolicyRule(domain="*", action="allow"),
+        PolicyRule(domain="a.wild.test", action="allow"),
+        PolicyRule(domain="*.wild.test", action="deny"),
+    ]
+    with SpritesClient(clerk.host.token, base_url=clerk.host.url) as client:
+        sprite = client.sprite(clerk.name)
+        sprite.update_network_policy(SpritesPolicy(rules=rules))
+        assert sprite.get_network_policy().rules == rules
+        assert clerk.is_greeted("a.wild.test") and clerk.is_greeted("site.test")
+        assert clerk.curl("http://mirror.test") == "welcome to mirror.test"
+        assert DENIED in clerk.curl("https://b.wild.test --connect-to ::a.wild.test:")
+        for body in (
+            {},
+            {"rules": [{"domain": "a.test"}]},
+            {"rules": [{"domain": "a b", "action": "allow"}]},
+        ):
+            assert (
+                clerk.host.http.post(f"/v1/sprites/{clerk.name}/policy/network", json=body).status_code == 400
+            )
+        assert not clerk.resolves("b.wild.test")
+        sprite.update_network_policy(SpritesPolicy(rules=[]))
+        assert clerk.is_greeted("b.wild.test") and sprite.get_network_policy().rules == []
+        clerk.allow(mode="off")
+        assert sprite.get_network_policy().rules == [PolicyRule(domain="*", action="deny")]
 
 
 def test_a_bad_rule_is_named_and_changes_nothing(clerk):

@@ -2,9 +2,9 @@
 
 from litestar import Router
 
-from box_app.sprites import checkpoints, control, exec, files, machines, proxy, services, unsupported
+from box_app.sprites import checkpoints, control, exec, files, machines, policy, proxy, services, unsupported
 
-AREAS = (machines, exec, control, checkpoints, files, services, proxy, unsupported)
+AREAS = (machines, exec, control, checkpoints, files, services, policy, proxy, unsupported)
 ROUTES = [
     Router(
         "/",
