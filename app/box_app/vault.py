@@ -6,11 +6,13 @@ A box's settings name them by id. An entry never changes, so forks share it.
 import asyncio
 import contextlib
 import os
+import uuid
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import msgspec
 
+from box_hypervisor.network import authority
 from box_storage import durable
 from box_storage.archive.documents import Authority, Config, Secret
 from box_storage.archive.sealing import Encrypted
@@ -54,6 +56,14 @@ class Vault:
         for entry in entries(config):
             if entry.id in values and self.get(entry) is None:
                 await self.put(entry, values[entry.id])
+
+    async def authority(self, config: Config) -> Authority:
+        """The box's own or, if this host has no key for that, a new one."""
+        if config.authority and self.get(config.authority):
+            return config.authority
+        certificate, key = authority.create()
+        await self.put(made := Authority(uuid.uuid4().hex, certificate), key)
+        return made
 
     def missing(self, config: Config) -> list[str]:
         """The names of the secrets that must be set again."""

@@ -33,10 +33,16 @@ class BaseClient(Routes[ProcessT, TunnelT], Generic[BoxT, ProcessT, TunnelT]):
 
     @call
     async def get_or_create(
-        self, name: str, *, image: str | None = None, source: str | None = None, **settings: Unpack[Settings]
+        self,
+        name: str,
+        *,
+        image: str | None = None,
+        source: str | None = None,
+        network: types.NetworkPolicy | None = None,
+        **settings: Unpack[Settings],
     ) -> BoxT:
         """A box that exists is left as it is. Callers that race all get the same one."""
-        request = types.CreateBox(name=name, image=image, source=source, **settings)
+        request = types.CreateBox(name=name, image=image, source=source, network=network, **settings)
         deadline = time.monotonic() + RIVAL_TIMEOUT
         while True:
             with contextlib.suppress(errors.NotFound):

@@ -177,6 +177,9 @@ class Recovery:
             if missing := ", ".join(self._vault.missing(record.config)):
                 lost = f"The bucket lacks these secrets, so set them again with `box secret set`: {missing}."
                 record = replace(record, notice=f"{record.notice or ''} {lost}".strip())
+                # So that a request that needs one of them can be told why it is refused.
+                config = replace(record.config, authority=await self._vault.authority(record.config))
+                record = replace(record, config=config)
             box = await self._registry.add(record, list(history.values()))
         except Exception:
             await self._machines.remove(self._machines.folder(new_id))

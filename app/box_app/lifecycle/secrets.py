@@ -17,7 +17,7 @@ from box_app.lifecycle.uploads import Uploads
 from box_app.lifecycle.vms import Vms
 from box_client.errors import Invalid, NotFound
 from box_client.types import SecretInfo, SetSecret
-from box_hypervisor.network import authority, rules, swapping
+from box_hypervisor.network import rules, swapping
 from box_storage.archive.documents import Authority, Config, Secret
 
 MAX_SECRETS, MAX_HOSTS, MAX_VALUE = 64, 32, 8192
@@ -57,7 +57,7 @@ class Secrets:
 
         async def store() -> None:
             async with self._changing:
-                signer = await self._authority(box.record.config)
+                signer = await self._vault.authority(box.record.config)
                 await self._vault.put(secret, request.value)
                 await self._change(box, partial(add, signer), new={secret.id, signer.id})
             box.note("secret", action="set", name=name, hosts=secret.hosts, header=secret.header)
@@ -110,13 +110,6 @@ class Secrets:
     async def _release(self, ids: Collection[str]) -> None:
         boxes = (*self._registry, *self._deleter.lingering.values())
         await self._vault.remove({*ids} - vault.ids(box.record.config for box in boxes))
-
-    async def _authority(self, config: Config) -> Authority:
-        if config.authority and self._vault.get(config.authority):
-            return config.authority
-        certificate, key = authority.create()
-        await self._vault.put(made := Authority(uuid.uuid4().hex, certificate), key)
-        return made
 
     def _describe(self, secret: Secret) -> SecretInfo:
         return SecretInfo(
