@@ -9,7 +9,7 @@ import resource
 import subprocess
 import time
 
-from box_guest import linux, network
+from box_guest import linux, network, reserves
 from box_guest.agent import Agent
 from box_guest.box import WaitingInit
 from box_guest.port import Port
@@ -49,6 +49,7 @@ def open_port() -> int:
 
 
 async def serve(waiting_init: WaitingInit) -> None:
+    reserves.prepare()
     agent = Agent(waiting_init)
     Port(open_port(), agent.on_open, agent.on_link_lost)
     gc.freeze()

@@ -2,13 +2,13 @@
 
 import asyncio
 import errno
-from functools import partial
 
-from box_guest import messages, spawn
+from box_guest import messages, reserves, spawn
 from box_guest.inside import Inside
 from box_guest.messages import Message
 from box_guest.process import Process
 from box_guest.sessions import Sessions
+from box_guest.users import User
 from box_guest.wire.streams import Stream
 
 
@@ -17,9 +17,15 @@ class Commands:
         self.environment: dict[str, str] = {}
         self.sessions = Sessions()
         self._inside = inside
+        self._confinement = reserves.Confinement()
 
     async def start(self, request: Message) -> spawn.Child:
-        return await self._inside.run(request["user"], partial(spawn.start, request, self.environment))
+        def start(user: User) -> spawn.Child:
+            child = spawn.start(request, self.environment, user)
+            self._confinement.add(child.pid)
+            return child
+
+        return await self._inside.run(request["user"], start)
 
     async def run(self, stream: Stream, request: Message) -> None:
         if request["session"]:

@@ -8,6 +8,8 @@ import struct
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from box_guest import reserves
+
 DEVICE = "/dev/vdb"
 JOURNAL_STATISTICS = "/proc/fs/jbd2/vdb-8/info"
 
@@ -40,7 +42,7 @@ class FileSystem:
     def __init__(self, root: int) -> None:
         self._root = root
         # One thread, so that a thaw always follows the freeze it undoes.
-        self._thread = ThreadPoolExecutor(1)
+        self._thread = ThreadPoolExecutor(1, initializer=reserves.favour_this_thread)
         self._frozen = False
         self._last_freeze: Future[bool] | None = None
         self._thaw_timer: asyncio.TimerHandle | None = None

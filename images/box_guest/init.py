@@ -62,12 +62,13 @@ def _mount_box() -> None:
         ("/usr", "/.box/usr", "", linux.MS_BIND, ""),
         ("proc", "/proc", "proc", private, ""),
         ("sysfs", "/sys", "sysfs", private, ""),
-        ("cgroup2", "/sys/fs/cgroup", "cgroup2", private, ""),
+        ("cgroup2", "/sys/fs/cgroup", "cgroup2", private, "favordynmods"),
         ("devtmpfs", "/dev", "devtmpfs", linux.MS_NOSUID, ""),
         ("devpts", "/dev/pts", "devpts", linux.MS_NOSUID, "gid=5,mode=620,ptmxmode=666"),
         ("tmpfs", "/dev/shm", "tmpfs", private, "mode=1777"),
-        ("tmpfs", "/run", "tmpfs", private, "mode=755"),
-        ("tmpfs", "/run/lock", "tmpfs", private, "mode=1777"),
+        # Files in memory cannot be killed, so all of these together must leave some.
+        ("tmpfs", "/run", "tmpfs", private, "mode=755,size=20%"),
+        ("tmpfs", "/run/lock", "tmpfs", private, "mode=1777,size=5m"),
     ):
         folder = NEW_ROOT + target
         if os.path.islink(folder) or os.path.isfile(folder):  # Nothing on the disk may stop a start.

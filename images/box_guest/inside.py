@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from box_guest import linux, users
+from box_guest import linux, reserves, users
 from box_guest.users import User
 
 T = TypeVar("T")
@@ -22,6 +22,7 @@ class Inside:
         self._threads = ThreadPoolExecutor(32, initializer=self._join)
 
     def _join(self) -> None:
+        reserves.favour_this_thread()
         linux.unshare(linux.CLONE_FS)
         for namespace in self._namespaces:
             linux.setns(namespace)
