@@ -12,9 +12,14 @@ from pathlib import Path
 BOX = Path(sys.executable).with_name("box")
 SETTINGS = Path("/etc/box/environment")
 UNIT = Path("/etc/systemd/system/box.service")
+VMS_UNIT = UNIT.with_name("box-vms.service")
 COMMAND = Path("/usr/local/bin/box")
 UDEV_RULES = Path("/etc/udev/rules.d/59-box.rules")
-DEFAULTS = {"BOX_HOME": "/var/lib/box", "BOX_CACHE": "/var/cache/box"}
+DEFAULTS = {
+    "BOX_HOME": "/var/lib/box",
+    "BOX_CACHE": "/var/cache/box",
+    "BOX_CGROUP": f"/sys/fs/cgroup/system.slice/{VMS_UNIT.name}",
+}
 CLIENT_ONLY = ("BOX_URL", "BOX_TOKEN")
 START_DEADLINE = 300
 
@@ -51,6 +56,10 @@ def main(dataset: str, bucket: str) -> None:
             subprocess.run(
                 ["zfs", "create", "-p", "-o", "canmount=off", "--", dataset]
             )  # If it fails, doctor says why.
+    # Before doctor, which looks at its cgroup.
+    shutil.copyfile(Path(__file__).with_name(VMS_UNIT.name), VMS_UNIT)
+    for step in (["daemon-reload"], ["start", VMS_UNIT.name]):
+        subprocess.run(["systemctl", *step], check=True)
     env = {"PATH": os.environ["PATH"], **settings}
     if subprocess.run([BOX, "doctor"], env=env).returncode != 0:
         sys.exit("deploy/install: the service was not set up. Mend what failed above, and run this again.")

@@ -12,7 +12,9 @@ from msgspec import Struct
 from box_app import service, settings
 from box_client.errors import BoxError
 from box_client.units import format_size
+from box_hypervisor.cgroups import Cgroups
 from box_hypervisor.errors import HypervisorError
+from box_hypervisor.jail import View
 from box_hypervisor.launcher import Launcher
 from box_hypervisor.qemu import host
 from box_images import mirrors
@@ -44,6 +46,8 @@ def examine() -> list[Finding]:
         "accelerator": _accelerator,
         "programs": _programs,
         "network": _network,
+        "jail": _jail,
+        "limits": _limits,
         "mirrors": _mirrors,
         "disk": _disk,
         "volumes": _volumes,
@@ -92,6 +96,31 @@ async def _network() -> Outcome:
     finally:
         await launcher.close()
     return "ok", "a box can have a network namespace"
+
+
+async def _jail() -> Outcome:
+    launcher, found = Launcher(), host.probe()
+    try:
+        await launcher.check_jail(View(programs=found.parts), [os.path.realpath(found.program), "--version"])
+    except HypervisorError as error:
+        return "failed", f"{error} The jail needs Linux 5.12 or later, and leave to mount in a namespace."
+    finally:
+        await launcher.close()
+    return "ok", "QEMU runs with no privileges, as " + ("you" if os.geteuid() else "a user other than root")
+
+
+async def _limits() -> Outcome:
+    unlimited = "VMs have no cgroup limits on memory, CPU and threads."
+    if (cgroup := settings.load({}).cgroup) is None:
+        return (
+            "warning",
+            f"{unlimited} Set BOX_CGROUP to a delegated cgroup, as deploy/install --server does.",
+        )
+    try:
+        Cgroups(cgroup).check()
+    except HypervisorError as error:
+        return "warning", f"{unlimited} {error}"
+    return "ok", f"each VM has a cgroup in {cgroup}"
 
 
 async def _mirrors() -> Outcome:

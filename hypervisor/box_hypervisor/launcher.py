@@ -73,6 +73,11 @@ class _Namespace:
     pid: int
     listeners: Listeners
 
+    async def become(self, command: Command) -> None:
+        self.channel.send(msgspec.json.encode(command))
+        if failure := (await _receive(self.channel))[0]:
+            raise HypervisorError(f"The VM could not be started: {failure.error}.")
+
     def close(self) -> None:
         self.channel.close()
         self.listeners.close()
@@ -99,9 +104,7 @@ class Launcher:
             if self._cgroups:
                 with _going_without_limits():
                     self._cgroups.limit(namespace.pid, shape)
-            namespace.channel.send(msgspec.json.encode(command))
-            if failure := (await _receive(namespace.channel))[0]:
-                raise HypervisorError(f"The VM could not be started: {failure.error}")
+            await namespace.become(command)
         except BaseException:
             namespace.close()
             raise
@@ -121,6 +124,11 @@ class Launcher:
     async def check(self) -> None:
         """Raises if this host cannot give a VM a network."""
         (await self._namespace(Create())).close()
+
+    async def check_jail(self, view: View, argv: Sequence[str]) -> None:
+        """Raises if this host cannot start the program in a jail."""
+        with contextlib.closing(await self._namespace(Create())) as namespace:
+            await namespace.become(Command("/", os.devnull, (), view, argv))
 
     def restock(self, after: float) -> None:
         """Makes a namespace ahead of need, which takes that work off the next wake."""

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from box_client.types import ExecStart
+from box_hypervisor.jail import FIRST_ID
 from tests.lab.image import CHECKOUT
 from tests.lab.machine import HOME, Lab, LabHost
 from tests.support.host import COUNTER, NEXT_COUNT, Host
@@ -76,6 +77,32 @@ def test_the_installer_sets_up_a_server_on_zfs_and_kvm(server):
         "600",
     ]
     assert "zfs" in server.lab.sh("box status")
+
+
+def test_a_vm_on_a_zvol_is_jailed_and_keeps_its_limits_through_a_restart(server):
+    lab = server.lab
+    assert "each VM has a cgroup" in server.installer_said
+    server.create("jailed", memory="1G")
+    server.sh("jailed", f"echo before > file; {COUNTER}")
+    saved = server.api.checkpoint("jailed").id
+    server.sh("jailed", "echo after > file")
+    server.api.sleep("jailed")
+    assert server.sh("jailed", NEXT_COUNT) == "1"
+    (pid,) = server.vms()
+    assert int(lab.sh(f"ps -o uid= -p {pid}")) == FIRST_ID + int(pid)
+    assert lab.sh(f"grep CapBnd /proc/{pid}/status").split()[1] == "0" * 16
+    zvol = lab.sh(f"udevadm settle; basename $(realpath /dev/zvol/{zvol_of(server, 'jailed')})")
+    assert lab.sh(f"ls /proc/{pid}/root/dev").split() == ["kvm", "null", "urandom", zvol]
+
+    lab.sh("systemctl restart box")
+    assert (server.start().sh("jailed", NEXT_COUNT), server.vms()) == ("2", [pid])
+    group = f"/system.slice/box-vms.service/vm-{pid}"
+    assert lab.sh(f"cat /proc/{pid}/cgroup") == f"0::{group}"
+    limits = lab.sh(f"cd /sys/fs/cgroup{group} && cat memory.max cpu.max pids.max").splitlines()
+    assert limits == [str((1024 + 32 + 768) << 20), "200000 100000", "257"]
+    server.api.restore("jailed", saved)
+    assert server.sh("jailed", "cat file") == "before"
+    server.api.delete("jailed", purge=True)
 
 
 def test_the_main_story(server):
