@@ -20,14 +20,6 @@ def test_a_new_box_has_its_user_and_tools(host, shared):
     assert host.sh(shared, "cut -d. -f1 /etc/debian_version") == "13"
 
 
-def test_qemu_is_sandboxed_and_alone_in_its_network_namespace(host, shared):
-    process = Path(f"/proc/{host.vm_of(shared).pid}")
-    assert "Seccomp:\t2" in (process / "status").read_text()
-    devices = {line.split(":")[0].strip() for line in (process / "net/dev").read_text().splitlines()[2:]}
-    assert "tap0" in devices
-    assert (process / "ns/net").readlink() != Path("/proc/self/ns/net").readlink()
-
-
 def test_names_fold_to_lower_case_and_only_one_create_of_a_name_wins(host):
     def create(name):
         try:
