@@ -13,7 +13,7 @@ TABLE = {
         GET {BOX}/services, GET {BOX}/services/{{id}}, GET {BOX}/services/{{id}}/logs,
         GET {BOX}/events, GET {BOX}/network, GET {BOX}/secrets,
         GET /v1/sprites, GET {SPRITE}, GET {SPRITE}/exec, GET {SPRITE}/fs/read, GET {SPRITE}/fs/list,
-        GET {SPRITE}/checkpoints, GET {SPRITE}/checkpoints/{{id}},
+        GET {SPRITE}/checkpoints, GET {SPRITE}/checkpoints/{{id}}, GET {SPRITE}/policy/network,
         GET {SPRITE}/services, GET {SPRITE}/services/{{id}}, GET {SPRITE}/services/{{id}}/logs
     """,
     "use": f"""
@@ -37,7 +37,8 @@ TABLE = {
     "manage": f"""
         POST /v1/boxes, DELETE {BOX}, POST {BOX}/fork, POST {BOX}/archive,
         POST {BOX}/checkpoints/{{id}}/restore, PUT {BOX}/network, PATCH {BOX}/network,
-        POST /v1/sprites, PUT {SPRITE}, DELETE {SPRITE}, POST {SPRITE}/checkpoints/{{id}}/restore
+        POST /v1/sprites, PUT {SPRITE}, DELETE {SPRITE}, POST {SPRITE}/checkpoints/{{id}}/restore,
+        POST {SPRITE}/policy/network
     """,
     "admin": f"""
         DELETE {BOX}/checkpoints/{{id}}, PUT {BOX}/secrets/{{secret}}, DELETE {BOX}/secrets/{{secret}}
