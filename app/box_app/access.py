@@ -47,8 +47,9 @@ class Access:
         self._host_key = host_key
 
     @property
-    def has_keys(self) -> bool:
-        return bool(self._keys.records)
+    def is_set_up(self) -> bool:
+        """Whether anyone but the admin token has been let in."""
+        return bool(self._keys.records) or len(self._tokens.records()) > 1
 
     async def publish(self, archive: Archive) -> None:
         document = documents.Access(

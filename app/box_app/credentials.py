@@ -25,6 +25,7 @@ from box_storage.archive.documents import Role, Scope
 MAX_DESCENDANTS = 100
 # Lets the answer to a token that has revoked itself get out.
 LAST_WORDS = 0.1
+CHECK_INTERVAL = 1
 
 Lineage = tuple[tuple[str, Scope], ...]
 
@@ -58,33 +59,53 @@ class Credentials:
         )
 
     def admit(self, caller: Caller, role: Role, name: str | None) -> None:
-        """The check that every front end makes. A refusal goes in the trail of each box that it concerns."""
+        """The check that every front end makes."""
         box = None if name is None else self._registry.find(name)
         try:
             caller.require(role, name)
             if box and role != "read":
-                policies.require_within_reach(
-                    caller, box.record.config.network, f"The network policy of {name}"
-                )
+                policies.require_to_drive(caller, box)
         except Forbidden as refusal:
-            for each in {box, caller.inside} - {None}:
-                assert each
-                each.note("denied", box=name, reason=str(refusal))
+            self.note_refusal(caller, name, refusal)
             raise
 
+    def note_refusal(self, caller: Caller, name: str | None, refusal: Forbidden) -> None:
+        """In the trail of each box that it concerns."""
+        for box in {None if name is None else self._registry.find(name), caller.inside}:
+            if box:
+                box.note("denied", box=name, reason=str(refusal))
+
+    def still_reaches(self, caller: Caller, name: str | None) -> bool:
+        """A grant ends with the box that holds it, and reaches no further than that box's policy."""
+        box = None if name is None else self._registry.find(name)
+        return not any(
+            holder.is_deleted
+            or (box and not policies.is_within(box.record.config.network, holder.record.config.network))
+            for holder in caller.holders
+        )
+
     @contextlib.contextmanager
-    def watching(self, caller: Caller, end: Callable[[], object]) -> Iterator[None]:
-        """Calls `end` if the caller's credential is revoked or expires during the block."""
-        timer = None
+    def watching(
+        self, caller: Caller, end: Callable[[], object], is_let_in: Callable[[], bool]
+    ) -> Iterator[None]:
+        """Calls `end` if, during the block, the credential is revoked or expires, or `is_let_in` fails."""
+        loop = asyncio.get_running_loop()
+        timers: dict[str, asyncio.TimerHandle] = {}
+
+        def check_again() -> None:
+            timers["check"] = loop.call_later(CHECK_INTERVAL, lambda: check_again() if is_let_in() else end())
+
         if caller.scope and caller.scope.expires_at:
             left = (caller.scope.expires_at - datetime.now(UTC)).total_seconds()
-            timer = asyncio.get_running_loop().call_later(left, end)
+            timers["expiry"] = loop.call_later(left, end)
+        if caller.holders or caller.id is None:  # What others may do rests on their credential alone.
+            check_again()
         self._watchers[end] = caller
         try:
             yield
         finally:
             del self._watchers[end]
-            if timer:
+            for timer in timers.values():
                 timer.cancel()
 
     def list_tokens(self, caller: Caller) -> list[TokenInfo]:
@@ -95,14 +116,17 @@ class Credentials:
         async with self._changing:
             scope = await self._scope_for(caller, request, 1)
             if request.grant is not None:
-                self.admit(caller, "manage", request.grant)
+                caller.require("manage", request.grant)
                 holder = self._registry.get(request.grant)
+                policies.require_to_drive(caller, holder)
                 if scope.boxes is None:
                     raise Invalid("Say which boxes it may drive, such as with --boxes 'team-*'.")
                 if present := self._grant_of(holder):
                     raise Busy(f"{holder.name} already holds the token {present.name}. Revoke that first.")
                 scope = replace(scope, granted_to=holder.id)
             token, record = await self._tokens.create(name, scope)
+            if request.grant is not None:
+                holder.note("granted", token=name, role=scope.role, boxes=scope.boxes)
         # A box is known by its link, so a granted token's text is given to nobody.
         return NewToken(**asdict(self._describe_token(record)), token=None if request.grant else token)
 

@@ -1,3 +1,4 @@
+import contextlib
 import datetime
 import ipaddress
 import json
@@ -43,7 +44,8 @@ def mint(host):
 
     yield make
     for name in {token.name for token in host.api.tokens()}.intersection(names):
-        host.api.revoke_token(name)
+        with contextlib.suppress(errors.NotFound):  # Revoking one also removes those that have expired.
+            host.api.revoke_token(name)
 
 
 def client(host, token):
@@ -161,7 +163,7 @@ async def test_no_ssh_channel_opens_for_a_missing_expired_or_revoked_key_another
         for name in reversed(
             SSH_CHANNELS
         ):  # Listeners come before connections, which then have somewhere to go.
-            with pytest.raises((asyncssh.Error, asyncssh.ChannelListenError)):
+            with pytest.raises((asyncssh.Error, asyncssh.ChannelListenError, BrokenPipeError)):
                 await SSH_CHANNELS[name](reader)
             assert host.run(shared, "rm /dev/shm/intruded").exit_code == 1, name
             if name.endswith("server_requested"):
@@ -249,6 +251,17 @@ def test_an_agent_works_within_its_quota_and_cannot_destroy_history_or_publish(h
             with pytest.raises(refusal):
                 attempt()
         assert [(box.name, box.public, box.memory) for box in agent.boxes()] == [("crew-a", False, 512 << 20)]
+        assert any(
+            "Loosening" in each.details["reason"] for each in host.api.events("crew-a", kinds=["denied"])
+        )
+        host.api.change_rules("crew-a", ChangeRules(allow=["10.1.2.3:5432"]))
+        agent.change("crew-a", BoxSettings(after_wake="#" * (512 * 1024 - 200)))  # It leaves room for rules.
+        assert (
+            len(
+                owner.change_rules("crew-a", ChangeRules(allow=[f"{n}.example.org" for n in range(50)])).allow
+            )
+            == 52
+        )
         assert owner.set_network("crew-a", OPEN) == OPEN
         assert agent.restore("crew-a", made).checkpoint == made
     finally:
@@ -268,8 +281,15 @@ def test_a_box_that_is_granted_a_token_drives_others_within_its_scope(host, shar
         host.sh(box, "box token create part --grant helper-1 --boxes helper-1 --role read")
         assert [each["name"] for each in json.loads(host.sh("helper-1", "box list --json"))] == ["helper-1"]
         assert host.api.network("helper-1") == closed
+        derived = client(host, host.sh(box, "box token create derived"))
+        command = derived.start("helper-1", ExecStart(command=["sleep", "613"]))
         host.api.set_network("helper-1", OPEN)
+        with pytest.raises(errors.Unreachable):
+            list(command.output())
         assert "is looser than" in host.run(box, "box exec helper-1 -- true").stderr
+        with pytest.raises(errors.Forbidden, match="is looser than"):
+            derived.create(CreateBox(name="helper-2", source="helper-1", network=closed))
+        assert [each.details["token"] for each in host.api.events(box, kinds=["granted"])] == ["lead"]
         host.api.revoke_token("lead")
         assert "grant it more" in host.run("helper-1", "box list").stderr
     finally:

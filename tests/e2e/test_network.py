@@ -205,6 +205,7 @@ def test_the_hosts_proxy_is_used_and_the_policy_still_holds(clerk, office):
         assert clerk.is_greeted("far.test") and clerk.curl("http://mirror.test") == "welcome to mirror.test"
         # The proxy could reach this name, so it must not be asked for it.
         clerk.curl(f"https://intranet.test --resolve intranet.test:443:{ELSEWHERE}")
+        assert "TRACE would send" in clerk.curl("http://far.test -X TRACE")
         assert office.sites.proxied == [
             ("CONNECT", "site.test:443", login),
             ("CONNECT", "far.test:443", login),

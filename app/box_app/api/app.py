@@ -13,7 +13,7 @@ from litestar.exceptions import (
 )
 from litestar.types import ASGIApp, Receive, Send
 
-from box_app import sprites
+from box_app import callers, sprites
 from box_app.api import (
     boxes,
     checkpoints,
@@ -58,11 +58,16 @@ log = structlog.get_logger()
 
 
 def create_app(service: Service) -> ASGIApp:
+    def respond_to(request: Request[Any, Any, Any], error: Exception) -> Response[ErrorBody]:
+        if isinstance(error, errors.Forbidden):
+            service.credentials.note_refusal(callers.asking(), request.path_params.get("name"), error)
+        return _respond_to(request, error)
+
     app = Litestar(
         [route for module in ROUTE_MODULES for route in module.ROUTES],
         middleware=[gate.authorizing(service)],
         dependencies={"service": Provide(lambda: service, sync_to_thread=False)},
-        exception_handlers={Exception: _respond_to, 500: _respond_to},
+        exception_handlers={Exception: respond_to, 500: respond_to},
         request_max_body_size=MAX_BODY,
         logging_config=None,
         openapi_config=openapi_config(),

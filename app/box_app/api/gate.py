@@ -55,13 +55,24 @@ async def authenticate(service: Service, app: Serving, scope: Any, receive: Any,
                 raise Unauthorized(UNAUTHORIZED)
     except BoxError as error:
         return await refuse(scope, send, error)
-    await serve_as(service, caller, app, scope, receive, send)
+
+    def is_let_in() -> bool:
+        driven = None if scope.get("method") == "GET" else scope.get("path_params", {}).get("name")
+        return service.credentials.still_reaches(caller, driven)
+
+    await serve_as(service, caller, is_let_in, app, scope, receive, send)
 
 
 async def serve_as(
-    service: Service, caller: Caller, app: Serving, scope: Any, receive: Any, send: Any
+    service: Service,
+    caller: Caller,
+    is_let_in: Callable[[], bool],
+    app: Serving,
+    scope: Any,
+    receive: Any,
+    send: Any,
 ) -> None:
-    """Breaks off if the caller's token is revoked or expires meanwhile."""
+    """Breaks off if the caller loses the right meanwhile."""
     has_begun = False
 
     async def answer(message: Any) -> None:
@@ -76,7 +87,7 @@ async def serve_as(
     callers.current.set(caller)
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(None) as lifetime:
-            with service.credentials.watching(caller, end):
+            with service.credentials.watching(caller, end, is_let_in):
                 await app(scope, receive, answer)
     if lifetime.expired() and not has_begun:
         await refuse(scope, send, Unauthorized(UNAUTHORIZED))

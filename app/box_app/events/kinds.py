@@ -3,10 +3,10 @@
 from typing import Literal, get_args
 
 Login = Literal["login"]
-Change = Literal[
-    "created", "recovered", "restored", "forked", "displaced", "deleted",
-    "settings", "service", "schedule", "forgotten", "policy", "secret",
-]  # fmt: skip
+# Apart by the role that they take, so that no caller can push out what one with more rights did.
+Containment = Literal["policy", "secret", "granted"]
+History = Literal["created", "recovered", "restored", "forked", "displaced", "deleted", "forgotten"]
+Change = Literal["settings", "service", "schedule"]
 Power = Literal[
     "started", "woke", "slept", "stopped", "crashed", "archived", "unarchived", "checkpoint", "hold"
 ]
@@ -15,7 +15,7 @@ Forward = Literal["forward", "visit"]
 Denied = Literal["denied"]  # A call to the service.
 # What the guest does is nobody's doing, whoever's request started the task that sees it.
 OfGuest = Literal["connection", "refused", "secret_used", "process", "out_of_memory"]
-Kind = Login | Change | Power | Use | Forward | Denied | OfGuest
+Kind = Login | Containment | History | Change | Power | Use | Forward | Denied | OfGuest
 
 # Stands in a lane for the events that there was no room or time for.
 DROPPED = "dropped"
@@ -23,6 +23,8 @@ GUESTS_WORD = ("process", "out_of_memory")
 UNATTRIBUTED = get_args(OfGuest)
 LANES: dict[str, str] = {
     **dict.fromkeys(get_args(Login), "logins"),
+    **dict.fromkeys(get_args(Containment), "containment"),
+    **dict.fromkeys(get_args(History), "history"),
     **dict.fromkeys(get_args(Change), "changes"),
     **dict.fromkeys(get_args(Power), "power"),
     **dict.fromkeys(get_args(Use), "use"),

@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 DEFAULT_HTTP_PORT = 8080
 MAX_CONFIG = 512 * 1024
+SIZED_TOGETHER = ("services", "wakes", "before_sleep", "after_wake", "env")
 # Seconds until a guest is first asked what it has started: not while it serves whatever woke it.
 FIRST_COLLECTION = 2
 
@@ -60,7 +61,9 @@ class Running:
 
 
 def check_size(config: Config) -> Config:
-    if len(msgspec.json.encode(config)) > MAX_CONFIG:
+    """The policy and secrets have limits of their own, so a box cannot crowd out its owner's rules."""
+    own = Config(**{name: getattr(config, name) for name in SIZED_TOGETHER})
+    if len(msgspec.json.encode(own)) > MAX_CONFIG:
         raise TooLarge("A box's services, wakes, hooks and variables may come to at most 512 KiB.")
     return config
 

@@ -60,8 +60,10 @@ class Creator:
                 raise Invalid("A box starts from an image or from another box. Give only one of them.")
             source, _, checkpoint_id = request.source.partition("@")
             callers.require("manage", source)
-            fork = Fork(names=[name], checkpoint=checkpoint_id or None)
-            return (await self.fork(self._registry.get(source), fork, request))[0]
+            policies.require_to_drive(callers.asking(), original := self._registry.get(source))
+            return (await self.fork(original, Fork(names=[name], checkpoint=checkpoint_id or None), request))[
+                0
+            ]
         image = validation.valid_image(request.image or validation.DEFAULT_IMAGE)
         settings = validation.default_settings() | validation.given_settings(request)
         settings["config"] = check_size(
@@ -77,19 +79,20 @@ class Creator:
             raise Invalid(f"Give between 1 and {MAX_FORKS} names, all different.")
         settings = {key: getattr(source.record, key) for key in validation.default_settings()}
         settings |= validation.given_settings(changes := changes or BoxSettings(), source.record.disk)
-        config = source.record.config.for_a_copy()
-        config = config if request.services else replace(config, services=[])
-        settings["config"] = check_size(validation.changed_config(changes, config))
+        _config_for_a_fork(source, request, changes)  # Refuses bad changes before a checkpoint is taken.
         with contextlib.ExitStack() as reservations:
             for name in names:
                 reservations.enter_context(self._reserving(name, settings))
             checkpoint = await self._starting_point(source, request, names)
+            # Only now, since the policy may have been tightened during a download.
+            settings["config"] = _config_for_a_fork(source, request, changes)
             fill = partial(self._fill_from_box, source, checkpoint.id, request.memory)
             making = (self._make(name, source.record.image, settings, fill) for name in names)
             outcomes = await asyncio.gather(*making, return_exceptions=True)
         made = [outcome for outcome in outcomes if isinstance(outcome, Box)]
         for failure in (outcome for outcome in outcomes if isinstance(outcome, BaseException)):
-            await asyncio.gather(*(self._deleter.delete(box, purge=True) for box in made))
+            purge = callers.asking().has("admin")  # They may have been used, and a purge erases their trails.
+            await asyncio.gather(*(self._deleter.delete(box, purge=purge) for box in made))
             raise failure
         return made
 
@@ -178,3 +181,9 @@ class Creator:
                     await self._volumes.delete(box.id)
 
         await source.operate("fork", copy_or_clean_up)
+
+
+def _config_for_a_fork(source: Box, request: Fork, changes: BoxSettings) -> Config:
+    config = source.record.config.for_a_copy()
+    config = config if request.services else replace(config, services=[])
+    return check_size(validation.changed_config(changes, config))

@@ -6,13 +6,14 @@ import secrets
 from collections.abc import AsyncGenerator, AsyncIterator
 from functools import partial
 from typing import Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.checkpoints import Checkpoints
 from box_app.lifecycle.machines import Machines
 from box_app.lifecycle.restoring import Restorer
 from box_app.progress import Progress
-from box_client.errors import VmFailed
+from box_client.errors import Busy, VmFailed
 from box_client.types import Change, Diff
 from box_hypervisor.driver import Disk, Driver, Shape
 from box_hypervisor.guest import Guest
@@ -20,7 +21,8 @@ from box_hypervisor.guest_messages import Provision
 from box_storage.volumes.interface import Volumes
 
 SCRATCH_PREFIX = "scratch"
-MAX_LOOKS_AT_ONCE = 2
+MAX_LOOKS_AT_ONCE = 3
+TURN_DEADLINE = 300
 MAX_CHANGES = 100_000
 MAX_ENTRY = 8192
 DIFF_DEADLINE = 3600
@@ -48,10 +50,11 @@ class Past:
         self._restorer = restorer
         self._progress = progress
         self._looks = asyncio.Semaphore(MAX_LOOKS_AT_ONCE)
+        self._turns: WeakKeyDictionary[Box, asyncio.Lock] = WeakKeyDictionary()
 
     @contextlib.asynccontextmanager
     async def visit(self, box: Box, checkpoint_id: str) -> AsyncIterator[Guest]:
-        async with self._looks, self._mounted(box, checkpoint_id) as guest:
+        async with self._turn(box), self._mounted(box, checkpoint_id) as guest:
             yield guest
 
     async def diff(self, box: Box, earlier_id: str, later_id: str | None, path: str) -> Diff:
@@ -65,7 +68,7 @@ class Past:
             report(f"Comparing {box.name}@{earlier.id} with {later.id}")
             async with (
                 asyncio.timeout(DIFF_DEADLINE),
-                self._looks,
+                self._turn(box),
                 self._mounted(box, earlier.id) as one,
                 self._mounted(box, later.id) as other,
                 contextlib.aclosing(_entries(one, folder)) as before,
@@ -73,6 +76,20 @@ class Past:
             ):
                 changes = await _compare(before, after)
         return Diff(earlier.id, later.id, changes[:MAX_CHANGES], truncated=len(changes) > MAX_CHANGES)
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, box: Box) -> AsyncIterator[None]:
+        """One at a time for each box, so that its readers cannot take every place."""
+        async with contextlib.AsyncExitStack() as held:
+            try:
+                async with asyncio.timeout(TURN_DEADLINE):
+                    await held.enter_async_context(self._turns.setdefault(box, asyncio.Lock()))
+                    await held.enter_async_context(self._looks)
+            except TimeoutError:
+                raise Busy(
+                    "Others are reading checkpoints, and have been for minutes. Try again later."
+                ) from None
+            yield
 
     @contextlib.asynccontextmanager
     async def _mounted(self, box: Box, checkpoint_id: str) -> AsyncIterator[Guest]:

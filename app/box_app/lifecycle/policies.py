@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from box_app import callers
 from box_app.callers import Caller
+from box_app.lifecycle.box import Box
 from box_client.errors import Forbidden, Invalid
 from box_client.types import NetworkPolicy
 from box_hypervisor.network import rules
@@ -55,12 +58,17 @@ def require_allowed(policy: Network, before: Network) -> None:
         return
     if not is_within(policy, before):
         caller.require("admin", doing="Loosening a network policy")
-        if opens_private_addresses(policy):
+        added = replace(policy, allow=[rule for rule in policy.allow if rule not in before.allow])
+        if compiled(added).opens_private_addresses:
             caller.require_operator("Opening private addresses")
-    require_within_reach(caller, policy, "That policy")
+    _require_within_reach(caller, policy, "That policy")
 
 
-def require_within_reach(caller: Caller, policy: Network, whose: str) -> None:
+def require_to_drive(caller: Caller, box: Box) -> None:
+    _require_within_reach(caller, box.record.config.network, f"The network policy of {box.name}")
+
+
+def _require_within_reach(caller: Caller, policy: Network, whose: str) -> None:
     """Or a box could get round its own policy by way of another."""
     for holder in caller.holders:
         if not is_within(policy, holder.record.config.network):
@@ -71,8 +79,3 @@ def for_a_new_box() -> Network:
     """Open, unless it is a box that makes it."""
     holders = callers.asking().holders
     return holders[0].record.config.network if holders else Network()
-
-
-def opens_private_addresses(policy: Network) -> bool:
-    """Other than the host's package mirrors."""
-    return compiled(policy).opens_private_addresses

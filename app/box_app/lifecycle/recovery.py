@@ -30,6 +30,8 @@ from box_storage.archive.documents import Host, Owner
 from box_storage.errors import Damaged, NewerFormat
 from box_storage.volumes.interface import Volumes
 
+ADOPTED_HOSTS = "adopted_hosts"
+
 
 class _OwnerMovedOn(Exception):
     """The old host stored another checkpoint during the download."""
@@ -77,18 +79,28 @@ class Recovery:
             else:
                 box_id = _choose(owners, request.name.lower(), result.problems, self._archives.location.url)
                 owners, result.problems = {box_id: owners[box_id]}, []
-            # First, since a claim erases which host they were from. Keys open every box, so one box
-            # that moves to a host in use brings none.
-            hosts = {owner.host.id for owner in owners.values() if self._may_claim(owner, request)}
-            is_whole_host = request.name is None or not (self._access.has_keys or request.copy_as)
-            if is_whole_host and (hosts or not owners):
-                is_successor = request.name is None and not any(self._registry)
-                await self._access.recover(archive, hosts, result, is_successor=is_successor)
+            await self._recover_access(archive, owners, request, result)  # A claim erases whose they were.
             if request.name is None:
                 await self._recover_all(archive, owners, request, result)
             else:
                 await self._recover_box(archive, box_id, request, result)
             return result
+
+    async def _recover_access(
+        self, archive: Archive, owners: dict[str, Owner], request: Recover, result: Recovered
+    ) -> None:
+        """Keys and tokens open every box, so one box that moves to a host in use brings none."""
+        is_empty = not any(self._registry)
+        if request.name is not None and (request.copy_as or self._access.is_set_up or not is_empty):
+            return
+        # Each host's only once, or what has been revoked here would come back.
+        adopted = set((await self._catalog.fact(ADOPTED_HOSTS) or "").split())
+        hosts = {owner.host.id for owner in owners.values() if self._may_claim(owner, request)} - adopted
+        if hosts or not (owners or adopted):
+            problems = len(result.problems)
+            await self._access.recover(archive, hosts, result, is_successor=request.name is None and is_empty)
+            if len(result.problems) == problems:
+                await self._catalog.set_fact(ADOPTED_HOSTS, " ".join(adopted | hosts))
 
     def _may_claim(self, owner: Owner, request: Recover) -> bool:
         return request.take_over or owner.released or owner.host.id == self._host.id

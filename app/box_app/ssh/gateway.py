@@ -88,7 +88,12 @@ class _Connection(asyncssh.SSHServer):
 
     def auth_completed(self) -> None:
         credentials = self._service.credentials
-        self._until_closed.enter_context(credentials.watching(self._caller, self._connection.abort))
+        is_let_in = partial(
+            credentials.still_reaches, self._caller, self._name if self._caller.has("use") else None
+        )
+        self._until_closed.enter_context(
+            credentials.watching(self._caller, self._connection.abort, is_let_in)
+        )
         is_still_good = credentials.key_caller(self._caller.id or "", self._address)
         if not is_still_good or self._connection.get_extra_info("username") != self._name:
             self._connection.abort()

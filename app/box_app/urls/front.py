@@ -42,7 +42,11 @@ async def serve(service: Service, name: str, scope: Any, receive: Any, send: Any
             raise Unauthorized(PRIVATE)
     except BoxError as error:
         return await refuse(scope, send, error)
-    await gate.serve_as(service, caller, partial(_pass_on, service, box), scope, receive, send)
+
+    def is_let_in() -> bool:
+        return service.credentials.still_reaches(caller, name) if caller.id else box.record.config.public
+
+    await gate.serve_as(service, caller, is_let_in, partial(_pass_on, service, box), scope, receive, send)
 
 
 async def _pass_on(service: Service, box: Box, scope: Any, receive: Any, send: Any) -> None:

@@ -18,9 +18,11 @@ LIFETIME = 3600
 REFRESH_INTERVAL = 5
 # Shorter than the guest's resolver waits.
 LOOKUP_PATIENCE = 3
+# Of the threads below, so that one box's slow names hold up no other's.
+MAX_LOOKUPS = 8
 
 # Apart from the default pool, so that slow look-ups for a guest hold up no disk work.
-_resolver_threads = ThreadPoolExecutor(16, thread_name_prefix="resolver")
+_resolver_threads = ThreadPoolExecutor(256, thread_name_prefix="resolver")
 
 
 async def resolve(name: str) -> list[IPv4Address]:
@@ -35,6 +37,7 @@ class AddressBook:
     def __init__(self) -> None:
         self._names: dict[IPv4Address, dict[str, float]] = {}
         self._refreshes: dict[str, tuple[float, asyncio.Task[None]]] = {}
+        self._lookups = asyncio.Semaphore(MAX_LOOKUPS)
 
     def names(self, address: IPv4Address) -> tuple[str, ...]:
         """The latest last."""
@@ -50,7 +53,9 @@ class AddressBook:
     async def look_up(self, name: str, proxies: Proxies) -> list[IPv4Address]:
         stand_in = proxies.stand_in(name)
         try:
-            addresses = await asyncio.wait_for(resolve(name), LOOKUP_PATIENCE if stand_in else None)
+            addresses = await asyncio.wait_for(
+                self._resolve_in_turn(name), LOOKUP_PATIENCE if stand_in else None
+            )
         except OSError:
             if stand_in is None:
                 raise
@@ -81,3 +86,13 @@ class AddressBook:
             waited_for.append(self._refreshes[name][1])
         if waited_for:
             await asyncio.wait(waited_for)
+
+    async def _resolve_in_turn(self, name: str) -> list[IPv4Address]:
+        def end_turn(done: asyncio.Task[list[IPv4Address]]) -> None:
+            self._lookups.release()
+            if not done.cancelled():
+                done.exception()  # Nobody may be waiting for it any more.
+
+        await self._lookups.acquire()
+        (resolving := asyncio.create_task(resolve(name))).add_done_callback(end_turn)
+        return await asyncio.shield(resolving)  # Its thread cannot be stopped.

@@ -239,6 +239,8 @@ class Connection:
             return request
         if not request.target.startswith(b"/"):
             raise Refused("through the host's proxy, a request's target must be a path")
+        if request.method.upper() in swapping.ECHOING_METHODS:
+            raise Refused("TRACE would send the log-in of the host's proxy back")
         target = f"http://{self._name or self.to.address}".encode() + request.target
         return changed(request, target, [*request.headers.raw_items(), *self._http_proxy.headers])
 

@@ -19,6 +19,7 @@ from box_hypervisor.network.rules import NameRule
 USUAL_PORTS = range(443, 444)
 # Where servers repeat the URL that they were asked for.
 URL_HEADERS = (b"location", b"content-location", b"link", b"refresh")
+ECHOING_METHODS = (b"TRACE", b"TRACK")
 
 
 def placeholder(name: str) -> str:
@@ -81,7 +82,7 @@ def swap(request: h11.Request, bindings: Sequence[Binding]) -> tuple[h11.Request
             if binding.value is None:
                 raise Refused(f"this host lacks the value of {binding.name}: its owner must set it again")
             used.append(binding)
-    if used and request.method.upper() in (b"TRACE", b"TRACK"):
+    if used and request.method.upper() in ECHOING_METHODS:
         raise Refused("TRACE would send the secret back")
     return changed(request, target, headers), used
 
