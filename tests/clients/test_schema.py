@@ -6,6 +6,18 @@ SCHEMATHESIS = str(Path(sys.executable).with_name("schemathesis"))
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # These would leave the others no box, no token, or a box of a size that has no template.
 LAST = r"^(PATCH|DELETE) /v1/(boxes/\{name\}|tokens/\{id\})$"
+# Following and waiting would only take time.
+CONFIGURATION = """
+hooks = "hooks"
+[parameters]
+"path.name" = "fuzzed"
+"query.follow" = false
+"query.wait" = 0
+"""
+HOOKS = """
+import schemathesis
+schemathesis.serializer.alias("application/x-tar", "application/octet-stream")
+"""
 
 
 def test_schemathesis_finds_no_server_error_and_no_answer_that_breaks_the_schema(new_host, bucket, tmp_path):
@@ -13,10 +25,8 @@ def test_schemathesis_finds_no_server_error_and_no_answer_that_breaks_the_schema
     host.create("fuzzed")
     # The quota keeps it from starting a VM for every name that it makes up.
     token = host.api.create_token("schemathesis", max_boxes=1).token
-    # A followed stream never ends.
-    (tmp_path / "schemathesis.toml").write_text(
-        '[parameters]\n"path.name" = "fuzzed"\n"query.follow" = false\n'
-    )
+    (tmp_path / "schemathesis.toml").write_text(CONFIGURATION)
+    (tmp_path / "hooks.py").write_text(HOOKS)
 
     def run(*options):
         done = subprocess.run(
