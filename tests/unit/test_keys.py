@@ -19,7 +19,7 @@ LINE = KEY.export_public_key().decode().strip()
 )
 def test_keys_are_read_as_people_save_them(text):
     (record,) = keys.parse(text)
-    assert (record.fingerprint, keys.describe(record).comment) == (KEY.get_fingerprint(), "zoë at work")
+    assert (record.fingerprint, record.line) == (KEY.get_fingerprint(), LINE)
 
 
 @pytest.mark.parametrize(
