@@ -47,7 +47,10 @@ def test_delete_asks_first_leaves_nothing_and_can_be_undone_to_the_last_write(ho
     assert not vm.is_running()
     host.create(box)
     assert host.run(box, "test -e file").exit_code == 1
-    until(lambda: not [*host.home.rglob(f"{box_id}*")], "its files have gone")
+    until(
+        lambda: all("events" in path.parts for path in host.home.rglob(f"{box_id}*")),
+        "its files have gone, but for its trail",
+    )
     host.api.delete(box, purge=True)
     host.cli("recover", box_id)
     host.sh(box, "test -e file")
