@@ -1,13 +1,11 @@
-import contextlib
 import os
-import shutil
-import subprocess
 
 import pytest
 
 from box_client import errors
 from box_client.types import ExecStart
 from tests.support.host import COUNTER, NEXT_COUNT
+from tests.support.small_disk import fill, small_disk
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small file system needs root")
@@ -16,18 +14,8 @@ pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small file
 @pytest.fixture
 def host(new_host):
     host = new_host()
-    host.home.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2400M", "small", host.home], check=True)
-    yield host.start()
-    host.lose()
-    subprocess.run(["umount", "--lazy", host.home], check=True)
-
-
-def fill(host, leaving=0):
-    with (host.home / "filler").open("ab", buffering=0) as filler:
-        while (room := shutil.disk_usage(host.home).free - leaving) > 0:
-            with contextlib.suppress(OSError):  # The service is writing too.
-                os.posix_fallocate(filler.fileno(), os.fstat(filler.fileno()).st_size, min(room, 64 << 20))
+    with small_disk(host, "2400M"):
+        yield host.start()
 
 
 def test_a_guest_that_fills_the_hosts_disk_is_put_to_sleep_and_carries_on_once_there_is_room(host):

@@ -12,6 +12,8 @@ class FaultyProxy(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         # Given the request, returns the status and S3 code to refuse it with, or None.
         self.refuse = lambda request: None
+        # Given the request, returns whether to hang up "before" or "after" the store acts on it, or None.
+        self.hang_up = lambda request: None
         self.flowing = threading.Event()
         self.flowing.set()
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -32,6 +34,9 @@ class _Handler(BaseHTTPRequestHandler):
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.flowing.wait()
+        self.close_connection |= bool(hang_up := self.server.hang_up(self))
+        if hang_up == "before":
+            return
         if refusal := self.server.refuse(self):
             status, headers = refusal[0], []
             content = f"<Error><Code>{refusal[1]}</Code><Message>refused</Message></Error>".encode()
@@ -41,6 +46,8 @@ class _Handler(BaseHTTPRequestHandler):
             response = upstream.getresponse()
             status, headers, content = response.status, response.getheaders(), response.read()
             upstream.close()
+        if hang_up:
+            return
         self.send_response_only(status)
         for name, value in headers:
             if name.lower() not in ("content-length", "transfer-encoding", "connection"):

@@ -192,12 +192,10 @@ class Host:
             ((layer,),) = self.catalog("select head from boxes where id=?", box_id)
         return self.home / "volumes" / box_id / layer
 
-    def check_file_system(self, name):
-        """Of a stopped box."""
-        raw = self.folder / "check.raw"
-        subprocess.run(
-            ["qemu-img", "convert", "-f", "qcow2", "-O", "raw", self.disk_of(name), raw], check=True
-        )
+    def check_file_system(self, name, checkpoint=None):
+        """Of a checkpoint, or of a stopped box."""
+        raw, disk = self.folder / f"{name}.raw", self.disk_of(name, checkpoint)
+        subprocess.run(["qemu-img", "convert", "-U", "-f", "qcow2", "-O", "raw", disk, raw], check=True)
         subprocess.run(["e2fsck", "-y", "-E", "journal_only", raw], capture_output=True)
         checked = subprocess.run(["e2fsck", "-fn", raw], capture_output=True, text=True)
         raw.unlink()

@@ -1,0 +1,125 @@
+"""Several boxes are used at random while things go wrong, and after each fault all must be well."""
+
+import contextlib
+import os
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
+
+from box_client import errors
+from box_client.types import Recover
+from box_storage.errors import VolumeError
+from tests.support.small_disk import small_disk
+from tests.support.waiting import until
+from tests.torture.faults import Faults
+from tests.torture.leaks import leaks
+from tests.torture.user import User, read_files
+
+BOXES = 3
+LONGEST_CALM, LONGEST_FAULT = 2.5, 2
+FAULTS_BETWEEN_DRILLS = 50
+# Longer than any wait of the service's own.
+STUCK = 240
+
+
+class Torture:
+    """The seed fixes each box's choices and the order of the faults. Where a fault lands is up to the clock."""
+
+    def __init__(self, new_host, s3, proxy, seed):
+        self.faults, self.done, self.interrupted = Counter(), Counter(), Counter()
+        self._new_host = new_host
+        self._bucket = s3.new_bucket()
+        self._proxy = proxy
+        self._seed = seed
+        self._random = Random(seed)
+        self._threads = ThreadPoolExecutor(BOXES)
+
+    def run(self, count):
+        variables = {**self._bucket, "AWS_ENDPOINT_URL": self._proxy.url}
+        self._host = host = self._new_host(
+            **variables, BOX_CHECKPOINT_INTERVAL="5s", BOX_ARCHIVE_AFTER="never"
+        )
+        with small_disk(host, "6G") if os.geteuid() == 0 else contextlib.nullcontext():
+            host.start()
+            self._users = [User(host, f"box{n}", Random(f"{self._seed} {n}")) for n in range(BOXES)]
+            for user in self._users:
+                user.checkpoint(wait=True)
+            for number, fault in enumerate(self._schedule(count), 1):
+                began = time.monotonic()
+                interrupted = self._suffer(fault)
+                print(f"{number}: {fault.__name__}, interrupting {interrupted}", end="", flush=True)
+                self._inspect()
+                print(f" ({time.monotonic() - began:.0f} s)")
+                if number % FAULTS_BETWEEN_DRILLS == 0 or number == count:
+                    self._drill()
+
+    def _schedule(self, count):
+        """Every kind comes once before any comes again."""
+        kinds = Faults(self._host, self._proxy, Random(f"{self._seed} faults")).kinds()
+        first = self._random.sample(possible := [kind for kind in kinds if kinds[kind]], len(possible))
+        return [*first, *self._random.choices(list(kinds), list(kinds.values()), k=count)][:count]
+
+    def _suffer(self, fault):
+        struck, over = threading.Event(), threading.Event()
+
+        def use(user):
+            try:
+                while not over.is_set():
+                    self.done[user.act()] += 1
+            except errors.BoxError as error:
+                if not struck.is_set() or type(error) is errors.BoxError:
+                    raise
+                self.interrupted[user.doing] += 1
+
+        using = [self._threads.submit(use, user) for user in self._users]
+        calm, lasts = self._random.uniform(0, LONGEST_CALM), self._random.uniform(0, LONGEST_FAULT)
+        time.sleep(calm)
+        struck.set()
+        try:
+            with fault():
+                time.sleep(lasts)
+                over.set()
+        finally:
+            over.set()
+        self.faults[fault.__name__] += 1
+        for each in using:
+            each.result(STUCK)
+        return [user.doing for user in self._users if user.doing]
+
+    def _inspect(self):
+        def inspect(user):
+            user.take_stock()
+            self._host.check_file_system(user.name, user.checkpoint(wait=True))
+
+        list(self._threads.map(inspect, self._users, timeout=STUCK))
+        self._host.wait_for_uploads()
+        found = []
+
+        def is_tidy():
+            with contextlib.suppress(FileNotFoundError, VolumeError):  # It is being tidied.
+                found[:] = leaks(self._host)
+                return not found
+
+        try:
+            until(is_tidy, "nothing leaks", 30)
+        except AssertionError:
+            raise AssertionError(f"leaked: {found}") from None
+        assert "Traceback" not in self._host.log.read_text()
+
+    def _drill(self):
+        """Another host, with the bucket alone, finds every checkpoint as it was."""
+        spare = self._new_host(**self._bucket).start()
+        for user in self._users:
+            assert (
+                spare.api.recover(Recover(name=user.name, copy_as=(copy := f"drill-{user.name}"))).problems
+                == []
+            )
+            for checkpoint, files in user.saved.items():
+                spare.api.restore(copy, checkpoint)
+                assert read_files(spare, copy) == files, f"{user.name}@{checkpoint} came back changed"
+            spare.api.delete(copy, purge=True)
+        assert spare.api.verify(read_data=True).damaged == []
+        until(lambda: not spare.catalog("select id from boxes"), "the copies have gone")
+        spare.close()

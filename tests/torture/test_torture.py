@@ -1,0 +1,22 @@
+"""A short run, with each kind of fault once. `tests/run --torture` makes a long one."""
+
+import os
+
+import pytest
+
+from tests.torture.run import Torture
+
+FAULTS = int(os.environ.get("TORTURE_FAULTS", "12"))
+SEED = int(os.environ.get("TORTURE_SEED", "1"))
+
+
+@pytest.mark.timeout(600 + 60 * FAULTS)
+def test_no_fault_loses_a_write_or_a_checkpoint_sticks_a_box_or_leaks(new_host, s3, proxy):
+    torture = Torture(new_host, s3, proxy, SEED)
+    try:
+        torture.run(FAULTS)
+    finally:
+        for name in ("faults", "done", "interrupted"):
+            counts = getattr(torture, name)
+            print(f"\n{name}: {counts.total()}, {dict(counts.most_common())}")
+    assert torture.interrupted, "no fault met an operation"

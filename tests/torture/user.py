@@ -1,0 +1,157 @@
+"""Uses one box at random, and keeps the record of what its disk may hold."""
+
+import hashlib
+import itertools
+
+from box_client import errors
+from box_client.types import BoxSettings, Fork, Recover
+
+SLOTS = 6
+SIZES = (1, 4096, 70_000, 1 << 20)
+KEPT_CHECKPOINTS = 5
+# A command whose client was lost may still be running, so both take the lock.
+COMMIT = "flock . sh -c 'sync incoming && mv incoming slot$0 && sync .' {slot}"
+READ = (
+    "flock . find . -name 'slot?' -exec sh -c "
+    "'for f; do echo ${f#./} $(dd if=$f iflag=direct bs=1M status=none | md5sum); done' - {} +"
+)
+WEIGHTS = {
+    "write": 12,
+    "checkpoint": 4,
+    "sleep": 3,
+    "restore": 3,
+    "wake": 1,
+    "stop": 1,
+    "restart": 1,
+    "checkpoint_memory": 1,
+    "forget": 1,
+    "fork": 1,
+    "grow": 0.5,
+    "archive": 0.5,
+    "prune": 0.5,
+    "delete_and_recover": 0.5,
+}
+
+
+def read_files(host, name):
+    """From the disk, not from the guest's cache."""
+    lines = host.sh(name, READ, cwd="/workspace").splitlines()
+    return dict(line.split()[:2] for line in lines)
+
+
+class User:
+    def __init__(self, host, name, random):
+        self.name = name
+        # The files that the disk may hold. An operation that was cut short leaves two answers.
+        self.possible = [{}]
+        self.saved = {}
+        self.durable = set()
+        self.doing = None
+        self._host = host
+        self._random = random
+        self._comments = itertools.count()
+        self._attempted = {}
+        self._id = host.create(name).id
+
+    @property
+    def files(self):
+        (files,) = self.possible
+        return files
+
+    def act(self):
+        self.doing = self._random.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
+        if self.doing in ("sleep", "wake", "stop", "restart"):
+            getattr(self._host.api, self.doing)(self.name)
+        else:
+            getattr(self, self.doing)()
+        done, self.doing = self.doing, None
+        return done
+
+    def write(self):
+        slot, data = self._random.randrange(SLOTS), self._random.randbytes(self._random.choice(SIZES))
+        self._host.api.write_file(self.name, "/workspace/incoming", data)
+        self.possible.append(after := self.files | {f"slot{slot}": hashlib.md5(data).hexdigest()})
+        result = self._host.run(self.name, COMMIT.format(slot=slot), cwd="/workspace")
+        if result.exit_code != 0:  # Unflushed, it may be lost with its VM.
+            assert "incoming" in result.stderr, result
+            raise errors.VmFailed(result.stderr)
+        self.possible = [after]
+
+    def checkpoint(self, memory=False, wait=False):
+        self._attempted[comment := f"number {next(self._comments)}"] = self.files
+        made = self._host.api.checkpoint(self.name, comment, memory=memory, wait=wait)
+        self.saved[made.id] = self._attempted.pop(comment)
+        return made.id
+
+    def checkpoint_memory(self):
+        self._host.api.wake(self.name)
+        self.checkpoint(memory=True)
+
+    def restore(self):
+        before, target = self.files, self._random.choice(list(self.saved))
+        self.possible.append(self.saved[target])
+        restored = self._host.api.restore(self.name, target)
+        self.saved[restored.undo] = before
+        self.possible = [self.saved[target]]
+
+    def forget(self, checkpoint=None):
+        if older := list(self.saved)[:-1]:
+            self._host.api.wake(self.name)  # An archived box's last checkpoint is its disk.
+            del self.saved[checkpoint := checkpoint or self._random.choice(older)]
+            self.durable.discard(checkpoint)
+            self._host.api.forget(self.name, checkpoint)
+
+    def fork(self):
+        checkpoint = self._random.choice([None, *self.saved])
+        self._host.api.fork(self.name, Fork(names=[self._copy], checkpoint=checkpoint))
+        assert read_files(self._host, self._copy) == self.saved.get(checkpoint, self.files)
+        self._host.api.delete(self._copy, purge=True)
+
+    def grow(self):
+        size = self._host.api.info(self.name).disk + (16 << 20)
+        self._host.api.change(self.name, BoxSettings(disk=size))
+
+    def archive(self):
+        self._host.api.archive(self.name)
+
+    def prune(self):
+        self._host.api.prune()
+
+    def delete_and_recover(self):
+        self.checkpoint(wait=True)
+        self._host.api.delete(self.name)
+        self._recover()
+
+    def take_stock(self):
+        """Once the fault is over. Fails if anything that was promised has gone."""
+        names = {box.name for box in self._host.api.boxes()}
+        if self._copy in names:  # A fork that is there at all is whole.
+            assert read_files(self._host, self._copy) in [*self.possible, *self.saved.values()]
+            self._host.api.delete(self._copy, purge=True)
+        if self.name not in names:
+            assert self.doing == "delete_and_recover", f"{self.name} has gone"
+            self._recover()
+        found = read_files(self._host, self.name)
+        assert found in self.possible, f"{self.name}, after {self.doing}, has {found}, not {self.possible}"
+        self.possible, self.doing = [found], None
+
+        history = self._host.api.history(self.name)
+        self.saved |= {
+            each.id: self._attempted[each.comment] for each in history if each.comment in self._attempted
+        }
+        self._attempted.clear()
+        assert self.saved.keys() <= {each.id for each in history}, f"{self.name} has lost a checkpoint"
+        durable = {each.id for each in history if each.durable and each.id in self.saved}
+        assert self.durable <= durable, f"{self.name} has a checkpoint that is no longer durable"
+        assert not [each for each in history if each.damage]
+        self.durable = durable
+        for checkpoint in list(self.saved)[:-KEPT_CHECKPOINTS]:
+            self.forget(checkpoint)
+
+    @property
+    def _copy(self):
+        return f"{self.name}-copy"
+
+    def _recover(self):
+        if problems := self._host.api.recover(Recover(name=self._id)).problems:
+            raise errors.BucketFailed(problems[0].message)
