@@ -15,6 +15,7 @@ log = structlog.get_logger()
 GUEST_ERRORS: dict[str, type[errors.BoxError]] = {
     "ENOENT": errors.NotFound,
     "EBUSY": errors.Busy,
+    "EAGAIN": errors.Overloaded,
     "E2BIG": errors.TooLarge,
     **dict.fromkeys(("EACCES", "EPERM", "EROFS"), errors.Forbidden),
     **dict.fromkeys(("EINVAL", "EISDIR", "ENOTDIR", "ENAMETOOLONG", "ELOOP", "ENOEXEC"), errors.Invalid),

@@ -15,7 +15,7 @@ from box_client.errors import TooManyAttempts
 T = TypeVar("T")
 
 # Different wrong credentials. A client that retries one stale token is not guessing.
-MAX_FAILURES, WINDOW = 30, 60
+MAX_FAILURES, WINDOW = 30, TooManyAttempts.retry_after
 MAX_ADDRESSES, MAX_KNOWN = 10_000, 1000
 
 log = structlog.get_logger()

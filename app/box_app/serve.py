@@ -25,6 +25,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from box_app import logs, service, settings
 from box_app.api.app import MAX_BODY, create_app
+from box_app.api.stalls import impatient_protocol
 from box_app.failures import explain
 from box_app.home import Home
 from box_app.settings import Address, Settings
@@ -78,14 +79,14 @@ async def _serve(chosen: Settings, home: Home, http: socket.socket, ssh: socket.
         running.ssh_port = ssh.getsockname()[1]
         is_exposed = not ipaddress.ip_address(http.getsockname()[0]).is_loopback
         running.is_exposed_in_the_clear = is_exposed and not tls and chosen.domain.scheme == "http"
-        app = create_app(running)
+        app, protocol = create_app(running), impatient_protocol(chosen.stall_limit)
         # A certificate is for the name that others use, so the command on this host has a port of its own.
         local = _listen(Address("127.0.0.1", 0), "BOX_LISTEN") if tls else http
-        servers = {local: (plain := _http_server(app, None))}
+        servers = {local: (plain := _http_server(app, None, protocol))}
         if tls:
-            servers[http] = _http_server(app, tls)
+            servers[http] = _http_server(app, tls, protocol)
         running.inside.protocol_for.set_result(
-            lambda box: H11Protocol(plain.config, plain.server_state, app_state={"inside": box})
+            lambda box: protocol(plain.config, plain.server_state, app_state={"inside": box})
         )
 
         def stop() -> None:
@@ -106,7 +107,7 @@ async def _serve(chosen: Settings, home: Home, http: socket.socket, ssh: socket.
             log.info("stopping; boxes keep running")
 
 
-def _http_server(app: ASGIApp, tls: ssl.SSLContext | None) -> _HttpServer:
+def _http_server(app: ASGIApp, tls: ssl.SSLContext | None, protocol: type[H11Protocol]) -> _HttpServer:
     config = uvicorn.Config(
         app,
         log_config=None,
@@ -114,7 +115,7 @@ def _http_server(app: ASGIApp, tls: ssl.SSLContext | None) -> _HttpServer:
         lifespan="off",
         server_header=False,
         proxy_headers=False,  # Any client on this host could claim any address.
-        http="h11",
+        http=protocol,
         ws="websockets-sansio",
         ws_max_size=MAX_BODY,
         ws_per_message_deflate=False,

@@ -16,6 +16,7 @@ from box_app.backends import open_volumes
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.database import open_engine
 from box_app.credentials import Credentials
+from box_app.crowd import Crowd
 from box_app.guessing import Guesses
 from box_app.home import Home
 from box_app.inside import Inside
@@ -90,6 +91,8 @@ class Service:
         self.inside = Inside()
         self.credentials = Credentials(self.tokens, self.keys, registry)
         self.guesses = Guesses()
+        self.crowd = Crowd(settings.max_requests)
+        self.stall_limit = settings.stall_limit
         quotas = Quotas(registry)
         access = Access(host.id, self.keys, self.tokens, self.host_key)
 

@@ -33,6 +33,8 @@ class Settings:
     tls_cert: Path | None
     tls_key: Path | None
     domain: Domain
+    max_requests: int
+    stall_limit: float
     hook_limit: float
     checkpoint_interval: float
     memory_limit: int | None
@@ -53,6 +55,12 @@ def _address(text: str) -> Address:
     if match is None or int(match[3]) > 65535:
         raise Invalid(f"{text!r} is not an address. Give HOST:PORT, such as 127.0.0.1:7070.")
     return Address(match[1] or match[2] or "127.0.0.1", int(match[3]))
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise Invalid(f"{text!r} is not a whole number of 1 or more.")
+    return int(text)
 
 
 def _interval(text: str) -> float:
@@ -85,6 +93,8 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "tls_cert": _path,
     "tls_key": _path,
     "domain": Domain.parse,
+    "max_requests": _count,
+    "stall_limit": _interval,
     "hook_limit": _interval,
     "checkpoint_interval": _interval,
     "memory_limit": units.parse_size,
@@ -110,6 +120,8 @@ def load(flags: Mapping[str, str | None]) -> Settings:
         "tls_cert": None,
         "tls_key": None,
         "domain": Domain(),
+        "max_requests": 1000,
+        "stall_limit": 300,
         "hook_limit": 600,
         "checkpoint_interval": 300,
         "memory_limit": None,

@@ -9,6 +9,8 @@ BOX_FAILED = 255
 class BoxError(Exception):
     code: ClassVar[str] = "internal"
     status: ClassVar[int] = 500
+    # Seconds, for what may succeed if it is only tried again.
+    retry_after: ClassVar[int | None] = None
 
 
 class Invalid(BoxError, ValueError):
@@ -31,6 +33,10 @@ class NotFound(BoxError):
     code, status = "not_found", 404
 
 
+class Stalled(BoxError):
+    code, status = "stalled", 408
+
+
 class NameTaken(BoxError):
     code, status = "name_taken", 409
 
@@ -49,6 +55,11 @@ class TooLarge(BoxError):
 
 class TooManyAttempts(BoxError):
     code, status = "too_many_attempts", 429
+    retry_after: ClassVar[int] = 60
+
+
+class Overloaded(BoxError):
+    code, status, retry_after = "overloaded", 429, 1
 
 
 class VmFailed(BoxError):
@@ -64,7 +75,7 @@ class BucketFailed(BoxError):
 
 
 class NoMemory(BoxError):
-    code, status = "no_memory", 503
+    code, status, retry_after = "no_memory", 503, 10
 
 
 class Unreachable(BoxError):

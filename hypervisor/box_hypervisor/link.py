@@ -6,7 +6,7 @@ import os
 
 from box_guest.wire.frames import PADDING, SESSION_SIZE, SYNC_MARK, Decoder, Kind, encode
 from box_guest.wire.streams import ProtocolViolation, Stream, Streams
-from box_hypervisor.errors import GuestUnreachable
+from box_hypervisor.errors import GuestRefused, GuestUnreachable
 
 BROKEN = "The link to the box's agent broke."
 MAX_STREAMS = 512
@@ -57,7 +57,7 @@ class Link:
         if self.ended:
             raise GuestUnreachable(BROKEN)
         if is_limited and len(self._streams.open) >= MAX_STREAMS:
-            raise GuestUnreachable(f"The box already has {MAX_STREAMS} commands and connections open.")
+            raise GuestRefused("EAGAIN", f"The box already has {MAX_STREAMS} commands and connections open.")
         stream = self._streams.add(next(self._numbers))
         paused = self._streams.paused
         self._streams.paused = paused and not ahead_of_held

@@ -37,7 +37,8 @@ def _helpers(host, vms):
 
 def _unneeded_files(host, box):
     rows = host.catalog(
-        "select head, null from boxes where id=?1 union select snapshot, memory from checkpoints where box_id=?1",
+        "select head, null from boxes where id=?1 "
+        "union select snapshot, memory from checkpoints where box_id=?1",
         box.id,
     )
     volume, memories = host.home / "volumes" / box.id, host.home / "memories" / box.id

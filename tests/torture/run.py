@@ -25,7 +25,7 @@ STUCK = 240
 
 
 class Torture:
-    """The seed fixes each box's choices and the order of the faults. Where a fault lands is up to the clock."""
+    """The seed fixes each box's choices and the faults' order. Where a fault lands is up to the clock."""
 
     def __init__(self, new_host, s3, proxy, seed):
         self.faults, self.done, self.interrupted = Counter(), Counter(), Counter()
@@ -112,10 +112,8 @@ class Torture:
         """Another host, with the bucket alone, finds every checkpoint as it was."""
         spare = self._new_host(**self._bucket).start()
         for user in self._users:
-            assert (
-                spare.api.recover(Recover(name=user.name, copy_as=(copy := f"drill-{user.name}"))).problems
-                == []
-            )
+            copy = f"drill-{user.name}"
+            assert spare.api.recover(Recover(name=user.name, copy_as=copy)).problems == []
             for checkpoint, files in user.saved.items():
                 spare.api.restore(copy, checkpoint)
                 assert read_files(spare, copy) == files, f"{user.name}@{checkpoint} came back changed"

@@ -4,8 +4,7 @@ from typing import Any
 
 import msgspec
 
-from box_app.guessing import WINDOW
-from box_client.errors import BoxError, TooManyAttempts, Unauthorized
+from box_client.errors import BoxError, Stalled, Unauthorized
 from box_client.types import ErrorBody
 
 
@@ -20,9 +19,14 @@ async def respond(
 
 
 async def refuse(scope: Any, send: Any, error: BoxError) -> None:
-    headers = [(b"content-type", b"application/json")]
-    if isinstance(error, Unauthorized):
-        headers.append((b"www-authenticate", b"Bearer"))
-    if isinstance(error, TooManyAttempts):
-        headers.append((b"retry-after", str(WINDOW).encode()))
+    named = {"content-type": "application/json", **headers_of(error)}
+    headers = [(name.encode(), value.encode()) for name, value in named.items()]
     await respond(scope, send, error.status, headers, msgspec.json.encode(ErrorBody(error.code, str(error))))
+
+
+def headers_of(error: BoxError) -> dict[str, str]:
+    if isinstance(error, Unauthorized):
+        return {"www-authenticate": "Bearer"}
+    if isinstance(error, Stalled):
+        return {"connection": "close"}
+    return {"retry-after": str(error.retry_after)} if error.retry_after else {}

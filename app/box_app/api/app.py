@@ -30,6 +30,7 @@ from box_app.api import (
     sessions,
     wakes,
 )
+from box_app.api.answers import headers_of
 from box_app.api.schema import openapi_config
 from box_app.failures import explain
 from box_app.service import Service
@@ -91,7 +92,9 @@ def _respond_to(request: Request[Any, Any, Any], error: Exception) -> Response[E
         body = ErrorBody("method_not_allowed", f"{request.url.path} does not take {request.method}.")
         return Response(body, status_code=405)
     explained = _explain(request, error)
-    return Response(ErrorBody(explained.code, str(explained)), status_code=explained.status)
+    return Response(
+        ErrorBody(explained.code, str(explained)), status_code=explained.status, headers=headers_of(explained)
+    )
 
 
 def _explain(request: Request[Any, Any, Any], error: BaseException) -> errors.BoxError:

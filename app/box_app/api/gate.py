@@ -14,10 +14,11 @@ from litestar.types import ASGIApp
 
 from box_app import callers, tokens
 from box_app.api.answers import refuse
+from box_app.api.stalls import Exchange
 from box_app.callers import Caller
 from box_app.service import Service
 from box_app.urls import headers
-from box_client.errors import BoxError, Unauthorized
+from box_client.errors import BoxError, Overloaded, Stalled, Unauthorized
 
 OWN_BOX = "/v1/boxes/_self"
 OPEN_PATHS = ("/healthz", "/schema/openapi.json")
@@ -25,6 +26,7 @@ UNAUTHORIZED = (
     "The token is missing, wrong, revoked or expired. Send `Authorization: Bearer TOKEN`; "
     "`box token create NAME` makes one."
 )
+STALLED = "The request's body stopped coming for longer than BOX_STALL_LIMIT."
 
 Serving = Callable[[Any, Any, Any], Awaitable[None]]
 
@@ -48,7 +50,7 @@ async def authenticate(service: Service, app: Serving, scope: Any, receive: Any,
             scope["path"] = re.sub(rf"^{OWN_BOX}(?=/|$)", f"/v1/boxes/{box.name}", scope["path"])
             caller = service.credentials.inside_caller(box)
         elif scope["path"] in OPEN_PATHS:
-            caller = Caller("anyone")
+            caller = Caller(f"anyone from {address_of(scope)}, at the API")
         else:
             token = next(headers.bearer_tokens(scope["headers"]), "")
             if (caller := token_caller(service, scope, token) if token else None) is None:
@@ -72,25 +74,24 @@ async def serve_as(
     receive: Any,
     send: Any,
 ) -> None:
-    """Breaks off if the caller loses the right meanwhile."""
-    has_begun = False
-
-    async def answer(message: Any) -> None:
-        nonlocal has_begun
-        has_begun = True
-        await send(message)
+    """Breaks off if the caller stalls, or loses the right meanwhile."""
 
     def end() -> None:
         if not lifetime.expired():
             lifetime.reschedule(0)
 
     callers.current.set(caller)
-    with contextlib.suppress(TimeoutError):
+    exchange = Exchange(scope, receive, send, service.stall_limit, end)
+    with contextlib.ExitStack() as place, contextlib.suppress(TimeoutError):
+        try:
+            place.enter_context(service.crowd.admitting(caller))
+        except Overloaded as error:
+            return await refuse(scope, send, error)
         async with asyncio.timeout(None) as lifetime:
             with service.credentials.watching(caller, end, is_let_in):
-                await app(scope, receive, answer)
-    if lifetime.expired() and not has_begun:
-        await refuse(scope, send, Unauthorized(UNAUTHORIZED))
+                await app(scope, exchange.receive, exchange.send)
+    if lifetime.expired() and not exchange.has_begun:
+        await refuse(scope, send, Stalled(STALLED) if exchange.has_stalled else Unauthorized(UNAUTHORIZED))
 
 
 def authorizing(service: Service) -> Callable[..., ASGIApp]:

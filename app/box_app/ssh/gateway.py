@@ -17,7 +17,7 @@ from box_app.ssh.forwarding import Listener, Opener
 from box_app.ssh.pipe import Pipe
 from box_app.ssh.session import Session
 from box_app.tasks import Tasks
-from box_client.errors import BoxError
+from box_client.errors import BoxError, Overloaded
 from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_storage.archive.documents import Role
 
@@ -88,6 +88,11 @@ class _Connection(asyncssh.SSHServer):
 
     def auth_completed(self) -> None:
         credentials = self._service.credentials
+        try:
+            self._until_closed.enter_context(self._service.crowd.admitting(self._caller))
+        except Overloaded as error:
+            self._connection.disconnect(asyncssh.DISC_TOO_MANY_CONNECTIONS, str(error))
+            return
         is_let_in = partial(
             credentials.still_reaches, self._caller, self._name if self._caller.has("use") else None
         )
