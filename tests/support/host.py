@@ -145,8 +145,8 @@ class Host:
     def wait_for_state(self, name, state):
         until(lambda: self.state(name) == state, f"{name} is {state}")
 
-    def wait_for_uploads(self):
-        until(lambda: self.api.status().upload_backlog == 0, "everything is durable", 300)
+    def wait_for_uploads(self, seconds=300):
+        until(lambda: self.api.status().upload_backlog == 0, "everything is durable", seconds)
 
     def ssh_options(self):
         """For stock ssh, scp and sftp, with a key that the test made."""
