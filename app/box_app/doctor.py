@@ -1,6 +1,7 @@
 """`box doctor`: whether this host can run boxes, and what to do if not."""
 
 import asyncio
+import getpass
 import os
 import shutil
 from collections.abc import Awaitable, Callable
@@ -9,7 +10,7 @@ from typing import Literal
 import psutil
 from msgspec import Struct
 
-from box_app import service, settings
+from box_app import rights, service, settings
 from box_client.errors import BoxError
 from box_client.units import format_size
 from box_hypervisor.cgroups import Cgroups
@@ -45,6 +46,7 @@ def examine() -> list[Finding]:
         "qemu": _qemu,
         "accelerator": _accelerator,
         "programs": _programs,
+        "rights": _rights,
         "network": _network,
         "jail": _jail,
         "limits": _limits,
@@ -76,7 +78,8 @@ async def _qemu() -> Outcome:
 async def _accelerator() -> Outcome:
     if host.probe().accelerator == "kvm":
         return "ok", "KVM"
-    return "warning", f"{service.EMULATION_WARNING} KVM needs a CPU with vmx or svm, and access to /dev/kvm."
+    needs = "KVM needs a CPU with vmx or svm, and access to /dev/kvm: sudo usermod -aG kvm $USER"
+    return "warning", f"{service.EMULATION_WARNING} {needs}"
 
 
 async def _programs() -> Outcome:
@@ -84,6 +87,14 @@ async def _programs() -> Outcome:
     if missing := [name for name in needed if not shutil.which(name, path=SEARCH_PATH)]:
         return "failed", f"Not installed: {', '.join(missing)}. Run deploy/install."
     return "ok", "all installed"
+
+
+async def _rights() -> Outcome:
+    if os.geteuid() == 0:
+        return "ok", "root"
+    if changes := rights.changes_needed(getpass.getuser(), os.geteuid()):
+        return "failed", ". ".join(changes)
+    return "ok", "you may use user namespaces and tap devices"
 
 
 async def _network() -> Outcome:

@@ -96,6 +96,12 @@ async def _serve(chosen: Settings, home: Home, http: socket.socket, ssh: socket.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:  # nohup means it.
                 asyncio.get_running_loop().add_signal_handler(number, stop)
+
+        def sleep_boxes_and_stop() -> None:
+            running.is_host_going_down = True
+            stop()
+
+        asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, sleep_boxes_and_stop)
         durable.write(home.service_file, msgspec.json.encode(Endpoint(_url(local, "http"))))
         try:
             for warning in (await running.status()).warnings:
@@ -104,7 +110,7 @@ async def _serve(chosen: Settings, home: Home, http: socket.socket, ssh: socket.
             await asyncio.gather(*(server.serve([listener]) for listener, server in servers.items()))
         finally:
             home.service_file.unlink(missing_ok=True)
-            log.info("stopping; boxes keep running")
+            log.info("stopping", boxes="sleep" if running.is_host_going_down else "keep running")
 
 
 def _http_server(app: ASGIApp, tls: ssl.SSLContext | None, protocol: type[H11Protocol]) -> _HttpServer:

@@ -15,6 +15,7 @@ from box_app.access import Access, HostKey
 from box_app.backends import open_volumes
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.database import open_engine
+from box_app.catalog.records import Backlog
 from box_app.credentials import Credentials
 from box_app.crowd import Crowd
 from box_app.guessing import Guesses
@@ -76,7 +77,7 @@ class Service:
         self, settings: Settings, home: Home, driver: Qemu, catalog: Catalog, volumes: Volumes, host: Host
     ) -> None:
         self.url, self.ssh_port = "", 0
-        self.is_exposed_in_the_clear = False
+        self.is_exposed_in_the_clear = self.is_host_going_down = False
         self._driver = driver
         self._catalog = catalog
         self.volumes = volumes
@@ -181,10 +182,13 @@ class Service:
             bucket=self._archives.location.url,
             bucket_is_backup=is_backup,
             bucket_is_encrypted=self._archives.is_encrypted,
-            upload_backlog=await self._catalog.backlog(self._archives.location),
+            upload_backlog=(await self.backlog()).checkpoints,
             last_upload_error=self._uploads.last_error,
             warnings=[warning for warning, applies in warnings.items() if applies] + displaced,
         )
+
+    async def backlog(self) -> Backlog:
+        return await self._catalog.backlog(self._archives.location)
 
     async def start(self) -> None:
         await asyncio.wait([self.tasks.spawn(self._archives.locate(), "finding the bucket")], timeout=1)
@@ -201,8 +205,10 @@ class Service:
         self._driver.launcher.restock(after=0)
 
     async def close(self) -> None:
-        """Leaves VMs running, for the next service to adopt."""
+        """Leaves VMs running, for the next service to adopt, unless the host is going down."""
         await self._timers.stop()
+        if self.is_host_going_down:
+            await asyncio.gather(*map(self.boxes.sleep_for_shutdown, self.registry), return_exceptions=True)
         await asyncio.gather(*(box.chores.close() for box in self.registry))
         await asyncio.gather(*(box.operations.close(OPERATIONS_GRACE) for box in self.registry))
         await self.tasks.close(UPLOADS_GRACE)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import structlog
 
+from box_app import metrics
 from box_app.failures import explain
 
 T = TypeVar("T")
@@ -33,6 +34,7 @@ class Tasks:
             self._running.discard(task)
             work.close()  # It may have been cancelled before it began.
             if not task.cancelled() and (error := task.exception()):
+                metrics.failed_operations.labels(doing).inc()
                 log.warning(f"{doing} failed", cause=str(error), **context)
 
         task = asyncio.create_task(explained())

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from box_cli import env_files, network
+from box_cli.completion import name_argument
 from box_cli.exec import env_option
 from box_cli.output import json_option, local_time, progress, report, say, table
 from box_client.client import Client
@@ -93,7 +94,7 @@ def list_boxes(as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @json_option
 def info(name: str, as_json: bool) -> None:
     """Show a box, and what keeps it awake. Never wakes it."""
@@ -124,7 +125,7 @@ def info(name: str, as_json: bool) -> None:
 
 
 @click.command("set")
-@click.argument("name")
+@name_argument
 @settings_options
 @click.option("--unset", multiple=True, metavar="K", help="Remove a variable. May be repeated.")
 @json_option
@@ -138,7 +139,7 @@ def set_settings(name: str, unset: tuple[str, ...], as_json: bool, **fields: Any
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @click.option("--purge", is_flag=True, help="Make it unrecoverable. Also works on a box deleted earlier.")
 @json_option
@@ -160,7 +161,7 @@ def delete(name: str, yes: bool, purge: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @click.option("--force", is_flag=True, help="As for sleep.")
 @json_option
 def archive(name: str, force: bool, as_json: bool) -> None:
@@ -169,7 +170,7 @@ def archive(name: str, force: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @click.option("--force", is_flag=True, help="Skip its hook, and pause attached commands instead of waiting.")
 @json_option
 def sleep(name: str, force: bool, as_json: bool) -> None:
@@ -178,7 +179,7 @@ def sleep(name: str, force: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @json_option
 def wake(name: str, as_json: bool) -> None:
     """Wake a sleeping box, or start a stopped one."""
@@ -186,7 +187,7 @@ def wake(name: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @json_option
 def stop(name: str, as_json: bool) -> None:
     """End a box's processes and keep its disk."""
@@ -194,7 +195,7 @@ def stop(name: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @json_option
 def restart(name: str, as_json: bool) -> None:
     """Stop a box and start it again."""
@@ -202,7 +203,7 @@ def restart(name: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @click.argument("duration")
 @json_option
 def hold(name: str, duration: str, as_json: bool) -> None:

@@ -8,13 +8,14 @@ from datetime import datetime
 import click
 import msgspec
 
+from box_cli.completion import name_argument
 from box_cli.output import local_time, print_json, say
 from box_client.client import Client
 from box_client.types import MAX_EVENTS, Event
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @click.option("--follow", "-f", is_flag=True, help="Go on printing them as they happen.")
 @click.option("--since", metavar="WHEN", help="A time, such as 2030-01-31T09:00, or how long ago: 10m.")
 @click.option("--kind", "kinds", metavar="KIND", multiple=True, help="Such as command,process. Repeatable.")

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from box_cli import attachment
+from box_cli.completion import name_argument
 from box_cli.output import complain, json_option, local_time, report, say, table
 from box_client.client import Client
 from box_client.types import ExecStart, KillSession, SessionInfo, StartSession
@@ -31,7 +32,7 @@ def process_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.command("exec")
-@click.argument("name")
+@name_argument
 @command_argument
 @process_options
 @click.option("--timeout", metavar="TIME", help="Kill it after this long, and exit 124.")
@@ -54,7 +55,7 @@ def exec_command(name: str, command: tuple[str, ...], tty: bool, detach: bool, *
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @json_option
 def sessions(name: str, as_json: bool) -> None:
     """List a box's detached commands and terminals."""
@@ -68,7 +69,7 @@ def sessions(name: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @click.argument("session", metavar="ID")
 def attach(name: str, session: str) -> None:
     """Join a session, from its recent output on.
@@ -82,7 +83,7 @@ def attach(name: str, session: str) -> None:
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @click.argument("session", metavar="ID")
 @click.option("--signal", "-s", help="Send only this, such as INT. Otherwise KILL follows TERM after 10s.")
 @json_option

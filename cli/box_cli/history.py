@@ -2,6 +2,7 @@
 
 import click
 
+from box_cli.completion import name_argument
 from box_cli.output import complain, json_option, local_time, progress, report, table
 from box_client.client import Client
 from box_client.errors import Invalid
@@ -11,7 +12,7 @@ from box_client.units import format_size
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @click.option("--message", "-m", "comment", default="", help="What to remember it by.")
 @click.option("--memory", is_flag=True, help="Save its running processes too.")
 @click.option("--wait", is_flag=True, help="Wait until it is stored in the bucket.")
@@ -28,7 +29,7 @@ def checkpoint(name: str, comment: str, memory: bool, wait: bool, as_json: bool)
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @json_option
 def history(name: str, as_json: bool) -> None:
     """List a box's checkpoints, oldest first."""
@@ -62,7 +63,7 @@ def restore(target: str, option: str | None, disk_only: bool, as_json: bool) -> 
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @click.argument("earlier", metavar="FROM")
 @click.argument("later", metavar="[TO]", required=False)
 @click.option("--path", metavar="FOLDER", help="Look only under this absolute path.")

@@ -6,6 +6,7 @@ import click
 
 from box_cli.output import counted, json_option, report, table
 from box_client.client import Client
+from box_client.errors import BoxError
 
 
 @click.command()
@@ -23,6 +24,7 @@ from box_client.client import Client
 @click.option("--memory-limit", metavar="SIZE", help="For all running boxes together.")
 def serve(**flags: str | None) -> None:
     """Run the service. Boxes keep running when it stops."""
+    _require_linux()
     from box_app.serve import serve
 
     serve(flags)
@@ -51,12 +53,18 @@ def status(as_json: bool) -> None:
 @json_option
 def doctor(as_json: bool) -> None:
     """Check that this host can run boxes, and say what is missing."""
+    _require_linux()
     from box_app.doctor import examine
 
     findings = examine()
     report(as_json, findings, table([(each.result, each.check, each.detail) for each in findings]))
     if any(each.result == "failed" for each in findings):
         sys.exit(1)
+
+
+def _require_linux() -> None:
+    if sys.platform != "linux":
+        raise BoxError("The service needs Linux. From here, use one elsewhere with: box login URL")
 
 
 COMMANDS = [serve, status, doctor]

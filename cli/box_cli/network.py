@@ -5,6 +5,7 @@ from typing import Literal
 
 import click
 
+from box_cli.completion import name_argument
 from box_cli.output import complain, json_option, report, table
 from box_client.client import Client
 from box_client.types import ChangeRules, NetworkPolicy
@@ -17,7 +18,6 @@ MEANINGS = {
     "list": "a list: only what is allowed",
 }
 
-name_argument = click.argument("name")
 rules_argument = click.argument("rules", nargs=-1, required=True, metavar="RULE...")
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from box_cli.completion import name_argument
 from box_cli.output import complain, json_option, report, say
 from box_client.client import Client
 from box_client.errors import BoxError, Invalid
@@ -22,7 +23,7 @@ BUFFER_SIZE = 64 * 1024
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @click.option("--public/--private", default=None, help="Whether anyone may use it, and so wake the box.")
 @click.option("--port", type=int, help="Lead it here. With 0: to the service that has a port, or else 8080.")
 @click.option("--login", is_flag=True, help="Print a link that lets one browser in. It works once.")
@@ -42,7 +43,7 @@ def url(name: str, public: bool | None, port: int | None, login: bool, as_json: 
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @click.argument("ports", metavar="[LOCAL:]PORT")
 def forward(name: str, ports: str) -> None:
     """Forward a port on this machine's loopback to one in a box, until Ctrl-C.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from box_cli.completion import name_argument
 from box_cli.env_files import decode
 from box_cli.output import complain, json_option, local_time, report, table
 from box_client.client import Client
@@ -15,7 +16,6 @@ from box_client.types import SecretInfo, SetSecret
 # Far beyond what the service takes, which says what that is.
 MOST_READ = 1 << 20
 
-name_argument = click.argument("name")
 variable_argument = click.argument("variable")
 
 

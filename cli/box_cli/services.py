@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
+from box_cli.completion import name_argument
 from box_cli.exec import command_argument, process_options
 from box_cli.output import command_line, complain, json_option, report, table
 from box_client.client import Client
 from box_client.types import DefineService, ServiceInfo
 
-name_argument = click.argument("name")
 service_argument = click.argument("which", metavar="SERVICE")
 
 

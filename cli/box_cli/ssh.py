@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 
+from box_cli.completion import name_argument
 from box_client import local
 from box_client.client import Client
 from box_client.errors import BoxError, Invalid
@@ -17,7 +18,7 @@ from box_client.errors import BoxError, Invalid
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--tty", "-t", is_flag=True, help="Give the command a terminal.")
-@click.argument("name")
+@name_argument
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def ssh(tty: bool, name: str, command: tuple[str, ...]) -> None:
     """Log in to a box, or run a shell command there."""

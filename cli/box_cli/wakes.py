@@ -2,6 +2,7 @@
 
 import click
 
+from box_cli.completion import name_argument
 from box_cli.exec import command_argument
 from box_cli.output import command_line, json_option, local_time, report, table
 from box_client.client import Client
@@ -9,7 +10,7 @@ from box_client.types import AddWake, WakeInfo
 
 
 @click.command("wake-at")
-@click.argument("name")
+@name_argument
 @click.argument("when", metavar="[TIME|CRON]", required=False)
 @command_argument
 @click.option("--timezone", metavar="ZONE", help="Such as Europe/Paris. The default is this machine's.")

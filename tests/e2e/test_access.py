@@ -1,6 +1,4 @@
 import contextlib
-import datetime
-import ipaddress
 import json
 import re
 import subprocess
@@ -9,9 +7,6 @@ from urllib.parse import urlsplit
 import asyncssh
 import httpx
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from litestar import Litestar
 
 from box_app.api.app import ROUTE_MODULES
@@ -19,6 +14,7 @@ from box_app.ssh import gateway, session
 from box_client import errors, local
 from box_client.client import Client
 from box_client.types import BoxSettings, ChangeRules, CreateBox, ExecStart, Fork, NetworkPolicy
+from tests.support.certificates import self_signed
 from tests.support.host import SMALL
 from tests.support.routes import NEEDS
 from tests.support.waiting import until
@@ -294,18 +290,6 @@ def test_a_box_that_is_granted_a_token_drives_others_within_its_scope(host, shar
         assert "grant it more" in host.run("helper-1", "box list").stderr
     finally:
         host.api.delete("helper-1", purge=True)
-
-
-def self_signed(path):
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=box")
-    now, names = datetime.datetime.now(datetime.UTC), [x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + datetime.timedelta(days=1))
-    certificate = builder.add_extension(x509.SubjectAlternativeName(names), False).sign(key, hashes.SHA256())
-    pem, pkcs8 = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
-    path.write_bytes(
-        certificate.public_bytes(pem) + key.private_bytes(pem, pkcs8, serialization.NoEncryption())
-    )
-    return path
 
 
 def test_the_api_speaks_tls_and_bounds_failed_log_ins(new_host, tmp_path):

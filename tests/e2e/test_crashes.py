@@ -51,6 +51,18 @@ def test_after_a_power_cut_flushed_writes_are_there_and_always_on_boxes_start(ne
     assert host.sh("ordinary", "cat file") == "flushed"
 
 
+def test_a_shutdown_of_the_host_puts_boxes_to_sleep_and_the_busy_ones_wake_afterwards(new_host):
+    host = new_host().start()
+    for name, idle in (("idle", "1h"), ("always", "never")):
+        host.sh(host.create(name, idle=idle).name, COUNTER)
+    until(lambda: not host.api.info("idle").awake_because, "it is idle")
+    host.process.send_signal(signal.SIGUSR1)
+    assert (host.process.wait(120), host.vms()) == (0, [])
+    host.start().wait_for_state("always", "running")
+    assert host.state("idle") == "asleep"
+    assert [host.sh(name, NEXT_COUNT) for name in ("idle", "always")] == ["1", "1"]
+
+
 def test_losing_the_catalog_costs_no_disk(new_host):
     host = new_host().start()
     disk = host.disk_of(host.create("precious").name)

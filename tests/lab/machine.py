@@ -32,6 +32,15 @@ class Lab:
             check=True,
         )
         subprocess.run(["qemu-img", "create", "-q", "-f", "raw", folder / "pool", "12G"], check=True)
+        self.boot()
+        self.sh("zpool create -m none tank /dev/vdc")
+        # Each page fault of a nested guest is emulated twice over, so RAM files go where pages are huge.
+        self.sh(f"mount -t tmpfs -o huge=always,size=5G huge /mnt && cp -a /srv/images {IMAGES}")
+        self.send_sources()
+        return self
+
+    def boot(self):
+        folder, built = self._folder, self._built
         ports = {self._login_port: 22, self.http_port: self.http_port, self.ssh_port: self.ssh_port}
         forwards = "".join(f",hostfwd=tcp:127.0.0.1:{outer}-:{inner}" for outer, inner in ports.items())
         # Always emulated: that gives AMD's virtualisation on any machine, with no nesting asked of the host.
@@ -70,13 +79,10 @@ class Lab:
         assert self.process.poll() is None, (folder / "qemu.log").read_text() + (
             folder / "console"
         ).read_text()
-        self.sh("modprobe -a kvm_amd zfs && zpool create -m none tank /dev/vdc")
-        # Each page fault of a nested guest is emulated twice over, so RAM files go where pages are huge.
-        self.sh(f"mount -t tmpfs -o huge=always,size=5G huge /mnt && cp -a /srv/images {IMAGES}")
-        self.send_sources()
-        return self
+        self.sh("modprobe -a kvm_amd zfs")
 
     def stop(self):
+        """As a power cut would: what the lab has not written to its disks is lost."""
         self.process.kill()
         self.process.wait()
 
@@ -120,6 +126,7 @@ class LabHost(Host):
     def __init__(self, lab, folder, variables):
         super().__init__(folder)
         self.lab = lab
+        self.scheme = "http"
         self.bucket = variables["BOX_BUCKET"]
         self.settings = {
             **{
@@ -137,7 +144,7 @@ class LabHost(Host):
         }
 
     def install(self):
-        self.lab.sh(f"cp -al {IMAGES} {LAB_CACHE}")
+        self.lab.sh(f"test -e {LAB_CACHE} || cp -al {IMAGES} {LAB_CACHE}")
         variables = shlex.join(f"{name}={value}" for name, value in self.settings.items())
         self.installer_said = self.lab.sh(
             f"env {variables} {image.CHECKOUT}/deploy/install --server --zfs tank/box --bucket {self.bucket}"
@@ -145,14 +152,13 @@ class LabHost(Host):
         return self.start()
 
     def start(self):
+        home = self.settings["BOX_HOME"]
         self.lab.sh(
-            f"systemctl start box; until test -e {HOME}/service.json; "
+            f"systemctl start box; until test {home}/service.json -nt /run/systemd/notify; "
             "do systemctl -q is-active box || exit; sleep 1; done"
         )
-        self.url, self.token = (
-            f"http://127.0.0.1:{self.lab.http_port}",
-            self.lab.sh(f"cat {HOME}/admin-token"),
-        )
+        self.url = f"{self.scheme}://127.0.0.1:{self.lab.http_port}"
+        self.token = self.lab.sh(f"cat {home}/admin-token")
         self.env |= {"BOX_URL": self.url, "BOX_TOKEN": self.token}
         self.api = Client(local.Endpoint(self.url, self.token))
         return self

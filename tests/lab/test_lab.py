@@ -1,19 +1,27 @@
 """Real OpenZFS and KVM. These share one lab and one server, and run in order."""
 
 import hashlib
+import itertools
 import os
+import random
 import shutil
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
 
 import pytest
 
+from box_client import errors
 from box_client.types import ExecStart
 from box_hypervisor.jail import FIRST_ID
 from tests.lab.image import CHECKOUT
-from tests.lab.machine import HOME, Lab, LabHost
+from tests.lab.machine import LAB_CACHE, Lab, LabHost
+from tests.support.certificates import self_signed
 from tests.support.host import COUNTER, NEXT_COUNT, Host
 from tests.support.story import live_in_a_box_and_lose_its_host
 from tests.support.waiting import until
+from tests.torture.user import User
 
 pytestmark = [
     pytest.mark.timeout(2400),
@@ -52,7 +60,8 @@ def server(lab, bucket, tmp_path_factory):
 def zvol_of(server, name):
     box_id = server.api.info(name).id
     query = f"select head from boxes where id = '{box_id}'"
-    script = f'import sqlite3; print(*sqlite3.connect("{HOME}/catalog.db").execute("{query}").fetchone())'
+    catalog = f"{server.settings['BOX_HOME']}/catalog.db"
+    script = f'import sqlite3; print(*sqlite3.connect("{catalog}").execute("{query}").fetchone())'
     head = server.lab.sh("python3", input=script.encode())
     return server.lab.sh(f"zfs list -Ho name -t volume | grep {head}")
 
@@ -183,3 +192,66 @@ def test_the_volume_contract_and_the_model_hold_on_zfs(lab, server):
     )
     assert " passed" in output
     assert "skipped" not in output
+
+
+@pytest.fixture(scope="module")
+def lasting(server):
+    """The server, installed again with TLS, and with its state on a disk that outlasts a boot."""
+    certificate = self_signed(server.folder / "both.pem")
+    server.lab.sh(f"cp -a {LAB_CACHE} /srv/cache; cat > /etc/box/both.pem", input=certificate.read_bytes())
+    server.settings |= {
+        "BOX_HOME": "/srv/home",
+        "BOX_CACHE": "/srv/cache",
+        "BOX_TLS_CERT": "/etc/box/both.pem",
+    }
+    server.scheme = "https"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SSL_CERT_FILE", str(certificate))
+        yield server.install()
+
+
+def test_a_box_counts_on_through_a_restart_of_the_service_and_a_reboot_of_the_host(lasting):
+    lab = lasting.lab
+    lasting.create("box", memory="1G")
+    assert lasting.sh("box", f"{COUNTER}{NEXT_COUNT}") == "1"
+    lab.sh("systemctl restart box")
+    assert lasting.start().sh("box", NEXT_COUNT) == "2"
+    lab.run("systemctl reboot")
+    lab.process.wait(600)
+    lab.boot()
+    assert lasting.start().sh("box", NEXT_COUNT) == "3"
+    lasting.api.delete("box", purge=True)
+
+
+def test_a_power_cut_during_a_sleep_a_checkpoint_and_a_restore_loses_nothing(lasting):
+    rounds = {"sleeper": ("wake", "sleep"), "saver": ("checkpoint",), "restorer": ("restore",)}
+    users = [User(lasting, name, Random(name), memory="1G") for name in rounds]
+    for user in users:
+        for action in ("write", "checkpoint", "write"):
+            user.act(action)
+
+    def keep_at_it(user):
+        with pytest.raises(errors.Unreachable):
+            for action in itertools.cycle(rounds[user.name]):
+                user.act(action)
+
+    with ThreadPoolExecutor() as threads:
+        working = [threads.submit(keep_at_it, user) for user in users]
+        try:
+            until(lambda: len(users[2].saved) > 1, "a restore has been answered", 600)
+            until(lambda: users[0].doing == "sleep", "a sleep is under way", 600)
+            time.sleep(random.random() / 2)  # Where in it the cut falls.
+        finally:
+            lasting.lab.stop()
+    for each in working:
+        each.result()
+    lasting.lab.boot()
+    lasting.start()
+    for user in users:
+        user.take_stock()
+        lasting.api.stop(user.name)
+        zvol = f"/dev/zvol/{zvol_of(lasting, user.name)}"
+        lasting.lab.sh(f"udevadm settle; e2fsck -fn {zvol}")
+        lasting.api.delete(user.name, purge=True)
+    until(lambda: lasting.lab.sh("zfs list -Hro name -t volume tank/box") == "", "every zvol has gone")
+    assert lasting.vms() == []

@@ -36,7 +36,7 @@ class Host:
         # A comma and a space, and too long for a socket's path: all have broken similar systems.
         self.home = folder / ("home, " + "x" * 60)
         self.log = folder / "service.log"
-        self.command = [BOX]
+        self.command = self.client = [BOX]
         self.prefix = []
         self.process = None
         inherited = {
@@ -117,7 +117,7 @@ class Host:
     def cli(self, *arguments, status=0, text=True, env=None, **options):
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
-        argv = [*self.prefix, BOX, *map(str, arguments)]
+        argv = [*self.prefix, *self.client, *map(str, arguments)]
         done = subprocess.run(
             argv, env={**self.env, **(env or {})}, capture_output=True, text=text, **options
         )

@@ -5,7 +5,7 @@ BOX, SPRITE = "/v1/boxes/{name}", "/v1/sprites/{name}"
 TABLE = {
     None: "GET /healthz",
     "read": f"""
-        GET /v1/status, GET /v1/progress, POST /mcp, GET /v1/boxes, GET {BOX},
+        GET /v1/status, GET /metrics, GET /v1/progress, POST /mcp, GET /v1/boxes, GET {BOX},
         GET /v1/keys, POST /v1/keys, DELETE /v1/keys,
         GET /v1/tokens, POST /v1/tokens, DELETE /v1/tokens/{{id}},
         GET {BOX}/checkpoints, GET {BOX}/checkpoints/{{id}}/diff,

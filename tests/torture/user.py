@@ -40,7 +40,7 @@ def read_files(host, name):
 
 
 class User:
-    def __init__(self, host, name, random):
+    def __init__(self, host, name, random, **settings):
         self.name = name
         # The files that the disk may hold. An operation that was cut short leaves two answers.
         self.possible = [{}]
@@ -51,15 +51,15 @@ class User:
         self._random = random
         self._comments = itertools.count()
         self._attempted = {}
-        self._id = host.create(name).id
+        self._id = host.create(name, **settings).id
 
     @property
     def files(self):
         (files,) = self.possible
         return files
 
-    def act(self):
-        self.doing = self._random.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
+    def act(self, action=None):
+        self.doing = action or self._random.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
         if self.doing in ("sleep", "wake", "stop", "restart"):
             getattr(self._host.api, self.doing)(self.name)
         else:

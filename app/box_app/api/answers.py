@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from box_app import metrics
 from box_client.errors import BoxError, Stalled, Unauthorized
 from box_client.types import ErrorBody
 
@@ -19,6 +20,7 @@ async def respond(
 
 
 async def refuse(scope: Any, send: Any, error: BoxError) -> None:
+    metrics.errors.labels(error.code).inc()
     named = {"content-type": "application/json", **headers_of(error)}
     headers = [(name.encode(), value.encode()) for name, value in named.items()]
     await respond(scope, send, error.status, headers, msgspec.json.encode(ErrorBody(error.code, str(error))))

@@ -13,7 +13,7 @@ from litestar.exceptions import (
 )
 from litestar.types import ASGIApp, Receive, Send
 
-from box_app import callers, sprites
+from box_app import callers, metrics, sprites
 from box_app.api import (
     boxes,
     checkpoints,
@@ -92,6 +92,7 @@ def _respond_to(request: Request[Any, Any, Any], error: Exception) -> Response[E
         body = ErrorBody("method_not_allowed", f"{request.url.path} does not take {request.method}.")
         return Response(body, status_code=405)
     explained = _explain(request, error)
+    metrics.errors.labels(explained.code).inc()
     return Response(
         ErrorBody(explained.code, str(explained)), status_code=explained.status, headers=headers_of(explained)
     )

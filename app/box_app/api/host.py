@@ -2,7 +2,7 @@
 
 from litestar import get, post
 
-from box_app import callers
+from box_app import callers, metrics
 from box_app.service import Service
 from box_client import types
 
@@ -16,6 +16,12 @@ async def health() -> dict[str, str]:
 @get("/v1/status", needs="read")
 async def status(service: Service) -> types.Status:
     return await service.status()
+
+
+@get("/metrics", needs="read", media_type=metrics.MEDIA_TYPE)
+async def scrape(service: Service) -> bytes:
+    """For Prometheus."""
+    return metrics.Scrape(await service.status(), (await service.backlog()).since).text()
 
 
 @get("/v1/progress", needs="read")
@@ -42,4 +48,4 @@ async def prune(service: Service) -> types.Pruned:
     return await service.tasks.finish(service.care.prune(), "prune")
 
 
-ROUTES = [health, status, progress, recover, verify, prune]
+ROUTES = [health, status, scrape, progress, recover, verify, prune]

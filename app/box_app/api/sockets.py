@@ -9,6 +9,7 @@ import msgspec
 from litestar import WebSocket
 from litestar.exceptions import WebSocketDisconnect
 
+from box_app import metrics
 from box_app.failures import explain
 from box_app.lifecycle import validation
 from box_app.lifecycle.commands import Command
@@ -47,6 +48,7 @@ class Socket:
                 raise
             except Exception as error:
                 failure, code = explain(error), CLOSE_FAILED
+                metrics.errors.labels(failure.code).inc()
                 await self.tell(type="error", error=failure.code, message=str(failure))
             with contextlib.suppress(WebSocketDisconnect, OSError, RuntimeError):
                 await self._socket.close(code)

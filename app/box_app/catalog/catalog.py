@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from sqlalchemy import Executable, delete, func, insert, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from box_app.catalog.records import BoxRecord, CheckpointRecord, KeyRecord, TokenRecord
+from box_app.catalog.records import Backlog, BoxRecord, CheckpointRecord, KeyRecord, TokenRecord
 from box_app.catalog.schema import boxes, checkpoints, facts, keys, tokens
 from box_storage.buckets.location import Location
 
@@ -86,10 +86,10 @@ class Catalog:
         which = checkpoints.c.box_id == checkpoint.box_id, checkpoints.c.id == checkpoint.id
         await self._write(update(checkpoints).where(*which).values(fields))
 
-    async def backlog(self, bucket: Location) -> int:
-        """How many checkpoints are still to be stored there."""
+    async def backlog(self, bucket: Location) -> Backlog:
+        """The checkpoints that are still to be stored there."""
         query = (
-            select(func.count().label("count"))
+            select(func.count().label("checkpoints"), func.min(checkpoints.c.created_at).label("since"))
             .select_from(checkpoints.join(boxes))
             .where(~boxes.c.purge, boxes.c.displaced_by.is_(None), checkpoints.c.damage.is_(None))
             .where(
@@ -98,7 +98,7 @@ class Catalog:
                 )
             )
         )
-        return int((await self._read(query, dict))[0]["count"])
+        return (await self._read(query, Backlog))[0]
 
     async def tokens(self) -> list[TokenRecord]:
         return await self._read(select(tokens).order_by(tokens.c.created_at), TokenRecord)

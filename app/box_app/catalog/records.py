@@ -86,3 +86,8 @@ class KeyRecord(Struct, frozen=True):
     line: str
     added_at: datetime
     scope: Scope = field(default_factory=Scope)
+
+
+class Backlog(Struct, frozen=True):
+    checkpoints: int
+    since: datetime | None

@@ -138,6 +138,15 @@ class Boxes:
             await box.operate("sleep", sleep, ASKED)
         await self._settle(box)
 
+    async def sleep_for_shutdown(self, box: Box) -> None:
+        """It wakes by itself afterwards if it was busy. There is no time for its hook."""
+
+        async def sleep() -> None:
+            if box.record.state == "running":
+                await self._power.sleep(box, "restart" if activity.reasons(box) else None)
+
+        await box.operate("sleep", sleep, "the host is shutting down")
+
     async def stop(self, box: Box) -> None:
         await box.operate("stop", partial(self._power.stop, box), ASKED)
         await self._settle(box)

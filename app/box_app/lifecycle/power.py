@@ -10,6 +10,7 @@ from typing import Literal
 
 import structlog
 
+from box_app import metrics
 from box_app.callers import unasked
 from box_app.catalog.records import Machine
 from box_app.failures import HOST_DISK_FULL
@@ -71,7 +72,8 @@ class Power:
             began, was = time.monotonic(), box.record.state
             async with self._admitted(box):
                 await self._resume(box)
-            log.info("running", box=box.name, was=was, seconds=round(time.monotonic() - began, 3))
+            metrics.wake_seconds.labels(was).observe(seconds := time.monotonic() - began)
+            log.info("running", box=box.name, was=was, seconds=round(seconds, 3))
             self.on_changed(box)
         box.touch()
         assert box.guest
@@ -97,6 +99,7 @@ class Power:
                     raise
         if box.record.state == "running":
             log.warning("VM lost", box=box.name, console=box.folder.last_words())
+            metrics.vm_crashes.inc()
             with unasked():
                 box.note("crashed")
             box.disk_changed = True

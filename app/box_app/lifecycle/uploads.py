@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from box_app import metrics
 from box_app.access import Access
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
@@ -167,6 +168,7 @@ class Uploads:
                 await job.work()
                 job.error, job.failing_since, delay = None, None, FIRST_RETRY
             except Exception as error:
+                metrics.failed_operations.labels("upload").inc()
                 if (cause := str(explain(error))) != job.error:
                     log.warning("upload failed", cause=cause)
                 job.error, job.failed_at = cause, time.monotonic()

@@ -1,0 +1,35 @@
+"""Completion in shells, of commands, options and boxes' names."""
+
+import contextlib
+import os
+
+import click
+from click.shell_completion import get_completion_class
+
+from box_client.client import Client
+from box_client.errors import BoxError
+
+SHELLS = ("bash", "zsh", "fish")
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(SHELLS), required=False)
+@click.pass_context
+def completion(context: click.Context, shell: str | None) -> None:
+    """Print the script that makes Tab work.
+
+    In the start-up file of bash or zsh: eval "$(box completion)". Of fish: box completion | source
+    """
+    kind = get_completion_class(shell or os.path.basename(os.environ.get("SHELL", "")))
+    if kind is None:
+        raise click.UsageError(f"Say which shell: {', '.join(SHELLS)}.")
+    print(kind(context.find_root().command, {}, "box", "_BOX_COMPLETE").source())
+
+
+def _box_names(_: click.Context, __: click.Parameter, start: str) -> list[str]:
+    with contextlib.suppress(BoxError):
+        return [box.name for box in Client().boxes() if box.name.startswith(start)]
+    return []
+
+
+name_argument = click.argument("name", shell_complete=_box_names)
