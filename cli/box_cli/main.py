@@ -80,6 +80,8 @@ def box() -> None:
 
 
 def main() -> None:
+    # httpx would otherwise load a command line of its own, which takes longer than all of this one.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -4,18 +4,19 @@ import abc
 import contextlib
 import functools
 import socket
-import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-import httpx
 import msgspec
 
 from box_client import errors, local, types
 
 if TYPE_CHECKING:
+    import httpx
+
+    from box_client.http import AsyncHttp, BlockingHttp
     from box_client.sockets import Socket
 
 T = TypeVar("T")
@@ -26,8 +27,11 @@ PIECE = 256 * 1024
 # An answer may take any time: a first create builds images, and a command runs for as long as it likes.
 # So the kernel probes a silent connection, and gives up on a dead one after a minute.
 PROBES = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
-# The service closes a connection that is idle for 5 s, and a request must not race with that.
-LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=3)
+
+
+class Answer(NamedTuple):
+    is_success: bool
+    body: AsyncIterable[bytes]
 
 
 class Transport(abc.ABC):
@@ -44,15 +48,6 @@ class Transport(abc.ABC):
         self.host = parts.hostname
         self.may_use_proxy = self.host not in ("localhost", "127.0.0.1", "::1")
         self.headers = {"Authorization": f"Bearer {endpoint.token}"}
-        self._options: dict[str, Any] = {
-            "base_url": endpoint.url,
-            "headers": self.headers,
-            "timeout": httpx.Timeout(None, connect=CONNECT_TIMEOUT),
-            "limits": LIMITS,
-            # The system's authorities, as for WebSockets. Loading them is slow, and plain HTTP needs none.
-            "verify": parts.scheme == "https" and ssl.create_default_context(),
-            "trust_env": self.may_use_proxy,
-        }
 
     async def json(self, method: str, route: str, kind: type[T], body: object = None, /, **query: Any) -> T:
         with self.translating_errors():
@@ -75,8 +70,8 @@ class Transport(abc.ABC):
         if hasattr(content, "read") and isinstance(content, Iterable):
             content = iter(functools.partial(content.read, PIECE), b"")  # Iterating a file goes by lines.
         with self.translating_errors():
-            async with self._request(method, route, content, given) as (response, body):
-                if not response.is_success:
+            async with self._http.request(method, route, content, given) as (is_success, body):
+                if not is_success:
                     raise self.refusal(b"".join([data async for data in body]))
                 async for data in body:
                     yield data
@@ -96,20 +91,14 @@ class Transport(abc.ABC):
         url = self.endpoint.url
         try:
             yield
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise self.not_running(error) from None
-        except httpx.TransportError as error:
-            cause = str(error) or "the connection was lost"
-            raise errors.Unreachable(f"The answer from {url} broke off: {cause}") from None
         except msgspec.DecodeError:
             raise errors.Unreachable(f"What answers at {url} is not Box. Check BOX_URL.") from None
         except UnicodeEncodeError:
             raise errors.Invalid("Names, commands and paths must be valid UTF-8.") from None
 
+    @property
     @abc.abstractmethod
-    def _request(
-        self, method: str, route: str, content: Content | None, query: dict[str, Any]
-    ) -> contextlib.AbstractAsyncContextManager[tuple[httpx.Response, AsyncIterable[bytes]]]: ...
+    def _http(self) -> "BlockingHttp | AsyncHttp": ...
 
     @abc.abstractmethod
     def socket(self) -> "Socket":
@@ -123,18 +112,11 @@ class Transport(abc.ABC):
 
 
 class BlockingTransport(Transport):
-    def __init__(self, endpoint: local.Endpoint) -> None:
-        super().__init__(endpoint)
-        self._http = httpx.Client(**self._options)
+    @functools.cached_property
+    def _http(self) -> "BlockingHttp":
+        from box_client.http import BlockingHttp
 
-    @contextlib.asynccontextmanager
-    async def _request(
-        self, method: str, route: str, content: Content | None, query: dict[str, Any]
-    ) -> AsyncGenerator[tuple[httpx.Response, AsyncIterable[bytes]]]:
-        with self._http.stream(
-            method, route, content=content, params=query, extensions={"trace": _on_event}
-        ) as response:
-            yield response, _each(response.iter_bytes())
+        return BlockingHttp(self)
 
     def socket(self) -> "Socket":
         from box_client.sockets import BlockingSocket
@@ -145,27 +127,19 @@ class BlockingTransport(Transport):
         time.sleep(seconds)
 
     async def close(self) -> None:
-        self._http.close()
+        self._http.client.close()
 
 
 class AsyncTransport(Transport):
-    def __init__(self, endpoint: local.Endpoint, carrier: httpx.AsyncBaseTransport | None = None) -> None:
+    def __init__(self, endpoint: local.Endpoint, carrier: "httpx.AsyncBaseTransport | None" = None) -> None:
         super().__init__(endpoint)
-        self._http = httpx.AsyncClient(**self._options, transport=carrier)
+        self._carrier = carrier
 
-    @contextlib.asynccontextmanager
-    async def _request(
-        self, method: str, route: str, content: Content | None, query: dict[str, Any]
-    ) -> AsyncGenerator[tuple[httpx.Response, AsyncIterable[bytes]]]:
-        async def on_event(event: str, details: dict[str, Any]) -> None:
-            _on_event(event, details)
+    @functools.cached_property
+    def _http(self) -> "AsyncHttp":
+        from box_client.http import AsyncHttp
 
-        if isinstance(content, Iterable) and not isinstance(content, bytes):
-            content = _each(content)
-        async with self._http.stream(
-            method, route, content=content, params=query, extensions={"trace": on_event}
-        ) as response:
-            yield response, response.aiter_bytes()
+        return AsyncHttp(self, self._carrier)
 
     def socket(self) -> "Socket":
         from box_client.sockets import AsyncSocket
@@ -178,7 +152,7 @@ class AsyncTransport(Transport):
         await asyncio.sleep(seconds)
 
     async def close(self) -> None:
-        await self._http.aclose()
+        await self._http.client.aclose()
 
 
 def probe_when_silent(connection: Any) -> None:
@@ -187,14 +161,3 @@ def probe_when_silent(connection: Any) -> None:
         for name, value in PROBES.items():
             if hasattr(socket, name):  # Systems differ in their names.
                 connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-
-
-def _on_event(event: str, details: dict[str, Any]) -> None:
-    # httpx takes socket options only on a transport of one's own, and then ignores proxy variables.
-    if event.endswith(".connect_tcp.complete"):
-        probe_when_silent(details["return_value"].get_extra_info("socket"))
-
-
-async def _each(pieces: Iterable[bytes]) -> AsyncGenerator[bytes]:
-    for piece in pieces:
-        yield piece

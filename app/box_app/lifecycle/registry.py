@@ -2,7 +2,7 @@
 
 import contextlib
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from box_app import callers
 from box_app.catalog.catalog import Catalog
@@ -25,12 +25,12 @@ class Registry:
         self._reserved: set[str] = set()
 
     def __iter__(self) -> Iterator[Box]:
-        return iter([box for _, box in sorted(self._by_name.items())])
+        return iter(list(self._by_name.values()))
 
     async def load(self) -> list[Box]:
         """Returns every box in the catalog, deleted ones too."""
         boxes = [self._box(record) for record in await self._catalog.boxes()]
-        self._by_name = {box.name: box for box in boxes if not box.is_deleted}
+        self._keep_in_order(box for box in boxes if not box.is_deleted)
         return boxes
 
     def find(self, name: str) -> Box | None:
@@ -57,12 +57,15 @@ class Registry:
         """The caller has reserved the name."""
         await self._catalog.add_box(record, checkpoints)
         self.trails.take_back(record.id, record.name)
-        self._by_name[record.name] = box = self._box(record)
+        self._keep_in_order([*self, box := self._box(record)])
         return box
 
     def discard(self, box: Box) -> None:
         if self._by_name.get(box.name) is box:
             del self._by_name[box.name]
+
+    def _keep_in_order(self, boxes: Iterable[Box]) -> None:
+        self._by_name = {box.name: box for box in sorted(boxes, key=lambda box: box.name)}
 
     def _box(self, record: BoxRecord) -> Box:
         folder = MachineFolder(self._home.machines / record.id)

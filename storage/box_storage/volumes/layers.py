@@ -1,9 +1,11 @@
 """Chains of qcow2 layers over a raw base, all in one folder. A layer's suffix states its format."""
 
+import functools
 import os
 import re
 import secrets
 import struct
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -97,8 +99,20 @@ def reachable(folder: Path, tops: Iterable[str]) -> dict[str, str | None]:
 
 
 def create(folder: Path, name: str, backing: str) -> None:
-    size = header(folder, backing).size
-    # -u: a VM may hold the backing layer's lock.
-    qemu_img.run(
-        folder, "create", "-q", "-u", "-f", "qcow2", "-b", backing, "-F", format_of(backing), name, str(size)
-    )
+    empty = _empty_layer(header(folder, backing).size, format_of(backing))
+    with (folder / name).open("xb") as file:
+        file.write(empty.replace(_stand_in(format_of(backing)).encode(), backing.encode(), 1))
+
+
+@functools.lru_cache(maxsize=16)
+def _empty_layer(size: int, backing_format: str) -> bytes:
+    """Kept, since a guest is frozen while its next layer is made, and starting qemu-img is most of that."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = ("-q", "-u", "-f", "qcow2", "-b", _stand_in(backing_format), "-F", backing_format)
+        qemu_img.run(Path(folder), "create", *options, "empty", str(size))
+        return Path(folder, "empty").read_bytes()
+
+
+def _stand_in(layer_format: str) -> str:
+    """As long as a real name."""
+    return "x" * len(new_name(layer_format))
