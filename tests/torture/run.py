@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import sys
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from random import Random
 
 from box_client import errors
@@ -41,6 +43,7 @@ class Torture:
         self._host = host = self._new_host(
             **variables, BOX_CHECKPOINT_INTERVAL="5s", BOX_ARCHIVE_AFTER="never"
         )
+        host.command = [sys.executable, Path(__file__).with_name("service.py")]
         with small_disk(host, "6G") if os.geteuid() == 0 else contextlib.nullcontext():
             host.start()
             self._users = [User(host, f"box{n}", Random(f"{self._seed} {n}")) for n in range(BOXES)]
