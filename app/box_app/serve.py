@@ -116,6 +116,7 @@ async def _serve(chosen: Settings, home: Home, http: socket.socket, ssh: socket.
 def _http_server(app: ASGIApp, tls: ssl.SSLContext | None, protocol: type[H11Protocol]) -> _HttpServer:
     config = uvicorn.Config(
         app,
+        interface="asgi3",
         log_config=None,
         access_log=False,
         lifespan="off",

@@ -1,5 +1,7 @@
 """The HTTP application: its routes, who may call them, and how errors look."""
 
+import asyncio
+from functools import partial
 from typing import Any
 
 import structlog
@@ -30,7 +32,7 @@ from box_app.api import (
     sessions,
     wakes,
 )
-from box_app.api.answers import headers_of
+from box_app.api.answers import headers_of, refuse
 from box_app.api.schema import openapi_config
 from box_app.failures import explain
 from box_app.service import Service
@@ -54,6 +56,7 @@ ROUTE_MODULES = (
     sprites,
 )
 MAX_BODY = 2 << 20
+SHUTTING_DOWN = "The service is shutting down. What was asked for may still have been done."
 
 log = structlog.get_logger()
 
@@ -84,7 +87,23 @@ def create_app(service: Service) -> ASGIApp:
             log.warning("answer broke off", cause=str(explain(error.__cause__ or error)))
 
     served = mcp.WithMcp(app, guarded, MAX_BODY)
-    return guarded
+    return partial(_until_shutdown, guarded)
+
+
+async def _until_shutdown(app: gate.Serving, scope: Any, receive: Any, send: Any) -> None:
+    """uvicorn cancels what is under way as it stops, and would report that as the application's failure."""
+    has_begun = False
+
+    async def answer(message: Any) -> None:
+        nonlocal has_begun
+        has_begun = True
+        await send(message)
+
+    try:
+        await app(scope, receive, answer)
+    except asyncio.CancelledError:
+        if not has_begun:
+            await refuse(scope, send, errors.Unreachable(SHUTTING_DOWN))
 
 
 def _respond_to(request: Request[Any, Any, Any], error: Exception) -> Response[ErrorBody]:

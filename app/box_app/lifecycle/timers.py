@@ -90,6 +90,8 @@ class Timers:
 
     async def stop(self) -> None:
         if self._scheduler.running:
+            self._scheduler.pause()
+            await asyncio.sleep(0)  # A job that is cancelled before it begins is logged as a failure.
             self._scheduler.shutdown(wait=False)
         await self._tasks.close()
 
