@@ -1,0 +1,47 @@
+"""The manual says only what is so: its links lead somewhere, and its commands and settings exist."""
+
+import re
+import shlex
+from itertools import takewhile
+from pathlib import Path
+
+import click
+import pytest
+
+from box_app.settings import PARSERS
+from box_cli.main import box
+
+ROOT = Path(__file__).parents[2]
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)$", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pages
+def test_links_lead_to_files_headings_and_tests(page):
+    for path, anchor, test in re.findall(r'\]\(([^:)# ]*)(?:#([^)]+))?(?: "(\w+)")?\)', page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+        assert not test or f"def {test}(" in target.read_text(), test
+
+
+@pages
+def test_commands_take_the_options_and_arguments_that_are_shown(page):
+    text = re.sub(r"(?s)## From inside.*?\n## ", "", page.read_text())  # That is the guest's own command.
+    blocks = "".join(re.findall(r"(?s)```\w*\n(.*?)```", text)).replace("\\\n", "")
+    for line in re.findall(r"(?m)^box ([a-z].*)$", blocks):
+        words = shlex.split(line, comments=True)
+        command, words = box, list(takewhile(lambda word: word not in ("&", "|", ">", ">>"), words))
+        while isinstance(command, click.Group):
+            assert (command := command.get_command(click.Context(command), words.pop(0))), line
+        command.make_context(line, words)
+
+
+def test_every_setting_is_listed():
+    listed = (ROOT / "docs/service.md").read_text()
+    assert [key for key in PARSERS if f"_{key.upper().removeprefix('KEEP_')}`" not in listed] == []
