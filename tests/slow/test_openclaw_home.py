@@ -17,7 +17,14 @@ from tests.support.waiting import until
 RECIPE = Path(__file__).parents[2] / "deploy/openclaw/home"
 FOLDER = "/home/agent/.local/share/openclaw"
 # Under emulation.
-START_SECONDS = 1800
+START_SECONDS = 3000
+# OpenClaw gives its worker threads 1 to 10 s, with no setting for it, and an emulated CPU needs longer.
+LENGTHEN_DEADLINES = r"""
+    cd node_modules/openclaw/dist
+    sed -Ei 's/^(const (LEASE_HEARTBEAT_START|WORKER_RESPONSE|ADMISSION)_TIMEOUT_MS = ).*/\16e4;/' \
+        openclaw-state-lease-heartbeat-*.mjs state/openclaw-state-lease-heartbeat.worker.js \
+        sqlite-worker-store-*.mjs
+"""
 CALL = """
     . ~/.openclaw/.env
     curl -sS --fail-with-body -H "Authorization: Bearer $OPENCLAW_GATEWAY_TOKEN" --json "$REQUEST" \
@@ -60,6 +67,8 @@ def test_the_gateway_lives_in_a_box(host, new_box):
         return host.http.post(f"/v1/boxes/{box}/sleep", json={})
 
     copy_in_the_packages(host, box)
+    if host.api.status().accelerator == "tcg":
+        host.sh(box, LENGTHEN_DEADLINES, cwd=FOLDER)
     env = {**host.env, "PATH": f"{Path(BOX).parent}:{os.defpath}"}
     subprocess.run([RECIPE, box], env=env, stdin=subprocess.DEVNULL, check=True)
     wait_until_ready()
