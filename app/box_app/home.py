@@ -18,6 +18,7 @@ class Home:
         self.volumes = path / "volumes"
         self.memories = path / "memories"
         self.objects = path / "objects"
+        self.images = path / "images"
         self.events = path / "events"
         self.ballast = path / "ballast"
         self.deletion_ballast = path / "ballast-for-deletion"
@@ -45,7 +46,14 @@ class Home:
                 ) from None
             os.ftruncate(lock, os.write(lock, str(os.getpid()).encode()))
             self.service_file.unlink(missing_ok=True)
-            for folder in (self.machines, self.volumes, self.memories, self.objects, self.events):
+            for folder in (
+                self.machines,
+                self.volumes,
+                self.memories,
+                self.objects,
+                self.images,
+                self.events,
+            ):
                 folder.mkdir(mode=0o700, exist_ok=True)
             yield
         finally:

@@ -18,6 +18,9 @@ from box_app.catalog.database import open_engine
 from box_app.credentials import Credentials
 from box_app.guessing import Guesses
 from box_app.home import Home
+from box_app.images.builds import ImageBuilder
+from box_app.images.imports import Importer
+from box_app.images.library import Library
 from box_app.inside import Inside
 from box_app.keys import Keys
 from box_app.lifecycle.archives import Archives
@@ -41,6 +44,7 @@ from box_app.lifecycle.quotas import Quotas
 from box_app.lifecycle.recovery import Recovery
 from box_app.lifecycle.registry import Registry
 from box_app.lifecycle.restoring import Restorer
+from box_app.lifecycle.scratch import Scratch
 from box_app.lifecycle.secrets import Secrets
 from box_app.lifecycle.services import Services
 from box_app.lifecycle.startup import Startup
@@ -121,10 +125,16 @@ class Service:
         self.restorer = restorer = Restorer(
             volumes, machines, memories, power, checkpoints, uploads, downloads
         )
-        self.creator = Creator(
-            registry, volumes, machines, power, checkpoints, restorer, uploads, deleter, quotas
+        scratch = Scratch(driver, volumes, machines)
+        self.images = images = Library(home.images, catalog, volumes, machines, capacity)
+        self.importer = Importer(images, progress)
+        self.image_builder = ImageBuilder(
+            images, registry, volumes, scratch, checkpoints, restorer, surroundings, progress
         )
-        self.past = Past(driver, volumes, machines, checkpoints, restorer, progress)
+        self.creator = Creator(
+            registry, volumes, machines, power, checkpoints, restorer, uploads, deleter, quotas, images
+        )
+        self.past = Past(scratch, checkpoints, restorer, progress)
         self.archiver = archiver = Archiver(
             catalog,
             volumes,
@@ -140,6 +150,7 @@ class Service:
         self.recovery = Recovery(
             *(catalog, registry, volumes, machines, power, deleter),
             *(archives, uploads, downloads, access, vault, host),
+            images,
         )
         self._startup = Startup(
             catalog, registry, volumes, machines, power, checkpoints, housekeeping, uploads, deleter
@@ -193,6 +204,7 @@ class Service:
                 self.guesses.trust(loopback, admin.digest)
         await self.logins.load()
         await self._startup.run()
+        await self.images.load()
         await self.secrets.sweep()
         self._timers.start()
         self._driver.launcher.restock(after=0)

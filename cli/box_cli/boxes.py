@@ -38,7 +38,7 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @click.argument("name")
-@click.option("--image", help="debian, the default, or debian-systemd.")
+@click.option("--image", help="The default is debian. `box image list` shows the others.")
 @settings_options
 @click.option("--from", "source", metavar="BOX[@CHECKPOINT]", help="Start from a copy of another box's disk.")
 @click.option("--network", "mode", type=network.MODES, help="The default is open: every public address.")

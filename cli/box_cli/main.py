@@ -15,6 +15,7 @@ from box_cli import (
     exec,
     history,
     host,
+    images,
     mcp,
     network,
     ports,
@@ -30,7 +31,7 @@ from box_client.errors import BOX_FAILED, BoxError, Invalid
 PASS_THROUGH = ("exec", "attach", "ssh")
 
 SECTIONS: dict[str, list[click.Command]] = {
-    "Boxes": boxes.COMMANDS,
+    "Boxes": [*boxes.COMMANDS, images.image],
     "Working in a box": [*ssh.COMMANDS, *exec.COMMANDS, copy.cp, events.events, mcp.mcp],
     "Living in a box": [services.service, *ports.COMMANDS, wakes.wake_at],
     "Containing a box": [network.network, secrets.secret],

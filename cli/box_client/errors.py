@@ -47,6 +47,10 @@ class TooLarge(BoxError):
     code, status = "too_large", 413
 
 
+class BuildFailed(BoxError):
+    code, status = "build_failed", 422
+
+
 class TooManyAttempts(BoxError):
     code, status = "too_many_attempts", 429
 

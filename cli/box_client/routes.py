@@ -286,6 +286,32 @@ class Routes(Generic[ProcessT, TunnelT]):
         )
 
     @call
+    async def images(self) -> list[types.ImageInfo]:
+        return await self._transport.json("GET", "/v1/images", list[types.ImageInfo])
+
+    @call
+    async def import_image(self, name: str, archive: Content, *, replace: bool = False) -> types.ImageInfo:
+        """A tar archive, which may be compressed: an OCI layout, from `docker save`, or a root."""
+        answer = await self._transport.upload(_image(name), archive, replace=replace or None)
+        with self._transport.translating_errors():
+            return msgspec.json.decode(answer, type=types.ImageInfo)
+
+    @call
+    async def pull_image(
+        self, name: str, reference: str, *, insecure: bool = False, replace: bool = False
+    ) -> types.ImageInfo:
+        request = types.PullImage(reference=reference, insecure=insecure, replace=replace)
+        return await self._transport.json("POST", f"{_image(name)}/pull", types.ImageInfo, request)
+
+    @call
+    async def build_image(self, name: str, request: types.BuildImage) -> types.ImageInfo:
+        return await self._transport.json("POST", f"{_image(name)}/build", types.ImageInfo, request)
+
+    @call
+    async def remove_image(self, name: str) -> None:
+        await self._transport.send("DELETE", _image(name))
+
+    @call
     async def verify(self, *, read_data: bool = False) -> types.Verified:
         return await self._transport.json(
             "POST", "/v1/verify", types.Verified, types.Verify(read_data=read_data)
@@ -386,6 +412,10 @@ class Routes(Generic[ProcessT, TunnelT]):
 
 def _service(name: str, service: str) -> str:
     return f"{_box(name)}/services/{_segment(service)}"
+
+
+def _image(name: str) -> str:
+    return f"/v1/images/{_segment(name)}"
 
 
 def _box(name: str) -> str:

@@ -63,9 +63,8 @@ class Transport(abc.ABC):
             content = None if body is None else msgspec.json.encode(body)
         return b"".join([data async for data in self.exchange(method, route, content, **query)])
 
-    async def upload(self, route: str, content: Content, /, **query: Any) -> None:
-        async for _ in self.exchange("PUT", route, content, **query):
-            pass
+    async def upload(self, route: str, content: Content, /, **query: Any) -> bytes:
+        return b"".join([data async for data in self.exchange("PUT", route, content, **query)])
 
     async def exchange(
         self, method: str, route: str, content: Content | None = None, /, **query: Any

@@ -147,13 +147,17 @@ def _member(tar: tarfile.TarFile, name: str) -> bytes:
     return file.read()
 
 
-def _record_digest(path: Path) -> None:
+def digest_of(path: Path) -> str:
     digest = blake3(str(path.stat().st_size).encode())
     with path.open("rb", buffering=0) as file, contextlib.suppress(EOFError):
         while True:
             offset = _skip_hole(file.fileno())
             digest.update(offset.to_bytes(8) + file.read(1 << 20))
-    path.with_suffix(".digest").write_text(digest.hexdigest(length=16))
+    return digest.hexdigest(length=16)
+
+
+def _record_digest(path: Path) -> None:
+    path.with_suffix(".digest").write_text(digest_of(path))
     path.chmod(0o444)
 
 

@@ -5,7 +5,7 @@ BOX, SPRITE = "/v1/boxes/{name}", "/v1/sprites/{name}"
 TABLE = {
     None: "GET /healthz",
     "read": f"""
-        GET /v1/status, GET /v1/progress, POST /mcp, GET /v1/boxes, GET {BOX},
+        GET /v1/status, GET /v1/progress, GET /v1/images, POST /mcp, GET /v1/boxes, GET {BOX},
         GET /v1/keys, POST /v1/keys, DELETE /v1/keys,
         GET /v1/tokens, POST /v1/tokens, DELETE /v1/tokens/{{id}},
         GET {BOX}/checkpoints, GET {BOX}/checkpoints/{{id}}/diff,
@@ -43,6 +43,9 @@ TABLE = {
     "admin": f"""
         DELETE {BOX}/checkpoints/{{id}}, PUT {BOX}/secrets/{{secret}}, DELETE {BOX}/secrets/{{secret}}
     """,
-    "operator": "POST /v1/recover, POST /v1/verify, POST /v1/prune",
+    "operator": """
+        POST /v1/recover, POST /v1/verify, POST /v1/prune, PUT /v1/images/{image}, DELETE /v1/images/{image},
+        POST /v1/images/{image}/pull, POST /v1/images/{image}/build
+    """,
 }
 NEEDS = {route.strip(): role for role, routes in TABLE.items() for route in routes.split(",")}

@@ -23,6 +23,7 @@ from box_app.api import (
     files,
     gate,
     host,
+    images,
     mcp,
     network,
     ports,
@@ -50,6 +51,7 @@ ROUTE_MODULES = (
     events,
     ports,
     network,
+    images,
     sprites,
 )
 MAX_BODY = 2 << 20

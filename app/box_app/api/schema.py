@@ -18,6 +18,7 @@ ERROR = {
 RAW_BODIES = {
     "/v1/boxes/{name}/files": "application/octet-stream",
     "/v1/boxes/{name}/folders": "application/x-tar",
+    "/v1/images/{image}": "application/octet-stream",
 }
 
 

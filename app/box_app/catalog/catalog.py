@@ -8,8 +8,8 @@ from msgspec.structs import asdict
 from sqlalchemy import Executable, delete, func, insert, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from box_app.catalog.records import BoxRecord, CheckpointRecord, KeyRecord, TokenRecord
-from box_app.catalog.schema import boxes, checkpoints, facts, keys, tokens
+from box_app.catalog.records import BoxRecord, CheckpointRecord, ImageRecord, KeyRecord, TokenRecord
+from box_app.catalog.schema import boxes, checkpoints, facts, images, keys, tokens
 from box_storage.buckets.location import Location
 
 T = TypeVar("T")
@@ -99,6 +99,15 @@ class Catalog:
             )
         )
         return int((await self._read(query, dict))[0]["count"])
+
+    async def images(self) -> list[ImageRecord]:
+        return await self._read(select(images), ImageRecord)
+
+    async def set_image(self, name: str, image: ImageRecord | None) -> None:
+        await self._write(
+            delete(images).where(images.c.name == name),
+            *([insert(images).values(asdict(image))] if image else []),
+        )
 
     async def tokens(self) -> list[TokenRecord]:
         return await self._read(select(tokens).order_by(tokens.c.created_at), TokenRecord)

@@ -74,6 +74,16 @@ class CheckpointRecord(Struct, frozen=True, kw_only=True):
         return self.snapshot is not None and (self.machine is None or self.memory is not None)
 
 
+class ImageRecord(Struct, frozen=True):
+    name: str
+    digest: str
+    source: str
+    min_disk: int
+    size: int
+    env: dict[str, str]
+    created_at: datetime
+
+
 class TokenRecord(Struct, frozen=True):
     name: str
     digest: str

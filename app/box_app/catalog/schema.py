@@ -112,6 +112,18 @@ checkpoints = Table(
     Column("damage", Text),
 )
 
+images = Table(
+    "images",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("digest", Text, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("min_disk", BigInteger, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("env", AsJson(dict[str, str]), nullable=False),
+    Column("created_at", Moment, nullable=False),
+)
+
 tokens = Table(
     "tokens",
     metadata,

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from box_app import callers
 from box_app.catalog.records import BoxRecord, CheckpointRecord
+from box_app.images.library import Image, Library
 from box_app.lifecycle import policies, validation
 from box_app.lifecycle.box import Box, check_size
 from box_app.lifecycle.checkpoints import Checkpoints
@@ -42,6 +43,7 @@ class Creator:
         uploads: Uploads,
         deleter: Deleter,
         quotas: Quotas,
+        images: Library,
     ) -> None:
         self._registry = registry
         self._volumes = volumes
@@ -52,6 +54,7 @@ class Creator:
         self._uploads = uploads
         self._deleter = deleter
         self._quotas = quotas
+        self._images = images
 
     async def create(self, request: CreateBox) -> Box:
         name = validation.valid_name(request.name)
@@ -62,13 +65,14 @@ class Creator:
             callers.require("manage", source)
             fork = Fork(names=[name], checkpoint=checkpoint_id or None)
             return (await self.fork(self._registry.get(source), fork, request))[0]
-        image = validation.valid_image(request.image or validation.DEFAULT_IMAGE)
-        settings = validation.default_settings() | validation.given_settings(request)
-        settings["config"] = check_size(
-            validation.changed_config(request, Config(network=policies.for_a_new_box()))
-        )
-        with self._reserving(name, settings):
-            return await self._make(name, image, settings, self._fill_from_image)
+        with self._images.using(request.image or validation.DEFAULT_IMAGE) as image:
+            settings = validation.default_settings()
+            settings |= {"disk": max(settings["disk"], image.min_disk)} | validation.given_settings(request)
+            image.require_fit(settings["disk"])
+            config = Config(env=image.env, network=policies.for_a_new_box())
+            settings["config"] = check_size(validation.changed_config(request, config))
+            with self._reserving(name, settings):
+                return await self._make(name, image.name, settings, partial(self._fill_from_image, image))
 
     async def fork(self, source: Box, request: Fork, changes: BoxSettings | None = None) -> Sequence[Box]:
         """Makes all of them, or none."""
@@ -147,9 +151,8 @@ class Creator:
         self._uploads.request(box)
         return box
 
-    async def _fill_from_image(self, box: Box) -> None:
-        image = await self._machines.image(box.record.image, box.record.disk)
-        await box.update(head=await self._volumes.from_image(box.id, image))
+    async def _fill_from_image(self, image: Image, box: Box) -> None:
+        await box.update(head=await self._images.new_head(image, box.id, box.record.disk))
 
     async def _fill_from_box(self, source: Box, checkpoint_id: str, with_memory: bool, box: Box) -> None:
         async def copy() -> None:

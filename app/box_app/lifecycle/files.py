@@ -12,7 +12,9 @@ from box_hypervisor.guest_messages import Exec, Exit, FileStatus
 
 TRANSFER = "a file is being copied"
 MAX_COMPLAINT = 2000
-SFTP_SERVER = ["/.box/lib/ld-linux-x86-64.so.2", "--library-path", "/.box/lib", "/.box/lib/sftp-server"]
+# The second folder has the modules that an image's nsswitch.conf may name.
+LIBRARIES = "/.box/lib:/.box/usr/lib/x86_64-linux-gnu"
+SFTP_SERVER = ["/.box/lib/ld-linux-x86-64.so.2", "--library-path", LIBRARIES, "/.box/lib/sftp-server"]
 READ_ONLY_SFTP_SERVER = [*SFTP_SERVER, "-R"]
 # From the tools disk, so that they work whatever the box holds. No path reaches `cd` looking like an option.
 SHELL = "/.box/bin/sh"

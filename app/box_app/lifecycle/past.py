@@ -2,24 +2,21 @@
 
 import asyncio
 import contextlib
-import secrets
 from collections.abc import AsyncGenerator, AsyncIterator
 from functools import partial
 from typing import Literal, NamedTuple
 
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.checkpoints import Checkpoints
-from box_app.lifecycle.machines import Machines
 from box_app.lifecycle.restoring import Restorer
+from box_app.lifecycle.scratch import Scratch
 from box_app.progress import Progress
 from box_client.errors import VmFailed
 from box_client.types import Change, Diff
-from box_hypervisor.driver import Disk, Driver, Shape
+from box_hypervisor.driver import Shape
 from box_hypervisor.guest import Guest
 from box_hypervisor.guest_messages import Provision
-from box_storage.volumes.interface import Volumes
 
-SCRATCH_PREFIX = "scratch"
 MAX_LOOKS_AT_ONCE = 2
 MAX_CHANGES = 100_000
 MAX_ENTRY = 8192
@@ -34,16 +31,12 @@ class Entry(NamedTuple):
 class Past:
     def __init__(
         self,
-        driver: Driver,
-        volumes: Volumes,
-        machines: Machines,
+        scratch: Scratch,
         checkpoints: Checkpoints,
         restorer: Restorer,
         progress: Progress,
     ) -> None:
-        self._driver = driver
-        self._volumes = volumes
-        self._machines = machines
+        self._scratch = scratch
         self._checkpoints = checkpoints
         self._restorer = restorer
         self._progress = progress
@@ -76,33 +69,12 @@ class Past:
 
     @contextlib.asynccontextmanager
     async def _mounted(self, box: Box, checkpoint_id: str) -> AsyncIterator[Guest]:
-        async def clone() -> str:
-            return await self._volumes.fork(
-                name, box.id, (await self._restorer.fetched(box, checkpoint_id))[1]
-            )
-
-        await self._restorer.fetch(box, await self._checkpoints.find(box, checkpoint_id), memory=False)
-        name, guest = SCRATCH_PREFIX + secrets.token_hex(8), Guest()
-        folder = self._machines.folder(name)
         # The box's own shape, whose template there already is.
         shape = Shape((box.record.machine or box.record).memory, (box.record.machine or box.record).cpus)
-        cleanup = contextlib.AsyncExitStack()
-        try:
-            cleanup.push_async_callback(self._volumes.delete, name)
-            cleanup.push_async_callback(self._machines.remove, folder)
-            head, size = await box.operate("clone", clone), box.record.disk
-            await self._volumes.make_room(name, head, size)
-            await self._machines.prepare(folder, shape)
-            vm = await self._driver.load(folder, shape, Disk(*await self._volumes.device(name, head)))
-            cleanup.push_async_callback(vm.kill)
-            cleanup.callback(guest.disconnect)
-            await vm.run()
-            await guest.connect(vm)
-            await vm.resize_disk(size)
+        size, fill = box.record.disk, partial(self._restorer.clone, box, checkpoint_id)
+        async with self._scratch.running(shape, size, fill) as (_, _, _, guest):
             await guest.start(Provision(box.name, box.id, size, {}, "", run_init=False, only_to_look=True))
             yield guest
-        finally:
-            await asyncio.shield(cleanup.aclose())
 
 
 async def _entries(guest: Guest, folder: str) -> AsyncGenerator[Entry]:

@@ -11,6 +11,7 @@ from box_app.access import Access
 from box_app.catalog.catalog import RECOVERING, Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord, Machine
 from box_app.failures import explain
+from box_app.images.library import Library
 from box_app.lifecycle.archives import Archives
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.boxes import describe
@@ -20,7 +21,7 @@ from box_app.lifecycle.machines import Machines
 from box_app.lifecycle.power import Power
 from box_app.lifecycle.registry import Registry
 from box_app.lifecycle.uploads import Uploads
-from box_app.lifecycle.validation import valid_image, valid_name
+from box_app.lifecycle.validation import valid_name
 from box_app.vault import Vault
 from box_client.errors import Busy, Invalid, NameTaken, NotFound
 from box_client.types import Problem, Recover, Recovered
@@ -50,6 +51,7 @@ class Recovery:
         access: Access,
         vault: Vault,
         host: Host,
+        images: Library,
     ) -> None:
         self._catalog = catalog
         self._registry = registry
@@ -63,6 +65,7 @@ class Recovery:
         self._access = access
         self._vault = vault
         self._host = host
+        self._images = images
         self._recovering = asyncio.Lock()
 
     async def recover(self, request: Recover) -> Recovered:
@@ -265,8 +268,8 @@ class Recovery:
                 raise Damaged(f"No checkpoint of {name} is whole. {problems[0].message}")
             notice = "No checkpoint of it had reached the bucket, so its disk is new."
             problems.append(Problem(name, notice))
-            image = await self._machines.image(valid_image(owner.settings.image), owner.settings.disk)
-            head = await self._volumes.from_image(volume, image)
+            with self._images.using(owner.settings.image) as image:
+                head = await self._images.new_head(image, volume, owner.settings.disk)
         return BoxRecord(
             **{**asdict(owner.settings), "name": name},
             id=volume,

@@ -57,6 +57,15 @@ class Restorer:
             raise Busy(f"{box.name} was archived meanwhile. Try again.")
         return checkpoint, checkpoint.snapshot
 
+    async def clone(self, box: Box, checkpoint_id: str, volume: str) -> str:
+        """Gives another volume a head that starts as the checkpoint."""
+
+        async def fork() -> str:
+            return await self._volumes.fork(volume, box.id, (await self.fetched(box, checkpoint_id))[1])
+
+        await self.fetch(box, await self._checkpoints.find(box, checkpoint_id), memory=False)
+        return await box.operate("clone", fork)
+
     async def give_memory(self, box: Box, checkpoint: CheckpointRecord) -> None:
         """Turns a stopped box, whose disk is the checkpoint's, into one that sleeps with its processes."""
         if checkpoint.machine:

@@ -8,9 +8,9 @@ from box_app.lifecycle.checkpoints import Checkpoints
 from box_app.lifecycle.deletion import Deleter
 from box_app.lifecycle.housekeeping import Housekeeping
 from box_app.lifecycle.machines import Machines
-from box_app.lifecycle.past import SCRATCH_PREFIX
 from box_app.lifecycle.power import Power
 from box_app.lifecycle.registry import Registry
+from box_app.lifecycle.scratch import SCRATCH_PREFIX
 from box_app.lifecycle.uploads import Uploads
 from box_client.errors import BoxError
 from box_hypervisor import process

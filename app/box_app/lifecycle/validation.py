@@ -17,7 +17,6 @@ from box_app.lifecycle import policies
 from box_client import units
 from box_client.errors import Invalid
 from box_client.types import BoxSettings, CreateBox
-from box_images import debian
 from box_images.builder import IMAGE_SIZE, USUAL_DISK_SIZE
 from box_storage.archive.documents import Config
 
@@ -40,10 +39,8 @@ def valid_name(name: str) -> str:
     return name.lower()
 
 
-def valid_image(name: str) -> str:
-    if name not in debian.IMAGES:
-        raise Invalid(f"There is no image {name[:80]!r}. The images are: {', '.join(debian.IMAGES)}.")
-    return name
+def valid_env(env: Mapping[str, str]) -> dict[str, str]:
+    return changed_config(BoxSettings(env={**env}), Config()).env
 
 
 def seconds(duration: float | str, what: str, least: float = 0, most: float = MAX_DURATION) -> float:

@@ -59,6 +59,16 @@ def upgrade() -> None:
         Column("damage", Text),
     )
     op.create_table(
+        "images",
+        Column("name", Text, primary_key=True),
+        Column("digest", Text, nullable=False),
+        Column("source", Text, nullable=False),
+        Column("min_disk", BigInteger, nullable=False),
+        Column("size", BigInteger, nullable=False),
+        Column("env", Text, nullable=False),
+        Column("created_at", DateTime, nullable=False),
+    )
+    op.create_table(
         "tokens",
         Column("name", Text, primary_key=True),
         Column("digest", Text, nullable=False),

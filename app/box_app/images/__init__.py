@@ -1,0 +1,1 @@
+"""Named images: keeping them, importing them and building them."""

@@ -1,0 +1,1 @@
+"""Turns an archive that nobody vouches for into a root image."""
