@@ -25,6 +25,7 @@ from box_app.api import (
     files,
     gate,
     host,
+    images,
     mcp,
     network,
     ports,
@@ -53,6 +54,7 @@ ROUTE_MODULES = (
     events,
     ports,
     network,
+    images,
     sprites,
 )
 MAX_BODY = 2 << 20
