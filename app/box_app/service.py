@@ -15,6 +15,8 @@ from box_app.access import Access, HostKey
 from box_app.backends import open_volumes
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.database import open_engine
+from box_app.console.logins import ConsoleLogins
+from box_app.console.xterm import Xterm
 from box_app.credentials import Credentials
 from box_app.guessing import Guesses
 from box_app.home import Home
@@ -47,6 +49,7 @@ from box_app.lifecycle.startup import Startup
 from box_app.lifecycle.surroundings import Surroundings
 from box_app.lifecycle.timers import Timers
 from box_app.lifecycle.uploads import Uploads
+from box_app.lifecycle.usage import Usage
 from box_app.lifecycle.wakes import Wakes
 from box_app.progress import Progress
 from box_app.settings import Settings
@@ -87,6 +90,8 @@ class Service:
         self.registry = registry = Registry(catalog, home, settings.domain)
         self.domain = settings.domain
         self.logins = Logins(catalog, self.tokens)
+        self.console_logins = ConsoleLogins(catalog)
+        self.xterm = Xterm(settings.cache)
         self.inside = Inside()
         self.credentials = Credentials(self.tokens, self.keys, registry)
         self.guesses = Guesses()
@@ -108,6 +113,7 @@ class Service:
 
         self.boxes = boxes = Boxes(volumes, memories, power, uploads, quotas)
         self.services = Services(boxes, power, uploads)
+        self.usage = Usage(volumes, memories)
         self.wakes = Wakes(boxes, uploads)
         self.housekeeping = housekeeping = Housekeeping(
             catalog, volumes, memories, power.vms, uploads, settings.retention
@@ -192,6 +198,7 @@ class Service:
             for loopback in ("127.0.0.1", "::1"):
                 self.guesses.trust(loopback, admin.digest)
         await self.logins.load()
+        await self.console_logins.load()
         await self._startup.run()
         await self.secrets.sweep()
         self._timers.start()

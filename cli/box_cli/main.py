@@ -10,6 +10,7 @@ from box_cli import (
     access,
     boxes,
     bucket,
+    console,
     copy,
     events,
     exec,
@@ -36,7 +37,7 @@ SECTIONS: dict[str, list[click.Command]] = {
     "Containing a box": [network.network, secrets.secret],
     "Checkpoints": history.COMMANDS,
     "The bucket": bucket.COMMANDS,
-    "The service": [*host.COMMANDS, *access.COMMANDS],
+    "The service": [*host.COMMANDS, console.console, *access.COMMANDS],
 }
 
 

@@ -34,6 +34,14 @@ class Routes(Generic[ProcessT, TunnelT]):
         return await self._transport.json("GET", "/v1/progress", list[str])
 
     @call
+    async def usage(self) -> list[types.BoxUsage]:
+        return await self._transport.json("GET", "/v1/usage", list[types.BoxUsage])
+
+    @call
+    async def console_code(self) -> types.ConsoleCode:
+        return await self._transport.json("POST", "/v1/console/code", types.ConsoleCode)
+
+    @call
     async def create(self, request: types.CreateBox) -> types.BoxInfo:
         return await self._transport.json("POST", "/v1/boxes", types.BoxInfo, request)
 
@@ -195,6 +203,10 @@ class Routes(Generic[ProcessT, TunnelT]):
             if not (follow and not deleted) and not (page.more and last is None):
                 return
             query, last = {"after": page.next, "wait": EVENTS_WAIT if follow else 0}, None
+
+    @call
+    async def refusals(self, name: str) -> list[types.Refusal]:
+        return await self._transport.json("GET", f"{_box(name)}/refusals", list[types.Refusal])
 
     @call
     async def login_link(self, name: str) -> types.LoginLink:

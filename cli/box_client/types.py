@@ -88,6 +88,14 @@ class BoxInfo(Struct):
     ) = None
 
 
+class BoxUsage(Struct):
+    name: str
+    cpu_seconds: Annotated[float, Meta(description="Of the host's, since it last woke or started")] | None
+    memory: Annotated[int, Meta(description="Bytes of RAM in use; none unless it is running")]
+    disk: Annotated[int, Meta(description="Bytes of disk, checkpoints and saved RAM; up to 15 s old")]
+    resting_since: Annotated[datetime, Meta(description="When it last stopped running")] | None
+
+
 class Fork(Request):
     names: list[str]
     checkpoint: Annotated[str, Meta(description="The box as it is now, if left out")] | None = None
@@ -216,6 +224,15 @@ class ChangeRules(Request):
     remove: list[str] = []
 
 
+class Refusal(Struct):
+    rule: Annotated[str, Meta(description="The narrowest rule that allows it")]
+    reason: str
+    count: int
+    last_at: datetime
+    private: Annotated[bool, Meta(description="The rule opens a private address")]
+    allowed: Annotated[bool, Meta(description="The policy allows it by now")]
+
+
 class SetSecret(Request):
     value: str
     hosts: Annotated[list[str], Meta(description="`NAME` or `*.NAME`, with `:PORT` unless it is 443")]
@@ -238,6 +255,11 @@ class SecretInfo(Struct):
 
 class LoginLink(Struct):
     url: Annotated[str, Meta(description="Lets one browser in to the box's URL. Works once")]
+    expires_at: datetime
+
+
+class ConsoleCode(Struct):
+    code: Annotated[str, Meta(description="Works once")]
     expires_at: datetime
 
 

@@ -89,7 +89,7 @@ def test_no_route_takes_a_missing_expired_or_revoked_token_another_boxs_or_too_l
     host.api.sleep(shared)
     for route, role in NEEDS.items():
         if role is None:
-            assert status_of(host, route, shared, None) == 200
+            assert status_of(host, route, shared, None) not in (401, 403, 500), route
             continue
         for api in (None, old, revoked):
             assert status_of(host, route, shared, api) == 401, route

@@ -3,21 +3,22 @@
 BOX, SPRITE = "/v1/boxes/{name}", "/v1/sprites/{name}"
 
 TABLE = {
-    None: "GET /healthz",
+    None: "GET /healthz, GET /, GET /console/{file}, POST /v1/console/login",
     "read": f"""
         GET /v1/status, GET /v1/progress, POST /mcp, GET /v1/boxes, GET {BOX},
+        GET /v1/usage, POST /v1/console/code, POST /v1/console/logout, GET /v1/console/identity,
         GET /v1/keys, POST /v1/keys, DELETE /v1/keys,
         GET /v1/tokens, POST /v1/tokens, DELETE /v1/tokens/{{id}},
         GET {BOX}/checkpoints, GET {BOX}/checkpoints/{{id}}/diff,
         GET {BOX}/stat, GET {BOX}/files, GET {BOX}/folders, GET {BOX}/sessions, GET {BOX}/wakes,
         GET {BOX}/services, GET {BOX}/services/{{id}}, GET {BOX}/services/{{id}}/logs,
-        GET {BOX}/events, GET {BOX}/network, GET {BOX}/secrets,
+        GET {BOX}/events, GET {BOX}/network, GET {BOX}/refusals, GET {BOX}/secrets,
         GET /v1/sprites, GET {SPRITE}, GET {SPRITE}/exec, GET {SPRITE}/fs/read, GET {SPRITE}/fs/list,
         GET {SPRITE}/checkpoints, GET {SPRITE}/checkpoints/{{id}}, GET {SPRITE}/policy/network,
         GET {SPRITE}/services, GET {SPRITE}/services/{{id}}, GET {SPRITE}/services/{{id}}/logs
     """,
     "use": f"""
-        URL /, POST {BOX}/login-link, WS {BOX}/ports/{{port}}, PATCH {BOX},
+        URL /, POST /v1/console/xterm, POST {BOX}/login-link, WS {BOX}/ports/{{port}}, PATCH {BOX},
         POST {BOX}/sleep, POST {BOX}/wake, POST {BOX}/stop, POST {BOX}/restart, POST {BOX}/hold,
         POST {BOX}/checkpoints, POST {BOX}/exec, WS {BOX}/exec, PUT {BOX}/files, PUT {BOX}/folders,
         POST {BOX}/sessions, WS {BOX}/sessions/{{id}}, POST {BOX}/sessions/{{id}}/kill,

@@ -17,6 +17,7 @@ from box_app import sprites
 from box_app.api import (
     boxes,
     checkpoints,
+    console,
     credentials,
     events,
     exec,
@@ -31,6 +32,7 @@ from box_app.api import (
     wakes,
 )
 from box_app.api.schema import openapi_config
+from box_app.console import pages
 from box_app.failures import explain
 from box_app.service import Service
 from box_app.urls import front, headers
@@ -51,6 +53,8 @@ ROUTE_MODULES = (
     ports,
     network,
     sprites,
+    console,
+    pages,
 )
 MAX_BODY = 2 << 20
 

@@ -15,16 +15,18 @@ from litestar.types import ASGIApp
 from box_app import callers, tokens
 from box_app.api.answers import refuse
 from box_app.callers import Caller
+from box_app.console import browser
 from box_app.service import Service
 from box_app.urls import headers
 from box_client.errors import BoxError, Unauthorized
 
 OWN_BOX = "/v1/boxes/_self"
-OPEN_PATHS = ("/healthz", "/schema/openapi.json")
+OPEN_PATHS = re.compile(r"/healthz|/schema/openapi\.json|/|/console/[^/]+|/v1/console/login")
 UNAUTHORIZED = (
     "The token is missing, wrong, revoked or expired. Send `Authorization: Bearer TOKEN`; "
     "`box token create NAME` makes one."
 )
+LOGGED_OUT = "This log-in has ended, or its token was revoked or has expired."
 
 Serving = Callable[[Any, Any, Any], Awaitable[None]]
 
@@ -40,6 +42,11 @@ def token_caller(service: Service, scope: Any, token: str) -> Caller | None:
     )
 
 
+def console_caller(service: Service, scope: Any, token_digest: str | None) -> Caller | None:
+    token = service.tokens.with_digest(token_digest or "")
+    return service.credentials.token_caller(token, f"the console at {address_of(scope)}")
+
+
 async def authenticate(service: Service, app: Serving, scope: Any, receive: Any, send: Any) -> None:
     caller: Caller | None
     try:
@@ -47,8 +54,12 @@ async def authenticate(service: Service, app: Serving, scope: Any, receive: Any,
             box.require_present()
             scope["path"] = re.sub(rf"^{OWN_BOX}(?=/|$)", f"/v1/boxes/{box.name}", scope["path"])
             caller = service.credentials.inside_caller(box)
-        elif scope["path"] in OPEN_PATHS:
+        elif OPEN_PATHS.fullmatch(scope["path"]):
             caller = Caller("anyone")
+        elif offered := browser.offered_logins(scope):
+            browser.require_own_page(scope)
+            if not (caller := console_caller(service, scope, service.console_logins.token_behind(offered))):
+                raise Unauthorized(LOGGED_OUT)
         else:
             token = next(headers.bearer_tokens(scope["headers"]), "")
             if (caller := token_caller(service, scope, token) if token else None) is None:
@@ -102,7 +113,7 @@ def _check(service: Service, scope: Any) -> None:
     caller, stated = callers.asking(), scope["route_handler"].opt
     name = scope["path_params"].get("name")
     is_about_itself = caller.inside and stated.get("inside") and str(name).lower() == caller.inside.name
-    if scope["path"] in OPEN_PATHS or (is_about_itself and name is not None):
+    if OPEN_PATHS.fullmatch(scope["path"]) or (is_about_itself and name is not None):
         return
     if "needs" in stated:
         service.credentials.admit(caller, stated["needs"], name)

@@ -24,6 +24,12 @@ async def progress(service: Service) -> list[str]:
     return service.progress.lines() if callers.asking().sees("*") else []
 
 
+@get("/v1/usage", needs="read")
+async def usage(service: Service) -> list[types.BoxUsage]:
+    """What each box costs the host. Never wakes one."""
+    return [await service.usage.of(box) for box in callers.visible(service.registry)]
+
+
 @post("/v1/recover", status_code=200)
 async def recover(service: Service, data: types.Recover | None = None) -> types.Recovered:
     """Brings boxes back from the bucket, and lists whatever it could not."""
@@ -42,4 +48,4 @@ async def prune(service: Service) -> types.Pruned:
     return await service.tasks.finish(service.care.prune(), "prune")
 
 
-ROUTES = [health, status, progress, recover, verify, prune]
+ROUTES = [health, status, progress, usage, recover, verify, prune]

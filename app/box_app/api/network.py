@@ -3,9 +3,9 @@
 from litestar import delete, get, patch, put
 
 from box_app.api.boxes import BOX
-from box_app.lifecycle import policies
+from box_app.lifecycle import policies, refusals
 from box_app.service import Service
-from box_client.types import ChangeRules, NetworkPolicy, SecretInfo, SetSecret
+from box_client.types import ChangeRules, NetworkPolicy, Refusal, SecretInfo, SetSecret
 
 
 @get(f"{BOX}/network", needs="read")
@@ -25,6 +25,12 @@ async def change_rules(service: Service, name: str, data: ChangeRules) -> Networ
     return await service.egress.change_rules(service.registry.get(name), data)
 
 
+@get(f"{BOX}/refusals", needs="read")
+async def list_refusals(service: Service, name: str) -> list[Refusal]:
+    """Its last 1,000 refused connections and look-ups, grouped by the rule that would allow them."""
+    return await refusals.recent(service.registry.get(name))
+
+
 @get(f"{BOX}/secrets", needs="read")
 async def list_secrets(service: Service, name: str) -> list[SecretInfo]:
     """No route returns a value."""
@@ -42,4 +48,4 @@ async def remove_secret(service: Service, name: str, secret: str) -> None:
     await service.secrets.remove(service.registry.get(name), secret)
 
 
-ROUTES = [network, set_network, change_rules, list_secrets, set_secret, remove_secret]
+ROUTES = [network, set_network, change_rules, list_refusals, list_secrets, set_secret, remove_secret]

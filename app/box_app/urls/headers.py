@@ -27,12 +27,16 @@ def bearer_tokens(headers: Headers) -> Iterator[str]:
 
 
 def login_cookies(headers: Headers) -> list[str]:
-    cookies = (
+    return cookies(headers, COOKIE.decode())
+
+
+def cookies(headers: Headers, wanted: str) -> list[str]:
+    pairs = (
         cookie.strip(" \t").partition("=")
         for value in values(headers, b"cookie")
         for cookie in value.split(";")
     )
-    return [value for name, _, value in cookies if name.encode("latin-1") == COOKIE]
+    return [value for name, _, value in pairs if name == wanted]
 
 
 def inwards(headers: Headers, scheme: str, client: str) -> Headers:

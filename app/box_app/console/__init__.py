@@ -1,0 +1,1 @@
+"""The web console: its log-ins, and the files that a browser loads."""

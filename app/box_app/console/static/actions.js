@@ -1,0 +1,29 @@
+// Buttons that do something, and the notices that say how it went.
+
+import { el } from "./dom.js";
+
+const NOTICE_MS = 8000;
+
+// A failure stays until it is dismissed.
+export function notify(text, isFailure = false) {
+  const dismiss = el("button", { class: "quiet", "aria-label": "Dismiss", onclick: () => notice.remove() }, "×");
+  const notice = el("div", { class: isFailure ? "card failure" : "card" }, el("span", {}, text), dismiss);
+  document.querySelector("#notices").append(notice);
+  if (!isFailure) setTimeout(() => notice.remove(), NOTICE_MS);
+}
+
+// While it works it is marked busy and not disabled, which would drop the keyboard's focus.
+export function action(label, work, attributes = {}) {
+  async function onclick({ currentTarget: button }) {
+    if (button.hasAttribute("aria-busy")) return;
+    button.setAttribute("aria-busy", "true");
+    try {
+      await work();
+    } catch (error) {
+      notify(error.message, true);
+    } finally {
+      button.removeAttribute("aria-busy");
+    }
+  }
+  return el("button", { type: "button", "data-key": label, ...attributes, onclick }, label);
+}

@@ -1,0 +1,41 @@
+// The bar above every page.
+
+import { action } from "./actions.js";
+import { get, logOut } from "./api.js";
+import { badge, el, muted, show } from "./dom.js";
+import { counted } from "./format.js";
+import { identity } from "./identity.js";
+import { poll } from "./poll.js";
+import { toggleTheme } from "./theme.js";
+
+const bar = document.querySelector("#bar");
+let status = null;
+
+// With no `section`, nobody is logged in.
+export function showBar(section, signal) {
+  const brand = el("span", { class: "brand" }, el("img", { src: "/console/icon.svg", alt: "" }), "Box");
+  const themes = action("Theme", toggleTheme, { class: "quiet", title: "Switch between light and dark" });
+  if (!section) return show(bar, brand, el("nav"), themes);
+
+  const link = (name, href, text) => el("a", { href, "aria-current": name === section && "page" }, text);
+  const draw = () =>
+    show(
+      bar,
+      brand,
+      el("nav", {}, link("boxes", "#/", "Boxes"), link("service", "#/service", "Service")),
+      status && el("a", { href: "#/service", class: "backlog" }, backlog(status)),
+      muted(`${identity.token} (${identity.role})`),
+      themes,
+      action("Log out", () => logOut().then(() => location.reload()), { class: "quiet" }),
+    );
+  draw();
+  poll(signal, async () => {
+    status = await get("/v1/status", signal);
+    draw();
+  });
+}
+
+export function backlog({ upload_backlog: waiting, last_upload_error: error }) {
+  if (!waiting) return error ? badge("The bucket is failing", "bad") : badge("All uploaded", "good");
+  return badge(`${counted(waiting, "checkpoint")} to upload`, error ? "bad" : "warn");
+}

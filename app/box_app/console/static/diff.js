@@ -1,0 +1,50 @@
+// The dialog that lists what changed between two points in a box's history.
+
+import { boxPath, get } from "./api.js";
+import { el, show } from "./dom.js";
+import { counted } from "./format.js";
+import { choice, field, form, openDialog } from "./forms.js";
+
+const MAX_SHOWN = 2000;
+const KINDS = ["added", "changed", "removed"];
+
+// It waits to be submitted, since a comparison starts two VMs and a narrower folder is much faster.
+export function openDiff(name, checkpoint, history) {
+  const closed = new AbortController();
+  const ids = history.map(({ id }) => [id, id]).reverse();
+  const result = el("div", { role: "status" });
+  const fields = el(
+    "div",
+    { class: "columns" },
+    choice("From", "from", ids),
+    choice("To", "to", [["", "Now"], ...ids]),
+    field("Under", "path", { value: "/" }),
+  );
+  fields.querySelector("[name=from]").value = checkpoint.id;
+  const buttons = [
+    el("button", { type: "button", onclick: () => dialog.close() }, "Close"),
+    el("button", { type: "submit", class: "primary", autofocus: true }, "Compare"),
+  ];
+
+  async function compare({ from, ...query }) {
+    show(result);
+    const path = `${boxPath(name)}/checkpoints/${from}/diff?${new URLSearchParams(query)}`;
+    show(result, describe(await get(path, closed.signal)));
+  }
+
+  const dialog = openDialog(`Changes in ${name}`, [form(fields, buttons, compare), result], "wide");
+  dialog.addEventListener("close", () => closed.abort());
+}
+
+function describe({ from, to, changes, truncated }) {
+  if (!changes.length) return el("p", {}, `Nothing changed from ${from} to ${to}.`);
+  const counts = KINDS.map((kind) => `${changes.filter((each) => each.change === kind).length} ${kind}`);
+  const item = ({ change, path, is_folder: isFolder }) =>
+    el("li", {}, el("span", { class: change }, change), el("span", {}, isFolder ? `${path}/` : path));
+  const total = `${truncated ? "over " : ""}${counted(changes.length, "path")}`;
+  return [
+    el("p", {}, `From ${from} to ${to}: ${counts.join(", ")}.`),
+    changes.length > MAX_SHOWN && el("p", { class: "warning" }, `These are the first of ${total}. Narrow the folder.`),
+    el("ul", { class: "changes", tabindex: 0, "aria-label": "Changes" }, changes.slice(0, MAX_SHOWN).map(item)),
+  ];
+}

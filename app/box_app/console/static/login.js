@@ -1,0 +1,19 @@
+// The log-in page.
+
+import { logIn } from "./api.js";
+import { el, show } from "./dom.js";
+import { field, form } from "./forms.js";
+
+export function loginPage(main, problem, onLoggedIn) {
+  document.title = "Log in · Box";
+  const content = [
+    el("h1", {}, "Log in"),
+    el("p", { class: "muted" }, "Run ", el("code", {}, "box console"), ", or paste a token."),
+    field("Token", "token", { type: "password", required: true, placeholder: "box_…" }),
+  ];
+  const button = el("button", { type: "submit", class: "primary" }, "Log in");
+  const submit = ({ token = "" }) => logIn({ token }).then(onLoggedIn);
+  main.append(el("section", { class: "card login" }, form(content, button, submit)));
+  show(main.querySelector(".problem"), problem || null);
+  main.querySelector("input").focus();
+}

@@ -1,0 +1,63 @@
+// Logs in, then shows the page that the address names.
+
+import { notify } from "./actions.js";
+import { hasKey, logIn, login } from "./api.js";
+import { showBar } from "./bar.js";
+import { boxPage } from "./box.js";
+import { boxesPage } from "./boxes.js";
+import { learnIdentity } from "./identity.js";
+import { loginPage } from "./login.js";
+import { servicePage } from "./service.js";
+import { closeTerminals } from "./terminal.js";
+
+const main = document.querySelector("main");
+let page = new AbortController();
+let isLoggedIn = false;
+
+async function start() {
+  const code = location.hash.match(/^#code=(.*)/)?.[1];
+  let problem = "";
+  if (code !== undefined) {
+    history.replaceState(null, "", "/");
+    await logIn({ code }).catch((error) => (problem = error.message));
+  }
+  try {
+    if (!hasKey()) return askToLogIn(problem);
+    await learnIdentity();
+  } catch (error) {
+    return askToLogIn(problem || error.message);
+  }
+  if (problem) notify(problem, true);
+  isLoggedIn = true;
+  route();
+}
+
+function route() {
+  const [, section, name, tab] = location.hash.split("/");
+  const wasInTabs = document.activeElement.closest(".tabs");
+  const signal = turnPage();
+  showBar(section === "service" ? "service" : "boxes", signal);
+  if (section === "service") servicePage(main, signal);
+  else if (section === "boxes" && name) boxPage(main, signal, name.toLowerCase(), tab);
+  else boxesPage(main, signal);
+  ((wasInTabs && main.querySelector(".tabs [aria-current]")) || main).focus({ preventScroll: true });
+}
+
+function askToLogIn(problem) {
+  isLoggedIn = false;
+  closeTerminals();
+  showBar(null, turnPage());
+  loginPage(main, problem, start);
+}
+
+function turnPage() {
+  page.abort();
+  page = new AbortController();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  main.replaceChildren();
+  return page.signal;
+}
+
+login.addEventListener("ended", ({ detail }) => isLoggedIn && askToLogIn(detail));
+addEventListener("hashchange", () => (location.hash.startsWith("#code=") ? start() : isLoggedIn && route()));
+start();

@@ -1,0 +1,67 @@
+// The service's page: its uploads, its warnings and how it is set up.
+
+import { boxPath, get } from "./api.js";
+import { backlog } from "./bar.js";
+import { el, facts, muted, show, table } from "./dom.js";
+import { ago, size } from "./format.js";
+import { poll } from "./poll.js";
+
+export function servicePage(main, signal) {
+  document.title = "Service · Box";
+  poll(signal, async () => {
+    const [status, progress] = await Promise.all([get("/v1/status", signal), get("/v1/progress", signal)]);
+    const waiting = status.upload_backlog ? await waitingByBox(signal) : [];
+    show(
+      main,
+      el("div", { class: "heading" }, el("h1", {}, "Service")),
+      status.warnings.map((warning) => el("p", { class: "warning" }, warning)),
+      el("h2", {}, "Uploads"),
+      uploads(status),
+      waiting.length > 0 && table("Waiting for the bucket", ["Box", "Waiting", "About", "Oldest"], waiting.map(row)),
+      el("h2", {}, "Host"),
+      host(status, progress),
+    );
+  });
+}
+
+async function waitingByBox(signal) {
+  const found = [];
+  for (const { name } of await get("/v1/boxes", signal)) {
+    const history = await get(`${boxPath(name)}/checkpoints`, signal);
+    const checkpoints = history.filter((each) => !each.durable && !each.damage);
+    if (checkpoints.length) found.push({ name, checkpoints });
+  }
+  return found;
+}
+
+function row({ name, checkpoints }) {
+  return el(
+    "tr",
+    { "data-key": name },
+    el("th", { scope: "row" }, el("a", { href: `#/boxes/${name}/checkpoints` }, name)),
+    el("td", { class: "clipped" }, checkpoints.map((each) => each.id).join(", ")),
+    el("td", { class: "tight" }, size(checkpoints.reduce((sum, each) => sum + each.size, 0))),
+    el("td", { class: "tight" }, ago(checkpoints[0].created_at)),
+  );
+}
+
+function uploads(status) {
+  return facts("card facts", [
+    ["Backlog", backlog(status)],
+    ["Last error", status.last_upload_error && el("span", { class: "problem" }, status.last_upload_error)],
+    ["Bucket", el("code", {}, status.bucket)],
+    ["Encrypted", status.bucket_is_encrypted ? "yes" : "no"],
+  ]);
+}
+
+function host(status, progress) {
+  const boxes = Object.entries(status.boxes).map(([state, count]) => `${count} ${state}`);
+  return facts("card facts", [
+    ["Boxes", boxes.join(", ") || muted("none")],
+    ["Under way", progress.length > 0 && progress.join("; ")],
+    ["Accelerator", status.accelerator],
+    ["Volumes", status.volumes],
+    ["SSH port", status.ssh_port],
+    ["Version", status.version],
+  ]);
+}
