@@ -209,6 +209,12 @@ def test_the_keyboard_alone_wakes_a_box_and_gets_into_and_out_of_its_terminal(pa
     page.keyboard.press("Control+,")
     expect(button(page, "New shell")).to_be_focused()
 
+    tab_to(button(page, "Stop"))
+    page.keyboard.press("Enter")
+    tab_to(button(page.get_by_role("dialog"), "Stop"))
+    page.keyboard.press("Enter")
+    expect(page.locator("#state")).to_contain_text("stopped")
+
 
 def test_it_forks_a_checkpoint(page, host, box, spare_name):
     host.sh(box, "echo early > note")
@@ -262,7 +268,12 @@ def test_a_refused_connection_is_one_click_from_allowed_and_a_box_cannot_widen_t
         submit(page, "Allow")
         assert "another site" in host.sh(box, fetch)
     assert [each.allowed for each in host.api.refusals(box)] == [True, True]
-    expect(page.get_by_role("table", name="Events")).to_contain_text("token admin from the console")
+    events = page.get_by_role("table", name="Events")
+    expect(events).to_contain_text("token admin from the console")
+    page.get_by_label("Show").select_option(label="Refusals")
+    expect(events.locator(".badge")).to_have_text(["refused"] * 6)
+    for kinds in page.locator("option").evaluate_all("all => all.slice(1).map((each) => each.value)"):
+        assert host.http.get(f"/v1/boxes/{box}/events?kind={kinds}").status_code == 200, kinds
 
 
 def test_what_a_box_says_is_shown_as_text(page, host, box):
@@ -322,7 +333,11 @@ def test_neither_another_site_nor_a_page_from_a_box_can_use_the_login_even_with_
         == 403
     )
     assert status(**own) == status(**own, Cookie=f"box_console_{port}=planted; {site.cookies[0]}") == 200
-    button(page, "Log out").click()
+    with page.expect_websocket() as terminal:
+        open_terminal(page)
+    visitor.goto(console)
+    with terminal.value.expect_event("close"):  # Although it is in another tab.
+        button(visitor, "Log out").click()
     expect(page.get_by_role("heading", name="Log in")).to_be_visible()
     assert status(**own) == 401
 

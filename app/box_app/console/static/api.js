@@ -9,8 +9,11 @@ export class ApiError extends Error {
   }
 }
 
-// Fires "ended" when the service no longer takes the log-in.
+// Fires "ended", with any reason, when the log-in does.
 export const login = new EventTarget();
+const end = (detail = "") => login.dispatchEvent(new CustomEvent("ended", { detail }));
+// A tab that is out of view makes no calls, and would keep its terminals through a log-out in another.
+addEventListener("storage", () => hasKey() || end());
 
 export const hasKey = () => localStorage.getItem(KEY) !== null;
 export const boxPath = (name) => `/v1/boxes/${encodeURIComponent(name)}`;
@@ -19,7 +22,7 @@ export async function call(method, path, body, signal) {
   try {
     return await send(method, path, body, signal);
   } catch (error) {
-    if (error.status === 401) login.dispatchEvent(new CustomEvent("ended", { detail: error.message }));
+    if (error.status === 401) end(error.message);
     throw error;
   }
 }
@@ -34,6 +37,7 @@ export async function logIn(credential) {
 export async function logOut() {
   await post("/v1/console/logout");
   localStorage.removeItem(KEY);
+  end();
 }
 
 export function openSocket(path, parameters) {

@@ -15,7 +15,10 @@ let status = null;
 export function showBar(section, signal) {
   const brand = el("span", { class: "brand" }, el("img", { src: "/console/icon.svg", alt: "" }), "Box");
   const themes = action("Theme", toggleTheme, { class: "quiet", title: "Switch between light and dark" });
-  if (!section) return show(bar, brand, el("nav"), themes);
+  if (!section) {
+    status = null;
+    return show(bar, brand, el("nav"), themes);
+  }
 
   const link = (name, href, text) => el("a", { href, "aria-current": name === section && "page" }, text);
   const draw = () =>
@@ -26,7 +29,7 @@ export function showBar(section, signal) {
       status && el("a", { href: "#/service", class: "backlog" }, backlog(status)),
       muted(`${identity.token} (${identity.role})`),
       themes,
-      action("Log out", () => logOut().then(() => location.reload()), { class: "quiet" }),
+      action("Log out", logOut, { class: "quiet" }),
     );
   draw();
   poll(signal, async () => {

@@ -46,6 +46,7 @@ function route() {
 function askToLogIn(problem) {
   isLoggedIn = false;
   closeTerminals();
+  document.querySelector("#notices").replaceChildren();
   showBar(null, turnPage());
   loginPage(main, problem, start);
 }
