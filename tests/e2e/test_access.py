@@ -1,3 +1,4 @@
+import contextlib
 import datetime
 import ipaddress
 import json
@@ -42,8 +43,9 @@ def mint(host):
         return client(host, host.api.create_token(name, **limits).token)
 
     yield make
-    for name in {token.name for token in host.api.tokens()}.intersection(names):
-        host.api.revoke_token(name)
+    for name in names:
+        with contextlib.suppress(errors.NotFound):  # Revoking one also sweeps those that have expired.
+            host.api.revoke_token(name)
 
 
 def client(host, token):
