@@ -16,6 +16,8 @@ from box_app.backends import open_volumes
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.database import open_engine
 from box_app.catalog.records import Backlog
+from box_app.console.logins import ConsoleLogins
+from box_app.console.xterm import Xterm
 from box_app.credentials import Credentials
 from box_app.crowd import Crowd
 from box_app.guessing import Guesses
@@ -53,6 +55,7 @@ from box_app.lifecycle.startup import Startup
 from box_app.lifecycle.surroundings import Surroundings
 from box_app.lifecycle.timers import Timers
 from box_app.lifecycle.uploads import Uploads
+from box_app.lifecycle.usage import Usage
 from box_app.lifecycle.wakes import Wakes
 from box_app.progress import Progress
 from box_app.settings import Settings
@@ -93,6 +96,8 @@ class Service:
         self.registry = registry = Registry(catalog, home, settings.domain)
         self.domain = settings.domain
         self.logins = Logins(catalog, self.tokens)
+        self.console_logins = ConsoleLogins(catalog)
+        self.xterm = Xterm(settings.cache)
         self.inside = Inside()
         self.credentials = Credentials(self.tokens, self.keys, registry)
         self.guesses = Guesses()
@@ -116,6 +121,7 @@ class Service:
 
         self.boxes = boxes = Boxes(volumes, memories, power, uploads, quotas)
         self.services = Services(boxes, power, uploads)
+        self.usage = Usage(volumes, memories)
         self.wakes = Wakes(boxes, uploads)
         self.housekeeping = housekeeping = Housekeeping(
             catalog, volumes, memories, power.vms, uploads, settings.retention
@@ -210,6 +216,7 @@ class Service:
             for loopback in ("127.0.0.1", "::1"):
                 self.guesses.trust(loopback, admin.digest)
         await self.logins.load()
+        await self.console_logins.load()
         await self._startup.run()
         await self.images.load()
         await self.secrets.sweep()

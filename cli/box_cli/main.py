@@ -11,6 +11,7 @@ from box_cli import (
     boxes,
     bucket,
     completion,
+    console,
     copy,
     events,
     exec,
@@ -38,7 +39,7 @@ SECTIONS: dict[str, list[click.Command]] = {
     "Containing a box": [network.network, secrets.secret],
     "Checkpoints": history.COMMANDS,
     "The bucket": bucket.COMMANDS,
-    "The service": [*host.COMMANDS, *access.COMMANDS, completion.completion],
+    "The service": [*host.COMMANDS, console.console, *access.COMMANDS, completion.completion],
 }
 
 

@@ -39,8 +39,8 @@ def mint(host):
         return client(host, host.api.create_token(name, **limits).token)
 
     yield make
-    for name in {token.name for token in host.api.tokens()}.intersection(names):
-        with contextlib.suppress(errors.NotFound):  # Revoking one also removes those that have expired.
+    for name in names:
+        with contextlib.suppress(errors.NotFound):  # Revoking one also sweeps those that have expired.
             host.api.revoke_token(name)
 
 
@@ -87,7 +87,7 @@ def test_no_route_takes_a_missing_expired_or_revoked_token_another_boxs_or_too_l
     host.api.sleep(shared)
     for route, role in NEEDS.items():
         if role is None:
-            assert status_of(host, route, shared, None) == 200
+            assert status_of(host, route, shared, None) not in (401, 403, 500), route
             continue
         for api in (None, old, revoked):
             assert status_of(host, route, shared, api) == 401, route

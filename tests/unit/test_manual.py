@@ -38,7 +38,8 @@ def test_commands_take_the_options_and_arguments_that_are_shown(page):
         words = shlex.split(line, comments=True)
         command, words = box, list(takewhile(lambda word: word not in ("&", "|", ">", ">>"), words))
         while isinstance(command, click.Group):
-            assert (command := command.get_command(click.Context(command), words.pop(0))), line
+            command = command.get_command(click.Context(command), words.pop(0))
+        assert command, line
         command.make_context(line, words)
 
 

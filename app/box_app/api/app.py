@@ -19,6 +19,7 @@ from box_app import callers, metrics, sprites
 from box_app.api import (
     boxes,
     checkpoints,
+    console,
     credentials,
     events,
     exec,
@@ -35,6 +36,7 @@ from box_app.api import (
 )
 from box_app.api.answers import headers_of, refuse
 from box_app.api.schema import openapi_config
+from box_app.console import pages
 from box_app.failures import explain
 from box_app.service import Service
 from box_app.urls import front, headers
@@ -56,6 +58,8 @@ ROUTE_MODULES = (
     network,
     images,
     sprites,
+    console,
+    pages,
 )
 MAX_BODY = 2 << 20
 SHUTTING_DOWN = "The service is shutting down. What was asked for may still have been done."
