@@ -33,3 +33,6 @@ def _box_names(_: click.Context, __: click.Parameter, start: str) -> list[str]:
 
 
 name_argument = click.argument("name", shell_complete=_box_names)
+
+
+COMMANDS = [completion]

@@ -32,3 +32,6 @@ def console(only_print: bool, as_json: bool) -> None:
 def _has_a_browser() -> bool:
     """With no display, Python would start a text browser, which cannot run the console."""
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
+
+
+COMMANDS = [console]

@@ -115,3 +115,6 @@ def cp(source: str, destination: str, user: str | None) -> None:
             target.write_folder(origin.read_folder())
         else:
             target.write_file(origin.read_file(), int(found.mode, 8) & 0o777)
+
+
+COMMANDS = [cp]

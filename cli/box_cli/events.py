@@ -66,3 +66,6 @@ def _quoted(value: object) -> str:
         return json.dumps(value, ensure_ascii=False)
     is_plain = value and value.isprintable() and not set(value) & set(' "=')
     return value if is_plain else json.dumps(value, ensure_ascii=False)
+
+
+COMMANDS = [events]

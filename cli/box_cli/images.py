@@ -118,3 +118,6 @@ def _archive(source: str) -> Iterator[bytes]:
 
 def _report_made(as_json: bool, made: ImageInfo) -> None:
     report(as_json, made, f"Made the image {made.name}. Use it with: box create NAME --image {made.name}")
+
+
+COMMANDS = [image]

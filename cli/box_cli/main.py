@@ -1,53 +1,58 @@
 """The entry point: the list of commands, and how failures end."""
 
+import importlib
 import os
 import signal
 import sys
 
 import click
 
-from box_cli import (
-    access,
-    boxes,
-    bucket,
-    completion,
-    console,
-    copy,
-    events,
-    exec,
-    history,
-    host,
-    images,
-    mcp,
-    network,
-    ports,
-    secrets,
-    services,
-    ssh,
-    wakes,
-)
 from box_cli.output import complain
 from box_client.errors import BOX_FAILED, BoxError, Invalid
 
 # These exit with the remote command's status.
 PASS_THROUGH = ("exec", "attach", "ssh")
 
-SECTIONS: dict[str, list[click.Command]] = {
-    "Boxes": [*boxes.COMMANDS, images.image],
-    "Working in a box": [*ssh.COMMANDS, *exec.COMMANDS, copy.cp, events.events, mcp.mcp],
-    "Living in a box": [services.service, *ports.COMMANDS, wakes.wake_at],
-    "Containing a box": [network.network, secrets.secret],
-    "Checkpoints": history.COMMANDS,
-    "The bucket": bucket.COMMANDS,
-    "The service": [*host.COMMANDS, console.console, *access.COMMANDS, completion.completion],
+# The modules that hold the commands.
+SECTIONS = {
+    "Boxes": ("boxes", "images"),
+    "Working in a box": ("ssh", "exec", "copy", "events", "mcp"),
+    "Living in a box": ("services", "ports", "wakes"),
+    "Containing a box": ("network", "secrets"),
+    "Checkpoints": ("history",),
+    "The bucket": ("bucket",),
+    "The service": ("host", "console", "access", "completion"),
 }
+MODULES = [module for modules in SECTIONS.values() for module in modules]
 
 
 class _Box(click.Group):
+    """Loads no more of its commands than it must, since agents run it for every step."""
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module in sorted(MODULES, key=lambda module: module != cmd_name):
+            if cmd_name not in self.commands:
+                self._load(module)
+        return self.commands.get(cmd_name)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        self._load(*MODULES)
+        return super().list_commands(ctx)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, commands in SECTIONS.items():
+        for title, modules in SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{each.name:10}", each.get_short_help_str(70)) for each in commands])
+                formatter.write_dl(
+                    [(f"{each.name:10}", each.get_short_help_str(70)) for each in self._load(*modules)]
+                )
+
+    def _load(self, *modules: str) -> list[click.Command]:
+        commands = [
+            each for module in modules for each in importlib.import_module(f"box_cli.{module}").COMMANDS
+        ]
+        for command in commands:
+            self.add_command(command)
+        return commands
 
     def invoke(self, ctx: click.Context) -> None:
         try:
@@ -73,7 +78,6 @@ class _Box(click.Group):
 
 @click.group(
     cls=_Box,
-    commands=[command for commands in SECTIONS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="box")

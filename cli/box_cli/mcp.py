@@ -17,3 +17,6 @@ def mcp() -> None:
     client_for = functools.cache(AsyncClient)
     tools.caller.set(lambda: client_for(local.find_service()))
     tools.create_server().run()
+
+
+COMMANDS = [mcp]

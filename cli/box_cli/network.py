@@ -101,3 +101,6 @@ def remove(name: str, rules: tuple[str, ...], as_json: bool) -> None:
 def _show(as_json: bool, policy: NetworkPolicy) -> None:
     rows = [*(("allow", rule) for rule in policy.allow), *(("deny", rule) for rule in policy.deny)]
     report(as_json, policy, f"The network is {MEANINGS[policy.mode]}.\n{table(rows)}".strip())
+
+
+COMMANDS = [network]

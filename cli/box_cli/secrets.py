@@ -109,3 +109,6 @@ def _read_value(variable: str, file: Path | None, from_env: str | None) -> str:
         return str(click.prompt(f"Value of {variable}", hide_input=True, err=True)).strip()
     with file.open("rb") if file else sys.stdin.buffer as source:
         return decode(source.read(MOST_READ), "The value").strip()
+
+
+COMMANDS = [secret]

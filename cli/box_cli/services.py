@@ -122,3 +122,6 @@ def _status(found: ServiceInfo) -> str:
     if found.status == "waiting" and found.needs:
         return f"waiting for {', '.join(found.needs)}"
     return f"failed: it {found.error}" if found.status == "failed" else found.status
+
+
+COMMANDS = [service]

@@ -64,3 +64,6 @@ def _own_zone() -> str:
         return tzlocal.get_localzone_name() or "UTC"
     except LookupError:
         raise click.UsageError("This machine's time zone has no name. Give one with --timezone.") from None
+
+
+COMMANDS = [wake_at]

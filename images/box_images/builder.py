@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import io
 import os
 import tarfile
@@ -128,6 +129,7 @@ def built_boot_files(folder: Path) -> list[Path]:
     return [path for path in folder.glob("boot-*/*") if not (path.suffix or path.parent.suffix)]
 
 
+@functools.cache
 def _agent_sources() -> dict[str, bytes]:
     spec = find_spec("box_guest")
     if spec is None or spec.origin is None:

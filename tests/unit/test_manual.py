@@ -31,7 +31,9 @@ def test_links_lead_to_files_headings_and_tests(page):
 
 
 @pages
-def test_commands_take_the_options_and_arguments_that_are_shown(page):
+def test_commands_take_the_options_and_arguments_that_are_shown(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("setup.sh").touch()
     text = re.sub(r"(?s)## From inside.*?\n## ", "", page.read_text())  # That is the guest's own command.
     blocks = "".join(re.findall(r"(?s)```\w*\n(.*?)```", text)).replace("\\\n", "")
     for line in re.findall(r"(?m)^box ([a-z].*)$", blocks):

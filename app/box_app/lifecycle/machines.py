@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import secrets
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
@@ -36,8 +37,8 @@ class Machines:
         self._driver = driver
         self._surroundings = surroundings
         self._progress = progress
-        # Callers queue here, where they can be cancelled, and not in threads.
-        self._building = asyncio.Lock()
+        # Callers queue here, where they can be cancelled, and not in threads. Each build has its own queue.
+        self._building: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def folder(self, name: str) -> MachineFolder:
         return MachineFolder(self._home.machines / name)
@@ -53,7 +54,7 @@ class Machines:
         return _distinct([*self._home.objects.glob("boot-*"), *built_boot_files(self._cache)])
 
     async def image(self, name: str, disk_size: int) -> Path:
-        async with self._building:
+        async with self._building[name]:
             with self._progress.reporting() as report:
                 builder = self._builder(report)
                 return await asyncio.to_thread(lambda: self._keep("image", builder.image(name, disk_size)))
@@ -62,9 +63,10 @@ class Machines:
         """Leaves in `folder` a saved VM that has booted, and has mounted no disk yet."""
         # Not in the thread, which may outlive the box: it then finds nowhere to link to.
         folder.path.mkdir(exist_ok=True)
-        async with self._building:
-            with self._progress.reporting() as report:
+        with self._progress.reporting() as report:
+            async with self._building[BOOT_DIGESTS]:
                 digests = await asyncio.to_thread(self._link_boot_files, folder, self._builder(report))
+            async with self._building[shape.memory, shape.cpus]:
                 template = await self._template(folder, digests, shape, report)
         await self.drop_ram(folder)
         await ram.copy_saved(template, folder)
