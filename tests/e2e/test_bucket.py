@@ -7,7 +7,7 @@ from tests.support.waiting import until
 
 
 def stored_box(host, name, *contents, **settings):
-    host.create(name, **settings)
+    host.create_small(name, **settings)
     for content in contents:
         host.sh(name, f"echo {content} > file")
         host.api.checkpoint(name, content, wait=True)
@@ -25,12 +25,12 @@ def damage(bucket, box_id, checkpoint):
 def test_a_dead_bucket_delays_nothing_and_the_backlog_drains_when_it_returns(new_host, s3, proxy):
     host = new_host(**{**s3.new_bucket(), "AWS_ENDPOINT_URL": proxy.url}).start()
     proxy.flowing.clear()
-    host.create("patient")
+    host.create_small("patient")
     host.sh("patient", "echo one > file")
     assert not host.api.checkpoint("patient").durable
     host.api.sleep("patient")
     host.api.restore("patient", "v1")
-    host.create("brief")
+    host.create_small("brief")
     host.api.delete("brief")
 
     proxy.refuse = lambda request: (503, "SlowDown")
@@ -132,7 +132,7 @@ def test_written_trimmed_and_overwritten_disks_come_back_the_same_through_a_chan
     new_host, bucket, s3
 ):
     first = new_host(BOX_BUCKET=bucket).start()
-    first.create("holes")
+    first.create_small("holes")
     for step in (
         "head -c 20M /dev/urandom > a; head -c 5M /dev/urandom > b",
         "rm a; sync; sudo fstrim /",
@@ -164,7 +164,7 @@ def test_written_trimmed_and_overwritten_disks_come_back_the_same_through_a_chan
 
 def test_the_default_bucket_is_said_to_be_no_backup_and_is_refilled_if_emptied(new_host):
     host = new_host(BOX_BUCKET="").start()
-    host.create("local")
+    host.create_small("local")
     assert "no backup" in host.cli("checkpoint", "local", "--wait").stderr
     assert "no backup" in host.cli("status").stdout
     host.stop()

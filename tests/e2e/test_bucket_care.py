@@ -26,7 +26,7 @@ def test_prune_frees_what_was_forgotten_purged_or_deleted_a_week_ago_and_no_more
     host = new_host(BOX_BUCKET=bucket).start()
     noise = {}
     for name in ("kept", "purged", "recent", "old", "second-thoughts"):
-        box_id = host.create(name).id
+        box_id = host.create_small(name).id
         noise[name] = chunks_added_by(bucket, host, name, NOISE)[-1] if name != "kept" else None
         if name != "kept":
             host.cli("delete", name, "--yes", *["--purge"] * (name == "purged"))
@@ -59,7 +59,7 @@ def test_pruning_from_another_host_during_uploads_and_restores_breaks_no_checkpo
         new_host(**{**variables, "AWS_ENDPOINT_URL": proxy.url}).start(),
         new_host(**variables).start(),
     )
-    worker.create("busy")
+    worker.create_small("busy")
     worker.api.checkpoint("busy", wait=True)
     stalled, go_on = threading.Event(), threading.Event()
 
@@ -115,7 +115,7 @@ def test_pruning_from_another_host_during_uploads_and_restores_breaks_no_checkpo
 
 def test_verify_names_what_damage_affects_and_the_host_with_the_data_mends_it(new_host, bucket):
     owner, other = new_host(BOX_BUCKET=bucket).start(), new_host(BOX_BUCKET=bucket).start()
-    box_id = owner.create("rotting").id
+    box_id = owner.create_small("rotting").id
     owner.api.checkpoint("rotting", wait=True)
     *_, lost, spoilt = chunks_added_by(bucket, owner, "rotting", NOISE)
     owner.api.checkpoint("rotting", wait=True)
@@ -141,7 +141,7 @@ def test_verify_names_what_damage_affects_and_the_host_with_the_data_mends_it(ne
 
 def test_automatic_checkpoints_thin_out_and_those_a_user_made_stay(new_host):
     host = new_host(**{f"BOX_KEEP_{age}": "1s" for age in ("ALL", "HOURLY", "DAILY")}).start()
-    host.create("thinned")
+    host.create_small("thinned")
     host.api.checkpoint("thinned")
     undo = host.api.restore("thinned", "v1").undo
     for number in range(3):
@@ -158,7 +158,7 @@ def test_automatic_checkpoints_thin_out_and_those_a_user_made_stay(new_host):
 def test_an_encrypted_bucket_shows_nothing_and_brings_back_the_hosts_identity(new_host, bucket, tmp_path):
     secret = secrets.token_hex(16)
     lost = new_host(BOX_BUCKET=bucket).start()
-    lost.create("confidential")
+    lost.create_small("confidential")
     lost.ssh("confidential", f"echo {secret} > file")
     lost.api.checkpoint("confidential", secret, wait=True)
     token = lost.json("token", "create", "assistant")["token"]

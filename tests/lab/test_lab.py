@@ -225,7 +225,7 @@ def test_a_box_counts_on_through_a_restart_of_the_service_and_a_reboot_of_the_ho
 
 def test_a_power_cut_during_a_sleep_a_checkpoint_and_a_restore_loses_nothing(lasting):
     rounds = {"sleeper": ("wake", "sleep"), "saver": ("checkpoint",), "restorer": ("restore",)}
-    users = [User(lasting, name, Random(name), memory="1G") for name in rounds]
+    users = [User(lasting, lasting.create(name, memory="1G"), Random(name)) for name in rounds]
     for user in users:
         for action in ("write", "checkpoint", "write"):
             user.act(action)

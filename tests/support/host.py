@@ -15,6 +15,7 @@ import psutil
 from box_client import local
 from box_client.client import Client
 from box_client.types import CreateBox, ExecRequest
+from tests.support import small_image
 from tests.support.waiting import until
 
 BOX = str(Path(sys.executable).with_name("box"))
@@ -130,6 +131,11 @@ class Host:
 
     def create(self, name, **settings):
         return self.api.create(CreateBox(name=name, **{**SMALL, **settings}))
+
+    def create_small(self, name, **settings):
+        if small_image.NAME not in [image.name for image in self.api.images()]:
+            self.api.import_image(small_image.NAME, small_image.archive())
+        return self.create(name, image=small_image.NAME, **settings)
 
     def run(self, name, command, **fields):
         return self.api.run(name, ExecRequest(command=command, **fields))

@@ -46,7 +46,9 @@ class Torture:
         host.command = [sys.executable, Path(__file__).with_name("service.py")]
         with small_disk(host, "6G") if os.geteuid() == 0 else contextlib.nullcontext():
             host.start()
-            self._users = [User(host, f"box{n}", Random(f"{self._seed} {n}")) for n in range(BOXES)]
+            self._users = [
+                User(host, host.create_small(f"box{n}"), Random(f"{self._seed} {n}")) for n in range(BOXES)
+            ]
             for user in self._users:
                 user.checkpoint(wait=True)
             for number, fault in enumerate(self._schedule(count), 1):

@@ -40,8 +40,8 @@ def read_files(host, name):
 
 
 class User:
-    def __init__(self, host, name, random, **settings):
-        self.name = name
+    def __init__(self, host, box, random):
+        self.name = box.name
         # The files that the disk may hold. An operation that was cut short leaves two answers.
         self.possible = [{}]
         self.saved = {}
@@ -51,7 +51,7 @@ class User:
         self._random = random
         self._comments = itertools.count()
         self._attempted = {}
-        self._id = host.create(name, **settings).id
+        self._id = box.id
 
     @property
     def files(self):
