@@ -45,6 +45,9 @@ def test_commands_take_the_options_and_arguments_that_are_shown(page, tmp_path, 
         command.make_context(line, words)
 
 
-def test_every_setting_is_listed():
-    listed = (ROOT / "docs/service.md").read_text()
+def test_the_reference_lists_every_command_and_setting():
+    listed, context = (ROOT / "docs/reference.md").read_text(), click.Context(box)
+    for name in box.list_commands(context):
+        for verb in getattr(box.get_command(context, name), "commands", [""]):
+            assert f"| `{name} {verb}".rstrip() in listed
     assert [key for key in PARSERS if f"_{key.upper().removeprefix('KEEP_')}`" not in listed] == []
