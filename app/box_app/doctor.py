@@ -169,7 +169,8 @@ async def _bucket() -> Outcome:
     if chosen.home.exists() or location.folder != chosen.home / "bucket":
         bucket = location.open()
         try:
-            fences_hosts = await asyncio.wait_for(archive.examine(bucket, chosen.passphrase), BUCKET_DEADLINE)
+            async with asyncio.timeout(BUCKET_DEADLINE):
+                fences_hosts = await archive.examine(bucket, chosen.passphrase)
         except TimeoutError:
             return "failed", f"{location.url} did not answer in {BUCKET_DEADLINE} s."
         finally:

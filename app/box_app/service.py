@@ -242,7 +242,8 @@ class Service:
         opening = asyncio.ensure_future(self._archives.current())
         opening.add_done_callback(lambda done: done.cancelled() or done.exception())  # Uploads report it.
         try:
-            await asyncio.wait_for(asyncio.shield(opening), BUCKET_CHECK_DEADLINE)
+            async with asyncio.timeout(BUCKET_CHECK_DEADLINE):
+                await asyncio.shield(opening)
         except (BucketUnavailable, TimeoutError):
             return
         except StorageError as error:

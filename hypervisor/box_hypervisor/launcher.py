@@ -208,7 +208,8 @@ async def _receive(channel: socket.socket) -> tuple[Answer | None, list[int]]:
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(channel.fileno(), ready.set)
     try:
-        await asyncio.wait_for(ready.wait(), HELPER_DEADLINE)
+        async with asyncio.timeout(HELPER_DEADLINE):
+            await ready.wait()
     except TimeoutError:
         raise HypervisorError("The helper that starts VMs did not answer. Restart the service.") from None
     finally:

@@ -121,7 +121,8 @@ class Boxes:
         async def sleep() -> None:
             if box.running and not force:
                 try:
-                    await asyncio.wait_for(box.unused.wait(), DRAIN_DEADLINE)
+                    async with asyncio.timeout(DRAIN_DEADLINE):
+                        await box.unused.wait()
                 except TimeoutError:
                     raise Busy(
                         f"{box.name} is in use: {', '.join(dict.fromkeys(box.uses.values()))}. "

@@ -61,7 +61,8 @@ async def read(
                 return found
             await asyncio.sleep(PACE)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(news.wait(), min(left, FOLLOW_INTERVAL) if box.running else left)
+                async with asyncio.timeout(min(left, FOLLOW_INTERVAL) if box.running else left):
+                    await news.wait()
 
 
 async def _find(registry: Registry, name: str) -> Box:

@@ -40,7 +40,8 @@ async def dial(
     async def carry_once_open() -> None:
         async with cleanup:
             # The client may have left while the box was waking.
-            await asyncio.wait_for(pipe.opened.wait(), LAST_BYTES_DEADLINE)
+            async with asyncio.timeout(LAST_BYTES_DEADLINE):
+                await pipe.opened.wait()
             await _carry(pipe, channel)
 
     tasks.spawn(carry_once_open(), "forwarding")

@@ -53,9 +53,8 @@ class AddressBook:
     async def look_up(self, name: str, proxies: Proxies) -> list[IPv4Address]:
         stand_in = proxies.stand_in(name)
         try:
-            addresses = await asyncio.wait_for(
-                self._resolve_in_turn(name), LOOKUP_PATIENCE if stand_in else None
-            )
+            async with asyncio.timeout(LOOKUP_PATIENCE if stand_in else None):
+                addresses = await self._resolve_in_turn(name)
         except OSError:
             if stand_in is None:
                 raise
@@ -75,7 +74,8 @@ class AddressBook:
 
         async def look_up(name: str) -> None:
             with contextlib.suppress(OSError):
-                await asyncio.wait_for(self.look_up(name, proxies), LOOKUP_PATIENCE + 1)
+                async with asyncio.timeout(LOOKUP_PATIENCE + 1):
+                    await self.look_up(name, proxies)
 
         now = time.monotonic()
         self._refreshes = {name: each for name, each in self._refreshes.items() if each[0] > now}

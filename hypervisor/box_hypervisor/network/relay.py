@@ -91,7 +91,7 @@ class Relay:
 
     async def _answer_over_tcp(self, guest: SocketStream) -> None:
         pending = b""
-        while data := await asyncio.wait_for(guest.read(), QUERY_DEADLINE):
+        while data := await _read_in_time(guest):
             pending += data
             while len(pending) >= (end := 2 + int.from_bytes(pending[:2])):
                 response = await self._resolver.answer(pending[2:end], self._terms, over_tcp=True)
@@ -106,3 +106,8 @@ def _own(tasks: set[asyncio.Task[None]], work: Coroutine[None, None, None]) -> N
     task = asyncio.create_task(work)
     tasks.add(task)
     task.add_done_callback(tasks.discard)
+
+
+async def _read_in_time(guest: SocketStream) -> bytes:
+    async with asyncio.timeout(QUERY_DEADLINE):
+        return await guest.read()

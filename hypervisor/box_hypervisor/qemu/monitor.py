@@ -40,14 +40,16 @@ class Monitor:
     async def connect(self, path: Path) -> None:
         self._socket = connect_socket(path)
         try:
-            await asyncio.wait_for(self._client.connect(self._socket.dup()), COMMAND_DEADLINE)
+            async with asyncio.timeout(COMMAND_DEADLINE):
+                await self._client.connect(self._socket.dup())
         except (QMPError, TimeoutError) as error:
             raise HypervisorError(f"QEMU's monitor did not answer: {error}") from None
         self._listening = asyncio.create_task(self._listen())
 
     async def execute(self, command: str, arguments: dict[str, Any] | None = None) -> Any:
         try:
-            return await asyncio.wait_for(self._client.execute(command, arguments), COMMAND_DEADLINE)
+            async with asyncio.timeout(COMMAND_DEADLINE):
+                return await self._client.execute(command, arguments)
         except (QMPError, TimeoutError, OSError, EOFError) as error:
             raise HypervisorError(f"QEMU failed at {command}: {error or 'no answer'}") from None
 

@@ -66,6 +66,7 @@ async def _run(argv: list[str], cwd: Path | None = None) -> subprocess.Completed
         for number in (signal.SIGINT, signal.SIGKILL):  # On the first, fakeroot ends its daemon.
             with contextlib.suppress(ProcessLookupError, TimeoutError):
                 os.killpg(process.pid, number)
-                await asyncio.wait_for(process.wait(), GRACE)
+                async with asyncio.timeout(GRACE):
+                    await process.wait()
         raise
     return subprocess.CompletedProcess(argv, await process.wait(), output, complaint[-MAX_COMPLAINT:])

@@ -105,7 +105,8 @@ async def exclusive(archive: Archive) -> AsyncIterator[Callable[[], None]]:
             release = archive.update(
                 PRUNING_KEY, Pruning, held(lambda present: replace(present, holder=None))
             )
-            await asyncio.wait_for(release, 2 if _is_cancelled() else None)
+            async with asyncio.timeout(2 if _is_cancelled() else None):
+                await release
 
 
 async def _pruning(archive: Archive) -> Pruning:
