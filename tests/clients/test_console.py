@@ -405,7 +405,7 @@ def test_it_shows_the_backlog_and_keeps_its_login_and_theme_through_a_restart(pa
     expect(page.locator(".problem")).to_contain_text("AccessDenied")
     button(page, "Theme").click()
 
-    host.stop()
+    host.kill()
     expect(page.get_by_role("alert")).to_have_text("The service cannot be reached.")
     host.env["BOX_LISTEN"] = urlsplit(host.url).netloc
     host.start()
