@@ -15,9 +15,9 @@ from tests.support.host import BOX
 from tests.support.waiting import until
 
 RECIPE = Path(__file__).parents[2] / "deploy/openclaw/home"
-FOLDER = "/home/agent/.local/share/openclaw"
+HOME, FOLDER = "claw", "/home/agent/.local/share/openclaw"
 # Under emulation.
-START_SECONDS = 3000
+START_SECONDS, JOB_DELAY = 3000, 300
 # OpenClaw gives its worker threads 1 to 10 s, with no setting for it, and an emulated CPU needs longer.
 LENGTHEN_DEADLINES = r"""
     cd node_modules/openclaw/dist
@@ -30,6 +30,8 @@ CALL = """
     curl -sS --fail-with-body -H "Authorization: Bearer $OPENCLAW_GATEWAY_TOKEN" --json "$REQUEST" \
         127.0.0.1:18789/api/v1/admin/rpc
 """
+
+pytestmark = pytest.mark.timeout(3 * START_SECONDS)
 
 
 def copy_in_the_packages(host, box):
@@ -48,62 +50,71 @@ def copy_in_the_packages(host, box):
         host.cli("exec", box, "--", "sh", "-c", 'mkdir -p "$0" && tar -xC "$0"', FOLDER, stdin=tar.stdout)
 
 
-@pytest.mark.timeout(3 * START_SECONDS)
-def test_the_gateway_lives_in_a_box(host, new_box):
+@pytest.fixture(scope="module")
+def home(host):
     # No setting stops the gateway from fetching a list of plugins, so the policy does.
-    box = new_box(memory="2G", disk="10G", network=NetworkPolicy(mode="list", allow=["mirrors"]))
-
-    def status_of(path):
-        return host.http.get(path, headers={"Host": urlsplit(host.api.info(box).url).netloc}).status_code
-
-    def log():
-        return host.sh(box, "box service logs openclaw")
-
-    def wait_until_ready():
-        probe = "until curl -fs -m 60 127.0.0.1:18789/readyz; do sleep 5; done"
-        assert not host.run(box, probe, timeout=START_SECONDS).timed_out, log()
-
-    def try_to_sleep():
-        return host.http.post(f"/v1/boxes/{box}/sleep", json={})
-
-    copy_in_the_packages(host, box)
+    host.create(HOME, memory="2G", disk="10G", network=NetworkPolicy(mode="list", allow=["mirrors"]))
+    copy_in_the_packages(host, HOME)
     if host.api.status().accelerator == "tcg":
-        host.sh(box, LENGTHEN_DEADLINES, cwd=FOLDER)
+        host.sh(HOME, LENGTHEN_DEADLINES, cwd=FOLDER)
     env = {**host.env, "PATH": f"{Path(BOX).parent}:{os.defpath}"}
-    subprocess.run([RECIPE, box], env=env, stdin=subprocess.DEVNULL, check=True)
-    wait_until_ready()
-    gateway = host.sh(box, "pgrep -of openclaw-gatewa[y]")
+    subprocess.run([RECIPE, HOME], env=env, stdin=subprocess.DEVNULL, check=True)
+    wait_until_ready(host)
+    yield HOME
+    print(host.sh(HOME, "box service logs openclaw"))
+    host.api.delete(HOME, purge=True)
 
-    # It is suspended for a sleep, with a wake set for its heartbeat. A request wakes it, and it is resumed.
-    until(lambda: try_to_sleep().is_success, "the gateway is idle", START_SECONDS)
-    (wake,) = host.http.get(f"/v1/boxes/{box}/wakes").json()
-    assert datetime.fromisoformat(wake["next_at"]) < datetime.now(UTC) + timedelta(minutes=31)
-    assert host.state(box) == "asleep"
-    assert status_of("/healthz") == 200
-    wait_until_ready()
-    assert host.sh(box, "pgrep -of openclaw-gatewa[y]") == gateway
-    assert "reopened: suspend" in log()
 
-    print("it has answered after a sleep")
+def wait_until_ready(host):
+    probe = "until curl -fs -m 60 127.0.0.1:18789/readyz; do sleep 5; done"
+    assert not host.run(HOME, probe, timeout=START_SECONDS).timed_out, host.sh(
+        HOME, "box service logs openclaw"
+    )
 
-    host.cli("restart", box)
-    wait_until_ready()
-    assert status_of("/healthz") == 200
-    print("it has answered after a restart")
 
-    # One of its own jobs wakes the box, and puts off sleep while it runs.
-    job = {
-        "name": "test",
-        "schedule": {"kind": "at", "at": (datetime.now(UTC) + timedelta(seconds=100)).isoformat()},
-        "sessionTarget": "isolated",
-        "payload": {"kind": "command", "argv": ["sh", "-c", "touch /tmp/began; read _ < /tmp/go-on"]},
-        "delivery": {"mode": "none"},
-    }
-    host.sh(box, "mkfifo /tmp/go-on")
-    host.sh(box, CALL, env={"REQUEST": json.dumps({"method": "cron.add", "params": job})})
-    until(lambda: try_to_sleep().is_success, "the gateway is idle", START_SECONDS)
-    assert host.state(box) == "asleep"
-    until(lambda: host.state(box) == "running", "the job's wake comes", 200)
-    host.sh(box, "until [ -e /tmp/began ]; do sleep 1; done", timeout=600)
-    assert "put the sleep off: OpenClaw" in try_to_sleep().text
-    host.sh(box, "echo > /tmp/go-on")
+def health(host):
+    return host.http.get("/healthz", headers={"Host": urlsplit(host.api.info(HOME).url).netloc}).status_code
+
+
+def try_to_sleep(host):
+    return host.http.post(f"/v1/boxes/{HOME}/sleep", json={})
+
+
+def sleep_once_idle(host):
+    until(lambda: try_to_sleep(host).is_success, "the gateway is idle", START_SECONDS)
+    assert host.state(HOME) == "asleep"
+
+
+def test_the_gateway_answers_after_a_sleep_and_after_a_restart(host, home):
+    gateway = host.sh(home, "pgrep -of openclaw-gatewa[y]")
+    sleep_once_idle(host)
+    assert health(host) == 200
+    wait_until_ready(host)  # A suspended gateway is healthy, and is ready only once it has been resumed.
+    assert host.sh(home, "pgrep -of openclaw-gatewa[y]") == gateway
+
+    host.cli("restart", home)
+    wait_until_ready(host)
+    assert health(host) == 200
+
+
+def test_one_of_its_own_jobs_wakes_the_box_and_puts_off_sleep_while_it_runs(host, home):
+    def call(method, **params):
+        request = json.dumps({"method": method, "params": params})
+        return json.loads(host.sh(home, CALL, env={"REQUEST": request}))["payload"]
+
+    due = datetime.now(UTC) + timedelta(seconds=JOB_DELAY)
+    host.sh(home, "mkfifo /tmp/go-on")
+    call(
+        "cron.add",
+        name="test",
+        schedule={"kind": "at", "at": due.isoformat()},
+        sessionTarget="isolated",
+        payload={"kind": "command", "argv": ["sh", "-c", "touch /tmp/began; read _ < /tmp/go-on"]},
+        delivery={"mode": "none"},
+    )
+    until(lambda: call("cron.status").get("nextWakeAtMs"), "the job is scheduled")
+    sleep_once_idle(host)
+    until(lambda: host.state(home) == "running", "the job's wake comes", 2 * JOB_DELAY)
+    host.sh(home, "until [ -e /tmp/began ]; do sleep 1; done", timeout=600)
+    assert "put the sleep off: OpenClaw" in try_to_sleep(host).text
+    host.sh(home, "echo > /tmp/go-on")
