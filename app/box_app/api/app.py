@@ -90,7 +90,7 @@ def create_app(service: Service) -> ASGIApp:
         try:
             await gate.authenticate(service, served, scope, receive, send)
         except LitestarException as error:  # The answer had begun, so all that is left is to break it off.
-            log.warning("answer broke off", cause=str(explain(error.__cause__ or error)))
+            log.warning("answer broke off", cause=str(explain(_unwrapped(error))))
 
     served = mcp.WithMcp(app, guarded, MAX_BODY)
     return partial(_until_shutdown, guarded)
@@ -110,6 +110,11 @@ async def _until_shutdown(app: gate.Serving, scope: Any, receive: Any, send: Any
     except asyncio.CancelledError:
         if not has_begun:
             await refuse(scope, send, errors.Unreachable(SHUTTING_DOWN))
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """Litestar wraps it once for each layer of middleware."""
+    return _unwrapped(error.__cause__) if type(error) is LitestarException and error.__cause__ else error
 
 
 def _respond_to(request: Request[Any, Any, Any], error: Exception) -> Response[ErrorBody]:
