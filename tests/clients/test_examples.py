@@ -42,7 +42,7 @@ cd /workspace; touch notes.md; echo 'from http.server import *; test(SimpleHTTPR
 printf '#!/bin/sh\\n' | tee ~/long-job ~/report.sh ~/drain.sh ~/reconnect.sh ~/check.sh
 sudo cp /bin/true /usr/local/bin/make
 printf '#!/bin/sh\\nexec sleep infinity\\n' | sudo tee /usr/local/bin/redis-server
-chmod +x ~/*; sudo chmod +x /usr/local/bin/*
+chmod +x ~/*; sudo chmod +x /usr/local/bin/redis-server
 """
 
 
@@ -83,7 +83,7 @@ def provide_boxes(service, block):
     """Those that the example takes for granted."""
     present = {box.name for box in service.api.boxes()}
     for name in {"dev", "work", "lead"}.intersection(re.findall(r"\w+", block)):
-        if re.search(rf'create {name}\b|"name": "{name}"', block):
+        if re.search(rf'box create {name}\b|"name": "{name}"', block):
             if name in present:
                 service.api.delete(name, purge=True)
         elif name not in present:
