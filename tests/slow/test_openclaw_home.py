@@ -11,7 +11,7 @@ import pytest
 
 from box_client.types import NetworkPolicy
 from tests.support import node
-from tests.support.host import BOX
+from tests.support.host import BOX, Host
 from tests.support.waiting import until
 
 RECIPE = Path(__file__).parents[2] / "deploy/openclaw/home"
@@ -48,6 +48,14 @@ def copy_in_the_packages(host, box):
     ]
     with subprocess.Popen(argv, stdout=subprocess.PIPE) as tar:
         host.cli("exec", box, "--", "sh", "-c", 'mkdir -p "$0" && tar -xC "$0"', FOLDER, stdin=tar.stdout)
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory, common_bucket):
+    """The usual one would cut the hooks short."""
+    host = Host(tmp_path_factory.mktemp("openclaw"), BOX_BUCKET=common_bucket).start()
+    yield host
+    host.close()
 
 
 @pytest.fixture(scope="module")
