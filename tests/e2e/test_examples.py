@@ -38,7 +38,7 @@ box() {
 }
 """
 STAND_INS = """
-cd /workspace; touch notes.md; echo 'from http.server import *; test(SimpleHTTPRequestHandler)' > app.py
+cd /workspace; touch notes.md; echo 'import http.server as s; s.test(s.SimpleHTTPRequestHandler)' > app.py
 printf '#!/bin/sh\\n' | tee ~/long-job ~/report.sh ~/drain.sh ~/reconnect.sh ~/check.sh
 sudo cp /bin/true /usr/local/bin/make
 printf '#!/bin/sh\\nexec sleep infinity\\n' | sudo tee /usr/local/bin/redis-server
