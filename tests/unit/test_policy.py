@@ -33,10 +33,10 @@ def test_an_address_that_is_not_public_opens_only_by_a_rule_of_its_own(address):
     wide = Network("list", ["*", "site.test", "0.0.0.0/0", "128.0.0.0/1", "mirrors"])
     for policy in (Network("open"), wide):
         assert not allows(policy, address, 443, "site.test")
-        assert not policies.opens_private_addresses(policy)
+        assert not policies.compiled(policy).opens_private_addresses
     explicit = Network("open", [f"{address}:443"])
     assert allows(explicit, address) and not allows(explicit, address, 444)
-    assert policies.opens_private_addresses(explicit)
+    assert policies.compiled(explicit).opens_private_addresses
 
 
 @pytest.mark.parametrize(
@@ -143,4 +143,4 @@ def everything_allowed(policy):
 def test_a_policy_that_is_within_another_allows_nothing_more(policy, bound):
     if policies.is_within(policy, bound):
         assert everything_allowed(policy) <= everything_allowed(bound)
-        assert policies.opens_private_addresses(policy) <= policies.opens_private_addresses(bound)
+        assert policies.compiled(policy).opens_private_addresses <= policies.opens_private_addresses(bound)
