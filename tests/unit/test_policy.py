@@ -143,4 +143,7 @@ def everything_allowed(policy):
 def test_a_policy_that_is_within_another_allows_nothing_more(policy, bound):
     if policies.is_within(policy, bound):
         assert everything_allowed(policy) <= everything_allowed(bound)
-        assert policies.compiled(policy).opens_private_addresses <= policies.opens_private_addresses(bound)
+        assert (
+            policies.compiled(policy).opens_private_addresses
+            <= policies.compiled(bound).opens_private_addresses
+        )
