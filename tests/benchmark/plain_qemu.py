@@ -1,4 +1,4 @@
-"""The baseline: the same kernel and disk under QEMU alone, with ordinary RAM and a shell for init."""
+"""The baseline: the same kernel and disk under QEMU alone, with a shell for init."""
 
 import json
 import os
@@ -6,7 +6,9 @@ import socket
 import subprocess
 import time
 
+from box_client.units import parse_size
 from box_hypervisor.qemu import command_line, host
+from box_storage import durable
 
 INIT = b"""#!/bin/busybox sh
 busybox mount -t devtmpfs dev /dev
@@ -30,7 +32,9 @@ def with_plain_init(initramfs):
 
 
 class PlainVm:
-    def __init__(self, boot_files, initramfs, disk, memory, cpus, *options, incoming=None):
+    def __init__(self, boot_files, initramfs, disk, memory, cpus, *options, incoming=None, ram=None):
+        """Its RAM is anonymous, unless a file is given to map."""
+        self._ram = ram
         found = host.probe()
         self._console, console = socket.socketpair()
         monitor, their_monitor = socket.socketpair()
@@ -52,14 +56,27 @@ class PlainVm:
         argv += ["-device", "virtio-blk-device,drive=disk", *options]
         argv += ["-chardev", f"socket,id=console,fd={console.fileno()}", "-serial", "chardev:console"]
         argv += ["-chardev", f"socket,id=monitor,fd={their_monitor.fileno()}", "-mon", "monitor,mode=control"]
+        if ram:
+            backend = {"qom-type": "memory-backend-file", "id": "ram", "mem-path": str(ram), "share": True}
+            argv += [
+                "-object",
+                json.dumps({**backend, "size": parse_size(memory)}),
+                "-M",
+                "memory-backend=ram",
+            ]
         inherited = [console.fileno(), their_monitor.fileno()]
         if incoming:
             inherited.append(os.open(incoming, os.O_RDONLY))
-            argv += ["-incoming", f"fd:{inherited[-1]}"]
+            argv += ["-incoming", "defer"]
         self._process = subprocess.Popen(argv, pass_fds=inherited, stdin=subprocess.DEVNULL)
         console.close()
         their_monitor.close()
+        self._ask("qmp_capabilities")
+        self._ask(
+            "migrate-set-capabilities", capabilities=[{"capability": "x-ignore-shared", "state": bool(ram)}]
+        )
         if incoming:
+            self._ask("migrate-incoming", uri=f"fd:{inherited[-1]}")
             os.close(inherited[-1])
         else:
             self._read_until(b"root is mounted")
@@ -68,6 +85,9 @@ class PlainVm:
         return self
 
     def __exit__(self, *_):
+        self.close()
+
+    def close(self):
         self._process.kill()
         self._process.wait()
 
@@ -77,7 +97,6 @@ class PlainVm:
 
     def save(self, path):
         """As a migration stream, at full speed."""
-        self._ask("qmp_capabilities")
         self._ask("migrate-set-parameters", **{"max-bandwidth": 1 << 40})
         with path.open("wb") as file:
             socket.send_fds(self._monitor_socket, [b" "], [file.fileno()])
@@ -87,6 +106,8 @@ class PlainVm:
                 assert status != "failed"
                 time.sleep(0.02)
             os.fsync(file.fileno())
+        if self._ram:
+            durable.sync(self._ram)
 
     def _ask(self, command, **arguments):
         self._monitor.write(json.dumps({"execute": command, "arguments": arguments}).encode())

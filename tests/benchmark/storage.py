@@ -2,11 +2,10 @@
 
 import json
 import re
-import statistics
 import subprocess
 from pathlib import Path
 
-from tests.benchmark.figures import Ceiling, Speedup, mebibytes, milliseconds, timed
+from tests.benchmark.figures import Figure, at_most, faster, mebibytes, timed, within
 
 MIB = 1 << 20
 # No larger than it must be, since restic reads the holes too.
@@ -14,10 +13,14 @@ SETTINGS = {"memory": "1G", "cpus": 1, "disk": "7G"}
 RESTIC_RUNS = 3
 
 
+def figures(host, runs):
+    return Storage(host, runs).figures()
+
+
 class Storage:
-    def __init__(self, host, s3, runs):
+    def __init__(self, host, runs):
         self._host = host
-        self._s3 = s3
+        self._s3 = host.s3
         self._runs = runs
         self._bucket = host.env["BOX_BUCKET"].split("/")[2]
 
@@ -34,21 +37,16 @@ class Storage:
         return [
             self._checkpoint_time(),
             *self._small_change(),
-            Ceiling(
-                "A second box from one image adds",
-                mebibytes(added),
-                mebibytes(before) + " for the first",
-                added / MIB,
-                10,
-                " MiB",
+            at_most(
+                "A second box from one image adds", added, f"{mebibytes(before)} for the first", 10 * MIB
             ),
-            Ceiling(
+            Figure(
                 "Peak memory of the service, storing and fetching 5 GiB",
                 mebibytes(large),
                 f"{mebibytes(small)}, an empty box",
-                large / small,
-                1.2,
-                "x",
+                f"{large / small:.2f}x",
+                "at most 1.2x",
+                large / small <= 1.2,
             ),
         ]
 
@@ -60,20 +58,11 @@ class Storage:
                 with timed(samples[name]):
                     host.api.checkpoint(name)
                 host.wait_for_uploads()
-        full, empty = samples.values()
-        ratio = statistics.median(full) / statistics.median(empty)
-        return Ceiling(
-            "Checkpoint of a box holding 5 GiB",
-            milliseconds(full),
-            f"{milliseconds(empty)}, an empty box",
-            ratio,
-            1.3,
-            "x",
-        )
+        return within("Checkpoint of a box holding 5 GiB", *samples.values(), "an empty box", 1.3)
 
     def _small_change(self):
         host, image, uploaded, by_restic = self._host, self._host.folder / "disk.raw", [], []
-        durable = Speedup("A 10 MiB change is durable", "`restic backup`", 10)
+        ours, restics = [], []
         env = {
             **host.env,
             "RESTIC_REPOSITORY": f"s3:{self._s3.url}/{self._s3.new_bucket()['BOX_BUCKET'].split('/')[2]}",
@@ -96,17 +85,15 @@ class Storage:
         for run in range(RESTIC_RUNS):
             before = self._bucket_size()
             host.sh("full", f"head -c 10M /dev/urandom > change-{run}")
-            with timed(durable.box):
+            with timed(ours):
                 checkpoint = host.api.checkpoint("full", wait=True).id
             uploaded.append(self._bucket_size() - before)
             export(checkpoint)
-            with timed(durable.baseline):
+            with timed(restics):
                 by_restic.append(back_up())
-        most = max(uploaded)
         baseline = f"{mebibytes(max(by_restic))}, `restic backup`"
-        return Ceiling(
-            "A 10 MiB change uploads, at most", mebibytes(most), baseline, most / MIB, 25, " MiB"
-        ), durable
+        yield at_most("A 10 MiB change uploads, at most", max(uploaded), baseline, 25 * MIB)
+        yield faster("A 10 MiB change is durable", ours, restics, "`restic backup`", 10)
 
     def _peak_memory_through_the_bucket(self, name):
         """Of a new service. The box is archived and brought back, so all of it goes up and comes down."""
