@@ -82,6 +82,7 @@ class Lab:
         self.sh("modprobe -a kvm_amd zfs")
 
     def stop(self):
+        """As a power cut would: what the lab has not written to its disks is lost."""
         self.process.kill()
         self.process.wait()
 

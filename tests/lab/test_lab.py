@@ -1,12 +1,18 @@
 """Real OpenZFS and KVM. These share one lab and one server, and run in order."""
 
 import hashlib
+import itertools
 import os
+import random
 import shutil
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
 
 import pytest
 
+from box_client import errors
 from box_client.types import ExecStart
 from box_hypervisor.jail import FIRST_ID
 from tests.lab.image import CHECKOUT
@@ -15,6 +21,7 @@ from tests.support.certificates import self_signed
 from tests.support.host import COUNTER, NEXT_COUNT, Host
 from tests.support.story import live_in_a_box_and_lose_its_host
 from tests.support.waiting import until
+from tests.torture.user import User
 
 pytestmark = [
     pytest.mark.timeout(2400),
@@ -214,3 +221,37 @@ def test_a_box_counts_on_through_a_restart_of_the_service_and_a_reboot_of_the_ho
     lab.boot()
     assert lasting.start().sh("box", NEXT_COUNT) == "3"
     lasting.api.delete("box", purge=True)
+
+
+def test_a_power_cut_during_a_sleep_a_checkpoint_and_a_restore_loses_nothing(lasting):
+    rounds = {"sleeper": ("wake", "sleep"), "saver": ("checkpoint",), "restorer": ("restore",)}
+    users = [User(lasting, lasting.create(name, memory="1G"), Random(name)) for name in rounds]
+    for user in users:
+        for action in ("write", "checkpoint", "write"):
+            user.act(action)
+
+    def keep_at_it(user):
+        with pytest.raises(errors.Unreachable):
+            for action in itertools.cycle(rounds[user.name]):
+                user.act(action)
+
+    with ThreadPoolExecutor() as threads:
+        working = [threads.submit(keep_at_it, user) for user in users]
+        try:
+            until(lambda: len(users[2].saved) > 1, "a restore has been answered", 600)
+            until(lambda: users[0].doing == "sleep", "a sleep is under way", 600)
+            time.sleep(random.random() / 2)  # Where in it the cut falls.
+        finally:
+            lasting.lab.stop()
+    for each in working:
+        each.result()
+    lasting.lab.boot()
+    lasting.start()
+    for user in users:
+        user.take_stock()
+        lasting.api.stop(user.name)
+        zvol = f"/dev/zvol/{zvol_of(lasting, user.name)}"
+        lasting.lab.sh(f"udevadm settle; e2fsck -fn {zvol}")
+        lasting.api.delete(user.name, purge=True)
+    until(lambda: lasting.lab.sh("zfs list -Hro name -t volume tank/box") == "", "every zvol has gone")
+    assert lasting.vms() == []
