@@ -40,16 +40,8 @@ class PlainVm:
         monitor, their_monitor = socket.socketpair()
         self._monitor_socket, self._monitor = monitor, monitor.makefile("rwb", buffering=0)
         self._console.settimeout(300)
-        kvm = found.accelerator == "kvm"
         argv = [found.program, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"]
-        argv += [
-            "-M",
-            "microvm,rtc=on",
-            "-accel",
-            found.accelerator,
-            "-cpu",
-            "host" if kvm else "max,la57=off",
-        ]
+        argv += ["-M", "microvm,rtc=on", *command_line.processor(found)]
         argv += ["-m", memory, "-smp", str(cpus), "-bios", found.firmware, "-kernel", boot_files.kernel]
         argv += ["-initrd", initramfs, "-append", command_line.kernel_arguments(found)]
         argv += ["-blockdev", json.dumps({"driver": "qcow2", "node-name": "disk", "file": _file(disk)})]

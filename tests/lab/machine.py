@@ -58,7 +58,8 @@ class Lab:
             "-accel",
             "tcg",
         ]
-        argv += ["-cpu", "EPYC,+svm,+npt", "-smp", "2", "-m", "8G", "-serial", f"file:{folder / 'console'}"]
+        # One CPU: with two, a kernel that patches itself, as KVM does, now and then panics.
+        argv += ["-cpu", "EPYC,+svm,+npt", "-m", "8G", "-serial", f"file:{folder / 'console'}"]
         argv += ["-kernel", built / "kernel", "-initrd", built / "initrd"]
         argv += ["-append", "root=/dev/vda rw console=ttyS0 panic=-1 mitigations=off"]
         for name, layout in (("root", "qcow2"), ("data", "raw"), ("pool", "raw")):

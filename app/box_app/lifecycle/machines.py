@@ -17,7 +17,6 @@ from box_app.progress import Progress
 from box_client.units import format_size
 from box_hypervisor import process, ram
 from box_hypervisor.driver import Driver, MachineFolder, Shape
-from box_hypervisor.errors import HypervisorError
 from box_images import cache
 from box_images.builder import Artifact, Builder, built_boot_files, built_images
 from box_images.errors import BuildError
@@ -138,21 +137,11 @@ class Machines:
 
         def build(target: Path) -> None:
             report(f"Booting the template for {format_size(shape.memory)} and {shape.cpus} cpus (once)")
-            booting = self._boot_template_or_retry(boot_files, shape, MachineFolder(target))
+            booting = self._boot_template(boot_files, shape, MachineFolder(target))
             asyncio.run_coroutine_threadsafe(booting, loop).result()
 
         inputs = f"{self._driver.fingerprint(shape)} {digests}"
         return MachineFolder(await asyncio.to_thread(cache.entry, self._cache, "template", inputs, build))
-
-    async def _boot_template_or_retry(
-        self, boot_files: MachineFolder, shape: Shape, target: MachineFolder
-    ) -> None:
-        try:
-            await self._boot_template(boot_files, shape, target)
-        except HypervisorError as error:
-            # With several emulated CPUs, a kernel now and then panics as it patches its own code.
-            log.warning("booting the template again", cause=str(error))
-            await self._boot_template(boot_files, shape, target)
 
     async def _boot_template(self, boot_files: MachineFolder, shape: Shape, target: MachineFolder) -> None:
         # In BOX_HOME, so that the next service finds and ends the VM if this one is killed.

@@ -15,12 +15,19 @@ DISK_DEVICE = "disk"
 LAYER_PREFIX = "layer-"
 
 
+def processor(host: Host) -> list[str]:
+    if host.accelerator == "kvm":
+        return ["-accel", "kvm", "-cpu", "host"]
+    # With a thread for each CPU, one can go on running code that another has rewritten. A kernel that
+    # patches itself then panics, on QEMU 7.2 and 10.0 alike.
+    return ["-accel", "tcg,thread=single,tb-size=256", "-cpu", "max,la57=off"]
+
+
 def hardware(host: Host, shape: Shape) -> list[str]:
     """All that the guest can see. Any change here sends sleeping boxes back to their disks."""
     return [
         *("-M", "microvm,memory-backend=ram,rtc=on"),
-        *("-accel", "kvm" if host.accelerator == "kvm" else "tcg,tb-size=256"),
-        *("-cpu", "host" if host.accelerator == "kvm" else "max,la57=off"),
+        *processor(host),
         *("-m", f"{shape.memory >> 20}M", "-smp", str(shape.cpus)),
         *("-global", "virtio-mmio.force-legacy=false"),
         *("-device", "virtio-blk-device,drive=tools"),
