@@ -78,11 +78,8 @@ class Credentials:
     def still_reaches(self, caller: Caller, name: str | None) -> bool:
         """A grant ends with the box that holds it, and reaches no further than that box's policy."""
         box = None if name is None else self._registry.find(name)
-        return not any(
-            holder.is_deleted
-            or (box and not policies.is_within(box.record.config.network, holder.record.config.network))
-            for holder in caller.holders
-        )
+        is_beyond = box and policies.stricter_holder(caller, box.record.config.network)
+        return not (is_beyond or any(holder.is_deleted for holder in caller.holders))
 
     @contextlib.contextmanager
     def watching(

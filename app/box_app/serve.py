@@ -164,13 +164,9 @@ def _listen(address: Address, setting: str) -> socket.socket:
         return listener
     except (OSError, UnicodeError, TypeError) as error:
         number = getattr(error, "errno", None) or 0
-        cause = (
-            "the port is taken"
-            if number == errno.EADDRINUSE
-            else os.strerror(number)
-            if number > 0
-            else "no such host"
-        )
+        cause = os.strerror(number) if number > 0 else "no such host"
+        if number == errno.EADDRINUSE:
+            cause = "the port is taken"
         raise Invalid(
             f"The service cannot listen on {address.host}:{address.port}: {cause}. "
             f"Set {setting} to another address."

@@ -7,16 +7,16 @@ from typing import IO, Any
 
 import click
 
-from box_cli import env_files, folders
+from box_cli import folders
 from box_cli.exec import env_option
 from box_cli.output import json_option, local_time, progress, report, table
 from box_client.client import Client
 from box_client.errors import Invalid
+from box_client.text import MAX_FILE_SIZE, decode_exactly
 from box_client.types import BuildImage, ImageInfo
 from box_client.units import format_size
 
 REGISTRY = "docker://"
-MAX_SCRIPT = 1 << 20
 
 name_argument = click.argument("name")
 replace_option = click.option("--replace", is_flag=True, help="Take the place of an image of that name.")
@@ -68,9 +68,8 @@ def build(
     name: str, packages: tuple[str, ...], script: IO[bytes] | None, as_json: bool, **fields: Any
 ) -> None:
     """Make an image from another, or from a checkpoint. The work is done in a VM."""
-    if len(text := script.read(MAX_SCRIPT + 1) if script else b"") > MAX_SCRIPT:
-        raise Invalid("A set-up script may be at most 1 MiB.")
-    request = BuildImage(packages=list(packages), script=env_files.decode(text, "The script"), **fields)
+    text = decode_exactly(script.read(MAX_FILE_SIZE + 1), "The script") if script else ""
+    request = BuildImage(packages=list(packages), script=text, **fields)
     client = Client()
     with progress(client, "Building"):
         made = client.build_image(name, request)

@@ -60,20 +60,18 @@ class _Box(click.Group):
             sys.stdout.flush()
         except BoxError as error:
             complain(str(error))
-            sys.exit(
-                BOX_FAILED
-                if ctx.invoked_subcommand in PASS_THROUGH
-                else 2
-                if isinstance(error, Invalid)
-                else 1
-            )
+            sys.exit(_status(ctx, 2 if isinstance(error, Invalid) else 1))
         except KeyboardInterrupt:
             sys.exit(128 + signal.SIGINT)
         except BrokenPipeError:
             os._exit(128 + signal.SIGPIPE)  # An ordinary exit would try to flush again.
         except OSError as error:
             complain(f"{error.filename}: {error.strerror}." if error.filename else str(error))
-            sys.exit(BOX_FAILED if ctx.invoked_subcommand in PASS_THROUGH else 1)
+            sys.exit(_status(ctx, 1))
+
+
+def _status(ctx: click.Context, usual: int) -> int:
+    return BOX_FAILED if ctx.invoked_subcommand in PASS_THROUGH else usual
 
 
 @click.group(

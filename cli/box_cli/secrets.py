@@ -7,14 +7,11 @@ from pathlib import Path
 import click
 
 from box_cli.completion import name_argument
-from box_cli.env_files import decode
 from box_cli.output import complain, json_option, local_time, report, table
 from box_client.client import Client
 from box_client.errors import Invalid
+from box_client.text import MAX_FILE_SIZE, decode_exactly
 from box_client.types import SecretInfo, SetSecret
-
-# Far beyond what the service takes, which says what that is.
-MOST_READ = 1 << 20
 
 variable_argument = click.argument("variable")
 
@@ -104,11 +101,11 @@ def _read_value(variable: str, file: Path | None, from_env: str | None) -> str:
     if from_env:
         if from_env not in os.environ:  # Not quoted: it may be the value, by a slip.
             raise Invalid("The variable of --from-env is not set. Give its name without $, and export it.")
-        return decode(os.environb[os.fsencode(from_env)], "The value").strip()
+        return decode_exactly(os.environb[os.fsencode(from_env)], "The value").strip()
     if file is None and sys.stdin.isatty():
         return str(click.prompt(f"Value of {variable}", hide_input=True, err=True)).strip()
     with file.open("rb") if file else sys.stdin.buffer as source:
-        return decode(source.read(MOST_READ), "The value").strip()
+        return decode_exactly(source.read(MAX_FILE_SIZE), "The value").strip()
 
 
 COMMANDS = [secret]

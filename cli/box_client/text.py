@@ -19,15 +19,20 @@ def read_text_file(path: Path) -> str:
 
 
 def decode(data: bytes, name: str) -> str:
-    """Takes UTF-8 or UTF-16, with or without a byte-order mark, and any kind of line ending."""
+    """As `decode_exactly`, with any kind of line ending."""
+    return decode_exactly(data, name).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_exactly(data: bytes, name: str) -> str:
+    """Takes UTF-8, or what Windows tools write: that or UTF-16, with a byte-order mark."""
     if len(data) > MAX_FILE_SIZE:
-        raise Invalid(f"{name} is over 1 MiB, which is too large to be the right file.")
+        raise Invalid(f"{name} is over 1 MiB, which is too large.")
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        return data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise Invalid(f"Line {line} of {name} is not UTF-8 text. Save the file as UTF-8.") from None
+        raise Invalid(f"{name} is not UTF-8 text, from line {line}. Save it as UTF-8.") from None
 
 
 def printable(text: str, keep: str = "") -> str:

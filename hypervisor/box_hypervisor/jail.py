@@ -83,28 +83,19 @@ def enter(view: View, account: Account | None) -> None:
 def widen(pid: int, view: View) -> None:
     """Lets a VM use files that have been added to a folder that it sees."""
     _share(view, account_for(pid))
-    if view.writable and _visit(pid):
-        for path in filter(_is_read_only, view.writable):
-            linux.attach_mount(linux.copy_mount(path, DATA, remove=linux.READ_ONLY), path)
+    linux.join_namespaces(pid, "user", "mnt")
+    for path in filter(_is_read_only, view.writable):
+        linux.attach_mount(linux.copy_mount(path, DATA, remove=linux.READ_ONLY), path)
 
 
 def narrow(pid: int, view: View) -> None:
     """Leaves a VM able to write, in the readable folders, only the writable files."""
-    if not _visit(pid):
-        return
+    linux.join_namespaces(pid, "user", "mnt")
     for path in (entry.path for folder in view.readable for entry in os.scandir(folder)):
         with contextlib.suppress(FileNotFoundError):
             if path not in view.writable and not _is_read_only(path):
                 linux.make_read_only(path)  # The kernel's word that no descriptor can write it any more.
                 linux.detach_mount(path)
-
-
-def _visit(pid: int) -> bool:
-    """False for a VM that a version without jails started: its mounts are the host's."""
-    if not linux.is_apart(pid, "pid"):
-        return False
-    linux.join_namespaces(pid, "user", "mnt")
-    return True
 
 
 def _is_read_only(path: str) -> bool:

@@ -34,12 +34,12 @@ def unshare(flags: int, what: str) -> None:
 
 def join_namespaces(pid: int, *kinds: str) -> None:
     """Those of the process that this one is not in already."""
-    theirs = [os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY) for kind in kinds if is_apart(pid, kind)]
+    theirs = [os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY) for kind in kinds if _is_apart(pid, kind)]
     for fd in theirs:
         _call("join a VM's namespace", _SYS_SETNS, fd, 0)
 
 
-def is_apart(pid: int, kind: str) -> bool:
+def _is_apart(pid: int, kind: str) -> bool:
     return os.readlink(f"/proc/{pid}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}")
 
 

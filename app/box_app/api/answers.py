@@ -9,6 +9,18 @@ from box_client.errors import BoxError, Stalled, Unauthorized
 from box_client.types import ErrorBody
 
 
+class Sender:
+    """A request's `send`. Once an answer has begun, a failure can only break it off."""
+
+    def __init__(self, send: Any) -> None:
+        self.has_begun = False
+        self._send = send
+
+    async def __call__(self, message: Any) -> None:
+        self.has_begun = True
+        await self._send(message)
+
+
 async def respond(
     scope: Any, send: Any, status: int, headers: list[tuple[bytes, bytes]], body: bytes
 ) -> None:
@@ -20,10 +32,15 @@ async def respond(
 
 
 async def refuse(scope: Any, send: Any, error: BoxError) -> None:
-    metrics.errors.labels(error.code).inc()
     named = {"content-type": "application/json", **headers_of(error)}
     headers = [(name.encode(), value.encode()) for name, value in named.items()]
-    await respond(scope, send, error.status, headers, msgspec.json.encode(ErrorBody(error.code, str(error))))
+    await respond(scope, send, error.status, headers, msgspec.json.encode(reported(error)))
+
+
+def reported(error: BoxError) -> ErrorBody:
+    """What the client is told. Counts it too."""
+    metrics.errors.labels(error.code).inc()
+    return ErrorBody(error.code, str(error))
 
 
 def headers_of(error: BoxError) -> dict[str, str]:

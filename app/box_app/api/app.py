@@ -15,7 +15,7 @@ from litestar.exceptions import (
 )
 from litestar.types import ASGIApp, Receive, Send
 
-from box_app import callers, metrics, sprites
+from box_app import callers, sprites
 from box_app.api import (
     boxes,
     checkpoints,
@@ -34,7 +34,7 @@ from box_app.api import (
     sessions,
     wakes,
 )
-from box_app.api.answers import headers_of, refuse
+from box_app.api.answers import Sender, headers_of, refuse, reported
 from box_app.api.schema import openapi_config
 from box_app.console import pages
 from box_app.failures import explain
@@ -98,17 +98,11 @@ def create_app(service: Service) -> ASGIApp:
 
 async def _until_shutdown(app: gate.Serving, scope: Any, receive: Any, send: Any) -> None:
     """uvicorn cancels what is under way as it stops, and would report that as the application's failure."""
-    has_begun = False
-
-    async def answer(message: Any) -> None:
-        nonlocal has_begun
-        has_begun = True
-        await send(message)
-
+    answer = Sender(send)
     try:
         await app(scope, receive, answer)
     except asyncio.CancelledError:
-        if not has_begun:
+        if not answer.has_begun:
             await refuse(scope, send, errors.Unreachable(SHUTTING_DOWN))
 
 
@@ -122,10 +116,7 @@ def _respond_to(request: Request[Any, Any, Any], error: Exception) -> Response[E
         body = ErrorBody("method_not_allowed", f"{request.url.path} does not take {request.method}.")
         return Response(body, status_code=405)
     explained = _explain(request, error)
-    metrics.errors.labels(explained.code).inc()
-    return Response(
-        ErrorBody(explained.code, str(explained)), status_code=explained.status, headers=headers_of(explained)
-    )
+    return Response(reported(explained), status_code=explained.status, headers=headers_of(explained))
 
 
 def _explain(request: Request[Any, Any, Any], error: BaseException) -> errors.BoxError:

@@ -13,7 +13,7 @@ from typing import Any
 from litestar.types import ASGIApp
 
 from box_app import callers, tokens
-from box_app.api.answers import refuse
+from box_app.api.answers import Sender, refuse
 from box_app.api.stalls import Exchange
 from box_app.callers import Caller
 from box_app.console import browser
@@ -92,7 +92,7 @@ async def serve_as(
             lifetime.reschedule(0)
 
     callers.current.set(caller)
-    exchange = Exchange(scope, receive, send, service.stall_limit, end)
+    exchange = Exchange(scope, receive, answer := Sender(send), service.stall_limit, end)
     with contextlib.ExitStack() as place, contextlib.suppress(TimeoutError):
         try:
             place.enter_context(service.crowd.admitting(caller))
@@ -101,7 +101,7 @@ async def serve_as(
         async with asyncio.timeout(None) as lifetime:
             with service.credentials.watching(caller, end, is_let_in):
                 await app(scope, exchange.receive, exchange.send)
-    if lifetime.expired() and not exchange.has_begun:
+    if lifetime.expired() and not answer.has_begun:
         await refuse(scope, send, Stalled(STALLED) if exchange.has_stalled else Unauthorized(UNAUTHORIZED))
 
 

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import msgspec
 from litestar import WebSocket
 from litestar.exceptions import WebSocketDisconnect
+from msgspec.structs import asdict
 
-from box_app import metrics
+from box_app.api.answers import reported
 from box_app.failures import explain
 from box_app.lifecycle import validation
 from box_app.lifecycle.commands import Command
@@ -20,6 +21,8 @@ from box_client.errors import Invalid
 # Some clients give up on a silent socket, and a write is how a vanished client is noticed.
 KEEPALIVE_INTERVAL = 15
 CLOSE_DONE, CLOSE_FAILED = 1000, 1011
+# What a socket raises once its client has gone.
+LEAVING = (WebSocketDisconnect, OSError, RuntimeError)
 
 
 class Control(msgspec.Struct):
@@ -47,11 +50,13 @@ class Socket:
             except ClientLeft:
                 raise
             except Exception as error:
-                failure, code = explain(error), CLOSE_FAILED
-                metrics.errors.labels(failure.code).inc()
-                await self.tell(type="error", error=failure.code, message=str(failure))
-            with contextlib.suppress(WebSocketDisconnect, OSError, RuntimeError):
-                await self._socket.close(code)
+                code = CLOSE_FAILED
+                await self.tell(type="error", **asdict(reported(explain(error))))
+            await self.close(code)
+
+    async def close(self, code: int) -> None:
+        with contextlib.suppress(*LEAVING):
+            await self._socket.close(code)
 
     async def carry(self, command: Command) -> None:
         """From `session_info` to `exit`."""
@@ -79,7 +84,7 @@ class Socket:
     async def send(self, message: str | bytes) -> None:
         try:
             await self._socket.send_data(message, "text" if isinstance(message, str) else "binary")
-        except (WebSocketDisconnect, OSError, RuntimeError):
+        except LEAVING:
             raise ClientLeft from None
 
     async def receive(self) -> str | bytes:

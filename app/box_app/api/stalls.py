@@ -44,7 +44,7 @@ class Exchange:
     """A request's `receive` and `send`. A WebSocket, like an SSH session, may stall as long as it likes."""
 
     def __init__(self, scope: Any, receive: Any, send: Any, limit: float, end: Callable[[], None]) -> None:
-        self.has_begun = self.has_stalled = False
+        self.has_stalled = False
         self._is_http = self._is_body_due = scope["type"] == "http"
         self._receive = receive
         self._send = send
@@ -57,7 +57,6 @@ class Exchange:
         return message
 
     async def send(self, message: Any) -> None:
-        self.has_begun = True
         await (self._in_time(self._send(message)) if self._is_http else self._send(message))
 
     async def _in_time(self, step: Awaitable[Any]) -> Any:

@@ -117,7 +117,7 @@ class ImageBuilder:
     async def _from_box(self, source: str, sizes: BoxSettings) -> Base:
         name, _, checkpoint_id = source.partition("@")
         box = self._registry.get(name)
-        settings = {key: getattr(box.record, key) for key in validation.default_settings()}
+        settings = validation.settings_of(box.record)
         settings |= validation.given_settings(sizes, box.record.disk)
         if checkpoint_id:
             checkpoint = await self._checkpoints.find(box, checkpoint_id)

@@ -59,10 +59,8 @@ class Archiver:
 
         async def leave() -> None:
             history = await self._catalog.checkpoints(box.id)
-            is_unused = box.running is None and (box.record.rested_at, box.record.parent) == (
-                rested_at,
-                last.id,
-            )
+            record = box.record
+            is_unused = box.running is None and (record.rested_at, record.parent) == (rested_at, last.id)
             if not (is_unused and all(each.id in checked or not each.snapshot for each in history)):
                 raise Busy(f"{box.name} was used while it was being archived, so it stays on this host.")
             await self._leave(box)

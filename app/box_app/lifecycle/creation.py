@@ -80,7 +80,7 @@ class Creator:
         names = [validation.valid_name(name) for name in request.names]
         if not 0 < len(set(names)) == len(names) <= MAX_FORKS:
             raise Invalid(f"Give between 1 and {MAX_FORKS} names, all different.")
-        settings = {key: getattr(source.record, key) for key in validation.default_settings()}
+        settings = validation.settings_of(source.record)
         settings |= validation.given_settings(changes := changes or BoxSettings(), source.record.disk)
         _config_for_a_fork(source, request, changes)  # Refuses bad changes before a checkpoint is taken.
         with contextlib.ExitStack() as reservations:

@@ -87,9 +87,8 @@ class Downloads:
             durable.make_folder(folder.path)
             (folder.path / BOOT_DIGESTS).unlink(missing_ok=True)
             for file_name, content in manifest.vm.files.items():
-                (path := folder.path / file_name).unlink(
-                    missing_ok=True
-                )  # It may be a link to a shared file.
+                path = folder.path / file_name
+                path.unlink(missing_ok=True)  # It may be a link to a shared file.
                 alike = [reader for reader in nearby if reader.size == content.size]
                 with path.open("wb", buffering=0) as file:
                     file.truncate(content.size)

@@ -68,11 +68,14 @@ def require_to_drive(caller: Caller, box: Box) -> None:
     _require_within_reach(caller, box.record.config.network, f"The network policy of {box.name}")
 
 
+def stricter_holder(caller: Caller, policy: Network) -> Box | None:
+    """A box that holds the caller's grant, and could get round its own policy by way of this one."""
+    return next((box for box in caller.holders if not is_within(policy, box.record.config.network)), None)
+
+
 def _require_within_reach(caller: Caller, policy: Network, whose: str) -> None:
-    """Or a box could get round its own policy by way of another."""
-    for holder in caller.holders:
-        if not is_within(policy, holder.record.config.network):
-            raise Forbidden(f"{whose} is looser than that of {holder.name}, which holds the grant.")
+    if holder := stricter_holder(caller, policy):
+        raise Forbidden(f"{whose} is looser than that of {holder.name}, which holds the grant.")
 
 
 def for_a_new_box() -> Network:

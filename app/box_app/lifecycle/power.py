@@ -24,7 +24,7 @@ from box_app.lifecycle.surroundings import Surroundings
 from box_client.errors import BoxError, DiskFull, NoMemory
 from box_client.units import format_size
 from box_hypervisor import ram
-from box_hypervisor.driver import Driver, Shape
+from box_hypervisor.driver import Driver, Shape, Vm
 from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_hypervisor.guest import Guest
 from box_hypervisor.guest_messages import Shutdown
@@ -95,7 +95,7 @@ class Power:
             try:
                 return await self.vms.connect(box)
             except HypervisorError:
-                if not (await asyncio.wait([running.vm.exited], timeout=EXIT_NOTICE_DELAY))[0]:
+                if not await _ends_soon(running.vm):
                     raise
         if box.record.state == "running":
             log.warning("VM lost", box=box.name, console=box.folder.last_words())
@@ -260,9 +260,13 @@ class Power:
         try:
             await vm.run()
             await self.vms.connect(box)
-        except Exception:
+        except Exception as error:
+            has_crashed = isinstance(error, HypervisorError) and await _ends_soon(vm)
             if is_fresh:
                 await self._halt(box, intent=record.intent, notice=record.notice)
+            if has_crashed:
+                said = box.folder.last_words()[-1000:] or "nothing"
+                raise HypervisorError(f"The VM ended as it started. Its console said: {said}") from None
             raise
         if not is_fresh:
             self.hooks.after_wake(box)
@@ -313,7 +317,7 @@ class Power:
             except (HypervisorError, GuestRefused):
                 guest.disconnect()
                 if box.guest is guest and box.running:  # Also paces an agent that keeps breaking the link.
-                    await asyncio.wait([box.running.vm.exited], timeout=EXIT_NOTICE_DELAY)
+                    await _ends_soon(box.running.vm)
             if box.guest is guest:
                 why = "its init failed" if shutdown and shutdown.init_failed else "asked from inside"
                 await box.operate("shutdown", partial(respond, shutdown), why)
@@ -321,3 +325,7 @@ class Power:
         with unasked():
             box.chores.spawn(watch(), "watching", box=box.name)
             self.on_linked(box, guest)
+
+
+async def _ends_soon(vm: Vm) -> bool:
+    return bool((await asyncio.wait([vm.exited], timeout=EXIT_NOTICE_DELAY))[0])

@@ -47,10 +47,8 @@ class Publisher:
         self._host = host
 
     def is_durable(self, checkpoint: CheckpointRecord) -> bool:
-        is_here = (checkpoint.stored_in, checkpoint.stored_under) == (
-            self._archives.location,
-            checkpoint.box_id,
-        )
+        is_in_this_bucket = checkpoint.stored_in == self._archives.location
+        is_here = is_in_this_bucket and checkpoint.stored_under == checkpoint.box_id
         return is_here and checkpoint.damage is None
 
     async def publish(self, box: Box, on_progress: Callable[[], None]) -> None:

@@ -74,9 +74,8 @@ class Startup:
             elif box.record.state == "archived":
                 await self._machines.remove(box.folder)
             else:
-                await process.kill_recorded(
-                    box.folder.process
-                )  # It was loaded or saved, and has not run since.
+                # It was loaded or saved, and has not run since.
+                await process.kill_recorded(box.folder.process)
                 if box.record.state == "stopped":
                     await self._machines.drop_ram(box.folder)
             if not box.housekeeping.locked():  # Its holder may be waiting for this operation.

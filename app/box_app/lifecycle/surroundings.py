@@ -65,9 +65,8 @@ class Surroundings:
     async def setup(self, record: BoxRecord) -> Setup:
         environment = {"LANG": "C.UTF-8"}
         authority = record.config.authority.certificate if record.config.authority else ""
-        if (
-            authority or (await self._found()).private_authorities
-        ):  # Many programs carry their own unless told.
+        if authority or (await self._found()).private_authorities:
+            # Many programs carry their own unless told.
             variables = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
             environment |= dict.fromkeys(variables, CA_BUNDLE)
         services = [

@@ -118,14 +118,11 @@ class Timers:
                 box.fetched_at = float("inf")
                 box.chores.spawn(self._housekeeping.drop_fetched(box), "tidying", box=box.name)
             elif box.is_ready and box.running:
-                if now - box.running.looked_at >= activity.look_interval(
-                    box
-                ) - 0.1 or activity.is_due_to_sleep(box):
+                is_look_due = now - box.running.looked_at >= activity.look_interval(box) - 0.1
+                if is_look_due or activity.is_due_to_sleep(box):
                     box.running.looked_at = now
                     box.chores.spawn(self._sleep_if_idle(box), "idle check", box=box.name)
-            elif (
-                box.record.state == "running" or box.record.intent == "restart"
-            ) and now - box.retried_at >= RETRY_INTERVAL:
+            elif _is_meant_to_run(box) and now - box.retried_at >= RETRY_INTERVAL:
                 box.retried_at = now
                 box.queue("start", partial(self._carry_on, box), "it is meant to be running")
 
@@ -203,3 +200,7 @@ class Timers:
             except BoxError as error:
                 if not isinstance(error, Busy):
                     box.archive_failed_at = time.monotonic()
+
+
+def _is_meant_to_run(box: Box) -> bool:
+    return box.record.state == "running" or box.record.intent == "restart"

@@ -13,6 +13,7 @@ import psutil
 from msgspec.structs import replace
 
 from box_app import callers
+from box_app.catalog.records import BoxRecord
 from box_app.lifecycle import policies
 from box_client import units
 from box_client.errors import Invalid
@@ -120,6 +121,10 @@ def default_settings() -> dict[str, Any]:
         "disk": USUAL_DISK_SIZE,
         "idle_seconds": 120,
     }
+
+
+def settings_of(record: BoxRecord) -> dict[str, Any]:
+    return {key: getattr(record, key) for key in default_settings()}
 
 
 def given_settings(request: BoxSettings, present_disk: int = 0) -> dict[str, Any]:

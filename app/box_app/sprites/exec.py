@@ -1,10 +1,8 @@
 """Routes for commands. Each is a session, which can be listed, attached to and killed."""
 
-import contextlib
 from typing import Any
 
 from litestar import Response, WebSocket, get, post, websocket
-from litestar.exceptions import WebSocketDisconnect
 from msgspec import Struct
 
 from box_app.api.answers import refuse
@@ -43,8 +41,7 @@ async def stream(service: Service, socket: WebSocket[Any, Any, Any], name: str) 
     async def carry() -> None:
         exit_code = await commands.run(service.boxes, box, planned, client)
         if planned.tty and exit_code:
-            with contextlib.suppress(WebSocketDisconnect, OSError, RuntimeError):
-                await socket.close(CLOSE_EXITED + exit_code)
+            await client.close(CLOSE_EXITED + exit_code)
 
     try:
         box = service.registry.get(name)

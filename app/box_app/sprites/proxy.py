@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 from litestar import WebSocket, websocket
-from litestar.exceptions import WebSocketDisconnect
 
 from box_app.api.answers import refuse
 from box_app.api.sockets import CLOSE_DONE, CLOSE_FAILED, ClientLeft, Socket
@@ -33,10 +32,9 @@ async def proxy(service: Service, socket: WebSocket[Any, Any, Any], name: str) -
     except BoxError as error:
         return await refuse(socket.scope, socket.send, error)
     await socket.accept()
+    client = Socket(socket)
     with contextlib.suppress(ClientLeft):
-        code = await _connect(service.boxes, box, Socket(socket))
-        with contextlib.suppress(WebSocketDisconnect, OSError, RuntimeError):
-            await socket.close(code)
+        await client.close(await _connect(service.boxes, box, client))
 
 
 async def _connect(boxes: Boxes, box: Box, client: Socket) -> int:

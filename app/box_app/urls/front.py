@@ -7,7 +7,7 @@ from urllib.parse import parse_qs
 import structlog
 
 from box_app.api import gate
-from box_app.api.answers import refuse, respond
+from box_app.api.answers import Sender, refuse, respond
 from box_app.callers import Caller
 from box_app.failures import explain
 from box_app.lifecycle import ports
@@ -50,20 +50,14 @@ async def serve(service: Service, name: str, scope: Any, receive: Any, send: Any
 
 
 async def _pass_on(service: Service, box: Box, scope: Any, receive: Any, send: Any) -> None:
-    has_begun = False
-
-    async def answer(message: dict[str, Any]) -> None:
-        nonlocal has_begun
-        has_begun = True
-        await send(message)
-
+    answer = Sender(send)
     try:
         passed = headers.inwards(scope["headers"], service.domain.scheme, gate.address_of(scope))
         async with ports.connected(service.boxes, box, box.http_port, "its URL is in use") as channel:
             passing = proxy.pass_request if scope["type"] == "http" else proxy.pass_websocket
             await passing(channel, scope, passed, receive, answer)
     except Exception as error:
-        if has_begun:
+        if answer.has_begun:
             log.info("answer broke off", box=box.name, cause=str(explain(error)))
         else:
             await refuse(scope, send, explain(error))

@@ -167,9 +167,8 @@ async def _renewing(renew: Callable[[], Awaitable[None]]) -> AsyncIterator[None]
 
 
 def _now() -> float:
-    return time.clock_gettime(
-        time.CLOCK_BOOTTIME
-    )  # Unlike the monotonic clock, it runs while a laptop sleeps.
+    """Unlike the monotonic clock, this runs while a laptop sleeps."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def _is_cancelled() -> bool:

@@ -86,9 +86,8 @@ def changes(snapshot: str, since: str | None, size: int) -> zfs_stream.Changes:
             with open(reader, "rb", buffering=1 << 20) as stream:
                 return zfs_stream.read_changes(stream, size)
         finally:
-            with contextlib.suppress(
-                BrokenPipeError, InterruptedError
-            ):  # Only an echo of the reader's failure.
+            # These only echo the reader's failure.
+            with contextlib.suppress(BrokenPipeError, InterruptedError):
                 sending.result()
 
 
