@@ -14,6 +14,7 @@ from box_guest.users import User
 from box_guest.wire.streams import Stream
 
 READ_SIZE = 256 * 1024
+BATCH = 32
 # A file's change time moves with any change to it, and cannot be set. A folder's moves with its entries.
 LIST = r"""
 set -o pipefail
@@ -69,8 +70,8 @@ async def write(inside: Inside, stream: Stream, request: Message) -> None:
     try:
         with open(fd, "wb") as file:
             messages.send(stream)
-            while chunk := await stream.read():
-                await asyncio.to_thread(file.write, chunk.data)
+            while batch := await _read_batch(stream):
+                await asyncio.to_thread(file.writelines, batch)
 
             def commit(_: User) -> None:
                 file.flush()
@@ -102,6 +103,14 @@ async def list_all(root: str, stream: Stream, request: Message) -> None:
     if await listing.wait() != 0:
         raise OSError(errno.EIO, "the checkpoint's file system could not be read whole")
     stream.write_eof()
+
+
+async def _read_batch(stream: Stream) -> list[bytes]:
+    """Handing each chunk to a thread costs more than writing it."""
+    batch: list[bytes] = []
+    while len(batch) < BATCH and (chunk := await stream.read()):
+        batch.append(chunk.data)
+    return batch
 
 
 def _replaceable(path: str) -> os.stat_result | None:

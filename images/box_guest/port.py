@@ -10,6 +10,8 @@ from box_guest.wire.streams import Stream, Streams
 
 # The driver allocates each write in one piece, and takes no more than this.
 WRITE_SIZE = 32 * 1024
+# It gives one page for each buffer of a read, so a read has many.
+PAGE, READ_SIZE = 4096, 64 * 1024
 # News of a closed connection travels apart from data, and may come after the next connection's first.
 LOSS_DELAY = 1.0
 
@@ -22,6 +24,8 @@ class Port:
         self._decoder = Decoder()
         self._session = b""
         self._streams = Streams(self._transmit)
+        self._inbox = memoryview(bytearray(READ_SIZE))
+        self._pages = [self._inbox[start : start + PAGE] for start in range(0, READ_SIZE, PAGE)]
         self._unsent = bytearray()
         self._flush_is_due = False
         self._loss_timer: asyncio.TimerHandle | None = None
@@ -37,7 +41,7 @@ class Port:
         self._edges.poll(0)
         while True:
             try:
-                data = os.read(self._fd, 64 * 1024)
+                data = self._inbox[: os.readv(self._fd, self._pages)]
             except BlockingIOError:
                 break
             if not data:

@@ -49,7 +49,7 @@ class Decoder:
         self._mark = SYNC_MARK + session
         self._buffer = bytearray()
 
-    def feed(self, data: bytes) -> Iterator[Frame]:
+    def feed(self, data: bytes | memoryview) -> Iterator[Frame]:
         self._buffer += data
         while True:
             if self.in_sync and (frame := self._next_frame()):
