@@ -68,6 +68,7 @@ def status_of(host, route, name, api):
         return answer.status_code
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Of a Litestar that is not allowed yet.
 def test_every_route_is_in_the_table():
     app = Litestar([route for module in ROUTE_MODULES for route in module.ROUTES], openapi_config=None)
     found = {

@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 
+from tests.support.waiting import until
+
 
 @contextlib.contextmanager
 def small_disk(host, size):
@@ -22,3 +24,16 @@ def fill(host, leaving=0):
         while (room := shutil.disk_usage(host.home).free - leaving) > 0:
             with contextlib.suppress(OSError):  # The service is writing too.
                 os.posix_fallocate(filler.fileno(), os.fstat(filler.fileno()).st_size, min(room, 64 << 20))
+
+
+@contextlib.contextmanager
+def shrunk(host, leaving):
+    """Leaves as little room as `fill`, without the seconds that it takes to allocate the rest."""
+
+    def resize(size):
+        return subprocess.run(["mount", "-o", f"remount,size={size}", host.home], capture_output=True)
+
+    total = shutil.disk_usage(host.home).total
+    until(lambda: resize(shutil.disk_usage(host.home).used + leaving).returncode == 0, "the disk is small")
+    yield
+    resize(total).check_returncode()

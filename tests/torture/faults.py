@@ -5,7 +5,7 @@ import os
 
 import psutil
 
-from tests.support.small_disk import fill
+from tests.support.small_disk import shrunk
 
 
 class Faults:
@@ -87,11 +87,8 @@ class Faults:
     def bucket_loses_answers(self):
         return self._proxying("hang_up", lambda _: self._random.choice([None, "after"]))
 
-    @contextlib.contextmanager
     def disk_fills(self):
-        fill(self._host, leaving=self._random.choice([0, 0, 1 << 20, 100 << 20]))
-        yield
-        (self._host.home / "filler").unlink()
+        return shrunk(self._host, leaving=self._random.choice([0, 0, 1 << 20, 100 << 20]))
 
     @contextlib.contextmanager
     def _proxying(self, hook, decide):

@@ -11,10 +11,7 @@ SIZES = (1, 4096, 70_000, 1 << 20)
 KEPT_CHECKPOINTS = 5
 # A command whose client was lost may still be running, so both take the lock.
 COMMIT = "flock . sh -c 'sync incoming && mv incoming slot$0 && sync .' {slot}"
-READ = (
-    "flock . find . -name 'slot?' -exec sh -c "
-    "'for f; do echo ${f#./} $(dd if=$f iflag=direct bs=1M status=none | md5sum); done' - {} +"
-)
+READ = "flock . sh -c 'echo 1 > /proc/sys/vm/drop_caches || exit; set slot?; test ! -e $1 || md5sum $*'"
 WEIGHTS = {
     "write": 12,
     "checkpoint": 4,
@@ -35,8 +32,8 @@ WEIGHTS = {
 
 def read_files(host, name):
     """From the disk, not from the guest's cache."""
-    lines = host.sh(name, READ, cwd="/workspace").splitlines()
-    return dict(line.split()[:2] for line in lines)
+    lines = host.sh(name, READ, cwd="/workspace", user="root").splitlines()
+    return {file: digest for digest, file in map(str.split, lines)}
 
 
 class User:

@@ -20,7 +20,9 @@ def processor(host: Host) -> list[str]:
         return ["-accel", "kvm", "-cpu", "host"]
     # With a thread for each CPU, one can go on running code that another has rewritten. A kernel that
     # patches itself then panics, on QEMU 7.2 and 10.0 alike.
-    return ["-accel", "tcg,thread=single,tb-size=256", "-cpu", "max,la57=off"]
+    threading = "tcg,thread=single,tb-size=256"
+    # Told that `rep movsb` is fast, guests copy memory with it, which is emulated a byte at a time.
+    return ["-accel", threading, "-cpu", "max,la57=off,erms=off,fsrm=off"]
 
 
 def hardware(host: Host, shape: Shape) -> list[str]:
