@@ -10,10 +10,11 @@ import psutil
 from tests.benchmark.figures import SETTLE, Figure, at_most, mebibytes, timed, within
 from tests.benchmark.subject import TRUE
 from tests.support.host import Host
+from tests.support.waiting import until
 
 FEW, MANY = 10, 1000
 CHECKPOINTS = 200
-IDLE_WATCH = 60
+IDLE_WATCH = 30
 READ_ALL = "cat /workspace/data* | tail -c 1 >/dev/null"
 
 
@@ -55,6 +56,7 @@ def _sleepers(hosts, runs):
     for count, host in hosts.items():
         _fill_with_sleepers(host, count)
     service = psutil.Process(hosts[MANY].process.pid)
+    until(lambda: service.cpu_percent(2) < 10, "its start-up is over", 600)
     before = sum(service.cpu_times()[:2])
     time.sleep(IDLE_WATCH)
     share, vms = (sum(service.cpu_times()[:2]) - before) / IDLE_WATCH, len(hosts[MANY].vms())
@@ -82,7 +84,7 @@ def _sleepers(hosts, runs):
 
 
 def _fill_with_sleepers(host, count):
-    """All but one are copies of a box's rows with links to its files, as real RAM files would take 100 GB."""
+    """All but one are copies of a box's row with links to its files, as real RAM files would take 100 GB."""
     original = host.create("original").id
     host.api.sleep("original")
     host.create("real")
@@ -91,18 +93,14 @@ def _fill_with_sleepers(host, count):
     host.stop()
     for number in range(count - 2):
         copy = secrets.token_hex(16)
-        _copy_rows(host, "boxes", "id", original, id=copy, name=f"copy-{number}")
-        _copy_rows(host, "checkpoints", "box_id", original, box_id=copy, manifest=None, stored_in=None)
+        _copy_row(host, original, id=copy, name=f"copy-{number}", parent=None)
         for folder in ("volumes", "machines"):
             subprocess.run(["cp", "-al", original, copy], cwd=host.home / folder, check=True)
-    host.start().wait_for_uploads(3600)
-    host.stop()  # What is measured is a host that has them, not one that has just uploaded them all.
-    host.start().api.checkpoint("real", wait=True)
-    time.sleep(IDLE_WATCH)
+    host.start().api.verify()  # Returns once the bucket knows of them all.
 
 
-def _copy_rows(host, table, key, original, **changes):
-    columns = [name for (name,) in host.catalog("select name from pragma_table_info(?)", table)]
+def _copy_row(host, original, **changes):
+    columns = [name for (name,) in host.catalog("select name from pragma_table_info('boxes')")]
     chosen = ", ".join("?" if name in changes else f'"{name}"' for name in columns)
     values = [changes[name] for name in columns if name in changes]
-    host.catalog(f"insert into {table} select {chosen} from {table} where {key} = ?", *values, original)
+    host.catalog(f"insert into boxes select {chosen} from boxes where id = ?", *values, original)

@@ -55,5 +55,5 @@ class Subject:
             )
             vm.run("mkdir -p /run/sshd && /usr/sbin/sshd")
             ssh = ["ssh", *options, "127.0.0.1", "true"]
-            until(lambda: subprocess.run(ssh, stdin=subprocess.DEVNULL).returncode == 0, "sshd answers")
+            until(lambda: subprocess.run(ssh, input=b"", capture_output=True).returncode == 0, "sshd answers")
             yield vm, options

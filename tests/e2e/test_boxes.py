@@ -74,6 +74,22 @@ def test_a_kernel_panic_is_reported_and_costs_no_flushed_write(host, box):
     assert host.api.info(box).notice is None
 
 
+def test_a_kernel_that_patches_itself_while_another_cpu_runs_it_survives(host, new_box):
+    box = new_box(cpus=2)
+    switch = "/proc/sys/kernel/sched_schedstats"
+    patching = f"for _ in $(seq 400); do echo 1 > {switch}; echo 0 > {switch}; done"
+    assert host.sh(box, f"while /bin/true; do :; done & {patching}; kill $!; nproc", user="root") == "2"
+
+
+def test_a_vm_that_ends_as_it_starts_gives_its_last_words(host, box):
+    before = host.api.checkpoint(box).id
+    host.api.write_file(box, "/systemd", b"#!/bin/sh\necho c > /proc/sysrq-trigger\n", 0o755, "root")
+    host.sh(box, "sudo ln -s /systemd /sbin/init")
+    assert "Kernel panic" in host.cli("restart", box, status=1).stderr
+    host.api.restore(box, before)
+    assert host.sh(box, "hostname") == box
+
+
 def test_a_disk_grows_while_running_asleep_or_stopped_and_never_shrinks(host, box):
     def gibibytes():
         return round(int(host.sh(box, "df --output=size -k / | tail -1")) / 2**20)

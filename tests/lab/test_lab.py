@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import os
-import random
 import shutil
 import subprocess
 import time
@@ -13,15 +12,18 @@ from random import Random
 import pytest
 
 from box_client import errors
-from box_client.types import ExecStart
+from box_client.types import BuildImage, ExecStart
 from box_hypervisor.jail import FIRST_ID
 from tests.lab.image import CHECKOUT
 from tests.lab.machine import LAB_CACHE, Lab, LabHost
+from tests.support import small_image
 from tests.support.certificates import self_signed
 from tests.support.host import COUNTER, NEXT_COUNT, Host
 from tests.support.story import live_in_a_box_and_lose_its_host
 from tests.support.waiting import until
 from tests.torture.user import User
+
+SHAPE = {"memory": "1G", "cpus": 1}
 
 pytestmark = [
     pytest.mark.timeout(2400),
@@ -112,6 +114,16 @@ def test_a_vm_on_a_zvol_is_jailed_and_keeps_its_limits_through_a_restart(server)
     server.api.restore("jailed", saved)
     assert server.sh("jailed", "cat file") == "before"
     server.api.delete("jailed", purge=True)
+
+
+def test_the_unit_imports_and_builds_images_for_zvols(server):
+    server.api.import_image("small", small_image.archive())
+    server.api.build_image("built", BuildImage(image="small", script="echo made > /mark", **SHAPE, disk="2G"))
+    server.create("made", image="built", **SHAPE)
+    for image in ("small", "built"):
+        server.api.remove_image(image)
+    assert server.sh("made", "cat /mark") == "made"
+    server.api.delete("made", purge=True)
 
 
 def test_the_main_story(server):
@@ -240,7 +252,7 @@ def test_a_power_cut_during_a_sleep_a_checkpoint_and_a_restore_loses_nothing(las
         try:
             until(lambda: len(users[2].saved) > 1, "a restore has been answered", 600)
             until(lambda: users[0].doing == "sleep", "a sleep is under way", 600)
-            time.sleep(random.random() / 2)  # Where in it the cut falls.
+            time.sleep(Random().random() / 2)  # Where in it the cut falls.
         finally:
             lasting.lab.stop()
     for each in working:

@@ -265,7 +265,7 @@ class Power:
             if is_fresh:
                 await self._halt(box, intent=record.intent, notice=record.notice)
             if has_crashed:
-                said = box.folder.last_words()[-1000:] or "nothing"
+                said = box.folder.last_words() or "nothing"
                 raise HypervisorError(f"The VM ended as it started. Its console said: {said}") from None
             raise
         if not is_fresh:
