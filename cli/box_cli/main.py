@@ -1,5 +1,7 @@
 """The entry point: the list of commands, and how failures end."""
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -86,6 +88,7 @@ def box() -> None:
 def main() -> None:
     # httpx would otherwise load a command line of its own, which takes longer than all of this one.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    atexit.register(gc.freeze)  # Collecting garbage on the way out would be a fifth of `box exec`.
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

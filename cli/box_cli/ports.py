@@ -46,9 +46,10 @@ def url(name: str, public: bool | None, port: int | None, login: bool, as_json: 
 @name_argument
 @click.argument("ports", metavar="[LOCAL:]PORT")
 def forward(name: str, ports: str) -> None:
-    """Forward a port on this machine's loopback to one in a box, until Ctrl-C.
+    """Forward a local port to one in a box, until Ctrl-C.
 
-    A connection wakes the box, and keeps it awake. A LOCAL of 0 picks a free port.
+    It listens on loopback. A connection wakes the box, and keeps it awake.
+    A LOCAL of 0 picks a free port.
     """
     match = re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", ports)
     if match is None or not (0 < (port := int(match[2])) < 65536 > (local := int(match[1] or port))):
