@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import time
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
@@ -82,6 +83,7 @@ class Timers:
         self._every(5, self._guard_memory)
         self._every(10, self._volumes.collect)
         self._every(30, self._check_ownership)
+        self._every(30, _give_back_memory)
         self._every(min(settings.archive_after or 10, 10), self._archive_one)
         self._every(min(settings.retention.all, 3600), self._thin)
         if settings.prune_interval:
@@ -200,6 +202,12 @@ class Timers:
             except BoxError as error:
                 if not isinstance(error, Busy):
                     box.archive_failed_at = time.monotonic()
+
+
+async def _give_back_memory() -> None:
+    """glibc would keep for good what the threads of an upload have freed."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        await asyncio.to_thread(trim, 0)
 
 
 def _is_meant_to_run(box: Box) -> bool:
