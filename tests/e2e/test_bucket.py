@@ -88,6 +88,19 @@ def test_a_drill_claims_nothing_and_its_copy_has_the_whole_history(new_host, buc
     assert "It holds: practice, real" in drill.cli("recover", "unreal", status=1).stderr
 
 
+def test_a_second_recovery_brings_back_no_key_that_was_removed(new_host, bucket):
+    lost = new_host(BOX_BUCKET=bucket).start()
+    lost.ssh_options()  # Adds a key.
+    stored_box(lost, "first", "one")
+    stored_box(lost, "second", "one")
+    lost.lose()
+    host = new_host(BOX_BUCKET=bucket).start()
+    assert host.json("recover", "first", "--take-over")["keys"] == 1
+    host.api.remove_key(host.api.keys()[0].fingerprint)
+    assert [box["name"] for box in host.json("recover", "--take-over")["boxes"]] == ["second"]
+    assert host.api.keys() == []
+
+
 def test_recovery_brings_back_what_it_can_and_lists_the_rest(new_host, bucket):
     lost = new_host(BOX_BUCKET=bucket).start()
     stored_box(lost, "steady", "one", idle="never")

@@ -126,19 +126,26 @@ def test_bodies_are_streamed_both_ways(host, browser):
     assert "does not speak HTTP" in browser.get("/nonsense", headers=bearer(host)).json()["message"]
 
 
-def test_websockets_pass_through(host, web):
-    def open_socket(path, headers):
-        address = urlsplit(host.url)
-        connection = socket.create_connection((address.hostname, address.port))
-        url = f"ws://web.localhost:{address.port}{path}"
-        return connect(
-            url, sock=connection, additional_headers=headers, subprotocols=["chat"], open_timeout=120
-        )
+def open_socket(host, headers):
+    address = urlsplit(host.url)
+    connection = socket.create_connection((address.hostname, address.port))
+    url = f"ws://web.localhost:{address.port}/"
+    return connect(url, sock=connection, additional_headers=headers, subprotocols=["chat"], open_timeout=120)
 
+
+def test_making_a_url_private_ends_the_connections_of_strangers(host, web):
+    host.api.change(web, BoxSettings(public=True))
+    with open_socket(host, {}) as stranger:
+        host.api.change(web, BoxSettings(public=False))
+        with pytest.raises(ConnectionClosed):
+            stranger.recv(timeout=120)
+
+
+def test_websockets_pass_through(host, web):
     host.api.sleep(web)
     with pytest.raises(InvalidStatus, match="401"):
-        open_socket("/", {}).__enter__()
-    with open_socket("/", bearer(host)) as talk:
+        open_socket(host, {}).__enter__()
+    with open_socket(host, bearer(host)) as talk:
         assert (talk.subprotocol, talk.response.headers["X-Saw-Authorization"]) == ("chat", "None")
         for message in ("text", b"\0\xff"):
             talk.send(message)
