@@ -44,6 +44,22 @@ async def test_a_delete_with_the_device_held_open_finishes_later(volumes, root, 
     assert f"{root}/{disk.head}" not in zvols(root)
 
 
+async def test_a_snapshot_that_is_being_sent_goes_when_the_send_ends(volumes, root, tmp_path):
+    def snapshots():
+        return [name for (name,) in zfs_calls.command("list", "-Hro", "name", "-t", "snapshot", root)]
+
+    disk = await new_disk(volumes, tmp_path)
+    await disk.write_noise(0, 4 * MIB)
+    sent = f"{root}/{await disk.snapshot()}"
+    with subprocess.Popen(["zfs", "send", sent], stdout=subprocess.PIPE) as sending:
+        sending.stdout.read(MIB)
+        await volumes.tidy("first", [disk.head])
+        assert sent in snapshots()
+        sending.stdout.read()
+    await volumes.collect()
+    assert sent not in snapshots()
+
+
 async def test_a_deleted_parent_keeps_only_what_its_fork_needs_and_goes_with_it(volumes, root, tmp_path):
     parent = await new_disk(volumes, tmp_path)
     await parent.write_noise(4 * MIB, 2 * MIB)

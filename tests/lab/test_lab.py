@@ -68,6 +68,11 @@ def zvol_of(server, name):
     return server.lab.sh(f"zfs list -Ho name -t volume | grep {head}")
 
 
+def wait_until_no_zvol_is_left(lab):
+    listing = "zfs list -Hro name,origin -t volume,snapshot tank/box"
+    lab.sh(f'for _ in $(seq 100); do test -z "$({listing})" && exit; sleep 3; done; {listing}; false')
+
+
 def hash_in_lab(server, name):
     return server.lab.sh(f"udevadm settle; md5sum /dev/zvol/{zvol_of(server, name)}").split()[0]
 
@@ -191,7 +196,7 @@ def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
     assert (server.start().sh("twin", NEXT_COUNT), server.vms()) == ("2", vms)
 
     server.api.delete("twin", purge=True)
-    until(lambda: lab.sh("zfs list -Hro name -t volume tank/box") == "", "every zvol has gone")
+    wait_until_no_zvol_is_left(lab)
     assert lab.sh("zfs list -Hro name -t all tank/bystander") == "tank/bystander"
 
 
@@ -265,5 +270,5 @@ def test_a_power_cut_during_a_sleep_a_checkpoint_and_a_restore_loses_nothing(las
         zvol = f"/dev/zvol/{zvol_of(lasting, user.name)}"
         lasting.lab.sh(f"udevadm settle; e2fsck -fn {zvol}")
         lasting.api.delete(user.name, purge=True)
-    until(lambda: lasting.lab.sh("zfs list -Hro name -t volume tank/box") == "", "every zvol has gone")
+    wait_until_no_zvol_is_left(lasting.lab)
     assert lasting.vms() == []

@@ -53,10 +53,12 @@ class _Reader:
         self._changes: Changes | None = None
         self._is_whole = False
         self._is_unrelated = False
+        self.is_abandoned = False
 
     def find_changes(self, snapshot: str, since: str | None) -> None:
         try:
-            self._changes, self._is_whole = zfs.changes(snapshot, since, self.size), since is None
+            self._changes = zfs.changes(snapshot, since, self.size, lambda: self.is_abandoned)
+            self._is_whole = since is None
         except OSError as error:
             if since is None or error.errno not in (errno.ENODEV, errno.EXDEV):
                 raise
@@ -85,6 +87,9 @@ class ZfsVolumes:
         check(parent)
         self._root = f"{parent}/{name}"
         self._garbage: set[str] = set()
+        self._unwanted_snapshots: set[str] = set()
+        # Also at first, for an image that was about to go when the last service ended.
+        self._was_busy = True
         self._wanted_image: str | None = None
         self._importing = asyncio.Lock()
         self._collecting = asyncio.Lock()
@@ -165,7 +170,12 @@ class ZfsVolumes:
     @contextlib.asynccontextmanager
     async def read(self, volume: str, snapshot: str, since: str | None) -> AsyncIterator[_Reader]:
         async with self.peek(volume, snapshot) as reader:
-            await asyncio.to_thread(reader.find_changes, self._full(snapshot), since and self._full(since))
+            try:
+                await asyncio.to_thread(
+                    reader.find_changes, self._full(snapshot), since and self._full(since)
+                )
+            finally:
+                reader.is_abandoned = True  # A send that went on would keep its snapshot from going.
             yield reader
 
     @contextlib.asynccontextmanager
@@ -186,7 +196,8 @@ class ZfsVolumes:
                 if zvol not in keep and not any(snapshot in keep for snapshot in snapshots):
                     self._garbage.add(zvol)
                 elif unwanted := [snapshot for snapshot in snapshots if snapshot not in keep]:
-                    self._destroy_snapshots(unwanted)
+                    self._unwanted_snapshots.update(unwanted)
+                    self._destroy_unwanted_snapshots()
                     if zvol not in keep:
                         self._cut_back(zvol)
 
@@ -202,7 +213,7 @@ class ZfsVolumes:
 
     async def collect(self) -> None:
         async with self._collecting:
-            if self._garbage:
+            if self._garbage or self._was_busy:
                 await to_the_end(self._collect)
 
     async def names(self) -> list[str]:
@@ -221,6 +232,8 @@ class ZfsVolumes:
 
     def _collect(self) -> None:
         """Goes round until nothing more gives way: each clone that goes may free its origin."""
+        self._was_busy = False
+        self._destroy_unwanted_snapshots()
         listed = self._list()
         while freed := {zvol for zvol in list(self._garbage) if self._destroy(zvol, listed.get(zvol, []))}:
             self._garbage -= freed
@@ -231,18 +244,31 @@ class ZfsVolumes:
                 self._destroy(zvol, listed[zvol], defer=False)
 
     def _destroy(self, zvol: str, snapshots: list[str], *, defer: bool = True) -> bool:
-        try:
+        with self._unless_in_use():
             if snapshots:
                 self._destroy_snapshots(snapshots, defer=defer)
             with contextlib.suppress(FileNotFoundError):
                 zfs.call("lzc_destroy", self._full(zvol))
+            return True
+        if snapshots and defer:
+            self._cut_back(zvol)
+        return False
+
+    def _destroy_unwanted_snapshots(self) -> None:
+        """One that an upload is still sending cannot go, even deferred."""
+        if self._unwanted_snapshots:
+            with self._unless_in_use():
+                self._destroy_snapshots(list(self._unwanted_snapshots))
+                self._unwanted_snapshots.clear()
+
+    @contextlib.contextmanager
+    def _unless_in_use(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             if error.errno not in (errno.EBUSY, errno.EEXIST):
                 raise
-            if snapshots and defer:
-                self._cut_back(zvol)
-            return False
-        return True
+            self._was_busy |= error.errno == errno.EBUSY
 
     def _destroy_snapshots(self, snapshots: list[str], *, defer: bool = True) -> None:
         """A deferred one goes by itself, with its last clone."""

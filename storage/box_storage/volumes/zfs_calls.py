@@ -7,7 +7,7 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -71,7 +71,9 @@ def find_device(zvol: str) -> Path:
     raise VolumeError(f"The device of {zvol} did not appear. Check `zpool status`.")
 
 
-def changes(snapshot: str, since: str | None, size: int) -> zfs_stream.Changes:
+def changes(
+    snapshot: str, since: str | None, size: int, is_abandoned: Callable[[], bool]
+) -> zfs_stream.Changes:
     reader, writer = os.pipe()
 
     def send() -> None:
@@ -84,7 +86,7 @@ def changes(snapshot: str, since: str | None, size: int) -> zfs_stream.Changes:
         sending = sender.submit(send)
         try:
             with open(reader, "rb", buffering=1 << 20) as stream:
-                return zfs_stream.read_changes(stream, size)
+                return zfs_stream.read_changes(stream, size, is_abandoned)
         finally:
             # These only echo the reader's failure.
             with contextlib.suppress(BrokenPipeError, InterruptedError):

@@ -1,6 +1,7 @@
 """Finds which ranges of a zvol changed, from the records of a send stream. The stream is not kept."""
 
 import struct
+from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
 from box_storage.errors import VolumeError
@@ -24,9 +25,9 @@ class Changes(NamedTuple):
     freed: Extents
 
 
-def read_changes(stream: BinaryIO, size: int) -> Changes:
+def read_changes(stream: BinaryIO, size: int, is_abandoned: Callable[[], bool] = lambda: False) -> Changes:
     changes = Changes(Extents(), Extents())
-    while len(record := stream.read(RECORD_SIZE)) == RECORD_SIZE:
+    while not is_abandoned() and len(record := stream.read(RECORD_SIZE)) == RECORD_SIZE:
         kind, payload = HEAD.unpack_from(record)
         number = offset = length = 0
         if kind == END:
