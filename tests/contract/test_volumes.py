@@ -8,6 +8,9 @@ import pytest
 from box_storage.archive import disks
 from box_storage.archive.archive import Archive
 from box_storage.buckets.folder import FolderBucket
+from box_storage.errors import VolumeError
+from box_storage.volumes import qemu_img
+from box_storage.volumes.qcow2 import Qcow2Volumes
 from tests.support.disks import KIB, MIB, SIZE, Disk, new_disk, new_volumes
 
 
@@ -128,3 +131,16 @@ async def test_room_comes_back_when_the_only_snapshot_that_needs_it_goes(disk, v
     await volumes.tidy("first", [disk.head, *disk.snapshots])
     assert await volumes.used("first") < 4 * MIB
     await disk.assert_snapshots_whole()
+
+
+async def test_a_layer_that_goes_while_it_is_being_mapped_gives_a_clear_error(tmp_path, monkeypatch):
+    def map_and_remove(folder, *arguments):
+        yield from map_layers(folder, *arguments)
+        (folder / snapshot).unlink()
+
+    volumes, map_layers = Qcow2Volumes(tmp_path / "layers"), qemu_img.lines
+    snapshot = await (await new_disk(volumes, tmp_path)).snapshot()
+    monkeypatch.setattr(qemu_img, "lines", map_and_remove)
+    with pytest.raises(VolumeError, match="missing"):
+        async with volumes.read("first", snapshot, None):
+            pass

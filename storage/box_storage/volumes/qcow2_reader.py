@@ -48,7 +48,7 @@ class MappedChain:
             raise
 
     def _open_and_map(self, folder: Path, top: str) -> bool:
-        """False if a merge replaced a layer meanwhile, so that the map may be of other files."""
+        """False if a layer was replaced or removed meanwhile, so that the map may be of other files."""
         layer: str | None = top
         while layer:
             if layer in self.names:
@@ -67,7 +67,10 @@ class MappedChain:
                 self.offsets.append(extent.offset if extent.data and not extent.zero else ZEROS)
                 self.depths.append(extent.depth)
         pairs = zip(self.names, self.fds, strict=True)
-        return all(os.path.samestat(os.stat(folder / name), os.fstat(fd)) for name, fd in pairs)
+        try:
+            return all(os.path.samestat(os.stat(folder / name), os.fstat(fd)) for name, fd in pairs)
+        except FileNotFoundError:
+            return False
 
     def written_above(self, depth: int) -> Iterator[tuple[int, int]]:
         return ((self.starts[i], self.ends[i]) for i, found in enumerate(self.depths) if found < depth)
