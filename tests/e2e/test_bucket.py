@@ -1,7 +1,9 @@
 import json
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
+from box_client.types import Fork, NetworkPolicy
 from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import until
 
@@ -185,3 +187,27 @@ def test_the_default_bucket_is_said_to_be_no_backup_and_is_refilled_if_emptied(n
     host.start().api.checkpoint("local", wait=True)
     host.cli("recover", "local", "--as", "again")
     assert host.api.restore("again", "v1").checkpoint == "v1"
+
+
+def test_forgetting_a_checkpoint_during_its_upload_is_no_failure(new_host, s3, proxy):
+    host = new_host(**{**s3.new_bucket(), "AWS_ENDPOINT_URL": proxy.url}).start()
+    host.create_small("hasty")
+    with proxy.holding("/chunks/") as is_holding:
+        host.api.checkpoint("hasty", memory=True)
+        until(is_holding, "its disk is being stored")
+        host.api.forget("hasty", "v1")
+    assert host.api.checkpoint("hasty", wait=True).durable
+    assert "upload failed" not in host.log.read_text()
+
+
+def test_a_fork_gets_a_policy_that_was_tightened_while_its_disk_was_fetched(new_host, s3, proxy):
+    host = new_host(**{**s3.new_bucket(), "AWS_ENDPOINT_URL": proxy.url}).start()
+    stored_box(host, "source", "one")
+    host.api.stop("source")
+    host.api.archive("source")
+    with ThreadPoolExecutor() as threads, proxy.holding("/manifests/") as is_holding:
+        forking = threads.submit(host.api.fork, "source", Fork(names=["copy"], checkpoint="v1"))
+        until(is_holding, "the download has begun")
+        host.api.set_network("source", NetworkPolicy(mode="off"))
+    forking.result()
+    assert host.api.network("copy").mode == "off"

@@ -1,5 +1,6 @@
 """Stands between a client and the S3 server, to be the stores and outages that we cannot run."""
 
+import contextlib
 import http.client
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -17,6 +18,23 @@ class FaultyProxy(ThreadingHTTPServer):
         self.flowing = threading.Event()
         self.flowing.set()
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    @contextlib.contextmanager
+    def holding(self, part_of_path):
+        """Keeps such requests waiting. Yields a function that says whether one has come."""
+        came, over = threading.Event(), threading.Event()
+
+        def hold(request):
+            if part_of_path in request.path:
+                came.set()
+                over.wait()
+
+        before, self.refuse = self.refuse, hold
+        try:
+            yield came.is_set
+        finally:
+            self.refuse = before
+            over.set()
 
     def handle_error(self, request, client_address):
         pass  # Clients are killed on purpose.

@@ -18,7 +18,7 @@ from box_app.vault import Vault, ids
 from box_storage.archive import disks, leases, pruning
 from box_storage.archive.archive import Archive
 from box_storage.archive.documents import Content, Entry, Host, Manifest, Owner, SavedVm, Settings, VmFile
-from box_storage.errors import Damaged, NotOwner
+from box_storage.errors import Damaged, NotOwner, VolumeError
 from box_storage.volumes.extents import FileReader
 from box_storage.volumes.interface import Volumes
 
@@ -74,13 +74,17 @@ class Publisher:
                     )
                 except Damaged as error:
                     await self._catalog.update_checkpoint(checkpoint, damage=str(error))
+                except (VolumeError, FileNotFoundError):
+                    # Forgetting a checkpoint takes its files away without waiting for an upload.
+                    if history.keys() <= (await self._history(box)).keys():
+                        raise
                 else:
                     owner, _ = await self.commit(box, {checkpoint.id: digest})
                     if await lease.is_undisturbed():
                         place = {"stored_in": self._archives.location, "stored_under": box.id}
                         await self._catalog.update_checkpoint(checkpoint, manifest=digest, **place)
                 on_progress()
-            history = {each.id: each for each in await self._catalog.checkpoints(box.id)}
+            history = await self._history(box)
 
     async def publish_deletion(self, box: Box) -> None:
         def mark(present: Owner | None) -> Owner:
@@ -116,12 +120,15 @@ class Publisher:
                 box.require_present()
             record = box.record
             released = record.state == "archived" and not box.is_returning
-            history = {each.id: each for each in await self._catalog.checkpoints(box.id)}
+            history = await self._history(box)
             try:
                 return await archive.update_owner(box.id, change), history
             except _NoOwnerRecord:
                 survivors = await self._survivors(archive, record, history)
                 return await archive.update_owner(box.id, change), history
+
+    async def _history(self, box: Box) -> History:
+        return {each.id: each for each in await self._catalog.checkpoints(box.id)}
 
     async def _survivors(self, archive: Archive, record: BoxRecord, history: History) -> dict[str, str]:
         """What a record that has been lost must list again at once: a prune frees whatever it leaves out."""
