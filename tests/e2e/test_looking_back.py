@@ -1,7 +1,10 @@
+import contextlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from box_app.lifecycle.past import MAX_LOOKS_AT_ONCE
 from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import until
 
@@ -66,6 +69,22 @@ def test_diff_since_a_checkpoint_sees_unflushed_writes(host, past):
     listing = host.cli("diff", past, "v2", "--path", "/workspace").stdout
     assert listing.split() == ["changed", "/workspace/a/b", "added", "/workspace/a/rescued"]
     assert host.sh(past, NEXT_COUNT) == "1"
+
+
+def test_one_box_s_readers_take_turns_and_hold_up_no_other_box(host, past, box):
+    def read(name, path):
+        return b"".join(host.api.read_file(name, path, checkpoint="v1"))
+
+    host.sh(box, "truncate -s 1G sparse; echo small > file")
+    host.api.checkpoint(box)
+    unfinished = host.api.read_file(box, "sparse", checkpoint="v1")
+    with ThreadPoolExecutor() as threads, contextlib.closing(unfinished):
+        next(unfinished)
+        queued = [threads.submit(read, box, "file") for _ in range(MAX_LOOKS_AT_ONCE)]
+        assert read(past, "/workspace/edited") == b"old\n"
+        assert not any(each.done() for each in queued)
+    assert {each.result() for each in queued} == {b"small\n"}
+    assert_left_nothing(host)
 
 
 def test_forgetting_frees_room_keeps_the_ancestry_and_harms_nothing_else(host, box):

@@ -108,6 +108,18 @@ async def test_no_flood_pushes_out_who_logged_in_or_what_changed(trail):
     assert sum(sizes) <= 2 * (3 * lanes.FILE_SIZE + lanes.BUSY_FILE_SIZE) + 1000
 
 
+async def test_no_caller_pushes_out_what_takes_more_rights_than_theirs(trail):
+    rare = ["policy", "secret", "granted", "restored", "forgotten"]
+    for kind in rare:
+        note(trail, OWNER, kind)
+    for _ in range(10):
+        for kind in ["settings", "schedule", "checkpoint", "hold", "denied"] * 30:
+            note(trail, OWNER, kind, text="x" * 4000)
+        await written_out()
+    assert len(await read(trail, "settings")) < 10 * 30
+    assert [each.kind for each in await read(trail, *rare)] == rare
+
+
 async def test_what_comes_too_fast_is_counted(trail):
     for _ in range(20_000):
         trail.note("connection", {"host": "example.test"})
