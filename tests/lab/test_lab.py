@@ -70,7 +70,7 @@ def zvol_of(server, name):
 
 def wait_until_no_zvol_is_left(lab):
     listing = "zfs list -Hro name,origin -t volume,snapshot tank/box"
-    lab.sh(f'for _ in $(seq 100); do test -z "$({listing})" && exit; sleep 3; done; {listing}; false')
+    until(lambda: not lab.sh(listing), "no zvol is left", 300)
 
 
 def hash_in_lab(server, name):
