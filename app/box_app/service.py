@@ -135,7 +135,7 @@ class Service:
         self.restorer = restorer = Restorer(
             volumes, machines, memories, power, checkpoints, uploads, downloads
         )
-        scratch = Scratch(driver, volumes, machines)
+        scratch = Scratch(driver, volumes, machines, capacity)
         self.images = images = Library(home.images, catalog, volumes, machines, capacity)
         self.importer = Importer(images, progress)
         self.image_builder = ImageBuilder(

@@ -1,3 +1,4 @@
+import contextlib
 import subprocess
 import threading
 import time
@@ -178,6 +179,12 @@ def test_the_least_recently_used_idle_box_makes_room_or_the_start_is_refused(new
     host.cli("hold", "recent", "0")
     assert host.sh("old", NEXT_COUNT) == "1"
     assert host.state("recent") == "asleep"
+
+    host.sh("new", "truncate -s 1G sparse")
+    host.api.checkpoint("new")
+    with contextlib.closing(host.api.read_file("new", "sparse", checkpoint="v1")) as unfinished:
+        next(unfinished)  # The VM that reads it needs room too.
+        host.wait_for_state("old", "asleep")
 
 
 def test_a_box_sleeps_through_a_year_of_timers(new_host, bucket):

@@ -78,7 +78,7 @@ class ImageBuilder:
         self._restorer = restorer
         self._surroundings = surroundings
         self._progress = progress
-        # Their VMs are not counted against the host's memory.
+        # No build is refused for lack of memory, so they take turns.
         self._turn = asyncio.Lock()
 
     async def build(self, name: str, request: BuildImage) -> ImageInfo:

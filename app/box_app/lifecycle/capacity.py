@@ -11,6 +11,7 @@ from box_app.home import Home
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.registry import Registry
 from box_hypervisor import ram
+from box_hypervisor.driver import MachineFolder
 from box_storage.volumes.interface import Volumes
 
 MIB = 1 << 20
@@ -37,14 +38,16 @@ class Capacity:
         self._memory_limit = memory_limit
         # Admitted, with no VM yet.
         self.starting: set[Box] = set()
+        # Of the VMs that belong to no box.
+        self.scratch: list[MachineFolder] = []
 
-    def memory_needed(self, box: Box) -> int:
-        return max(ram.size(box.folder), STARTING_RAM) + VM_OVERHEAD
+    def memory_needed(self, folder: MachineFolder) -> int:
+        return max(ram.size(folder), STARTING_RAM) + VM_OVERHEAD
 
     def memory_left(self) -> int:
         # Guest RAM is a mapped file, which the kernel counts as available: so it is charged here.
         limits = [psutil.virtual_memory().available - HOST_RESERVE, self._memory_limit, _cgroup_room()]
-        charged = sum(self.memory_needed(box) for box in self._awake())
+        charged = sum(map(self.memory_needed, [*self.scratch, *(box.folder for box in self._awake())]))
         return min(limit for limit in limits if limit is not None) - charged
 
     def disk_left(self, joining: Box | None = None) -> int:

@@ -211,7 +211,7 @@ class Power:
                     f"The host's disk is too full to run {box.name}. "
                     f"Free at least {format_size(short)} there, or delete a box."
                 )
-            while (short := self._capacity.memory_needed(box) - self._capacity.memory_left()) > 0:
+            while (short := self._capacity.memory_needed(box.folder) - self._capacity.memory_left()) > 0:
                 if not any(other.running for other in self._registry):
                     break  # Its RAM is a file, so the host can page what does not fit.
                 if not await self.evict_one():

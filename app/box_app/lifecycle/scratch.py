@@ -6,6 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
+from box_app.lifecycle.capacity import Capacity
 from box_app.lifecycle.machines import Machines
 from box_hypervisor.driver import Disk, Driver, Shape, Vm
 from box_hypervisor.guest import Guest
@@ -22,10 +23,11 @@ class ScratchVm(NamedTuple):
 
 
 class Scratch:
-    def __init__(self, driver: Driver, volumes: Volumes, machines: Machines) -> None:
+    def __init__(self, driver: Driver, volumes: Volumes, machines: Machines, capacity: Capacity) -> None:
         self._driver = driver
         self._volumes = volumes
         self._machines = machines
+        self._capacity = capacity
 
     @contextlib.asynccontextmanager
     async def running(
@@ -41,6 +43,8 @@ class Scratch:
             head = await fill(name)
             await self._volumes.make_room(name, head, disk_size)
             await self._machines.prepare(folder, shape)
+            self._capacity.scratch.append(folder)
+            cleanup.callback(self._capacity.scratch.remove, folder)
             vm = await self._driver.load(folder, shape, Disk(*await self._volumes.device(name, head)))
             cleanup.push_async_callback(vm.kill)
             cleanup.callback(guest.disconnect)
