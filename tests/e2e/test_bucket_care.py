@@ -198,3 +198,18 @@ def test_an_encrypted_bucket_shows_nothing_and_brings_back_the_hosts_identity(ne
 
     spoil(next(sealed.glob("boxes/*/manifests/*")))
     assert "confidential@" in " ".join(host.json("verify")["mended"])
+
+
+def test_a_checkpoint_that_is_forgotten_while_it_is_mended_is_no_damage(new_host, s3, proxy):
+    variables = s3.new_bucket()
+    host = new_host(**{**variables, "AWS_ENDPOINT_URL": proxy.url}).start()
+    box_id = host.create_small("hasty").id
+    host.api.checkpoint("hasty", memory=True, wait=True)
+    ((manifest,),) = host.catalog("select manifest from checkpoints")
+    name, prefix = variables["BOX_BUCKET"].removeprefix("s3://").split("/", 1)
+    s3.client.delete_object(Bucket=name, Key=f"{prefix}/boxes/{box_id}/manifests/{manifest}.json")
+    with ThreadPoolExecutor() as threads, proxy.holding("/pages/") as is_holding:
+        verifying = threads.submit(host.api.verify)
+        until(is_holding, "its disk is being stored again")
+        host.api.forget("hasty", "v1")
+    assert (verifying.result().damaged, verifying.result().mended) == ([], [])

@@ -103,6 +103,8 @@ class BucketCare:
                     await self._publisher.mend(local)
         faults = {}
         for box_id, name, manifest, label in faulty:
+            if box_id in own and not await self._catalog.checkpoint(box_id, name):
+                continue  # It has been forgotten meanwhile.
             if fault := await checker.fault_in(box_id, manifest):
                 faults[box_id, name] = fault
                 result.damaged.append(Problem(label, fault))

@@ -24,6 +24,9 @@ from box_storage.volumes.interface import Volumes
 
 History = Mapping[str, CheckpointRecord]
 
+# Forgetting a checkpoint takes its files away without waiting for an upload.
+_FILES_GONE = (VolumeError, FileNotFoundError)
+
 
 class _NoOwnerRecord(Exception):
     pass
@@ -74,8 +77,7 @@ class Publisher:
                     )
                 except Damaged as error:
                     await self._catalog.update_checkpoint(checkpoint, damage=str(error))
-                except (VolumeError, FileNotFoundError):
-                    # Forgetting a checkpoint takes its files away without waiting for an upload.
+                except _FILES_GONE:
                     if history.keys() <= (await self._history(box)).keys():
                         raise
                 else:
@@ -146,10 +148,14 @@ class Publisher:
     async def mend(self, checkpoint: CheckpointRecord) -> None:
         """Stores again what the bucket lacks of the parts that this host has. The caller holds a lease."""
         archive = await self._archives.current()
-        if checkpoint.is_local:
-            await archive.put_manifest(checkpoint.box_id, await self._upload(archive, checkpoint, None))
-        elif checkpoint.snapshot:
-            await self._upload_disk(archive, checkpoint, None)
+        try:
+            if checkpoint.is_local:
+                await archive.put_manifest(checkpoint.box_id, await self._upload(archive, checkpoint, None))
+            elif checkpoint.snapshot:
+                await self._upload_disk(archive, checkpoint, None)
+        except _FILES_GONE:
+            if await self._catalog.checkpoint(checkpoint.box_id, checkpoint.id):
+                raise
 
     def _owner(
         self,
