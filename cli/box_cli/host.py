@@ -1,5 +1,6 @@
 """Commands about the service itself. Its code is loaded only by those that run on its host."""
 
+import gc
 import sys
 
 import click
@@ -25,8 +26,12 @@ from box_client.errors import BoxError
 def serve(**flags: str | None) -> None:
     """Run the service. Boxes keep running when it stops."""
     _require_linux()
+    # Modules never become garbage, so no collection need look at them, now or later.
+    gc.disable()
     from box_app.serve import serve
 
+    gc.freeze()
+    gc.enable()
     serve(flags)
 
 
