@@ -109,7 +109,7 @@ def wait_until_serving(home: Path) -> None:
         if has_failed or time.monotonic() > deadline:
             subprocess.run(["journalctl", "--unit", "box", "--lines", "5", "--no-pager", "--output", "cat"])
             sys.exit("deploy/install: the service did not start. `journalctl -u box` has its log.")
-        time.sleep(0.5)
+        time.sleep(1)
 
 
 if __name__ == "__main__":

@@ -364,7 +364,7 @@ def test_a_login_has_its_tokens_scope_and_ends_with_it(page, host, box, mint):
         host.api.revoke_token(user.name)
     expect(page.locator(".problem")).to_contain_text("has ended")
 
-    enter(mint(role="read", expires="4s").token)
+    enter(mint(role="read", expires="10s").token)
     expect(page.get_by_role("table", name="Checkpoints")).to_be_visible()
     expect(page.locator("main button")).to_have_count(0)
     expect(page.get_by_role("heading", name="Log in")).to_be_visible()

@@ -155,8 +155,9 @@ class LabHost(Host):
     def start(self):
         home = self.settings["BOX_HOME"]
         self.lab.sh(
-            f"systemctl start box; until test {home}/service.json -nt /run/systemd/notify; "
-            "do systemctl -q is-active box || exit; sleep 1; done"
+            "systemctl start box; pid=$(systemctl show --value --property MainPID box); "
+            f"until test {home}/service.json -nt /run/systemd/notify; "
+            "do test -e /proc/$pid || exit; sleep 1; done"
         )
         self.url = f"{self.scheme}://127.0.0.1:{self.lab.http_port}"
         self.token = self.lab.sh(f"cat {home}/admin-token")

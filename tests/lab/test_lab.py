@@ -98,7 +98,7 @@ def test_the_installer_sets_up_a_server_on_zfs_and_kvm(server):
 def test_a_vm_on_a_zvol_is_jailed_and_keeps_its_limits_through_a_restart(server):
     lab = server.lab
     assert "each VM has a cgroup" in server.installer_said
-    server.create("jailed", memory="1G")
+    server.create_small("jailed", memory="1G")
     server.sh("jailed", f"echo before > file; {COUNTER}")
     saved = server.api.checkpoint("jailed").id
     server.sh("jailed", "echo after > file")
@@ -122,10 +122,12 @@ def test_a_vm_on_a_zvol_is_jailed_and_keeps_its_limits_through_a_restart(server)
 
 
 def test_the_unit_imports_and_builds_images_for_zvols(server):
-    server.api.import_image("small", small_image.archive())
-    server.api.build_image("built", BuildImage(image="small", script="echo made > /mark", **SHAPE, disk="2G"))
+    server.api.import_image("imported", small_image.archive())
+    server.api.build_image(
+        "built", BuildImage(image="imported", script="echo made > /mark", **SHAPE, disk="2G")
+    )
     server.create("made", image="built", **SHAPE)
-    for image in ("small", "built"):
+    for image in ("imported", "built"):
         server.api.remove_image(image)
     assert server.sh("made", "cat /mark") == "made"
     server.api.delete("made", purge=True)
@@ -140,7 +142,7 @@ def test_the_main_story(server):
 
 def test_checkpoints_cross_between_qcow2_and_zfs_unchanged(server, new_host, bucket):
     laptop = new_host(**bucket).start()
-    laptop.create("travel", memory="1G")
+    laptop.create_small("travel", memory="1G")
     laptop.sh("travel", "head -c 20M /dev/urandom > a; head -c 5M /dev/urandom > b; sha256sum b > sums")
     laptop.api.stop("travel")
     there = laptop.api.archive("travel").checkpoint
@@ -229,7 +231,7 @@ def lasting(server):
 
 def test_a_box_counts_on_through_a_restart_of_the_service_and_a_reboot_of_the_host(lasting):
     lab = lasting.lab
-    lasting.create("box", memory="1G")
+    lasting.create_small("box", memory="1G")
     assert lasting.sh("box", f"{COUNTER}{NEXT_COUNT}") == "1"
     lab.sh("systemctl restart box")
     assert lasting.start().sh("box", NEXT_COUNT) == "2"
@@ -242,7 +244,7 @@ def test_a_box_counts_on_through_a_restart_of_the_service_and_a_reboot_of_the_ho
 
 def test_a_power_cut_during_a_sleep_a_checkpoint_and_a_restore_loses_nothing(lasting):
     rounds = {"sleeper": ("wake", "sleep"), "saver": ("checkpoint",), "restorer": ("restore",)}
-    users = [User(lasting, lasting.create(name, memory="1G"), Random(name)) for name in rounds]
+    users = [User(lasting, lasting.create_small(name, memory="1G"), Random(name)) for name in rounds]
     for user in users:
         for action in ("write", "checkpoint", "write"):
             user.act(action)

@@ -4,10 +4,13 @@ import time
 def until(condition, what, seconds=120):
     """Returns the first true value that `condition` gives."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.05)
-    return value
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
+        assert asked < deadline, f"gave up waiting until {what}"
+        # A costly question is asked less often, so that it does not slow what it waits for.
+        time.sleep(min(0.05 + 2 * (time.monotonic() - asked), 1))
 
 
 def throughout(seconds, condition, what):
