@@ -76,16 +76,17 @@ def test_boxes_and_their_copies_share_no_randomness_or_identity(host, new_box):
 
 def test_every_command_answers_through_twenty_sleeps_under_traffic(host, box):
     over = threading.Event()
+    answered = [0, 0]
 
     def traffic(worker):
-        count = 0
         while not over.is_set():
-            count += 1
-            assert (
-                host.sh(box, "cat", stdin=f"{worker} {count} " * 5000)
-                == (f"{worker} {count} " * 5000).strip()
-            )
-        return count
+            text = f"{worker} {answered[worker]} " * 5000
+            assert host.sh(box, "cat", stdin=text) == text.strip()
+            answered[worker] += 1
+
+    def wait_for_an_answer():
+        before = sum(answered)
+        until(lambda: sum(answered) > before or any(each.done() for each in workers), "a command answers")
 
     echo = host.api.start(box, ExecStart(command=["cat"]))
     echoes = echo.output()
@@ -93,6 +94,8 @@ def test_every_command_answers_through_twenty_sleeps_under_traffic(host, box):
         workers = [pool.submit(traffic, worker) for worker in range(2)]
         try:
             for round in range(20):
+                if round % 2:  # Sleeps that only follow each other would leave the commands no time to run.
+                    wait_for_an_answer()
                 echo.write(b"%d" % round)
                 host.api.sleep(box, force=True)
                 host.api.wake(box)
@@ -100,7 +103,8 @@ def test_every_command_answers_through_twenty_sleeps_under_traffic(host, box):
         finally:
             over.set()
             host.api.wake(box)
-        assert all(worker.result() > 1 for worker in workers)
+        for worker in workers:
+            worker.result()
     echo.close()
 
 
