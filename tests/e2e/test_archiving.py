@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.support.host import COUNTER, NEXT_COUNT
@@ -47,6 +49,7 @@ def test_a_box_moves_between_hosts_by_archive_and_recover(new_host, bucket):
     here, there = new_host(BOX_BUCKET=bucket).start(), new_host(BOX_BUCKET=bucket).start()
     here.create("nomad")
     here.sh("nomad", COUNTER)
+    until(lambda: any(bucket.glob("boxes/*/owner.json")), "the bucket knows of it")
     assert "box archive nomad" in there.cli("recover", "nomad", status=1).stderr
     here.cli("archive", "nomad")
     there.cli("recover", "nomad")
@@ -74,6 +77,31 @@ def test_a_long_sleep_archives_a_box_unless_the_bucket_has_lost_part_of_it(new_h
     host.env["BOX_ARCHIVE_AFTER"] = "2s"
     host.start().wait_for_state("dozing", "archived")
     host.sh("dozing", "sha256sum -c sum")
+
+
+@pytest.mark.parametrize("while_it_is", ["stored", "checked"])
+def test_forgetting_an_old_checkpoint_does_not_fail_an_archive(new_host, s3, proxy, while_it_is):
+    variables = s3.new_bucket()
+    host = new_host(**{**variables, "AWS_ENDPOINT_URL": proxy.url}).start()
+    box_id = host.create_small("hasty").id
+    host.api.checkpoint("hasty", wait=True)
+    ((manifest,),) = host.catalog("select manifest from checkpoints")
+    held = "/manifests/" if while_it_is == "stored" else f"/manifests/{manifest}"
+    with ThreadPoolExecutor() as threads, proxy.holding(held) as is_holding:
+        for text in ("old", "new"):
+            host.sh("hasty", f"echo {text} > file")
+            host.api.checkpoint("hasty")
+        archiving = threads.submit(host.api.archive, "hasty")
+        until(lambda: is_holding() and "Storing hasty in the bucket" in host.api.progress(), "it is held up")
+        if while_it_is == "stored":
+            host.api.forget("hasty", "v2")
+        else:
+            host.api.forget("hasty", "v1")
+            name, prefix = variables["BOX_BUCKET"].removeprefix("s3://").split("/", 1)
+            key = f"{prefix}/boxes/{box_id}/manifests/{manifest}.json"
+            s3.client.delete_object(Bucket=name, Key=key)  # As a prune would.
+    assert archiving.result().state == "archived"
+    assert host.sh("hasty", "cat file") == "new"
 
 
 @pytest.mark.parametrize("archived", [False, True])

@@ -1,5 +1,6 @@
 """Moves a box off this host into the bucket, and back."""
 
+import contextlib
 from functools import partial
 
 import structlog
@@ -15,7 +16,7 @@ from box_app.lifecycle.machines import Machines
 from box_app.lifecycle.power import Power
 from box_app.lifecycle.uploads import Uploads
 from box_app.progress import Progress
-from box_client.errors import BucketFailed, Busy
+from box_client.errors import BucketFailed, Busy, NotFound
 from box_storage.archive.checking import Checker
 from box_storage.errors import Damaged
 from box_storage.volumes.interface import Volumes
@@ -102,17 +103,23 @@ class Archiver:
     async def _wait_until_whole(self, box: Box) -> set[str]:
         """This host's copies are about to go, so the bucket is asked for every chunk of them."""
         local = [each for each in await self._catalog.checkpoints(box.id) if each.snapshot]
-        stored = [await self._uploads.wait_until_durable(box, each) for each in local]
+        stored = []
+        for each in local:
+            with contextlib.suppress(NotFound):  # Thinning or the user may forget one meanwhile.
+                stored.append(await self._uploads.wait_until_durable(box, each))
         # A folder's disk can rot unnoticed, and costs nothing to read. An object store checks its own.
         checker = Checker(
             await self._archives.current(), read_data=self._archives.location.folder is not None
         )
+        whole = set()
         for each in stored:
-            if fault := await checker.fault_in(box.id, each.manifest or ""):
+            if not (fault := await checker.fault_in(box.id, each.manifest or "")):
+                whole.add(each.id)
+            elif await self._catalog.checkpoint(box.id, each.id):
                 raise BucketFailed(
                     f"{box.name} stays on this host: {each.id} is not whole. {fault} Run `box verify`."
                 )
-        return {each.id for each in stored}
+        return whole
 
     async def _leave(self, box: Box) -> None:
         await box.leave_host(state="archived", head="", ram=None, intent=None)
