@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -43,6 +44,19 @@ def test_when_the_disk_runs_low_a_sleeping_box_is_archived(host):
     host.wait_for_state("resting", "archived")
     (host.home / "filler").unlink()
     assert host.sh("resting", NEXT_COUNT) == "1"
+
+
+def test_a_memory_checkpoint_that_does_not_fit_gives_its_room_back(host):
+    host.create("large")
+    host.sh("large", f"head -c 200M /dev/zero > /dev/shm/ballast; {COUNTER}")
+    host.api.sleep("large")
+    host.wait_for_uploads()
+    fill(host, leaving=150 << 20)
+    with pytest.raises(errors.DiskFull):
+        host.api.checkpoint("large", memory=True)
+    until(lambda: shutil.disk_usage(host.home).free > 100 << 20, "the room is back", 30)
+    (host.home / "filler").unlink()
+    assert host.sh("large", NEXT_COUNT) == "1"
 
 
 def test_on_a_disk_with_no_room_at_all_errors_are_clear_delete_works_and_nothing_is_corrupted(host):

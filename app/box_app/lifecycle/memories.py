@@ -33,7 +33,12 @@ class Memories:
             target.link_boot_files(source)
 
         await to_the_end(link_boot_files)
-        await ram.copy_saved(source, target)
+        try:
+            await ram.copy_saved(source, target)
+        except OSError:
+            # What fitted may be holding the last of the disk.
+            await asyncio.to_thread(target.ram.unlink, missing_ok=True)
+            raise
         for path in (target.ram, target.devices, target.path):
             await asyncio.to_thread(durable.sync, path)
 

@@ -184,10 +184,12 @@ class Timers:
 
     async def _archive_one(self) -> None:
         """The box that has rested longest, if that is long enough or the host needs its room."""
+        has_room_to_copy_memory = not self._capacity.is_disk_full()
         resting = [
             box
             for box in self._registry
             if box.record.state in ("asleep", "stopped")
+            and (has_room_to_copy_memory or not box.record.machine)
             and not (box.record.intent or box.record.displaced_by or box.operations)
             and time.monotonic() - box.archive_failed_at > ARCHIVE_RETRY_INTERVAL
         ]
