@@ -38,6 +38,8 @@ class Deleter:
     ) -> None:
         self.lingering: dict[str, Box] = {}
         self.on_removed: Callable[[Box], Awaitable[None]]
+        # Boxes whose names have gone, but that neither linger nor are on their way to the bucket yet.
+        self._going: dict[asyncio.Event, str] = {}
         self._catalog = catalog
         self._registry = registry
         self._volumes = volumes
@@ -63,6 +65,27 @@ class Deleter:
 
     async def finish(self, box: Box, *, may_linger: bool) -> None:
         """For a box that the catalog says is deleted."""
+        self._going[gone := asyncio.Event()] = box.name
+        try:
+            await self._finish(box, may_linger=may_linger)
+        finally:
+            del self._going[gone]
+            gone.set()
+
+    async def purge_lingering(self, name: str) -> bool:
+        for gone in [gone for gone, going in self._going.items() if going == name]:
+            await gone.wait()
+        boxes = [box for box in self.lingering.values() if box.name == name]
+        for box in boxes:
+            await self.delete(box, purge=True)
+        return bool(boxes)
+
+    async def make_room(self) -> None:
+        for box in list(self.lingering.values()):
+            log.warning("dropping a deleted box's last checkpoints, for room", box=box.name)
+            await self.finish(box, may_linger=False)
+
+    async def _finish(self, box: Box, *, may_linger: bool) -> None:
         self._registry.discard(box)
         await self._uploads.cancel(box)
         await box.chores.close()
@@ -77,17 +100,6 @@ class Deleter:
         else:
             await self._remove_disks(box)
             self._uploads.request_deletion(box)
-
-    async def purge_lingering(self, name: str) -> bool:
-        boxes = [box for box in self.lingering.values() if box.name == name]
-        for box in boxes:
-            await self.delete(box, purge=True)
-        return bool(boxes)
-
-    async def make_room(self) -> None:
-        for box in list(self.lingering.values()):
-            log.warning("dropping a deleted box's last checkpoints, for room", box=box.name)
-            await self.finish(box, may_linger=False)
 
     async def _remove_disks(self, box: Box) -> None:
         await self._catalog.disown_local_copies(box.id, {})
