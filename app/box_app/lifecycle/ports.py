@@ -36,16 +36,19 @@ async def connected(
 
 
 async def _dial(box: Box, guest: Guest, host: str, port: int) -> Channel:
-    deadline, pause = time.monotonic() + SERVICE_DEADLINE, 0.05
+    deadline, pause, is_last_try = time.monotonic() + SERVICE_DEADLINE, 0.05, False
     while True:
         try:
             return await guest.dial((host, port))
         except GuestRefused as refusal:
             if refusal.code != "ECONNREFUSED":
                 raise
-        if time.monotonic() > deadline or not await _is_coming_up(box, guest, port):
+        if is_last_try:
             raise NotListening(f"Nothing in {box.name} is listening on port {port}.")
-        await asyncio.sleep(pause := min(2 * pause, 1))
+        if time.monotonic() < deadline and await _is_coming_up(box, guest, port):
+            await asyncio.sleep(pause := min(2 * pause, 1))
+        else:
+            is_last_try = True  # It may have come up since it refused.
 
 
 async def _is_coming_up(box: Box, guest: Guest, port: int) -> bool:
