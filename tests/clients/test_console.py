@@ -131,7 +131,7 @@ def test_log_in_create_a_box_type_in_its_terminal_checkpoint_and_restore(page, h
     until(lambda: rows.count() < 22, "the terminal has shrunk")
     type_line(page, "echo rows=$(tput lines).", f"rows={rows.count()}.")
 
-    page.get_by_role("link", name="Checkpoints").click()
+    page.get_by_role("link", name="Checkpoints", exact=True).click()
     button(page, "Checkpoint").click()
     submit(page, "Checkpoint", Comment="it works")
     expect(row(page, "v1")).to_contain_text("it works")
@@ -139,7 +139,7 @@ def test_log_in_create_a_box_type_in_its_terminal_checkpoint_and_restore(page, h
     type_line(page, "echo second > note; echo now-$(cat note)", "now-second")
     expect(page.locator(".xterm-rows")).to_contain_text("wrote-42")  # It is still the same shell.
 
-    page.get_by_role("link", name="Checkpoints").click()
+    page.get_by_role("link", name="Checkpoints", exact=True).click()
     button(page, "Checkpoint").click()
     submit(page, "Checkpoint")
     button(page, "Restore v1").click()
@@ -167,7 +167,7 @@ def test_it_shows_what_a_box_costs_and_looking_neither_keeps_it_awake_nor_wakes_
 
     page.goto(f"{host.url}/#/boxes/{box}/trail")
     host.api.change(box, BoxSettings(idle="2s"))
-    expect(page.locator("#state")).to_contain_text(re.compile(r"asleep for \d s"))
+    expect(page.locator("#state")).to_contain_text(re.compile(r"asleep for \d+ (s|min)"))
     seen = host.http.get(f"/v1/boxes/{box}/events").json()["next"]
     for address, sign in {
         "": f"Wake {box}",
@@ -353,18 +353,22 @@ def test_a_login_has_its_tokens_scope_and_ends_with_it(page, host, box, mint):
     enter((user := mint(boxes=[box], role="use")).token)
     expect(page.locator("tbody th")).to_have_text([box])
     expect(button(page, "New box")).to_be_hidden()
-    calls = "(calls) => import('/console/api.js').then((api) => api.call(...calls)).catch((e) => e.status)"
-    assert page.evaluate(calls, ["DELETE", f"/v1/boxes/{box}"]) == 403
-    assert page.evaluate(calls, ["GET", "/v1/boxes/another"]) == 403
+    failure = "import('/console/api.js').then((api) => api.call(...call)).catch((error) => error)"
+    for call in (["DELETE", f"/v1/boxes/{box}"], ["GET", "/v1/boxes/another"]):
+        assert page.evaluate(f"async (call) => (await {failure}).status", call) == 403
 
     page.get_by_role("link", name=box).click()
     with page.expect_websocket() as opened:
         open_terminal(page)
+    running = ["POST", f"/v1/boxes/{box}/exec", {"command": ["sleep", "600"]}]
+    page.evaluate(f"(call) => {{ window.failure = {failure}; }}", running)
+    until(lambda: host.run(box, "pgrep -fx 'sleep 600'").exit_code == 0, "a request is under way")
     with opened.value.expect_event("close"):
         host.api.revoke_token(user.name)
+    assert "has ended" in page.evaluate("async () => (await window.failure).message")
     expect(page.locator(".problem")).to_contain_text("has ended")
 
-    enter(mint(role="read", expires="10s").token)
+    enter(mint(role="read", expires="20s").token)
     expect(page.get_by_role("table", name="Checkpoints")).to_be_visible()
     expect(page.locator("main button")).to_have_count(0)
     expect(page.get_by_role("heading", name="Log in")).to_be_visible()

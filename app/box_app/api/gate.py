@@ -51,6 +51,7 @@ def console_caller(service: Service, scope: Any, token_digest: str | None) -> Ca
 
 async def authenticate(service: Service, app: Serving, scope: Any, receive: Any, send: Any) -> None:
     caller: Caller | None
+    if_shut_out = UNAUTHORIZED
     try:
         if box := scope["state"].get("inside"):
             box.require_present()
@@ -60,6 +61,7 @@ async def authenticate(service: Service, app: Serving, scope: Any, receive: Any,
             caller = Caller(f"anyone from {address_of(scope)}, at the API")
         elif offered := browser.offered_logins(scope):
             browser.require_own_page(scope)
+            if_shut_out = LOGGED_OUT
             if not (caller := console_caller(service, scope, service.console_logins.token_behind(offered))):
                 raise Unauthorized(LOGGED_OUT)
         else:
@@ -73,7 +75,7 @@ async def authenticate(service: Service, app: Serving, scope: Any, receive: Any,
         driven = None if scope.get("method") == "GET" else scope.get("path_params", {}).get("name")
         return service.credentials.still_reaches(caller, driven)
 
-    await serve_as(service, caller, is_let_in, app, scope, receive, send)
+    await serve_as(service, caller, is_let_in, app, scope, receive, send, if_shut_out)
 
 
 async def serve_as(
@@ -84,6 +86,7 @@ async def serve_as(
     scope: Any,
     receive: Any,
     send: Any,
+    if_shut_out: str = UNAUTHORIZED,
 ) -> None:
     """Breaks off if the caller stalls, or loses the right meanwhile."""
 
@@ -102,7 +105,7 @@ async def serve_as(
             with service.credentials.watching(caller, end, is_let_in):
                 await app(scope, exchange.receive, exchange.send)
     if lifetime.expired() and not answer.has_begun:
-        await refuse(scope, send, Stalled(STALLED) if exchange.has_stalled else Unauthorized(UNAUTHORIZED))
+        await refuse(scope, send, Stalled(STALLED) if exchange.has_stalled else Unauthorized(if_shut_out))
 
 
 def authorizing(service: Service) -> Callable[..., ASGIApp]:
