@@ -25,7 +25,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from box_app import logs, service, settings
 from box_app.api.app import MAX_BODY, create_app
-from box_app.api.stalls import impatient_protocol
+from box_app.api.stalls import HEAD_DEADLINE, impatient_protocol
 from box_app.failures import explain
 from box_app.home import Home
 from box_app.settings import Address, Settings
@@ -128,6 +128,7 @@ def _http_server(app: ASGIApp, tls: ssl.SSLContext | None, protocol: type[H11Pro
         ws_per_message_deflate=False,
         ws_ping_interval=None,  # A slow reader answers no pings.
         h11_max_incomplete_event_size=MAX_REQUEST_HEAD,
+        timeout_keep_alive=HEAD_DEADLINE,  # At its default of 5 s it would close just as httpx reuses.
         timeout_graceful_shutdown=2,
     )
     websockets.http11.MAX_LINE_LENGTH = MAX_REQUEST_HEAD  # It parses an upgrade anew, and allows 8 KiB.

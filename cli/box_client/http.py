@@ -10,7 +10,7 @@ import httpx
 from box_client import errors
 from box_client.transport import CONNECT_TIMEOUT, Answer, Content, Transport, probe_when_silent
 
-# The service closes a connection that is idle for 5 s, and a request must not race with that.
+# Some proxies close a connection that is idle for 5 s, and a request must not race with that.
 LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=3)
 
 

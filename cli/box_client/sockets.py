@@ -10,11 +10,13 @@ from typing import Any
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 from box_client import errors
-from box_client.transport import CONNECT_TIMEOUT, Transport, probe_when_silent
+from box_client.transport import Transport, probe_when_silent
 
 # Small enough to fit in a socket that has room at all.
 MAX_PIECE = 32 * 1024
 MAX_MESSAGE = 16 << 20
+# Longer than for connecting alone: it includes the answer of a service that may be busy.
+OPEN_TIMEOUT = 30
 
 # The library prints a traceback if a message arrives while its socket is being dropped.
 _SILENT = logging.Logger("box_client.sockets", logging.CRITICAL)
@@ -36,7 +38,7 @@ class Socket(abc.ABC):
                 compression=None,
                 proxy=True if self._transport.may_use_proxy else None,
                 ping_interval=None,  # A reader may stall for as long as it likes.
-                open_timeout=CONNECT_TIMEOUT,
+                open_timeout=OPEN_TIMEOUT,
                 close_timeout=1,
                 max_size=MAX_MESSAGE,
             )
