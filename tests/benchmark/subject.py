@@ -6,7 +6,7 @@ import subprocess
 from box_client.types import CreateBox
 from box_hypervisor.driver import MachineFolder
 from tests.benchmark.plain_qemu import PlainVm, with_plain_init
-from tests.support.s3 import free_port
+from tests.support.ports import free_port
 from tests.support.waiting import until
 
 NAME, MEMORY, CPUS = "subject", "4G", 2

@@ -1,5 +1,6 @@
 """Fly's own SDKs, unmodified, with only their base URL changed."""
 
+import asyncio
 import contextlib
 import io
 import json
@@ -341,6 +342,8 @@ async def test_a_sandbox_of_the_openai_agents_sdk(host):
         assert (await sandbox.read(Path("loud"))).read() == b"HELLO"
         with pytest.raises(ExecTimeoutError):
             await sandbox.exec("sleep 1000", timeout=1)
+        # Operations have no ids, so the SDK could take this one's end for that of the next.
+        await asyncio.to_thread(until, lambda: host.run(name, "pgrep -fx 'sleep 1000'").exit_code, "it ends")
         done = await sandbox.exec("echo next")
         assert (done.exit_code, done.stdout) == (0, b"next\n")
     until(lambda: name not in [box.name for box in host.api.boxes()], "the sandbox has gone")

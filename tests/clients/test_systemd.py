@@ -33,12 +33,13 @@ def test_a_box_runs_systemd(host, new_box):
 
     host.sh(box, "sudo tee /etc/systemd/system/mine.service", stdin=UNIT)
     host.sh(box, "sudo systemctl enable --now mine; echo kept > /tmp/file; sleep infinity >/dev/null 2>&1 &")
+    until(lambda: host.run(box, "pgrep -cx sleep").stdout == "2\n", "both have started")
     processes = host.sh(box, "pgrep -x sleep")
-    assert len(processes.split()) == 2
     host.cli("set", box, "--idle", "2s")
     host.wait_for_state(box, "asleep")
     host.cli("set", box, "--idle", "1h")
     assert host.sh(box, "sudo systemctl daemon-reexec; pgrep -x sleep") == processes
+    assert has_booted_cleanly()
 
     host.api.restart(box)
     assert has_booted_cleanly()

@@ -11,7 +11,7 @@ from box_storage.buckets.folder import FolderBucket
 from box_storage.errors import VolumeError
 from box_storage.volumes import qemu_img
 from box_storage.volumes.qcow2 import Qcow2Volumes
-from tests.support.disks import KIB, MIB, SIZE, Disk, new_disk, new_volumes
+from tests.support.disks import KIB, MIB, SIZE, Disk, collect_until, new_disk, new_volumes
 
 
 @pytest.fixture
@@ -22,6 +22,13 @@ def volumes(tmp_path):
 @pytest.fixture
 async def disk(volumes, tmp_path):
     return await new_disk(volumes, tmp_path)
+
+
+async def wait_until_it_uses_less(volumes, name, limit):
+    async def is_within_it():
+        return await volumes.used(name) < limit
+
+    await collect_until(volumes, is_within_it)
 
 
 async def with_noise(volumes, name):
@@ -114,7 +121,7 @@ async def test_a_write_that_fails_leaves_nothing_and_tidying_spares_what_is_name
     await with_noise(volumes, "first")
     assert await volumes.used("first") > before + 7 * MIB
     await volumes.tidy("first", [disk.head, *disk.snapshots])
-    assert await volumes.used("first") < before + MIB
+    await wait_until_it_uses_less(volumes, "first", before + MIB)
     await disk.assert_snapshots_whole()
 
 
@@ -129,7 +136,7 @@ async def test_room_comes_back_when_the_only_snapshot_that_needs_it_goes(disk, v
     del disk.snapshots[unwanted]
     await volumes.compact("first", disk.head, list(disk.snapshots))
     await volumes.tidy("first", [disk.head, *disk.snapshots])
-    assert await volumes.used("first") < 4 * MIB
+    await wait_until_it_uses_less(volumes, "first", 4 * MIB)
     await disk.assert_snapshots_whole()
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from box_storage.errors import VolumeError
 from box_storage.volumes import zfs, zfs_calls
-from tests.support.disks import MIB, SIZE, ZFS_DATASET, Disk, new_disk
+from tests.support.disks import MIB, SIZE, ZFS_DATASET, Disk, collect_until, new_disk
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.skipif(not ZFS_DATASET, reason="needs ZFS: tests/run --lab runs these")
@@ -40,8 +40,7 @@ async def test_a_delete_with_the_device_held_open_finishes_later(volumes, root, 
         await volumes.delete("first")
         assert await volumes.names() == []
         assert f"{root}/{disk.head}" in zvols(root)
-    await volumes.collect()
-    assert f"{root}/{disk.head}" not in zvols(root)
+    await collect_until(volumes, lambda: f"{root}/{disk.head}" not in zvols(root))
 
 
 async def test_a_snapshot_that_is_being_sent_goes_when_the_send_ends(volumes, root, tmp_path):
@@ -77,7 +76,7 @@ async def test_a_deleted_parent_keeps_only_what_its_fork_needs_and_goes_with_it(
     await fork.snapshot()
     await fork.assert_snapshots_whole()
     await volumes.delete("fork")
-    assert zvols(root) == []
+    await collect_until(volumes, lambda: zvols(root) == [])
 
 
 async def test_a_link_to_another_zvol_is_not_believed(volumes, root, tmp_path):

@@ -70,7 +70,9 @@ def status_of(host, route, name, api):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Of a Litestar that is not allowed yet.
 def test_every_route_is_in_the_table():
-    app = Litestar([route for module in ROUTE_MODULES for route in module.ROUTES], openapi_config=None)
+    routes = [route for module in ROUTE_MODULES for route in module.ROUTES]
+    # Litestar's default logging would bury every later failure under a line for each request.
+    app = Litestar(routes, openapi_config=None, logging_config=None)
     found = {
         f"{method} {re.sub(r':[a-z]+}', '}', route.path)}"
         for route in app.routes
@@ -145,7 +147,7 @@ async def test_no_ssh_channel_opens_for_a_missing_expired_or_revoked_key_another
         if name.endswith("_requested")
     }
     assert offered == {*SSH_CHANNELS, "session_requested"}
-    maker, old = mint("key-maker"), mint("old", expires="3s")
+    maker, old = mint("key-maker"), mint("old", expires="10s")
     keys = [None, new_key(old), new_key(maker, boxes=["another"]), new_key(mint("revoked"))]
     host.api.revoke_token("revoked")
     until(lambda: expired(old), "the token has expired")

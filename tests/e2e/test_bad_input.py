@@ -5,7 +5,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support.s3 import MINIO, free_port
+from tests.support.ports import free_port
+from tests.support.s3 import MINIO
 
 
 @pytest.mark.parametrize(

@@ -160,6 +160,7 @@ def test_a_restart_or_restore_that_is_cut_short_loses_no_write(crashes, operatio
 
     def operate():
         host.api.restart("box") if operation == "restart" else host.api.restore("box", "v1")
+        host.sh("box", "true")  # Waits behind a restart's automatic checkpoint, which has steps too.
 
     for step in crashes.of(operate, prepare=lambda step: host.sh("box", f"echo {step} > file")):
         if operation == "restart":

@@ -1,11 +1,13 @@
+import contextlib
 import hashlib
 import json
 import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
-import httpx
 import psutil
 import pytest
 from websockets.exceptions import InvalidStatus
@@ -78,6 +80,9 @@ def test_hundreds_of_short_commands_lose_no_output(host, shared):
 @pytest.mark.parametrize("client", ["exec", "ssh"])
 def test_a_slow_reader_gets_every_byte_and_holds_up_nobody(host, shared, client):
     host.sh(shared, "test -e big || head -c 64M /dev/urandom > big")
+    host.api.sleep(shared)  # So that no upload of that counts towards the service's memory below.
+    host.wait_for_uploads()
+    host.api.wake(shared)
     service = psutil.Process(host.process.pid)
     argv = [BOX, "exec", shared, "--", "cat", "big"] if client == "exec" else host.ssh_argv(shared, "cat big")
     before = service.memory_info().rss
@@ -116,10 +121,12 @@ def test_a_disconnect_hangs_up_attached_commands_and_spares_detached_ones(host, 
     process = host.api.start(shared, ExecStart(command=["sleep", "604"]))
     until(lambda: is_running(host, shared, "sleep 604"), "it runs")
     process.close()
-    with pytest.raises(httpx.ReadTimeout):
-        host.http.post(f"/v1/boxes/{shared}/exec", json={"command": "touch plain; exec sleep 604"}, timeout=3)
-    until(lambda: not is_running(host, shared, "sleep 604"), "both are hung up")
-    assert host.sh(shared, "rm plain; pgrep -fx 'sleep 603'") == pid.strip()
+    with contextlib.closing(HTTPConnection(urlsplit(host.url).netloc)) as plain:
+        request = json.dumps({"command": ["sleep", "605"]})
+        plain.request("POST", f"/v1/boxes/{shared}/exec", request, {"Authorization": f"Bearer {host.token}"})
+        until(lambda: is_running(host, shared, "sleep 605"), "it runs")
+    until(lambda: not is_running(host, shared, "sleep 60[45]"), "both are hung up")
+    assert host.sh(shared, "pgrep -fx 'sleep 603'") == pid
     host.sh(shared, f"kill {pid}")
 
 

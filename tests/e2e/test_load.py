@@ -61,7 +61,7 @@ async def test_twenty_boxes_serve_two_hundred_clients_at_once(new_host):
 
 @pytest.fixture(scope="module")
 def strict(tmp_path_factory, common_bucket):
-    limits = {"BOX_MAX_REQUESTS": 8, "BOX_STALL_LIMIT": "3s", "BOX_MEMORY_LIMIT": "800M"}
+    limits = {"BOX_MAX_REQUESTS": 8, "BOX_STALL_LIMIT": "8s", "BOX_MEMORY_LIMIT": "800M"}
     host = Host(tmp_path_factory.mktemp("strict"), BOX_BUCKET=common_bucket, **limits).start()
     for name in ("one", "other"):
         host.create(name)

@@ -1,6 +1,7 @@
 """Every address here belongs to a network namespace that the tests made."""
 
 import base64
+import contextlib
 import mmap
 import secrets
 import time
@@ -46,6 +47,16 @@ def sent_by(clerk, office):
     return office.sites.requests[-1].headers["Authorization"].removeprefix("Bearer ")
 
 
+def those_that(condition, paths):
+    """Running services remove files meanwhile, such as leases."""
+    found = []
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            if condition(path):
+                found.append(path)
+    return found
+
+
 def files_holding(text, paths):
     def holds(path):
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
@@ -53,7 +64,7 @@ def files_holding(text, paths):
                 return text.encode() in zstandard.ZstdDecompressor().stream_reader(content).read()
             return content.find(text.encode()) >= 0
 
-    return [path for path in paths if path.is_file() and path.stat().st_size and holds(path)]
+    return those_that(lambda path: path.is_file() and path.stat().st_size and holds(path), paths)
 
 
 def test_stock_clients_use_a_secret_that_is_nowhere_in_the_box_or_its_history(clerk, office, common_bucket):
@@ -73,7 +84,7 @@ def test_stock_clients_use_a_secret_that_is_nowhere_in_the_box_or_its_history(cl
     placeholder = clerk.sh("env > environment; echo $TOKEN")
     host.api.checkpoint(clerk.name, memory=True, wait=True)
     # The image's own chunks, which are most of the bucket, are older than the value.
-    stored = [path for path in common_bucket.rglob("*") if path.stat().st_mtime >= began]
+    stored = those_that(lambda path: path.stat().st_mtime >= began, common_bucket.rglob("*"))
     box_id = host.api.info(clerk.name).id
     places = {
         "RAM": [host.home / "machines" / box_id / "ram"],

@@ -172,8 +172,9 @@ def test_the_least_recently_used_idle_box_makes_room_or_the_start_is_refused(new
     for name in ("old", "recent"):
         host.create(name)
     host.sh("old", COUNTER)
+    until(lambda: not host.api.info("old").awake_because, "it is idle")
     host.sh("recent", "true")
-    until(lambda: not any(host.api.info(name).awake_because for name in ("old", "recent")), "both are idle")
+    until(lambda: not host.api.info("recent").awake_because, "it is idle")
     host.create("new", idle="never")
     assert [host.state(name) for name in ("old", "recent", "new")] == ["asleep", "running", "running"]
 

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support.s3 import free_port
+from tests.support.ports import free_ports
 from tests.support.terminal import Terminal
 from tests.support.waiting import until
 
@@ -138,7 +138,7 @@ def test_git_pushes_and_clones(host, shared, tmp_path):
 
 @pytest.mark.usefixtures("web_server_in_box")
 def test_local_and_dynamic_forwards_reach_into_the_box_and_wake_it(host, shared):
-    local, socks, closed = free_port(), free_port(), free_port()
+    local, socks, closed = free_ports(3)
     forwards = ["-N", f"-L{local}:localhost:8000", f"-L{closed}:localhost:1", f"-D{socks}"]
     with background(host.ssh_argv(shared, options=forwards)):
         until(lambda: accepts(socks), "ssh listens")

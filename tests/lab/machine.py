@@ -10,7 +10,7 @@ from box_images.builder import IMAGE_SIZE, Builder
 from tests.lab import image
 from tests.support.host import CACHE, Host
 from tests.support.other_qemu import other_qemu
-from tests.support.s3 import free_port
+from tests.support.ports import free_ports
 from tests.support.waiting import until
 
 # This machine's loopback, as the lab sees it.
@@ -22,7 +22,6 @@ class Lab:
     def __init__(self, folder):
         self._folder = folder
         self._built = image.build()
-        self._login_port, self.http_port, self.ssh_port = (free_port() for _ in range(3))
 
     def start(self):
         folder, built = self._folder, self._built
@@ -32,6 +31,7 @@ class Lab:
             check=True,
         )
         subprocess.run(["qemu-img", "create", "-q", "-f", "raw", folder / "pool", "12G"], check=True)
+        self._login_port, self.http_port, self.ssh_port = free_ports(3)
         self.boot()
         self.sh("zpool create -m none tank /dev/vdc")
         # Each page fault of a nested guest is emulated twice over, so RAM files go where pages are huge.

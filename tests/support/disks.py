@@ -1,5 +1,7 @@
 """Volumes with no VM. qemu-io stands in for one, as it writes through the same code."""
 
+import asyncio
+import inspect
 import os
 import secrets
 import subprocess
@@ -88,3 +90,11 @@ def write_image(folder):
 
 async def new_disk(volumes, folder):
     return Disk(volumes, "first").starting_as(await volumes.from_image("first", write_image(folder)), IMAGE)
+
+
+async def collect_until(volumes, condition):
+    """As the service's timer would: udev holds each new zvol open for a moment, and then it cannot go."""
+    async with asyncio.timeout(60):
+        while not (await met if inspect.isawaitable(met := condition()) else met):
+            await asyncio.sleep(0.2)
+            await volumes.collect()

@@ -3,22 +3,17 @@
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 
 import boto3
 import httpx
 
+from tests.support.ports import free_port
 from tests.support.waiting import until
 
 ACCESS_KEY, SECRET_KEY = "box-tests", "box-tests-secret"
 MINIO = shutil.which("minio")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 class S3Server:

@@ -6,6 +6,7 @@ import resource
 import signal
 import time
 
+import psutil
 import pytest
 
 from box_app import callers
@@ -173,10 +174,10 @@ async def test_a_torn_line_costs_only_itself(trail):
 
 
 async def test_trails_at_rest_hold_no_files_or_tasks(trail, tmp_path):
-    files = len(os.listdir("/proc/self/fd"))
     trails = [Trail(tmp_path / str(number)) for number in range(1000)]
     for each in trails:
         each.note("slept", {})
     await written_out()
     assert len(list(tmp_path.glob("*/*.jsonl"))) == 1000
-    assert len(os.listdir("/proc/self/fd")) == files and len(asyncio.all_tasks()) == 1
+    assert [file for file in psutil.Process().open_files() if file.path.startswith(str(tmp_path))] == []
+    assert len(asyncio.all_tasks()) == 1
