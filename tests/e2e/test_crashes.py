@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import os
 import signal
@@ -83,10 +84,14 @@ class Crashes:
         host.command = [sys.executable, Path(__file__).parent.parent / "support/crashing_service.py"]
         host.start()
 
+    def arm(self, step):
+        (unfinished := self.countdown.with_suffix(".new")).write_text(str(step))
+        unfinished.replace(self.countdown)
+
     def of(self, operation, prepare):
         for step in itertools.count(1):
             prepare(step)
-            self.countdown.write_text(str(step))
+            self.arm(step)
             try:
                 operation()
             except errors.Unreachable:
@@ -175,3 +180,26 @@ def test_a_restart_or_restore_that_is_cut_short_loses_no_write(crashes, operatio
         host.api.checkpoint("box")
     host.api.stop("box")
     host.check_file_system("box")
+
+
+@pytest.mark.parametrize("operation", ["checkpoint", "sleep, checkpoint and wake", "restart", "restore"])
+def test_a_vm_that_dies_at_any_step_is_noticed_and_its_box_starts_again(new_host, operation):
+    crashes = Crashes(host := new_host(CRASH_VM=1))
+    host.create_small("box")
+    host.sh("box", "echo flushed > file; sync")
+    host.api.checkpoint("box", memory=True)
+    operate = {
+        "checkpoint": lambda: host.api.checkpoint("box"),
+        "sleep, checkpoint and wake": lambda: host.api.checkpoint("box", memory=True),
+        "restart": lambda: host.api.restart("box"),
+        "restore": lambda: host.api.restore("box", "v1"),
+    }[operation]
+    for step in itertools.count(1):
+        crashes.arm(step)
+        with contextlib.suppress(errors.VmFailed):
+            operate()
+        if crashes.countdown.exists():
+            break
+        until(lambda: host.state("box") != "running" or host.vms(), f"the death at step {step} is noticed")
+        assert host.sh("box", "cat file") == "flushed"
+    assert step > 3

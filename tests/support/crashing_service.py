@@ -1,6 +1,11 @@
-"""The box command, but it kills itself at the step whose number is in the file that CRASH_AT names."""
+"""The box command, but it kills itself at the step whose number is in the file that CRASH_AT names.
 
+With CRASH_VM set, it kills its newest VM instead.
+"""
+
+import contextlib
 import os
+import select
 import signal
 from pathlib import Path
 
@@ -11,6 +16,28 @@ from box_hypervisor.guest import Guest
 from box_hypervisor.qemu.vm import QemuVm
 
 COUNTDOWN = Path(os.environ["CRASH_AT"])
+vms = []
+
+
+def remember_vms():
+    original = QemuVm.__init__
+
+    def remembering(vm, *arguments, **options):
+        original(vm, *arguments, **options)
+        vms.append(vm)
+
+    QemuVm.__init__ = remembering
+
+
+def crash():
+    if not os.environ.get("CRASH_VM"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    elif not vms[-1].exited.done():
+        with contextlib.suppress(ProcessLookupError):
+            process = os.pidfd_open(vms[-1].pid)
+            signal.pidfd_send_signal(process, signal.SIGKILL)
+            select.select([process], [], [])  # So that it has gone before the next step.
+            os.close(process)
 
 
 def step():
@@ -18,8 +45,9 @@ def step():
         left = int(COUNTDOWN.read_text()) - 1
         if left == 0:
             COUNTDOWN.unlink()
-            os.kill(os.getpid(), signal.SIGKILL)
-        COUNTDOWN.write_text(str(left))
+            crash()
+        else:
+            COUNTDOWN.write_text(str(left))
 
 
 def add_steps(owner, name, *, before=False):
@@ -36,6 +64,7 @@ def add_steps(owner, name, *, before=False):
 
 
 if __name__ == "__main__":
+    remember_vms()
     add_steps(Catalog, "add_box")
     add_steps(Catalog, "update_box", before=True)
     add_steps(Guest, "freeze")

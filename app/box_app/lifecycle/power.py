@@ -258,7 +258,7 @@ class Power:
             raise
         box.note("started" if is_fresh else "woke", why=box.why)
         try:
-            await vm.run()
+            await self.vms.run(box)
             await self.vms.connect(box)
         except Exception as error:
             has_crashed = isinstance(error, HypervisorError) and await _ends_soon(vm)

@@ -56,6 +56,15 @@ class Vms:
         box.running = Running(vm, self._relay(box, vm))
         return vm
 
+    async def run(self, box: Box) -> None:
+        assert box.running
+        try:
+            await box.running.vm.run()
+        except Exception:
+            if box.guest:  # A link that was kept through the sleep would pass for a working one.
+                box.guest.disconnect()
+            raise
+
     async def adopt(self, box: Box) -> None:
         """Takes charge of the VM that an earlier service left running, if there is one."""
         await self._surroundings.ready()
