@@ -1,5 +1,7 @@
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -17,3 +19,18 @@ async def to_the_end(work: Callable[P, T], *arguments: P.args, **options: P.kwar
     except asyncio.CancelledError:
         await asyncio.gather(running, return_exceptions=True)
         raise
+
+
+@contextlib.asynccontextmanager
+async def opened_in_thread(
+    opener: Callable[P, contextlib.AbstractContextManager[T]], *arguments: P.args, **options: P.kwargs
+) -> AsyncIterator[T]:
+    """For what blocks to open or to close. It is closed even if the caller is cancelled while it opens."""
+    thread, stack = ThreadPoolExecutor(1), contextlib.ExitStack()  # One, so that the close comes second.
+    try:
+        opening = thread.submit(lambda: stack.enter_context(opener(*arguments, **options)))
+        yield await asyncio.wrap_future(opening)
+    finally:
+        closing = thread.submit(stack.close)
+        thread.shutdown(wait=False)
+        await asyncio.shield(asyncio.wrap_future(closing))

@@ -1,8 +1,10 @@
 """What only ZFS can get wrong."""
 
+import asyncio
 import errno
 import os
 import subprocess
+import threading
 
 import pytest
 
@@ -41,6 +43,29 @@ async def test_a_delete_with_the_device_held_open_finishes_later(volumes, root, 
         assert await volumes.names() == []
         assert f"{root}/{disk.head}" in zvols(root)
     await collect_until(volumes, lambda: f"{root}/{disk.head}" not in zvols(root))
+
+
+async def test_a_read_cancelled_while_its_device_opens_holds_nothing(volumes, root, tmp_path, monkeypatch):
+    def open_slowly(path, *arguments):
+        fd = really_open(path, *arguments)
+        if str(path).startswith("/dev/zd"):
+            opened.set()
+            cancelled.wait(60)
+        return fd
+
+    disk = await new_disk(volumes, tmp_path)
+    snapshot = await disk.snapshot()
+    really_open, opened, cancelled = os.open, threading.Event(), threading.Event()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", open_slowly)
+        reading = asyncio.create_task(disk.read(snapshot))
+        assert await asyncio.to_thread(opened.wait, 60)
+        reading.cancel()
+        cancelled.set()
+        await asyncio.wait([reading])
+    assert reading.cancelled()
+    await volumes.delete("first")
+    await collect_until(volumes, lambda: zvols(root) == [])
 
 
 async def test_a_snapshot_that_is_being_sent_goes_when_the_send_ends(volumes, root, tmp_path):

@@ -70,7 +70,11 @@ def zvol_of(server, name):
 
 def wait_until_no_zvol_is_left(lab):
     listing = "zfs list -Hro name,origin -t volume,snapshot tank/box"
-    until(lambda: not lab.sh(listing), "no zvol is left", 300)
+    try:
+        until(lambda: not lab.sh(listing), "no zvol is left", 300)
+    except AssertionError as failure:
+        failure.add_note(lab.sh(f"{listing}; ls -l /proc/[0-9]*/fd/* 2>/dev/null | grep /dev/zd; true"))
+        raise
 
 
 def hash_in_lab(server, name):

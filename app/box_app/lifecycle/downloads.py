@@ -21,6 +21,7 @@ from box_storage.archive import disks
 from box_storage.archive.archive import Archive
 from box_storage.archive.documents import Manifest
 from box_storage.errors import Damaged, VolumeError
+from box_storage.threads import opened_in_thread
 from box_storage.volumes.extents import FileReader, FileWriter
 from box_storage.volumes.interface import SnapshotReader, Volumes
 
@@ -137,9 +138,7 @@ class Downloads:
         async with contextlib.AsyncExitStack() as opened:
             for path in files:
                 with contextlib.suppress(OSError):  # Any of these may go at any moment, and none is needed.
-                    readers.append(
-                        opened.enter_context(contextlib.closing(await asyncio.to_thread(FileReader, path)))
-                    )
+                    readers.append(await opened.enter_async_context(opened_in_thread(FileReader, path)))
             for each in checkpoints:
                 with contextlib.suppress(OSError, VolumeError):
                     readers.append(

@@ -1,6 +1,5 @@
 """Makes the bucket agree with the catalog about one box. Every step can be repeated."""
 
-import asyncio
 import contextlib
 import re
 from collections.abc import Callable, Mapping
@@ -19,6 +18,7 @@ from box_storage.archive import disks, leases, pruning
 from box_storage.archive.archive import Archive
 from box_storage.archive.documents import Content, Entry, Host, Manifest, Owner, SavedVm, Settings, VmFile
 from box_storage.errors import Damaged, NotOwner, VolumeError
+from box_storage.threads import opened_in_thread
 from box_storage.volumes.extents import FileReader
 from box_storage.volumes.interface import Volumes
 
@@ -226,7 +226,7 @@ class Publisher:
         disk = disk or await self._upload_disk(archive, checkpoint, None)
         for name in get_args(VmFile) if checkpoint.memory else ():
             path = self._memories.folder(checkpoint.box_id, checkpoint.memory or "").path / name
-            with contextlib.closing(await asyncio.to_thread(FileReader, path)) as reader:
+            async with opened_in_thread(FileReader, path) as reader:
                 files[name] = await disks.upload(archive, reader, None)
         return _manifest(checkpoint, disk, files)
 

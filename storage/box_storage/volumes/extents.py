@@ -6,6 +6,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Self
 
 
 class Extents:
@@ -49,6 +50,12 @@ class FileReader:
             if error.errno != errno.ENXIO:
                 self.close()
                 raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
 
     def ranges(self) -> Iterator[tuple[int, int]]:
         return iter(self._data)

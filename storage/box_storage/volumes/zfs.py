@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Literal
 
 from box_storage.errors import VolumeError
-from box_storage.threads import to_the_end
+from box_storage.threads import opened_in_thread, to_the_end
 from box_storage.volumes import zfs_calls as zfs
 from box_storage.volumes.extents import FileReader, FileWriter
 from box_storage.volumes.interface import Device, Space
@@ -291,7 +291,7 @@ class ZfsVolumes:
         return error
 
     def _import(self, zvol: str, image: Path) -> None:
-        with contextlib.closing(FileReader(image)) as source:
+        with FileReader(image) as source:
             self._create(zvol, source.size)
             with zfs.opened(self._full(zvol), os.O_WRONLY) as fd:
                 writer = FileWriter(fd)
@@ -310,13 +310,9 @@ class ZfsVolumes:
             props={b"volsize": size, b"volblocksize": BLOCK_SIZE},
         )
 
-    @contextlib.asynccontextmanager
-    async def _opened(self, zvol: str, flags: int) -> AsyncIterator[int]:
-        fd = await asyncio.to_thread(lambda: os.open(zfs.find_device(self._full(zvol)), flags))
-        try:
-            yield fd
-        finally:
-            await asyncio.to_thread(os.close, fd)  # The last close of a device writes out its buffers.
+    def _opened(self, zvol: str, flags: int) -> contextlib.AbstractAsyncContextManager[int]:
+        """Closing blocks too: the last close of a device writes out its buffers."""
+        return opened_in_thread(zfs.opened, self._full(zvol), flags)
 
     def _list(self) -> dict[str, list[str]]:
         """Each zvol, with the snapshots that Box made of it."""
