@@ -9,6 +9,9 @@ import sys
 import time
 from pathlib import Path
 
+from box_client import paths
+from box_client.errors import Invalid
+
 BOX = Path(sys.executable).with_name("box")
 SETTINGS = Path("/etc/box/environment")
 UNIT = Path("/etc/systemd/system/box.service")
@@ -21,7 +24,13 @@ DEFAULTS = {
     "BOX_CGROUP": f"/sys/fs/cgroup/system.slice/{VMS_UNIT.name}",
 }
 CLIENT_ONLY = ("BOX_URL", "BOX_TOKEN")
+PATHS = ("BOX_HOME", "BOX_BUCKET", "BOX_CACHE", "BOX_TLS_CERT", "BOX_TLS_KEY")
 START_DEADLINE = 300
+REFUSED = (
+    "deploy/install: the service was not set up. Mend what failed above, and run this again. "
+    "A setting goes before the command: NAME=VALUE deploy/install --server"
+)
+UNTOUCHED = "\nA service that is running has been left running. Do this before it next restarts."
 
 # A guest's disk is hostile: nothing on the host may look for file systems, RAID or LVM on it.
 RULES = """\
@@ -42,14 +51,12 @@ def main(dataset: str, bucket: str) -> None:
     given = dict(os.fsdecode(pair).partition("=")[::2] for pair in sys.stdin.buffer.read().split(b"\0"))
     settings = DEFAULTS | read_settings()
     settings |= {
-        name: value
-        for name, value in given.items()
+        name: in_full(name, value, Path(given.get("OLDPWD", ".")))
+        for name, value in (given | ({"BOX_BUCKET": bucket} if bucket else {})).items()
         if re.fullmatch(r"(BOX|AWS)_\w+", name) and name not in CLIENT_ONLY
     }
-    if bucket:
-        settings["BOX_BUCKET"] = (
-            bucket if "://" in bucket else str(Path(given.get("OLDPWD", "."), bucket).absolute())
-        )
+    # Written down, so that a server whose KVM is gone after a reboot stays down instead of emulating.
+    settings["BOX_ACCELERATOR"] = settings.get("BOX_ACCELERATOR", "").strip() or "kvm"
     if dataset:
         settings["BOX_ZFS_DATASET"] = dataset
         if shutil.which("zfs"):
@@ -62,7 +69,7 @@ def main(dataset: str, bucket: str) -> None:
         subprocess.run(["systemctl", *step], check=True)
     env = {"PATH": os.environ["PATH"], **settings}
     if subprocess.run([BOX, "doctor"], env=env).returncode != 0:
-        sys.exit("deploy/install: the service was not set up. Mend what failed above, and run this again.")
+        sys.exit(REFUSED + (UNTOUCHED if UNIT.exists() else ""))
 
     SETTINGS.parent.mkdir(mode=0o700, exist_ok=True)
     SETTINGS.touch(0o600)
@@ -80,6 +87,16 @@ def main(dataset: str, bucket: str) -> None:
         subprocess.run(["systemctl", *step], check=True)
     wait_until_serving(Path(settings["BOX_HOME"]))
     print(f"The service is running. Its settings are in {SETTINGS}. Try: sudo box status")
+
+
+def in_full(name: str, value: str, typed_in: Path) -> str:
+    """The service does not start in the folder where a path was typed."""
+    if name not in PATHS or not value.strip() or "://" in value:
+        return value
+    try:
+        return str(paths.parse(value.strip(), typed_in))
+    except Invalid as error:
+        sys.exit(f"deploy/install: {name}: {error}")
 
 
 def read_settings() -> dict[str, str]:

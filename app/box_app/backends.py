@@ -24,9 +24,8 @@ async def open_volumes(settings: Settings, home: Home, catalog: Catalog, host_id
             f"{_describe(wanted)}. To move them, start with {setting}, run `box archive NAME` for each, and "
             "then change the setting: they come back on the new volumes."
         )
-    # Named for this BOX_HOME, so that a reinstalled host never takes an earlier one's zvols for its own.
     volumes = (
-        await asyncio.to_thread(ZfsVolumes, wanted, f"home-{host_id[:12]}")
+        await asyncio.to_thread(ZfsVolumes, wanted, zfs_root(host_id))
         if wanted
         else Qcow2Volumes(home.volumes)
     )
@@ -35,6 +34,11 @@ async def open_volumes(settings: Settings, home: Home, catalog: Catalog, host_id
     if present != wanted:
         await catalog.set_fact(DATASET_FACT, wanted)
     return volumes
+
+
+def zfs_root(host_id: str) -> str:
+    """Named for one BOX_HOME, so that a reinstalled host never takes an earlier one's zvols for its own."""
+    return f"home-{host_id[:12]}"
 
 
 def _describe(dataset: str | None) -> str:

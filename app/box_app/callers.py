@@ -30,6 +30,11 @@ class Caller:
         return self.lineage[0][0] if self.lineage else None
 
     @property
+    def account(self) -> str:
+        """Whose allowances it uses. A token shares them with those that stem from it."""
+        return self.lineage[-1][0] if self.lineage else self.inside.id if self.inside else self.label
+
+    @property
     def scope(self) -> Scope | None:
         return self.lineage[0][1] if self.lineage else None
 

@@ -15,8 +15,7 @@ class Crowd:
 
     @contextlib.contextmanager
     def admitting(self, caller: Caller) -> Iterator[None]:
-        """A token shares its allowance with those that stem from it."""
-        who = caller.lineage[-1][0] if caller.lineage else caller.inside.id if caller.inside else caller.label
+        who = caller.account
         if self._open[who] >= self._limit:
             raise Overloaded(
                 f"You have {self._limit} requests and connections open, which is the most "

@@ -10,7 +10,8 @@ from typing import Literal
 import psutil
 from msgspec import Struct
 
-from box_app import rights, service, settings
+from box_app import accelerator, https, rights, service, settings
+from box_app.lifecycle import archives
 from box_client.errors import BoxError
 from box_client.units import format_size
 from box_hypervisor.cgroups import Cgroups
@@ -20,8 +21,8 @@ from box_hypervisor.launcher import Launcher
 from box_hypervisor.qemu import host
 from box_images import mirrors
 from box_images.programs import SEARCH_PATH
-from box_storage.archive import archive
 from box_storage.buckets.location import nearest_existing
+from box_storage.buckets.versioning import versioning_of
 from box_storage.errors import StorageError
 from box_storage.volumes import zfs
 
@@ -45,6 +46,7 @@ def examine() -> list[Finding]:
         "settings": _settings,
         "qemu": _qemu,
         "accelerator": _accelerator,
+        "http": _http,
         "programs": _programs,
         "rights": _rights,
         "network": _network,
@@ -76,10 +78,21 @@ async def _qemu() -> Outcome:
 
 
 async def _accelerator() -> Outcome:
-    if host.probe().accelerator == "kvm":
+    found, why_not_kvm = accelerator.choose(settings.load({}))
+    if found.accelerator == "kvm":
         return "ok", "KVM"
-    needs = "KVM needs a CPU with vmx or svm, and access to /dev/kvm: sudo usermod -aG kvm $USER"
-    return "warning", f"{service.EMULATION_WARNING} {needs}"
+    return "warning", f"{service.EMULATION_WARNING} {why_not_kvm}"
+
+
+async def _http() -> Outcome:
+    chosen = settings.load({})
+    if https.context_for(chosen):
+        return "ok", f"TLS, with {chosen.tls_cert}"
+    if not chosen.listen.is_exposed:
+        return "ok", "on loopback only"
+    if chosen.domain.scheme == "https":
+        return "ok", "plain, behind a proxy"
+    return "warning", service.PLAIN_HTTP_WARNING
 
 
 async def _programs() -> Outcome:
@@ -150,17 +163,17 @@ async def _disk() -> Outcome:
 
 async def _volumes() -> Outcome:
     chosen = settings.load({})
-    if chosen.zfs_dataset is None:
-        return "ok", "qcow2 files in BOX_HOME"
-    zfs.check(chosen.zfs_dataset)
+    if chosen.zfs_dataset:
+        zfs.check(chosen.zfs_dataset)
     home = nearest_existing(chosen.home).resolve()
     mounts = [each for each in psutil.disk_partitions(all=True) if home.is_relative_to(each.mountpoint)]
-    if max(mounts, key=lambda each: len(each.mountpoint)).fstype == "zfs":
+    # Of several at one place, the last hides the others.
+    if mounts and max(reversed(mounts), key=lambda each: len(each.mountpoint)).fstype == "zfs":
         return (
             "warning",
             "BOX_HOME holds RAM files, which ZFS caches twice and maps slowly. Put it on ext4 or XFS.",
         )
-    return "ok", f"zvols under {chosen.zfs_dataset}"
+    return "ok", f"zvols under {chosen.zfs_dataset}" if chosen.zfs_dataset else "qcow2 files in BOX_HOME"
 
 
 async def _bucket() -> Outcome:
@@ -170,13 +183,17 @@ async def _bucket() -> Outcome:
         bucket = location.open()
         try:
             async with asyncio.timeout(BUCKET_DEADLINE):
-                fences_hosts = await archive.examine(bucket, chosen.passphrase)
+                fences_hosts = await archives.examine(chosen, bucket)
+                versioning = await versioning_of(bucket)
         except TimeoutError:
             return "failed", f"{location.url} did not answer in {BUCKET_DEADLINE} s."
         finally:
             await bucket.close()
-        if not fences_hosts:
-            return "warning", service.ONE_HOST_WARNING
+        warnings = [] if fences_hosts else [service.ONE_HOST_WARNING]
+        if versioning and versioning.days is None:
+            warnings.append(versioning.advice(location.endpoint))
+        if warnings:
+            return "warning", " ".join(warnings)
         if location.is_apart_from(nearest_existing(chosen.home)):
             return "ok", location.url
     return "warning", service.NO_BACKUP_WARNING

@@ -6,7 +6,7 @@ import structlog
 from sqlalchemy.exc import OperationalError
 
 from box_client import errors
-from box_hypervisor.errors import GuestRefused, HypervisorError
+from box_hypervisor.errors import GuestRefused, HostOverloaded, HypervisorError
 from box_images.errors import BuildError
 from box_storage.errors import StorageError, VolumeError
 
@@ -20,7 +20,7 @@ GUEST_ERRORS: dict[str, type[errors.BoxError]] = {
     **dict.fromkeys(("EACCES", "EPERM", "EROFS"), errors.Forbidden),
     **dict.fromkeys(("EINVAL", "EISDIR", "ENOTDIR", "ENAMETOOLONG", "ELOOP", "ENOEXEC"), errors.Invalid),
 }
-HOST_DISK_FULL = "The host's disk is full. Free some room there, or delete a box."
+HOST_DISK_FULL = "The host's disk is full. Free some room there, or delete a box with --purge."
 
 
 def explain(error: BaseException) -> errors.BoxError:
@@ -34,6 +34,8 @@ def explain(error: BaseException) -> errors.BoxError:
         return GUEST_ERRORS.get(error.code, errors.VmFailed)(str(error))
     if _is_disk_full(error):
         return errors.DiskFull(HOST_DISK_FULL)
+    if isinstance(error, HostOverloaded):
+        return errors.Overloaded(str(error))
     if isinstance(error, HypervisorError):
         return errors.VmFailed(str(error))
     if isinstance(error, BuildError | VolumeError):

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import dataclasses
 import errno
-import ipaddress
 import os
 import resource
 import signal
@@ -23,12 +22,13 @@ import websockets.http11
 from litestar.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from box_app import logs, service, settings
+from box_app import https, logs, service, settings
 from box_app.api.app import MAX_BODY, create_app
 from box_app.api.stalls import HEAD_DEADLINE, impatient_protocol
 from box_app.failures import explain
 from box_app.home import Home
 from box_app.settings import Address, Settings
+from box_app.spools import Spools
 from box_app.ssh import gateway
 from box_client.errors import Invalid
 from box_client.local import Endpoint
@@ -48,6 +48,7 @@ class _HttpServer(uvicorn.Server):
 
 def serve(flags: Mapping[str, str | None]) -> NoReturn:
     chosen = settings.load(flags)
+    tls = https.context_for(chosen)
     logs.configure()
     for warning in settings.unknown_variables():
         log.warning(warning)
@@ -61,25 +62,27 @@ def serve(flags: Mapping[str, str | None]) -> NoReturn:
         _listen(chosen.ssh_listen, "BOX_SSH_LISTEN") as ssh,
     ):
         try:
-            uvloop.new_event_loop().run_until_complete(_serve(chosen, home, http, ssh))
+            uvloop.new_event_loop().run_until_complete(_serve(chosen, home, http, ssh, tls))
         except Exception as error:
             raise explain(error) from None
     sys.stderr.flush()
     os._exit(0)  # An ordinary exit would wait for threads, such as that of an image build.
 
 
-async def _serve(chosen: Settings, home: Home, http: socket.socket, ssh: socket.socket) -> None:
+async def _serve(
+    chosen: Settings, home: Home, http: socket.socket, ssh: socket.socket, tls: ssl.SSLContext | None
+) -> None:
     # The usual handful would let merges and builds hold up a checkpoint that has frozen its guest.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(64))
-    tls = _tls_context(chosen)
     scheme = "https" if tls else "http"
     chosen = dataclasses.replace(chosen, domain=chosen.domain.served_on(http.getsockname()[1], scheme))
     async with service.running(chosen, home) as running, gateway.listening(running, ssh):
         running.url = _url(http, scheme)
         running.ssh_port = ssh.getsockname()[1]
-        is_exposed = not ipaddress.ip_address(http.getsockname()[0]).is_loopback
-        running.is_exposed_in_the_clear = is_exposed and not tls and chosen.domain.scheme == "http"
-        app, protocol = create_app(running), impatient_protocol(chosen.stall_limit)
+        running.is_exposed_in_the_clear = (
+            chosen.listen.is_exposed and not tls and chosen.domain.scheme == "http"
+        )
+        app, protocol = create_app(running, Spools(home.path)), impatient_protocol(chosen.stall_limit)
         # A certificate is for the name that others use, so the command on this host has a port of its own.
         local = _listen(Address("127.0.0.1", 0), "BOX_LISTEN") if tls else http
         servers = {local: (plain := _http_server(app, None, protocol))}
@@ -137,28 +140,9 @@ def _http_server(app: ASGIApp, tls: ssl.SSLContext | None, protocol: type[H11Pro
     return _HttpServer(config)
 
 
-def _tls_context(chosen: Settings) -> ssl.SSLContext | None:
-    if chosen.tls_cert is None:
-        if chosen.tls_key:
-            raise Invalid("BOX_TLS_KEY is set without BOX_TLS_CERT. Set both, or neither.")
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(chosen.tls_cert, chosen.tls_key, password="")  # Never a prompt.
-    except OSError as error:
-        cause = (
-            "they are not a PEM certificate and its unencrypted key"
-            if isinstance(error, ssl.SSLError)
-            else error.strerror
-        )
-        raise Invalid(f"BOX_TLS_CERT and BOX_TLS_KEY cannot be used: {cause}.") from None
-    return context
-
-
 def _listen(address: Address, setting: str) -> socket.socket:
     try:
-        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        listener = socket.create_server(address, family=family, backlog=1024)
+        listener = socket.create_server(address, family=address.family, backlog=1024)
         # Connections inherit these: a client that has vanished must not keep a box awake for ever.
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)

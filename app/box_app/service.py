@@ -2,15 +2,15 @@
 
 import asyncio
 import contextlib
-import secrets
 import socket
 from collections import Counter
 from collections.abc import AsyncIterator
 from importlib.metadata import version
 
-import msgspec
+from sqlalchemy.exc import OperationalError
 
 from box_app import callers
+from box_app.accelerator import open_driver
 from box_app.access import Access, HostKey
 from box_app.backends import open_volumes
 from box_app.catalog.catalog import Catalog
@@ -22,6 +22,7 @@ from box_app.credentials import Credentials
 from box_app.crowd import Crowd
 from box_app.guessing import Guesses
 from box_app.home import Home
+from box_app.images.backup import ImageBackup
 from box_app.images.builds import ImageBuilder
 from box_app.images.imports import Importer
 from box_app.images.library import Library
@@ -58,7 +59,9 @@ from box_app.lifecycle.uploads import Uploads
 from box_app.lifecycle.usage import Usage
 from box_app.lifecycle.wakes import Wakes
 from box_app.progress import Progress
+from box_app.provenance import Provenance
 from box_app.settings import Settings
+from box_app.stamps import Stamps
 from box_app.tasks import Tasks
 from box_app.tokens import ADMIN, Tokens
 from box_app.urls.logins import Logins
@@ -66,25 +69,37 @@ from box_app.vault import Vault
 from box_client.types import Status
 from box_hypervisor.qemu.driver import Qemu
 from box_storage.archive.documents import Host
-from box_storage.errors import BucketMisconfigured, BucketUnavailable, StorageError, WrongPassphrase
+from box_storage.errors import Superseded
 from box_storage.volumes.interface import Volumes
 
-BUCKET_CHECK_DEADLINE = 5
 OPERATIONS_GRACE = 20
 UPLOADS_GRACE = 3
 
-EMULATION_WARNING = "There is no KVM here, so boxes are emulated: that is slow, and is no security boundary."
+EMULATION_WARNING = "Boxes are emulated, without KVM: that is slow, and is no security boundary."
 NO_BACKUP_WARNING = "The bucket is on the same disk as BOX_HOME, so it is no backup. Set BOX_BUCKET."
 PLAIN_HTTP_WARNING = "Tokens cross the network unencrypted. Set BOX_TLS_CERT and BOX_TLS_KEY, or use a proxy."
+LINGERING_WARNING = (
+    "{name} is deleted, but takes room on this host until the bucket has it. "
+    "To give it up for good: box delete {name} --purge"
+)
 ONE_HOST_WARNING = "The bucket ignores conditional writes, so only one host may use it at a time."
 
 
 class Service:
     def __init__(
-        self, settings: Settings, home: Home, driver: Qemu, catalog: Catalog, volumes: Volumes, host: Host
+        self,
+        settings: Settings,
+        home: Home,
+        driver: Qemu,
+        catalog: Catalog,
+        volumes: Volumes,
+        archives: Archives,
+        host: Host,
     ) -> None:
         self.url, self.ssh_port = "", 0
         self.is_exposed_in_the_clear = self.is_host_going_down = False
+        self.home_warning: str | None = None
+        self.archives = archives
         self._driver = driver
         self._catalog = catalog
         self.volumes = volumes
@@ -113,11 +128,12 @@ class Service:
         capacity = Capacity(home, registry, volumes, settings.memory_limit)
         power = Power(driver, volumes, machines, surroundings, capacity, registry, Hooks(settings.hook_limit))
 
-        self._archives = archives = Archives(settings.bucket, settings.passphrase, home.path)
+        self.images = images = Library(home.images, catalog, volumes, machines, capacity)
+        self._image_backup = image_backup = ImageBackup(images, archives, progress, host.id)
         publisher = Publisher(catalog, volumes, memories, archives, vault, host)
-        self._uploads = uploads = Uploads(catalog, archives, publisher, access)
+        self._uploads = uploads = Uploads(catalog, archives, publisher, access, image_backup)
         downloads = Downloads(catalog, registry, archives, volumes, machines, memories, progress)
-        self.care = BucketCare(catalog, registry, archives, publisher, uploads, progress)
+        self.care = BucketCare(catalog, registry, archives, publisher, uploads, image_backup, progress)
 
         self.boxes = boxes = Boxes(volumes, memories, power, uploads, quotas)
         self.services = Services(boxes, power, uploads)
@@ -136,7 +152,6 @@ class Service:
             volumes, machines, memories, power, checkpoints, uploads, downloads
         )
         scratch = Scratch(driver, volumes, machines, capacity)
-        self.images = images = Library(home.images, catalog, volumes, machines, capacity)
         self.importer = Importer(images, progress)
         self.image_builder = ImageBuilder(
             images, registry, volumes, scratch, checkpoints, restorer, surroundings, progress
@@ -160,14 +175,14 @@ class Service:
         self.recovery = Recovery(
             *(catalog, registry, volumes, machines, power, deleter),
             *(archives, uploads, downloads, access, vault, host),
-            images,
+            *(images, image_backup, publisher),
         )
         self._startup = Startup(
             catalog, registry, volumes, machines, power, checkpoints, housekeeping, uploads, deleter
         )
         self._timers = Timers(
             *(settings, registry, volumes, capacity, power, checkpoints, housekeeping),
-            *(archives, uploads, archiver, self.care, deleter, self.wakes),
+            *(archives, uploads, archiver, self.care, self.wakes),
         )
 
         power.on_changed = uploads.request  # Which also finds out whether the box is still this host's.
@@ -175,18 +190,24 @@ class Service:
         power.on_linked = self.inside.offer
         power.bring_back = archiver.bring_back
         deleter.on_removed = self.secrets.release
+        images.on_change = uploads.request_images
         uploads.on_displaced = boxes.displace
         self.keys.on_change = self.tokens.on_change = uploads.request_access
 
     async def status(self) -> Status:
-        is_backup = self._archives.is_backup
+        is_backup = self.archives.is_backup
         boxes = callers.visible(self.registry)
-        displaced = [f"{box.name}: {box.record.notice}" for box in boxes if box.record.displaced_by]
+        notices = [f"{box.name}: {box.record.notice}" for box in boxes if box.record.displaced_by]
+        notices += [
+            LINGERING_WARNING.format(name=box.name)
+            for box in callers.visible(self.deleter.lingering.values())
+        ]
+        notices += [self.home_warning] if self.home_warning else []
         warnings = {
             EMULATION_WARNING: self._driver.accelerator == "tcg",
             NO_BACKUP_WARNING: not is_backup,
             PLAIN_HTTP_WARNING: self.is_exposed_in_the_clear,
-            ONE_HOST_WARNING: self._archives.serves_one_host,
+            ONE_HOST_WARNING: self.archives.serves_one_host,
         }
         return Status(
             version=version("box"),
@@ -196,20 +217,20 @@ class Service:
             accelerator=self._driver.accelerator,
             volumes=self.volumes.kind,
             boxes=dict(Counter(box.record.state for box in boxes)),
-            bucket=self._archives.location.url,
+            bucket=self.archives.location.url,
             bucket_is_backup=is_backup,
-            bucket_is_encrypted=self._archives.is_encrypted,
+            bucket_is_encrypted=self.archives.is_encrypted,
             upload_backlog=(await self.backlog()).checkpoints,
             last_upload_error=self._uploads.last_error,
-            warnings=[warning for warning, applies in warnings.items() if applies] + displaced,
+            warnings=[warning for warning, applies in warnings.items() if applies] + notices,
         )
 
     async def backlog(self) -> Backlog:
-        return await self._catalog.backlog(self._archives.location)
+        waiting = await self._catalog.backlog(self.archives.location)
+        return Backlog(waiting.checkpoints + self._image_backup.backlog, waiting.since)
 
     async def start(self) -> None:
-        await asyncio.wait([self.tasks.spawn(self._archives.locate(), "finding the bucket")], timeout=1)
-        await self._check_bucket()
+        await asyncio.wait([self.tasks.spawn(self.archives.locate(), "finding the bucket")], timeout=1)
         await self.keys.load()
         await self.tokens.load()
         if admin := self.tokens.named(ADMIN):  # No other client on this host may lock its owner out.
@@ -219,6 +240,7 @@ class Service:
         await self.console_logins.load()
         await self._startup.run()
         await self.images.load()
+        self._uploads.request_images()
         await self.secrets.sweep()
         self._timers.start()
         self._driver.launcher.restock(after=0)
@@ -233,37 +255,37 @@ class Service:
         await self.tasks.close(UPLOADS_GRACE)
         await self._uploads.close(UPLOADS_GRACE)
         await asyncio.gather(*(box.trail.close() for box in self.registry))
-        await self._archives.close()
-
-    async def _check_bucket(self) -> None:
-        """A mistyped setting is refused at once. Trouble with a bucket already in use stops no box."""
-        location = msgspec.json.encode(self._archives.location).decode()
-        is_new = await self._catalog.fact("bucket") != location
-        opening = asyncio.ensure_future(self._archives.current())
-        opening.add_done_callback(lambda done: done.cancelled() or done.exception())  # Uploads report it.
-        try:
-            async with asyncio.timeout(BUCKET_CHECK_DEADLINE):
-                await asyncio.shield(opening)
-        except (BucketUnavailable, TimeoutError):
-            return
-        except StorageError as error:
-            if is_new or isinstance(error, WrongPassphrase):
-                raise BucketMisconfigured(f"BOX_BUCKET cannot be used. {error}") from None
-        await self._catalog.set_fact("bucket", location)
 
 
 @contextlib.asynccontextmanager
 async def running(settings: Settings, home: Home) -> AsyncIterator[Service]:
     async with contextlib.AsyncExitStack() as cleanup:
-        driver = Qemu(settings.cgroup)
+        driver = open_driver(settings)
         cleanup.push_async_callback(driver.close)
         engine = await open_engine(home.catalog)
         cleanup.push_async_callback(engine.dispose)
         catalog = Catalog(engine)
-        if (host_id := await catalog.fact("host_id")) is None:
-            await catalog.set_fact("host_id", host_id := secrets.token_hex(16))
+        provenance = Provenance(settings, home, catalog)
+        host_id = await provenance.host_id()
+        cleanup.push_async_callback((archives := Archives(settings, catalog, host_id)).close)
+        try:
+            await archives.check(patiently=provenance.has_new_files)
+        except Superseded as error:
+            host_id = await provenance.detach(str(error))
+            cleanup.push_async_callback((archives := Archives(settings, catalog, host_id)).close)
         volumes = await open_volumes(settings, home, catalog, host_id)
-        service = Service(settings, home, driver, catalog, volumes, Host(host_id, socket.gethostname()))
+        await (stamps := Stamps(settings, home, catalog, host_id)).check()
+
+        async def mark(is_serving: bool) -> None:
+            with contextlib.suppress(OperationalError):  # It must start and stop on a full disk too.
+                await provenance.note_place(is_serving=is_serving)
+                await stamps.advance()
+
+        await mark(is_serving=True)
+        cleanup.push_async_callback(mark, is_serving=False)
+        host = Host(host_id, socket.gethostname())
+        service = Service(settings, home, driver, catalog, volumes, archives, host)
+        service.home_warning = provenance.warning
         cleanup.push_async_callback(service.close)
         await service.start()
         yield service

@@ -1,19 +1,22 @@
 """The service's settings: a flag, then a BOX_* variable, then config.toml, then the default."""
 
 import difflib
+import ipaddress
 import os
 import re
+import socket
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from box_app.domain import Domain
 from box_app.lifecycle.thinning import DAY, Retention
-from box_client import local, units
+from box_client import local, paths, units
 from box_client.errors import Invalid
 from box_client.text import read_text_file
+from box_hypervisor.driver import Accelerator
 from box_storage.buckets.location import Location
 from box_storage.errors import BucketMisconfigured
 
@@ -21,6 +24,19 @@ from box_storage.errors import BucketMisconfigured
 class Address(NamedTuple):
     host: str
     port: int
+
+    @property
+    def family(self) -> socket.AddressFamily:
+        return socket.AF_INET6 if ":" in self.host else socket.AF_INET
+
+    @property
+    def is_exposed(self) -> bool:
+        """Whether listening here reaches beyond loopback. Blocks."""
+        try:
+            found = socket.getaddrinfo(self.host, self.port, self.family)
+        except (OSError, UnicodeError):
+            return False  # Nor can it be listened on.
+        return not all(ipaddress.ip_address(each[4][0]).is_loopback for each in found)
 
 
 @dataclass(frozen=True)
@@ -32,6 +48,8 @@ class Settings:
     ssh_listen: Address
     tls_cert: Path | None
     tls_key: Path | None
+    plain_http: bool
+    accelerator: Accelerator | None
     domain: Domain
     max_requests: int
     stall_limit: float
@@ -41,13 +59,21 @@ class Settings:
     cgroup: Path | None
     zfs_dataset: str | None
     passphrase: str | None = field(repr=False)
+    encryption: Literal["off"] | None
     archive_after: float | None
     prune_interval: float | None
     retention: Retention
+    # What the operator says of a home that looks like a copy. Only flags, since each is for one start.
+    moved: bool
+    as_copy: bool
 
-
-def _path(text: str) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(text)))
+    @property
+    def has_bucket_in_home(self) -> bool:
+        """Blocks."""
+        folder = self.bucket.folder
+        if folder is None or not folder.is_relative_to(self.home):
+            return False
+        return folder.resolve().is_relative_to(self.home.resolve())
 
 
 def _address(text: str) -> Address:
@@ -73,10 +99,22 @@ def _interval_or_never(text: str) -> float | None:
     return None if text.lower() == "never" else _interval(text)
 
 
+def _accelerator(text: str) -> str:
+    if text.lower() not in ("kvm", "tcg"):
+        raise Invalid(f"{text!r} is not an accelerator. Give kvm, or tcg for emulation.")
+    return text.lower()
+
+
+def _encryption(text: str) -> str:
+    if text.lower() != "off":
+        raise Invalid(f"{text!r} is not a choice. Give off, or leave this out and set BOX_PASSPHRASE.")
+    return "off"
+
+
 def _cgroup(text: str) -> Path:
     if not os.path.isabs(text):
         raise Invalid(f"{text!r} is not a cgroup. Give its full path, under /sys/fs/cgroup.")
-    return Path(text)
+    return paths.parse(text)
 
 
 def _dataset(text: str) -> str:
@@ -86,12 +124,14 @@ def _dataset(text: str) -> str:
 
 
 PARSERS: dict[str, Callable[[str], Any]] = {
-    "cache": _path,
+    "cache": Path,
     "bucket": Location.parse,
     "listen": _address,
     "ssh_listen": _address,
-    "tls_cert": _path,
-    "tls_key": _path,
+    "tls_cert": Path,
+    "tls_key": Path,
+    "plain_http": units.parse_switch,
+    "accelerator": _accelerator,
     "domain": Domain.parse,
     "max_requests": _count,
     "stall_limit": _interval,
@@ -101,6 +141,7 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "cgroup": _cgroup,
     "zfs_dataset": _dataset,
     "passphrase": str,
+    "encryption": _encryption,
     "archive_after": _interval_or_never,
     "prune_interval": _interval_or_never,
     **{f"keep_{name}": _interval for name in Retention._fields},
@@ -119,6 +160,8 @@ def load(flags: Mapping[str, str | None]) -> Settings:
         "ssh_listen": Address("127.0.0.1", 2222),
         "tls_cert": None,
         "tls_key": None,
+        "plain_http": False,
+        "accelerator": None,
         "domain": Domain(),
         "max_requests": 1000,
         "stall_limit": 300,
@@ -128,6 +171,9 @@ def load(flags: Mapping[str, str | None]) -> Settings:
         "cgroup": None,
         "zfs_dataset": None,
         "passphrase": None,
+        "encryption": None,
+        "moved": bool(flags.get("moved")),
+        "as_copy": bool(flags.get("as_copy")),
         "archive_after": 14 * DAY,
         "prune_interval": DAY,
     }
@@ -145,7 +191,8 @@ def load(flags: Mapping[str, str | None]) -> Settings:
             raise Invalid(f"{blank[0]} is empty. Give a passphrase, or leave the setting out.")
         if given := next(((origin, text) for origin, text in sources if text and text.strip()), None):
             try:
-                values[key] = parse(given[1].strip())
+                # The file's paths are relative to it, not to wherever the service was started.
+                values[key] = parse(_in_full(key, given[1].strip(), home if given == sources[-1] else Path()))
             except (Invalid, BucketMisconfigured) as error:
                 raise Invalid(f"{given[0]}: {error}") from None
     kept = {name: values.pop(f"keep_{name}") for name in Retention._fields if f"keep_{name}" in values}
@@ -162,6 +209,13 @@ def unknown_variables() -> list[str]:
     ]
 
 
+def _in_full(key: str, text: str, relative_to: Path) -> str:
+    if key not in PATH_KEYS or (key == "bucket" and "://" in text):
+        return text
+    hint = "Give a folder's path or s3://BUCKET/PREFIX." if key == "bucket" else ""
+    return str(paths.parse(text, relative_to, hint))
+
+
 def _read_config(path: Path) -> dict[str, str]:
     if not os.path.exists(path):
         return {}
@@ -176,12 +230,10 @@ def _read_config(path: Path) -> dict[str, str]:
         if key not in PARSERS:
             hint = _suggestion(key.lower().removeprefix("box_"), list(PARSERS))
             raise Invalid(f"{key!r} in {path} is not a setting.{hint or ' They are: ' + ', '.join(PARSERS)}")
-        if isinstance(value, bool) or not isinstance(value, str | int):
+        is_switch = PARSERS[key] is units.parse_switch
+        if (isinstance(value, bool) and not is_switch) or not isinstance(value, str | int):
             raise Invalid(f"{key} in {path} must be text in quotes.")
-        text = str(value).strip()
-        is_path = key in PATH_KEYS and text and "://" not in text
-        # Relative to the file, not to wherever the service was started.
-        settings[key] = str(path.parent / os.path.expanduser(text)) if is_path else text
+        settings[key] = str(value)
     return settings
 
 

@@ -25,6 +25,7 @@ def login(url: str) -> None:
 
     The token comes from BOX_TOKEN, a prompt or standard input.
     """
+    local.require_encryption(url)
     token = os.environ.get("BOX_TOKEN") or (
         click.prompt("Token", hide_input=True, err=True)
         if sys.stdin.isatty()

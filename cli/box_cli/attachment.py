@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from box_client.process import Process
 
 STDIN, STDOUT, STDERR = 0, 1, 2
-PASSED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
+# Seconds that a command has to end by itself after one of those.
+GRACE = 10
+PASSED_SIGNALS = (*ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2)
 # Ctrl-\, as in dtach.
 DETACH_KEY = b"\x1c"
 
@@ -49,6 +52,8 @@ def visit(process: "Process") -> int | None:
             process.resize(*terminal_size())
             threading.Thread(target=feed, daemon=True).start()
             _pass_signals(process, ())
+            # Dying of it would leave the terminal raw.
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
             _show_output(process)
         except Unreachable:
@@ -89,14 +94,21 @@ def _write(fd: int, data: bytes) -> None:
 
 
 def _pass_signals(process: "Process", numbers: tuple[int, ...]) -> None:
-    """A second interrupt or termination hangs up, for a command that ignores the first."""
+    """The command may ignore one that should end it, or its box may be stuck.
+
+    So that one hangs up after a grace, or at once if it comes again.
+    """
     pending: queue.SimpleQueue[signal.Signals] = queue.SimpleQueue()
     seen: set[int] = set()
 
     def on_signal(number: int, _: object) -> None:
-        if number in seen and number in (signal.SIGINT, signal.SIGTERM):
+        if number in seen:
             sys.exit(128 + number)
-        seen.add(number)
+        if number in ENDING_SIGNALS:
+            if not seen:
+                signal.signal(signal.SIGALRM, lambda *_: sys.exit(128 + number))
+                signal.alarm(GRACE)
+            seen.add(number)
         pending.put(signal.Signals(number))
 
     def send() -> None:  # Not in the handler, which may have interrupted the socket's own code.

@@ -10,7 +10,7 @@ import click
 from box_cli import env_files, network
 from box_cli.completion import name_argument
 from box_cli.exec import env_option
-from box_cli.output import json_option, local_time, progress, report, say, table
+from box_cli.output import complain, json_option, local_time, progress, report, say, table
 from box_client.client import Client
 from box_client.errors import Invalid
 from box_client.text import printable
@@ -40,6 +40,7 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @click.argument("name")
 @click.option("--image", help="The default is debian. `box image list` shows the others.")
+@click.option("--run", is_flag=True, help="Run the image's ENTRYPOINT and CMD as the service `main`.")
 @settings_options
 @click.option("--from", "source", metavar="BOX[@CHECKPOINT]", help="Start from a copy of another box's disk.")
 @click.option("--network", "mode", type=network.MODES, help="The default is open: every public address.")
@@ -47,11 +48,12 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
 @json_option
 def create(mode: network.Mode | None, allow: tuple[str, ...], as_json: bool, **fields: Any) -> None:
     """Create a box and start it. Memory and disk cost only what is used."""
-    fields["env"] = env_files.read(fields.pop("env_file")) | fields["env"]
+    fields |= env_files.settings(fields.pop("env_file"), fields["env"])
     client = Client()
     with progress(client, "Starting the box"):
         box = client.create(CreateBox(**_given(fields), network=network.policy_of(mode, allow)))
     report(as_json, box, f"Created {box.name}. Log in with: box ssh {box.name}")
+    _warn_of_variables(box, fields)
 
 
 @click.command()
@@ -107,6 +109,8 @@ def info(name: str, as_json: bool) -> None:
         "URL": f"{box.url} ({'public' if box.public else 'private'}), to port {box.http_port}",
         "Network": network.summary(box.network),
         "Image": box.image,
+        "User": box.user,
+        "Working folder": box.workdir,
         "Memory": format_size(box.memory),
         "CPUs": str(box.cpus),
         "Disk": format_size(box.disk),
@@ -131,11 +135,12 @@ def info(name: str, as_json: bool) -> None:
 @json_option
 def set_settings(name: str, unset: tuple[str, ...], as_json: bool, **fields: Any) -> None:
     """Change a box's size, idle time, variables or hooks."""
-    fields["env"] = env_files.read(fields.pop("env_file")) | dict.fromkeys(unset) | fields["env"]
+    fields |= env_files.settings(fields.pop("env_file"), dict.fromkeys(unset) | fields["env"])
     if not (given := _given(fields)):
         raise click.UsageError("Give at least one setting, such as --memory or --idle.")
     box = Client().change(name, BoxSettings(**given))
     report(as_json, box, f"Changed {box.name}. {_restart_advice(box)}".strip())
+    _warn_of_variables(box, fields)
 
 
 @click.command()
@@ -218,6 +223,11 @@ def _given(fields: dict[str, Any]) -> dict[str, Any]:
     if "labels" in given:
         given["labels"] = list(filter(None, given["labels"]))
     return given
+
+
+def _warn_of_variables(box: BoxInfo, fields: dict[str, Any]) -> None:
+    if box.notice and "env_templates" in fields:
+        complain(f"warning: {box.notice}")
 
 
 def _change_state(call: Callable[[Client], BoxInfo], doing: str, as_json: bool) -> None:

@@ -6,6 +6,8 @@ import click
 
 from box_cli.output import complain, counted, json_option, progress, report
 from box_client.client import Client
+from box_client.errors import Invalid
+from box_client.text import MAX_FILE_SIZE, decode_exactly
 from box_client.types import Problem, Recover
 from box_client.units import format_size
 
@@ -27,6 +29,7 @@ def recover(name: str | None, take_over: bool, copy_as: str | None, as_json: boo
         f"Recovered {box.name}{f' at {box.checkpoint}' if box.checkpoint else ''}. {box.notice or ''}".strip()
         for box in done.boxes
     ]
+    lines += [f"Recovered the image {name}." for name in done.images]
     access = {
         counted(done.keys, "SSH key"): done.keys,
         counted(done.tokens, "token"): done.tokens,
@@ -34,21 +37,22 @@ def recover(name: str | None, take_over: bool, copy_as: str | None, as_json: boo
     }
     lines += [f"Recovered {what}." for what, any_came_back in access.items() if any_came_back]
     nothing = "Nothing was recovered." if done.problems else "The bucket holds no box that this host lacks."
-    report(as_json, done, "\n".join(lines) or nothing)
+    report(as_json, done, "\n".join([*(lines or [nothing]), *done.notes]))
     _fail_on(done.problems)
 
 
 @click.command()
 @click.option("--read-data", is_flag=True, help="Download every chunk and check its content too.")
+@click.option("--adopt", is_flag=True, help="The bucket is lost: go on with the one that is there now.")
 @json_option
-def verify(read_data: bool, as_json: bool) -> None:
+def verify(read_data: bool, adopt: bool, as_json: bool) -> None:
     """Check that every checkpoint in the bucket is whole.
 
     Stores again what is damaged, if this host has it. Exits 1 if damage remains, and names the checkpoints.
     """
     client = Client()
     with progress(client, "Checking the bucket"):
-        done = client.verify(read_data=read_data)
+        done = client.verify(read_data=read_data, adopt=adopt)
     checked = (
         f"Checked {counted(done.checkpoints, 'checkpoint')}, and the {'content' if read_data else 'presence'}"
     )
@@ -68,7 +72,38 @@ def prune(as_json: bool) -> None:
     client = Client()
     with progress(client, "Pruning"):
         done = client.prune()
-    report(as_json, done, f"Freed {format_size(done.size)} in {counted(done.objects, 'object')}.")
+    amount = f"{format_size(done.size)} in {counted(done.objects, 'object')}"
+    report(as_json, done, f"Deleted {amount}. {done.notice}" if done.notice else f"Freed {amount}.")
+
+
+@click.group()
+def passphrase() -> None:
+    """Look after the bucket's passphrase."""
+
+
+@passphrase.command("change", context_settings={"allow_extra_args": True})
+@json_option
+def change_passphrase(as_json: bool) -> None:
+    """Change the bucket's passphrase, without uploading again.
+
+    The new one is asked for, or read from standard input.
+    """
+    if click.get_current_context().args:
+        raise Invalid(
+            "Others can see a command's arguments. Pipe the passphrase in, or leave it out to be asked."
+        )
+    client = Client()
+    if sys.stdin.isatty():
+        new = click.prompt("New passphrase", hide_input=True, confirmation_prompt=True, err=True)
+    else:
+        new = decode_exactly(sys.stdin.buffer.read(MAX_FILE_SIZE), "The passphrase")
+    client.change_passphrase(new)
+    report(
+        as_json,
+        {"changed": True},
+        "Changed the passphrase. Now set BOX_PASSPHRASE to it on every host of this bucket (on a server, in "
+        "/etc/box/environment): no service starts with the old one.",
+    )
 
 
 def _fail_on(problems: list[Problem]) -> None:
@@ -78,4 +113,4 @@ def _fail_on(problems: list[Problem]) -> None:
         sys.exit(1)
 
 
-COMMANDS = [recover, verify, prune]
+COMMANDS = [recover, verify, prune, passphrase]

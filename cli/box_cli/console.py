@@ -1,5 +1,6 @@
 """`box console`: opens the web console, logged in."""
 
+import html
 import os
 import sys
 import webbrowser
@@ -7,7 +8,10 @@ import webbrowser
 import click
 
 from box_cli.output import complain, json_option, report, say
+from box_client import local
 from box_client.client import Client
+
+LAUNCH_PAGE = "client/console.html"
 
 
 @click.command()
@@ -23,10 +27,17 @@ def console(only_print: bool, as_json: bool) -> None:
     # In the fragment, which a browser sends to no server and so to no log.
     link = f"{client.endpoint.url}/#code={made.code}"
     if not (only_print or as_json):
-        if _has_a_browser() and webbrowser.open(link):
-            return say(f"Opened {client.endpoint.url} in your browser.")
+        if _has_a_browser() and webbrowser.open(_page_leading_to(link)):
+            # A browser in a sandbox, as Ubuntu's are, may not read that page.
+            return say(f"Opened the console in your browser. If it does not show, use this link:\n{link}")
         complain("no browser could be opened here. This link works once, within 2 minutes:")
     report(as_json, {"url": link, "expires_at": made.expires_at}, link)
+
+
+def _page_leading_to(link: str) -> str:
+    """The browser is given a private file, since every user of the machine can read its command line."""
+    page = f'<!doctype html><meta http-equiv="refresh" content="0; url={html.escape(link)}">'
+    return local.write_private(LAUNCH_PAGE, page.encode()).as_uri()
 
 
 def _has_a_browser() -> bool:

@@ -2,106 +2,110 @@
 
 import io
 import os
+import posixpath
 import secrets
 import tarfile
 from collections.abc import Iterable, Iterator
-from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
 from box_cli.output import complain
+from box_client import trees
 from box_client.errors import BoxError, Forbidden
+from box_client.trees import blocks as blocks
 
-BLOCK = 256 * 1024
-
-
-def blocks(file: IO[bytes]) -> Iterator[bytes]:
-    with file:
-        while data := file.read(BLOCK):
-            yield data
+END = bytes(2 * tarfile.BLOCKSIZE)
 
 
 def replace_file(path: Path, content: Iterable[bytes], mode: int) -> None:
     """A copy that breaks off leaves the file as it was."""
     aside = path.with_name(f".box-download-{secrets.token_hex(6)}")
+    _warn_of_set_id(str(path), mode)
     try:
-        with open(os.open(aside, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        with open(os.open(aside, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode & 0o777), "wb") as file:
             file.writelines(content)
+            with suppress(FileNotFoundError, PermissionError):
+                replaced = path.stat()
+                os.chown(aside, replaced.st_uid, replaced.st_gid)
+            with suppress(PermissionError):  # Some file systems have no modes.
+                aside.chmod(mode & ~trees.SET_ID)
+            file.flush()
+            os.fsync(file)
         aside.replace(path)
     finally:
         aside.unlink(missing_ok=True)
 
 
 def pack(folder: Path) -> Iterator[bytes]:
-    describer = tarfile.TarFile(fileobj=io.BytesIO(), mode="w")
-    for parent, subfolders, files in os.walk(folder, onerror=_raise):
-        for path in (Path(parent, name) for name in sorted(subfolders + files)):
-            member = describer.gettarinfo(path, str(path.relative_to(folder)))
-            if member is None or member.isdev():
-                complain(f"warning: {path} is not a file, folder or link, and was left out.")
+    for path, member in trees.walk(str(folder)):
+        if member is None or member.ischr() or member.isblk():
+            complain(f"warning: {path} is a device or a socket, and was left out.")
+        elif member.isfile():
+            yield from entry(member, blocks(open(path, "rb")))  # noqa: SIM115 - `blocks` closes it
+        else:
+            yield from entry(member, ())
+    yield END
+
+
+def unpack(archive: Iterable[bytes], folder: Path, mode: int | None = None) -> None:
+    """Keeps links as they are, but never writes anywhere outside the folder."""
+    with _reading(archive) as members, trees.Writer(str(folder), mode, in_box=False) as writer:
+        for member, content in members:
+            if member.ischr() or member.isblk():
+                complain(f"warning: {member.name} is a device, and was left out.")
                 continue
-            yield member.tobuf(tarfile.GNU_FORMAT)
             if member.isfile():
-                yield from _content(path, member.size)
-    yield bytes(2 * tarfile.BLOCKSIZE)
+                _warn_of_set_id(member.name, member.mode)
+            writer.add(member, content)
 
 
-def unpack(archive: Iterable[bytes], folder: Path) -> None:
-    """Keeps links as they are, but never writes through one, or anywhere outside the folder."""
-    source = io.BufferedReader(_Reader(iter(archive)), BLOCK)
+def under(name: str, archive: Iterable[bytes]) -> Iterator[bytes]:
+    """The same archive, with all that it holds moved into a folder of that name."""
+
+    def moved(path: str) -> str:
+        if path.startswith("/") or ".." in path.split("/"):
+            raise trees.Escape(path)
+        return posixpath.normpath(posixpath.join(name, path))
+
+    with _reading(archive) as members:
+        for member, content in members:
+            member.name = moved(member.name)
+            if member.islnk():
+                member.linkname = moved(member.linkname)
+            yield from entry(member, content)
+    yield END
+
+
+def entry(member: tarfile.TarInfo, content: Iterable[bytes]) -> Iterator[bytes]:
+    yield member.tobuf(tarfile.GNU_FORMAT)
+    left = member.size
+    for data in content:
+        yield data[:left]
+        if (left := left - len(data)) < 0:  # It has grown, as a log does.
+            break
+    if left > 0:
+        raise BoxError(f"{member.name} shrank while it was being copied. Try again.")
+    yield bytes(-member.size % tarfile.BLOCKSIZE)
+
+
+@contextmanager
+def _reading(archive: Iterable[bytes]) -> Iterator[Iterator[tuple[tarfile.TarInfo, Iterable[bytes]]]]:
+    source = io.BufferedReader(_Reader(iter(archive)), trees.BLOCK)
+    source.peek()  # A refusal then comes before anything is made.
     try:
-        with tarfile.open(fileobj=source, mode="r|") as tar:
-            folder.mkdir(parents=True, exist_ok=True)
-            while member := tar.next():
-                _extract(tar, member, folder)
-                tar.members.clear()  # type: ignore[attr-defined]  # It would otherwise keep them all.
+        yield trees.read_archive(source)
+    except trees.Escape as error:
+        raise Forbidden(
+            f"The box sent {error.args[0]!r}, which would land outside the folder. The copy was stopped."
+        ) from None
     except tarfile.TarError as error:
         raise BoxError(f"The box sent a damaged archive: {error}.") from None
-    while source.read(BLOCK):  # A failure in the box shows only at the very end.
-        pass
 
 
-def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
-    path = _inside(folder, member.name)
-    if path == folder:
-        return
-    if member.isdev():
-        complain(f"warning: {member.name} is not a file, folder or link, and was left out.")
-        return
-    if not member.isfile() and (path.is_symlink() or not (member.isdir() or path.is_dir())):
-        path.unlink(missing_ok=True)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if member.isdir():
-        path.mkdir(member.mode & 0o777 | 0o700, exist_ok=True)
-    elif member.issym():
-        path.symlink_to(member.linkname)
-    elif member.islnk():
-        os.link(_inside(folder, member.linkname), path, follow_symlinks=False)
-    elif content := tar.extractfile(member):
-        replace_file(path, blocks(content), member.mode & 0o777)
-        os.utime(path, (member.mtime, member.mtime))
-
-
-def _inside(folder: Path, name: str) -> Path:
-    relative = PurePosixPath(name)
-    through_link = any((folder / parent).is_symlink() for parent in relative.parents[:-1])
-    if relative.is_absolute() or ".." in relative.parts or through_link:
-        raise Forbidden(f"The box sent {name!r}, which would land outside {folder}. The copy was stopped.")
-    return folder / relative
-
-
-def _content(path: Path, size: int) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        left = size
-        while left:
-            if not (data := file.read(min(BLOCK, left))):
-                raise BoxError(f"{path} shrank while it was being copied. Try again.")
-            left -= len(data)
-            yield data
-    yield bytes(-size % tarfile.BLOCKSIZE)
-
-
-def _raise(error: OSError) -> None:
-    raise error
+def _warn_of_set_id(name: str, mode: int) -> None:
+    if mode & trees.SET_ID:
+        complain(f"warning: {name} was copied without its set-user-ID and set-group-ID bits.")
 
 
 class _Reader(io.RawIOBase):

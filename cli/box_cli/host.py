@@ -23,6 +23,8 @@ from box_client.errors import BoxError
     "--checkpoint-interval", metavar="TIME", help="For a disk that keeps changing. The default is 5m."
 )
 @click.option("--memory-limit", metavar="SIZE", help="For all running boxes together.")
+@click.option("--moved", flag_value="true", help="BOX_HOME is not a copy: its original is out of use.")
+@click.option("--as-copy", flag_value="true", help="If BOX_HOME is a copy, make it a host of its own.")
 def serve(**flags: str | None) -> None:
     """Run the service. Boxes keep running when it stops."""
     _require_linux()

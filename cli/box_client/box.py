@@ -7,7 +7,7 @@ from box_client import types
 from box_client.calls import Awaited, Blocking, call, stream
 from box_client.process import AsyncProcess, Process
 from box_client.routes import ProcessT, Routes, TunnelT
-from box_client.transport import Content
+from box_client.transport import Bytes, Content
 from box_client.tunnel import AsyncTunnel, Tunnel
 
 BoxT = TypeVar("BoxT")
@@ -26,6 +26,7 @@ class Settings(TypedDict, total=False):
     after_wake: str
     labels: list[str]
     env: dict[str, str | None]
+    env_templates: list[tuple[str, str]]
 
 
 class BaseBox(Generic[BoxT, ProcessT, TunnelT]):
@@ -64,12 +65,13 @@ class BaseBox(Generic[BoxT, ProcessT, TunnelT]):
         cwd: str | None = None,
         env: dict[str, str] | None = None,
         timeout: float | str | None = None,
-        stdin: str = "",
+        stdin: str | Bytes = "",
         detach: bool = False,
     ) -> types.ExecResult:
         """Takes shell text, or a program and its arguments. A non-zero exit raises nothing."""
+        given = cast(str, stdin)  # `Routes.run` sees to bytes.
         request = types.ExecRequest(
-            command=command, user=user, cwd=cwd, env=env or {}, timeout=timeout, stdin=stdin, detach=detach
+            command=command, user=user, cwd=cwd, env=env or {}, timeout=timeout, stdin=given, detach=detach
         )
         return await Routes.run(self._client, self.name, request)
 

@@ -38,11 +38,12 @@ class BaseClient(Routes[ProcessT, TunnelT], Generic[BoxT, ProcessT, TunnelT]):
         *,
         image: str | None = None,
         source: str | None = None,
+        run: bool = False,
         network: types.NetworkPolicy | None = None,
         **settings: Unpack[Settings],
     ) -> BoxT:
         """A box that exists is left as it is. Callers that race all get the same one."""
-        request = types.CreateBox(name=name, image=image, source=source, network=network, **settings)
+        request = types.CreateBox(name=name, image=image, source=source, run=run, network=network, **settings)
         deadline = time.monotonic() + RIVAL_TIMEOUT
         while True:
             with contextlib.suppress(errors.NotFound):

@@ -1,12 +1,24 @@
 """A box as the sandbox of a LangChain deep agent. Needs the extra `deepagents`."""
 
-from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
+import asyncio
+import posixpath
+import threading
+
+from deepagents.backends.protocol import (
+    DeleteResult,
+    EditResult,
+    ExecuteResponse,
+    FileDownloadResponse,
+    FileUploadResponse,
+)
 from deepagents.backends.sandbox import BaseSandbox
+from deepagents.backends.utils import perform_string_replacement
 
 from box_client import errors
 from box_client.box import Box
 
 CANNOT_RUN = 126
+FLUSH = ["/.box/bin/busybox", "sync"]
 # What the model can mend by itself. Any other error is raised.
 FILE_ERRORS = (errors.NotFound, errors.Forbidden, errors.Invalid, errors.DiskFull)
 
@@ -20,6 +32,7 @@ class BoxSandbox(BaseSandbox):
         self._user = user
         self._cwd = cwd
         self._timeout = timeout
+        self._editing = threading.Lock()  # A model may ask for several edits of one file at once.
 
     @property
     def id(self) -> str:
@@ -34,6 +47,34 @@ class BoxSandbox(BaseSandbox):
             return ExecuteResponse(str(error), CANNOT_RUN)
         notice = f"\nThe command was killed after {limit} s." if result.timed_out else ""
         return ExecuteResponse(result.stdout + result.stderr + notice, result.exit_code, result.truncated)
+
+    def edit(self, file_path: str, old_string: str, new_string: str, replace_all: bool = False) -> EditResult:
+        """The library's own rewrites the file in place, and a crash would leave it empty."""
+        path = posixpath.join(self._cwd or "", file_path)
+        try:
+            with self._editing:
+                text = self._box.read(path, user=self._user).decode()
+                outcome = _replaced(text, old_string, new_string, replace_all)
+                if isinstance(outcome, str):
+                    return EditResult(error=outcome)
+                self._box.write(path, outcome[0].encode(), user=self._user)
+        except UnicodeDecodeError:
+            return EditResult(error=f"Error: File '{file_path}' is not a text file")
+        except FILE_ERRORS as error:
+            reason = self._classify(error).replace("_", " ")
+            return EditResult(error=f"Error editing file '{file_path}': {reason}")
+        return EditResult(path=file_path, occurrences=outcome[1])
+
+    async def aedit(
+        self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
+    ) -> EditResult:
+        return await asyncio.to_thread(self.edit, file_path, old_string, new_string, replace_all)
+
+    def delete(self, file_path: str) -> DeleteResult:
+        result = super().delete(file_path)
+        if not result.error and self._box.run(FLUSH).exit_code != 0:
+            return DeleteResult(error=f"Error deleting file '{file_path}': the disk could not be flushed")
+        return result
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         return [self._upload(path, content) for path, content in files]
@@ -61,6 +102,19 @@ class BoxSandbox(BaseSandbox):
         if isinstance(error, errors.Invalid):
             return "is_directory" if "Is a directory" in str(error) else "invalid_path"
         return "permission_denied" if isinstance(error, errors.Forbidden) else str(error)
+
+
+def _replaced(text: str, old: str, new: str, replace_all: bool) -> tuple[str, int] | str:
+    """The new text and the count, or a complaint. The model is shown LF whatever the file has."""
+    for ending in ("\r\n", "\n"):
+        old_there, new_there = (each.replace("\r\n", "\n").replace("\n", ending) for each in (old, new))
+        if old not in text and old_there in text:
+            old, new = old_there, new_there
+    if old and not replace_all and (count := text.count(old)) > 1:
+        return (
+            f"Error: the string appears multiple times ({count}). Give more of it, or use replace_all=True."
+        )
+    return perform_string_replacement(text, old, new, replace_all)
 
 
 def _absolute(path: str) -> str:

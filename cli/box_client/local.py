@@ -1,17 +1,24 @@
 """Finds the service, and the token for it."""
 
+import contextlib
+import ipaddress
 import os
 import tempfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 
+from box_client import paths
 from box_client.errors import Invalid, Unauthorized, Unreachable
 from box_client.text import read_text_file
+from box_client.units import parse_switch
 
 SERVICE_FILE = "service.json"
 ADMIN_TOKEN_FILE = "admin-token"
 LOGIN_FILE = "client/login.json"
+# Plain HTTP to these has been agreed to already.
+KNOWN_SERVICES = (LOGIN_FILE, SERVICE_FILE)
 # `box ssh` sends this variable: OpenSSH would otherwise report death by any signal as 255.
 SIGNAL_AS_STATUS = "BOX_SIGNAL_AS_STATUS"
 NOT_RUNNING = "Start it with `box serve`, or use another with `box login URL`."
@@ -27,10 +34,12 @@ def xdg_folder(variable: str, default: str) -> Path:
 
 
 def home() -> Path:
-    chosen = os.environ.get("BOX_HOME")
-    return Path(
-        os.path.abspath(Path(chosen).expanduser() if chosen else xdg_folder("XDG_DATA_HOME", ".local/share"))
-    )
+    if not (chosen := os.environ.get("BOX_HOME")):
+        return Path(os.path.abspath(xdg_folder("XDG_DATA_HOME", ".local/share")))
+    try:
+        return paths.parse(chosen)
+    except Invalid as error:
+        raise Invalid(f"BOX_HOME: {error}") from None
 
 
 def find_service(url: str | None = None, token: str | None = None) -> Endpoint:
@@ -41,6 +50,8 @@ def find_service(url: str | None = None, token: str | None = None) -> Endpoint:
     url = (url or usual_url).strip().rstrip("/")
     token = (token or (os.environ.get("BOX_TOKEN", "") if usual_url in ("", url) else "")).strip()
     if url and token:
+        if _is_in_the_clear(url) and not any(each and each.url == url for each in map(_read, KNOWN_SERVICES)):
+            require_encryption(url)
         return Endpoint(url, token)
     # A stored token goes only to the service that it is for.
     if (login := _read(LOGIN_FILE)) and url in ("", login.url):
@@ -50,6 +61,19 @@ def find_service(url: str | None = None, token: str | None = None) -> Endpoint:
     if url:
         raise Unauthorized(f"There is no token for {url}. Set BOX_TOKEN, or run `box login {url}`.")
     raise Unreachable(f"The service is not running in {home()}. {NOT_RUNNING}")
+
+
+def require_encryption(url: str) -> None:
+    """The first request carries the token, so the service's own refusal would come too late."""
+    try:
+        if not _is_in_the_clear(url) or parse_switch(os.environ.get("BOX_PLAIN_HTTP") or "false"):
+            return
+    except Invalid as error:
+        raise Invalid(f"BOX_PLAIN_HTTP: {error}") from None
+    raise Invalid(
+        f"Your token would cross the network unencrypted to {url}. "
+        "Use https://, or set BOX_PLAIN_HTTP=true if a VPN encrypts the traffic."
+    )
 
 
 def write_private(name: str, content: bytes) -> Path:
@@ -64,6 +88,19 @@ def write_private(name: str, content: bytes) -> Path:
             file.write(content)
         os.replace(aside, path)
     return path
+
+
+def _is_in_the_clear(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False  # The transport refuses it.
+    if parts.scheme != "http" or not parts.hostname:
+        return False
+    with contextlib.suppress(ValueError):
+        address = ipaddress.ip_address(parts.hostname)
+        return not (address.is_loopback or address.is_unspecified)
+    return parts.hostname != "localhost"
 
 
 def _read(name: str) -> Endpoint | None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from box_client import errors
 from box_client import exec_framing as framing
 from box_client.calls import AwaitedResource, BlockingResource, call, stream
+from box_client.transport import Bytes
 
 if TYPE_CHECKING:
     from box_client.sockets import Socket
@@ -23,7 +24,7 @@ class BaseProcess:
         self._socket = socket
 
     @call
-    async def write(self, data: bytes) -> bool:
+    async def write(self, data: str | Bytes) -> bool:
         """Returns False once the command has gone."""
         return await self._socket.write(data, b"" if self.is_terminal else framing.STDIN)
 

@@ -1,5 +1,6 @@
 """One method for each route of the API. A method added here appears on both clients."""
 
+import base64
 from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 from urllib.parse import quote
@@ -8,7 +9,7 @@ import msgspec
 
 from box_client import errors, types
 from box_client.calls import call, stream
-from box_client.transport import Content, Transport
+from box_client.transport import Content, Transport, as_bytes, encode_request
 
 if TYPE_CHECKING:
     from box_client.sockets import Socket
@@ -93,12 +94,21 @@ class Routes(Generic[ProcessT, TunnelT]):
 
     @call
     async def run(self, name: str, request: types.ExecRequest) -> types.ExecResult:
-        return await self._transport.json("POST", f"{_box(name)}/exec", types.ExecResult, request)
+        """`stdin` may be any bytes."""
+        route = f"{_box(name)}/exec"
+        if request.encoding == "base64" or type(request.stdin) is str:
+            return await self._transport.json("POST", route, types.ExecResult, request)
+        stdin = base64.b64encode(as_bytes(request.stdin)).decode()
+        request = msgspec.structs.replace(request, stdin=stdin, encoding="base64")
+        result = await self._transport.json("POST", route, types.ExecResult, request)
+        result.stdout = base64.b64decode(result.stdout).decode(errors="replace")
+        result.stderr = base64.b64decode(result.stderr).decode(errors="replace")
+        return result
 
     @call
     async def start(self, name: str, request: types.ExecStart) -> ProcessT:
         with self._transport.translating_errors():
-            start = msgspec.json.encode(request).decode()
+            start = encode_request(request).decode()
         return await self._process(f"{_box(name)}/exec?start=message", start)
 
     @call
@@ -266,8 +276,12 @@ class Routes(Generic[ProcessT, TunnelT]):
             await archive.aclose()
 
     @call
-    async def write_folder(self, name: str, path: str, archive: Content, user: str | None = None) -> None:
-        await self._transport.upload(f"{_box(name)}/folders", archive, path=path, user=user)
+    async def write_folder(
+        self, name: str, path: str, archive: Content, user: str | None = None, mode: int | None = None
+    ) -> None:
+        """Unpacks a tar archive into the folder. `mode` is for the folder itself."""
+        octal = None if mode is None else f"{mode:o}"
+        await self._transport.upload(f"{_box(name)}/folders", archive, path=path, user=user, mode=octal)
 
     @call
     async def checkpoint(
@@ -324,10 +338,14 @@ class Routes(Generic[ProcessT, TunnelT]):
         await self._transport.send("DELETE", _image(name))
 
     @call
-    async def verify(self, *, read_data: bool = False) -> types.Verified:
+    async def verify(self, *, read_data: bool = False, adopt: bool = False) -> types.Verified:
         return await self._transport.json(
-            "POST", "/v1/verify", types.Verified, types.Verify(read_data=read_data)
+            "POST", "/v1/verify", types.Verified, types.Verify(read_data=read_data, adopt=adopt)
         )
+
+    @call
+    async def change_passphrase(self, passphrase: str) -> None:
+        await self._transport.send("PUT", "/v1/passphrase", types.Passphrase(passphrase=passphrase))
 
     @call
     async def prune(self) -> types.Pruned:

@@ -10,7 +10,7 @@ from typing import Any
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 from box_client import errors
-from box_client.transport import Transport, probe_when_silent
+from box_client.transport import Bytes, Transport, as_bytes, probe_when_silent
 
 # Small enough to fit in a socket that has room at all.
 MAX_PIECE = 32 * 1024
@@ -83,7 +83,8 @@ class Socket(abc.ABC):
     async def tell(self, **event: object) -> bool:
         return await self.send(json.dumps(event))
 
-    async def write(self, data: bytes, prefix: bytes = b"") -> bool:
+    async def write(self, data: str | Bytes, prefix: bytes = b"") -> bool:
+        data = as_bytes(data)
         for start in range(0, len(data), MAX_PIECE):
             if not await self.send(prefix + data[start : start + MAX_PIECE]):
                 return False

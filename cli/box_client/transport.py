@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import functools
+import os
 import socket
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from box_client.sockets import Socket
 
 T = TypeVar("T")
+Bytes = bytes | bytearray | memoryview
 Content = bytes | Iterable[bytes] | AsyncIterable[bytes]
 
 CONNECT_TIMEOUT = 10
@@ -55,7 +57,7 @@ class Transport(abc.ABC):
 
     async def send(self, method: str, route: str, body: object = None, /, **query: Any) -> bytes:
         with self.translating_errors():
-            content = None if body is None else msgspec.json.encode(body)
+            content = None if body is None else encode_request(body)
         return b"".join([data async for data in self.exchange(method, route, content, **query)])
 
     async def upload(self, route: str, content: Content, /, **query: Any) -> bytes:
@@ -65,11 +67,9 @@ class Transport(abc.ABC):
         self, method: str, route: str, content: Content | None = None, /, **query: Any
     ) -> AsyncGenerator[bytes]:
         """The answer's body, as it arrives."""
-        given = {key: value for key, value in query.items() if value is not None}
-        if hasattr(content, "read") and isinstance(content, Iterable):
-            content = iter(functools.partial(content.read, PIECE), b"")  # Iterating a file goes by lines.
         with self.translating_errors():
-            async with self._http.request(method, route, content, given) as (is_success, body):
+            given = {key: _as_text(value) for key, value in query.items() if value is not None}
+            async with self._http.request(method, route, _as_body(content), given) as (is_success, body):
                 if not is_success:
                     raise self.refusal(b"".join([data async for data in body]))
                 async for data in body:
@@ -92,7 +92,7 @@ class Transport(abc.ABC):
             yield
         except msgspec.DecodeError:
             raise errors.Unreachable(f"What answers at {url} is not Box. Check BOX_URL.") from None
-        except UnicodeEncodeError:
+        except UnicodeError:
             raise errors.Invalid("Names, commands and paths must be valid UTF-8.") from None
 
     @property
@@ -152,6 +152,34 @@ class AsyncTransport(Transport):
 
     async def close(self) -> None:
         await self._http.client.aclose()
+
+
+def encode_request(request: object) -> bytes:
+    """Bytes and paths stand for text. Left to itself, the encoder would turn bytes into base64."""
+    kept = (bytes, bytearray, memoryview)
+    return msgspec.json.encode(_as_text(msgspec.to_builtins(request, builtin_types=kept, enc_hook=os.fspath)))
+
+
+def as_bytes(data: str | Bytes) -> bytes:
+    return data.encode() if isinstance(data, str) else b"".join([data])  # bytes() takes numbers too.
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, dict):
+        return {_as_text(key): _as_text(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_text(each) for each in value]
+    return str(value, "utf-8") if isinstance(value, Bytes) else value
+
+
+def _as_body(content: str | Bytes | Content | None) -> Content | None:
+    if isinstance(content, str | Bytes):
+        return as_bytes(content)
+    if not isinstance(content, Iterable):
+        return content
+    if hasattr(content, "read"):  # Iterating a file goes by lines.
+        return iter(lambda: as_bytes(content.read(PIECE)), b"")
+    return map(as_bytes, content)
 
 
 def probe_when_silent(connection: Any) -> None:

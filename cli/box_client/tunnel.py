@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from box_client import errors
 from box_client.calls import AwaitedResource, BlockingResource, call
+from box_client.transport import Bytes
 
 if TYPE_CHECKING:
     from box_client.sockets import Socket
@@ -29,7 +30,7 @@ class BaseTunnel:
         return b""
 
     @call
-    async def write(self, data: bytes) -> bool:
+    async def write(self, data: str | Bytes) -> bool:
         """Returns False once the connection has gone."""
         return await self._socket.write(data)
 

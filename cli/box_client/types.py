@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 
 State = Literal["running", "asleep", "stopped", "archived"]
 Role = Literal["read", "use", "manage", "admin"]
+Encoding = Literal["utf-8", "base64"]
 Size = Annotated[int | str, Meta(description="Bytes, or text such as `2G`")]
 Duration = Annotated[float | str, Meta(description="Seconds, or text such as `1h30m`")]
 Idle = Annotated[float | str, Meta(description="Seconds, text such as `2m`, or `never`")]
@@ -38,6 +39,13 @@ class BoxSettings(Request, kw_only=True):
         Annotated[dict[str, str | None], Meta(description="Variables for every command; null removes one")]
         | None
     ) = None
+    env_templates: (
+        Annotated[
+            list[tuple[str, str]],
+            Meta(description="Names and values, in which `$NAME` is the box's variable. `env` wins"),
+        ]
+        | None
+    ) = None
 
 
 class NetworkPolicy(Request, omit_defaults=False):
@@ -59,6 +67,7 @@ class CreateBox(BoxSettings, kw_only=True):
     source: Annotated[str, Meta(description="`BOX` or `BOX@CHECKPOINT` to copy")] | None = field(
         default=None, name="from"
     )
+    run: Annotated[bool, Meta(description="Run the image's ENTRYPOINT and CMD as the service `main`")] = False
 
 
 class BoxInfo(Struct):
@@ -86,6 +95,8 @@ class BoxInfo(Struct):
     size_on_host: (
         Annotated[int, Meta(description="Bytes of disk, checkpoints and RAM; not in lists")] | None
     ) = None
+    user: Annotated[str, Meta(description="Its image's USER, if that had one")] | None = None
+    workdir: Annotated[str, Meta(description="Its image's WORKDIR, if that had one")] | None = None
 
 
 class BoxUsage(Struct):
@@ -115,10 +126,11 @@ class ExecRequest(Request):
     timeout: Duration | None = None
     stdin: str = ""
     detach: bool = False
+    encoding: Annotated[Encoding, Meta(description="Of `stdin`, `stdout` and `stderr`")] = "utf-8"
 
 
 class ExecResult(Struct):
-    exit_code: Annotated[int, Meta(description="128+N for signal N, 124 for a timeout; 0 once detached")]
+    exit_code: Annotated[int, Meta(description="128+N for signal N, 124 for a timeout; 0 if left running")]
     stdout: str
     stderr: str
     truncated: bool
@@ -368,10 +380,15 @@ class Recovered(Struct):
     tokens: int
     ssh_host_key: bool
     problems: list[Problem]
+    images: list[str] = []
+    notes: Annotated[list[str], Meta(description="What was not to be had, or was left in the bucket")] = []
 
 
 class Verify(Request):
     read_data: bool = False
+    adopt: Annotated[bool, Meta(description="Go on with the bucket that is there, if the last is lost")] = (
+        False
+    )
 
 
 class Verified(Struct):
@@ -381,10 +398,15 @@ class Verified(Struct):
     damaged: list[Problem]
 
 
+class Passphrase(Request):
+    passphrase: str
+
+
 class Pruned(Struct):
     boxes: int
     objects: int
     size: int
+    notice: Annotated[str, Meta(description="Set if the store keeps what was deleted")] | None = None
 
 
 class Status(Struct):
@@ -398,7 +420,7 @@ class Status(Struct):
     bucket: str
     bucket_is_backup: bool
     bucket_is_encrypted: bool
-    upload_backlog: Annotated[int, Meta(description="Checkpoints that are not durable yet")]
+    upload_backlog: Annotated[int, Meta(description="Checkpoints and images that are not durable yet")]
     last_upload_error: str | None
     warnings: list[str]
 

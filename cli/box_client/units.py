@@ -1,4 +1,4 @@
-"""Sizes and durations, as people type them."""
+"""Sizes, durations and switches, as people type them."""
 
 import re
 
@@ -32,6 +32,12 @@ def parse_duration(text: str) -> float:
     if not parts or any(unit not in SECONDS_IN for _, unit in parts):
         raise Invalid(f"{text!r} is not a duration. Give a number and a unit, such as 90s, 5m or 1h30m.")
     return sum(float(number) * SECONDS_IN[unit] for number, unit in parts)
+
+
+def parse_switch(text: str) -> bool:
+    if (word := text.strip().lower()) not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise Invalid(f"{text!r} is neither true nor false.")
+    return word in ("true", "yes", "on", "1")
 
 
 def format_size(size: int) -> str:

@@ -17,6 +17,7 @@ LAST_WORDS = 4000
 class Shape:
     memory: int
     cpus: int
+    nested: bool = False  # Whether KVM lets it run VMs of its own: only if it was saved so.
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,10 @@ class Driver(Protocol):
     accelerator: Accelerator
 
     def fingerprint(self, shape: Shape) -> str:
-        """A saved VM resumes only where this is the same."""
+        """Describes the hardware that a VM gets here, to be kept with what is saved of it."""
+
+    def fit(self, shape: Shape, fingerprint: str) -> Shape | None:
+        """The shape to load a saved VM in, unless this host lacks what it needs. `load` may yet reject it."""
 
     async def boot(self, folder: MachineFolder, shape: Shape, disk: Disk) -> Vm:
         """A new VM, halted before its first instruction."""

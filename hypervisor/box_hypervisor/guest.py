@@ -14,9 +14,9 @@ from box_guest.wire.frames import VERSION
 from box_guest.wire.streams import Chunk as Chunk
 from box_guest.wire.streams import Stream, StreamClosed
 from box_hypervisor import guest_messages as messages
-from box_hypervisor import started_programs
+from box_hypervisor import started_programs, starvation
 from box_hypervisor.driver import Vm
-from box_hypervisor.errors import GuestRefused, GuestUnreachable
+from box_hypervisor.errors import GuestRefused, GuestSilent, GuestUnreachable, HostOverloaded
 from box_hypervisor.link import Link
 
 T = TypeVar("T")
@@ -26,11 +26,13 @@ ANSWER_DEADLINE = 60
 FLUSH_DEADLINE = 110
 # For work on a whole tree of files.
 TREE_DEADLINE = 600
+# Commands that all start at once share the guest's CPU, and would all miss their deadline together.
+MAX_STARTING = 8
 MAX_REQUEST = 1024 * 1024
 # However many of these are open, the service can still freeze and stop the box.
 USERS_OPERATIONS = (
     *("exec", "attach", "service_log", "connect", "listen"),
-    *("stat", "read", "write", "entries", "delete", "move", "copy", "set_mode"),
+    *("stat", "read", "write", "entries", "delete", "move", "set_mode"),
 )
 GONE = "The box stopped before it had finished."
 
@@ -41,7 +43,7 @@ async def _deadline(seconds: float | None) -> AsyncIterator[None]:
         async with asyncio.timeout(seconds):
             yield
     except TimeoutError:
-        raise GuestUnreachable(f"The box did not answer in {seconds:g} s. Try `box restart`.") from None
+        raise GuestSilent(f"The box did not answer in {seconds:g} s. Try `box restart`.") from None
 
 
 class Channel:
@@ -94,22 +96,26 @@ class Channel:
 class Guest:
     def __init__(self) -> None:
         self._link = Link()
+        self._vm: Vm | None = None
+        self._starting = asyncio.Semaphore(MAX_STARTING)
 
     @property
     def is_lost(self) -> bool:
         return self._link.ended
 
     async def connect(self, vm: Vm, deadline: float = ANSWER_DEADLINE) -> messages.Hello:
+        self._vm = vm
         self._link.attach(*await vm.connect_link())
         return await self.resume(deadline)
 
     async def resume(self, deadline: float = ANSWER_DEADLINE) -> messages.Hello:
         """Sets the clock, reseeds randomness and thaws the disk, before any held input gets through."""
-        async with _deadline(deadline):
+        async with self._blaming(), _deadline(deadline):
             await self._link.sync()
         request = {"op": "hello", "time": time.time(), "seed": os.urandom(64).hex()}
         with contextlib.closing(Channel(self._link.open(_encode(request), ahead_of_held=True))) as channel:
-            hello = await channel.receive(messages.Hello, deadline)
+            async with self._blaming():
+                hello = await channel.receive(messages.Hello, deadline)
         if hello.version > VERSION:
             raise GuestUnreachable("The box was started by a newer version of Box. Upgrade, or restart it.")
         self._link.resume()
@@ -117,7 +123,7 @@ class Guest:
 
     async def pause(self) -> None:
         """Open channels then wait, through any sleep, for the next `connect` or `resume`."""
-        async with _deadline(ANSWER_DEADLINE):
+        async with self._blaming(), _deadline(ANSWER_DEADLINE):
             await self._link.pause()
 
     def disconnect(self) -> None:
@@ -156,6 +162,10 @@ class Guest:
     async def activity(self) -> messages.Activity:
         return await self._call("activity", messages.Activity, 10)
 
+    async def read_clock(self, deadline: float) -> tuple[Channel, messages.Clock]:
+        """The channel takes `add`, in seconds, and answers once the clock is corrected."""
+        return await self._open("clock", messages.Clock, deadline)
+
     async def doings(self, deadline: float) -> tuple[messages.Doings, list[started_programs.Start]]:
         """What has happened since the last call that returned. One call at a time."""
         async with _deadline(deadline):
@@ -173,12 +183,14 @@ class Guest:
 
     async def exec(self, command: messages.Exec) -> tuple[Channel, messages.Started]:
         """The channel carries input and output, takes `signal` and `rows`/`columns`, and ends in an Exit."""
-        return await self._open("exec", messages.Started, FLUSH_DEADLINE, detach=False, **asdict(command))
+        async with self._turn_to_start():
+            return await self._open("exec", messages.Started, FLUSH_DEADLINE, detach=False, **asdict(command))
 
     async def start_detached(self, command: messages.Exec) -> int:
         """Starts the command's session with no client. Returns its process id."""
         fields = asdict(command) | {"detach": True}
-        return (await self._call("exec", messages.Started, FLUSH_DEADLINE, **fields)).pid
+        async with self._turn_to_start():
+            return (await self._call("exec", messages.Started, FLUSH_DEADLINE, **fields)).pid
 
     async def sessions(self) -> list[messages.SessionStatus]:
         return (await self._call("sessions", messages.SessionList)).sessions
@@ -223,12 +235,6 @@ class Guest:
     async def move_file(self, source: str, target: str, user: str | None) -> None:
         await self._call("move", messages.Done, FLUSH_DEADLINE, source=source, target=target, user=user)
 
-    async def copy_file(
-        self, source: str, target: str, user: str | None, recursive: bool, preserve: bool
-    ) -> None:
-        fields = {"source": source, "target": target, "recursive": recursive, "preserve": preserve}
-        await self._call("copy", messages.Done, TREE_DEADLINE, user=user, **fields)
-
     async def set_mode(self, path: str, user: str | None, mode: int, recursive: bool) -> None:
         fields = {"path": path, "mode": mode, "recursive": recursive}
         await self._call("set_mode", messages.Done, TREE_DEADLINE, user=user, **fields)
@@ -262,9 +268,40 @@ class Guest:
     ) -> tuple[Channel, T]:
         channel = Channel(self._link.open(_encode({"op": op, **fields}), is_limited=op in USERS_OPERATIONS))
         try:
-            return channel, await channel.receive(kind, deadline)
+            while True:
+                try:
+                    async with self._blaming():
+                        return channel, await channel.receive(kind, deadline)
+                except HostOverloaded:
+                    # It may yet be carried out, so its user must not try again. No operation waits for it.
+                    if op not in USERS_OPERATIONS:
+                        raise
         except BaseException:
             channel.close()
+            raise
+
+    @contextlib.asynccontextmanager
+    async def _turn_to_start(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(FLUSH_DEADLINE):
+                await self._starting.acquire()
+        except TimeoutError:
+            raise GuestRefused(
+                "EAGAIN", "The box is still starting other commands, so this one was not run. Try again."
+            ) from None
+        try:
+            yield
+        finally:
+            self._starting.release()
+
+    @contextlib.asynccontextmanager
+    async def _blaming(self) -> AsyncIterator[None]:
+        """Puts a missed deadline down to the host, if the fault is there: a restart would only do harm."""
+        try:
+            yield
+        except GuestSilent:
+            if self._vm and await starvation.is_starved(self._vm.pid):
+                raise HostOverloaded from None
             raise
 
 

@@ -28,6 +28,8 @@ class Setup(Struct, frozen=True):
     environment: dict[str, str] = {}
     services: list[Service] = []
     authority: str = ""  # The certificate that signs for the hosts of its secrets.
+    user: str | None = None  # USER or USER:GID, in place of `agent`.
+    workdir: str | None = None  # In place of the user's home.
     digest: str = ""
 
 
@@ -78,6 +80,10 @@ class Hello(Struct):
     version: Count
     machine_id: Annotated[str, Meta(max_length=64)] | None  # None until the box has been started.
     setup_digest: Text | None = None
+
+
+class Clock(Struct):
+    time: UnixTime
 
 
 class Frozen(Struct):

@@ -215,7 +215,7 @@ async def _receive(channel: socket.socket) -> tuple[Answer | None, list[int]]:
     finally:
         loop.remove_reader(channel.fileno())
     try:
-        message, fds, _, _ = socket.recv_fds(channel, MAX_MESSAGE, 2)
+        message, fds, _, _ = socket.recv_fds(channel, MAX_MESSAGE, len(Listeners._fields))
     except ConnectionError:
         return None, []
     for fd in fds:

@@ -4,6 +4,7 @@ Only a single-threaded process can enter a user namespace, so the service cannot
 socket that the service sends, a forked child serves one request on it. The helper ends with the service.
 """
 
+import contextlib
 import fcntl
 import os
 import signal
@@ -29,17 +30,24 @@ from box_hypervisor.launcher import (
     Request,
     Widen,
 )
-from box_hypervisor.network.namespace import DNS_PORT, GATEWAY, GATEWAY_MAC, RELAY_PORT
+from box_hypervisor.network import handshakes
+from box_hypervisor.network.namespace import DNS_PORT, GATEWAY, GATEWAY_MAC, RELAY_PORT, TAP, Listeners
 
 TUNSETIFF = 0x400454CA
 IFF_TAP, IFF_NO_PI, IFF_VNET_HDR = 0x2, 0x1000, 0x4000
 
 RULES = f"""
+table ip box
+delete table ip box
 table ip box {{
     chain redirect_to_service {{
         type nat hook prerouting priority dstnat
         meta l4proto tcp redirect to :{RELAY_PORT}
         udp dport {DNS_PORT} redirect to :{DNS_PORT}
+    }}
+    chain let_in_by_service {{
+        type nat hook output priority -100
+        meta l4proto tcp dnat to {GATEWAY}:{RELAY_PORT}
     }}
 }}
 """
@@ -58,12 +66,18 @@ def create_namespace() -> None:
         Path("/proc/self/gid_map").write_text(f"0 {gid} 1")
     linux.unshare(linux.CLONE_NEWNET, "a network namespace")
     tap = os.open("/dev/net/tun", os.O_RDWR)
-    fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", b"tap0", IFF_TAP | IFF_NO_PI | IFF_VNET_HDR))
+    fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", TAP.encode(), IFF_TAP | IFF_NO_PI | IFF_VNET_HDR))
     os.dup2(tap, TAP_FD)
     with IPRoute() as routes:
-        index = socket.if_nametoindex("tap0")
+        index = socket.if_nametoindex(TAP)
         routes.link("set", index=index, address=GATEWAY_MAC, state="up")
         routes.addr("add", index=index, address=GATEWAY, prefixlen=24)
+
+
+def load_rules() -> None:
+    """In place of any that an earlier version loaded."""
+    with IPRoute() as routes:
+        routes.link("set", index=socket.if_nametoindex("lo"), state="up")
     loaded = subprocess.run(["nft", "-f", "-"], input=RULES, capture_output=True, text=True)
     if loaded.returncode != 0:
         raise OSError(f"nft refused the rules: {loaded.stderr.strip()}")
@@ -83,7 +97,10 @@ def send_listeners(channel: socket.socket, pid: int) -> None:
         socket.socket(type=socket.SOCK_DGRAM) as dns,
     ):
         dns.bind((GATEWAY, DNS_PORT))
-        socket.send_fds(channel, [msgspec.json.encode(Answer(pid))], [tcp.fileno(), dns.fileno()])
+        with contextlib.closing(Listeners(tcp, dns, *handshakes.open_sockets(tcp))) as listeners:
+            socket.send_fds(
+                channel, [msgspec.json.encode(Answer(pid))], [each.fileno() for each in listeners]
+            )
 
 
 def become_vm(channel: socket.socket, account: jail.Account | None) -> None:
@@ -113,11 +130,13 @@ def serve(channel: socket.socket) -> None:
             case Create():
                 is_root = os.geteuid() == 0  # In a user namespace, anyone is.
                 create_namespace()
+                load_rules()
                 pid = become_process_one()
                 send_listeners(channel, pid)
                 become_vm(channel, jail.account_for(pid) if is_root else None)
             case Join(pid):
                 linux.join_namespaces(pid, "user", "net")
+                load_rules()
                 send_listeners(channel, pid)
             case Widen(pid, view):
                 jail.widen(pid, view)

@@ -23,6 +23,15 @@ def identify(pid: int) -> Identity | None:
     return Identity(pid, int(fields[19]), Path("/proc/sys/kernel/random/boot_id").read_text().strip())
 
 
+def recorded_pid(record: Path) -> int | None:
+    """If that process is still there."""
+    try:
+        identity = msgspec.json.decode(record.read_bytes(), type=Identity)
+    except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
+        return None
+    return identity.pid if identify(identity.pid) == identity else None
+
+
 class Process:
     """Holds a pidfd, so a signal can never reach a later process with the same id."""
 
@@ -36,9 +45,8 @@ class Process:
     @classmethod
     def recorded_in(cls, record: Path) -> "Process | None":
         try:
-            identity = msgspec.json.decode(record.read_bytes(), type=Identity)
-            return cls(identity.pid) if identify(identity.pid) == identity else None
-        except (FileNotFoundError, ProcessLookupError, msgspec.DecodeError):
+            return cls(pid) if (pid := recorded_pid(record)) else None
+        except ProcessLookupError:
             return None
 
     def record_in(self, record: Path) -> None:

@@ -9,18 +9,22 @@ import resource
 import subprocess
 import time
 
-from box_guest import linux, network, reserves
+from box_guest import devices, linux, network, reserves
 from box_guest.agent import Agent
 from box_guest.box import WaitingInit
 from box_guest.port import Port
 
 MODULES = ("virtio_console", "virtio_net", "virtio_balloon", "tcp_diag")
-DEVICE_LINKS = {"fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2"}
 KERNEL_SETTINGS = {
     "/proc/sys/net/ipv4/ip_unprivileged_port_start": "0",
     "/proc/sys/net/ipv6/conf/eth0/disable_ipv6": "1",
     "/proc/sys/fs/inotify/max_user_watches": "524288",
     "/proc/sys/kernel/panic_on_oops": "1",
+    # Those of Debian's defaults that allow more than the kernel's do.
+    "/proc/sys/kernel/pid_max": "4194304",
+    "/proc/sys/net/ipv4/conf/all/promote_secondaries": "1",
+    "/proc/sys/net/ipv4/ping_group_range": "0 2147483647",
+    "/proc/sys/vm/max_map_count": "1048576",
 }
 
 
@@ -29,8 +33,7 @@ def prepare_machine() -> None:
     linux.mount("sysfs", "/sys", "sysfs")
     linux.mount("tmpfs", "/run", "tmpfs")
     subprocess.run(["/usr/sbin/modprobe", "-a", *MODULES], check=True)
-    for name, target in DEVICE_LINKS.items():
-        os.symlink(target, f"/dev/{name}")
+    devices.prepare()
     for path, value in KERNEL_SETTINGS.items():
         with open(path, "w") as setting:
             setting.write(value)
@@ -55,7 +58,7 @@ async def serve(waiting_init: WaitingInit) -> None:
     gc.freeze()
     # The agent must still answer when the box has used up its memory.
     linux.lock_used_memory()
-    await asyncio.Event().wait()
+    await devices.watch()
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import struct
 import time
 from collections.abc import Awaitable, Callable
 
-from box_guest import activity, file_operations, files, messages, network
+from box_guest import activity, clock, file_operations, files, messages, network
 from box_guest.box import Box, WaitingInit
 from box_guest.doings import Doings
 from box_guest.messages import Message
@@ -26,6 +26,7 @@ class Agent:
         self._tasks: set[asyncio.Task[None]] = set()
         self._operations: dict[str, Callable[[Stream, Message], Awaitable[None]]] = {
             "hello": self._hello,
+            "clock": clock.correct,
             "start": self._start,
             "rename": self._rename,
             "configure": self._configure,
@@ -51,7 +52,6 @@ class Agent:
             "entries": lambda stream, request: file_operations.list_entries(self.box.inside, stream, request),
             "delete": lambda stream, request: file_operations.delete(self.box.inside, stream, request),
             "move": lambda stream, request: file_operations.move(self.box.inside, stream, request),
-            "copy": lambda stream, request: file_operations.copy(self.box.inside, stream, request),
             "set_mode": lambda stream, request: file_operations.set_mode(self.box.inside, stream, request),
             "connect": lambda stream, request: self.box.sockets.connect(stream, request),
             "listen": lambda stream, request: self.box.sockets.listen(stream, request),

@@ -7,7 +7,7 @@ import os
 import signal
 import socket
 
-from box_guest import descriptors, disk, init, linux, provision, systemd
+from box_guest import descriptors, disk, init, linux, login_shells, modules, provision, systemd, users
 from box_guest.commands import Commands
 from box_guest.inside import Inside
 from box_guest.messages import Message
@@ -40,11 +40,12 @@ class Box:
         self._init_pid = init_pid = started.pid
         self._init_channel = started.channel
         self._shutdown: asyncio.Task[Message] | None = None
+        self._systemd: systemd.ShutdownWatch | None = None
         self.inside = Inside(init_pid)
         self.machine_id = self.setup_digest = self._authority = ""
         self.root = f"/proc/{init_pid}/root"
         self.file_system = disk.FileSystem(os.open(self.root, os.O_RDONLY))
-        self.commands = Commands(self.inside)
+        self.commands = Commands(self.inside, self._tell_of_shutdown)
         self.services = Services(self.inside, self.commands)
         self.sockets = Sockets(self.inside)
         self.ended = asyncio.create_task(descriptors.wait_for_child(init_pid))
@@ -62,7 +63,9 @@ class Box:
                 if must_grow:
                     await box.file_system.grow(request["disk_size"])
             await box.take_identity(request)
+            await box._provide_modules()
         if request["run_init"] and systemd.is_init(box.root):
+            box._systemd = await box.inside.run("root", lambda _: systemd.ShutdownWatch(waiting.pid))
             with systemd.listening() as notices:
                 waiting.channel.send(init.START)
                 await systemd.wait_until_booted(notices, box.ended)
@@ -78,7 +81,13 @@ class Box:
                     "root", lambda _: provision.trust(provision.SECRETS_AUTHORITY, authority.encode())
                 )
                 self._authority = authority
-        self.commands.environment = setup["environment"]
+        self.inside.default_user, self.inside.workdir = setup["user"] or users.AGENT, setup["workdir"]
+        self.commands.environment = environment = setup["environment"]
+        with contextlib.suppress(OSError):  # Nor must a full /run.
+            await self.inside.run(
+                "root",
+                lambda _: login_shells.publish(environment, users.default(self.inside.default_user).gid),
+            )
         await self.services.configure(setup["services"])
         self.setup_digest = setup["digest"]
 
@@ -89,16 +98,31 @@ class Box:
         )
         self.machine_id = request["machine_id"]
 
+    async def _provide_modules(self) -> None:
+        await self.inside.run("root", lambda _: modules.link())
+        await modules.load(await self.inside.run("root", lambda _: modules.wanted_at_start()))
+
     async def wait_for_shutdown(self) -> Message:
         """By the box's own wish or the host's."""
         self._shutdown = self._shutdown or asyncio.create_task(self._hear_shutdown())
         return await asyncio.shield(self._shutdown)
 
+    async def _tell_of_shutdown(self) -> None:
+        """Before the command that asked for it is seen to end, so that the host holds back the next."""
+        if self._systemd and await self._systemd.has_begun():
+            await self.wait_for_shutdown()
+
     async def _hear_shutdown(self) -> Message:
         if announcement := await asyncio.get_running_loop().sock_recv(self._init_channel, 16):
             self.services.is_shutting_down = True
             return {"restart": announcement == init.RESTARTING, "init_failed": False}
-        status = await self.ended  # The image's own init announces nothing.
+        if self._systemd:
+            hearing = asyncio.create_task(self._systemd.is_restart())
+            await asyncio.wait([hearing, self.ended], return_when=asyncio.FIRST_COMPLETED)
+            if not hearing.cancel():
+                self.services.is_shutting_down = True
+                return {"restart": hearing.result(), "init_failed": False}
+        status = await self.ended  # Any other init announces nothing.
         return {
             "restart": status == -signal.SIGHUP,
             "init_failed": status not in (0, -signal.SIGHUP, -signal.SIGINT),

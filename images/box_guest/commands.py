@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+from collections.abc import Awaitable, Callable
 
 from box_guest import messages, reserves, spawn
 from box_guest.inside import Inside
@@ -13,9 +14,11 @@ from box_guest.wire.streams import Stream
 
 
 class Commands:
-    def __init__(self, inside: Inside) -> None:
+    def __init__(self, inside: Inside, before_exit: Callable[[], Awaitable[None]]) -> None:
+        """`before_exit` is awaited between a command's end and the word of it."""
         self.environment: dict[str, str] = {}
-        self.sessions = Sessions()
+        self.sessions = Sessions(before_exit)
+        self._before_exit = before_exit
         self._inside = inside
         self._confinement = reserves.Confinement()
 
@@ -45,10 +48,12 @@ class Commands:
         if request["session"]:
             await self.sessions.run(stream, request, child)
         else:
-            await _run_attached(stream, child, request["timeout"])
+            await _run_attached(stream, child, request["timeout"], self._before_exit)
 
 
-async def _run_attached(stream: Stream, child: spawn.Child, timeout: float | None) -> None:
+async def _run_attached(
+    stream: Stream, child: spawn.Child, timeout: float | None, before_exit: Callable[[], Awaitable[None]]
+) -> None:
     """The command lasts only as long as the client that started it."""
     messages.send(stream, pid=child.pid)
     process = Process(child, lambda chunk: stream.write(chunk.data, is_stderr=chunk.is_stderr), timeout)
@@ -58,6 +63,7 @@ async def _run_attached(stream: Stream, child: spawn.Child, timeout: float | Non
         process.hang_up()
     await process.drain()
     if not hung_up:
+        await before_exit()
         stream.write_eof()
         messages.send(stream, **process.outcome())
     stream.close()

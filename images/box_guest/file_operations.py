@@ -1,4 +1,4 @@
-"""Lists, deletes, renames and copies files, with the user's own permissions."""
+"""Lists, deletes and renames files, and changes their modes, with the user's own permissions."""
 
 import contextlib
 import errno
@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator
 
 from box_guest import messages
-from box_guest.files import expand, require_regular
+from box_guest.files import expand
 from box_guest.inside import Inside
 from box_guest.messages import Message
 from box_guest.users import User
@@ -60,20 +60,6 @@ async def move(inside: Inside, stream: Stream, request: Message) -> None:
     messages.send(stream)
 
 
-async def copy(inside: Inside, stream: Stream, request: Message) -> None:
-    def work(user: User) -> None:
-        source, target = (os.path.realpath(expand(request[end], user)) for end in ("source", "target"))
-        status = os.stat(source)
-        if not request["recursive"]:
-            require_regular(source, status)
-        if os.path.commonpath([source, target]) == source:
-            raise OSError(errno.EINVAL, "Cannot be copied onto or into itself", source)
-        _copy(source, target, request["preserve"])
-
-    await inside.run(request["user"], work)
-    messages.send(stream)
-
-
 async def set_mode(inside: Inside, stream: Stream, request: Message) -> None:
     def work(user: User) -> None:
         top, mode = expand(request["path"], user), request["mode"]
@@ -102,28 +88,6 @@ def _under(folder: str, recursive: bool) -> Iterator[tuple[str, os.stat_result]]
             yield path, status
             if recursive and stat.S_ISDIR(status.st_mode):
                 yield from _under(path, True)
-
-
-def _copy(source: str, target: str, preserve: bool) -> None:
-    status = os.lstat(source)
-    if stat.S_ISLNK(status.st_mode):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(target)
-        return os.symlink(os.readlink(source), target)
-    if stat.S_ISDIR(status.st_mode):
-        os.makedirs(target, exist_ok=True)
-        for name in os.listdir(source):
-            _copy(os.path.join(source, name), os.path.join(target, name), preserve)
-    else:
-        require_regular(source, status)
-        with contextlib.suppress(FileNotFoundError):
-            require_regular(target, os.stat(target))
-        shutil.copyfile(source, target)
-    if preserve:
-        with contextlib.suppress(PermissionError):
-            os.chown(target, status.st_uid, status.st_gid)
-        os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
-    os.chmod(target, status.st_mode & (0o7777 if preserve else 0o777))
 
 
 def _entry(path: str, status: os.stat_result) -> Message:

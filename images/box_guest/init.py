@@ -66,6 +66,7 @@ def _mount_box() -> None:
         ("devtmpfs", "/dev", "devtmpfs", linux.MS_NOSUID, ""),
         ("devpts", "/dev/pts", "devpts", linux.MS_NOSUID, "gid=5,mode=620,ptmxmode=666"),
         ("tmpfs", "/dev/shm", "tmpfs", private, "mode=1777"),
+        ("mqueue", "/dev/mqueue", "mqueue", private, ""),
         # Files in memory cannot be killed, so all of these together must leave some.
         ("tmpfs", "/run", "tmpfs", private, "mode=755,size=20%"),
         ("tmpfs", "/run/lock", "tmpfs", private, "mode=1777,size=5m"),
@@ -76,6 +77,8 @@ def _mount_box() -> None:
         os.makedirs(folder, exist_ok=True)
         linux.mount(source, folder, kind, flags, options)
     linux.become_root_folder(NEW_ROOT)
+    # As systemd has it on a machine of its own. Container runtimes count on it.
+    linux.mount("", "/", flags=linux.MS_REC | linux.MS_SHARED)
 
 
 def _reap() -> None:

@@ -5,6 +5,7 @@ files and start its processes with no helper program. They see the box's files, 
 """
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,8 @@ T = TypeVar("T")
 
 class Inside:
     def __init__(self, init_pid: int) -> None:
+        self.default_user = users.AGENT
+        self.workdir: str | None = None
         self._namespaces = [os.open(f"/proc/{init_pid}/ns/{kind}", os.O_RDONLY) for kind in ("mnt", "pid")]
         self._threads = ThreadPoolExecutor(32, initializer=self._join)
 
@@ -28,13 +31,16 @@ class Inside:
             linux.setns(namespace)
 
     async def run(self, user_name: str | None, work: Callable[[User], T]) -> T:
-        """Calls `work` as the user, in their home folder."""
+        """Calls `work` as the user, in the box's working folder or else their home."""
 
         def as_user() -> T:
-            user = users.look_up(user_name)
+            user = users.look_up(user_name) if user_name else users.default(self.default_user)
             linux.set_thread_identity(user.uid, user.gid, user.groups)
             try:
-                os.chdir(user.home if os.access(user.home, os.X_OK) else "/")
+                for folder in filter(None, (self.workdir, user.home, "/")):
+                    with contextlib.suppress(OSError):
+                        os.chdir(folder)
+                        break
                 return work(user)
             finally:
                 linux.set_thread_identity(0, 0, ())

@@ -11,11 +11,14 @@ MS_NOSUID = 0x2
 MS_NODEV = 0x4
 MS_NOATIME = 0x400
 MS_BIND = 0x1000
+MS_REC = 0x4000
+MS_SHARED = 0x100000
 MNT_DETACH = 0x2
 
 _SYS_SETGROUPS, _SYS_SETRESUID, _SYS_SETRESGID, _SYS_PIVOT_ROOT = 116, 117, 119, 155
 _SYS_BPF = 321
 _PR_SET_NAME = 15
+_IN_CREATE = 0x100
 _MCL_CURRENT, _MCL_ONFAULT = 1, 4
 _REBOOT_RESTART, _REBOOT_POWER_OFF = 0x01234567, 0x4321FEDC
 
@@ -59,6 +62,18 @@ def set_thread_identity(uid: int, gid: int, groups: tuple[int, ...]) -> None:
 def bpf(command: int, attributes: bytes) -> int:
     _check(descriptor := _libc.syscall(_SYS_BPF, command, attributes, len(attributes)), "bpf")
     return int(descriptor)
+
+
+def watch_for_entries(folder: str) -> int:
+    """A descriptor that can be read once something has been made in the folder."""
+    _check(descriptor := _libc.inotify_init1(os.O_CLOEXEC))
+    _check(_libc.inotify_add_watch(descriptor, folder.encode(), _IN_CREATE), folder)
+    return int(descriptor)
+
+
+def slew_clock(seconds: float) -> None:
+    timeval = (ctypes.c_long * 2)(*divmod(round(seconds * 1e6), 1_000_000))
+    _check(_libc.adjtime(timeval, None))
 
 
 def lock_used_memory() -> None:

@@ -5,6 +5,8 @@ import hashlib
 import os
 from pathlib import Path
 
+from box_guest import login_shells
+
 # In the format of sha256sum: what Box last wrote to each file.
 WRITTEN = Path("/var/lib/box/written")
 HOST_AUTHORITIES = Path("/usr/local/share/ca-certificates/box-host.crt")
@@ -17,7 +19,8 @@ def apply(files: dict[str, str], machine_id: str, authorities: str) -> None:
     with contextlib.suppress(OSError):
         _replace(Path("/etc/machine-id"), f"{machine_id}\n".encode())
     with contextlib.suppress(OSError):
-        _update_unedited(files)
+        _update_unedited(files | login_shells.PROFILE)
+    login_shells.drop_image_path()
     with contextlib.suppress(OSError):
         trust(HOST_AUTHORITIES, authorities.encode())
 
@@ -54,5 +57,8 @@ def _replace(path: Path, content: bytes) -> None:
     if _read(path) != content:
         path.parent.mkdir(parents=True, exist_ok=True)
         aside = path.with_name(f".{path.name}.box")
-        aside.write_bytes(content)
+        with aside.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file)  # A crash would leave it empty, which looks like the user's own edit.
         os.replace(aside, path)

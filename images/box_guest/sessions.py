@@ -7,6 +7,7 @@ import shlex
 import signal
 import time
 from collections import deque
+from collections.abc import Awaitable, Callable
 
 from box_guest import messages, spawn
 from box_guest.messages import Message
@@ -22,7 +23,8 @@ HANG_UP_GRACE = 5
 
 
 class Sessions:
-    def __init__(self) -> None:
+    def __init__(self, before_exit: Callable[[], Awaitable[None]]) -> None:
+        self._before_exit = before_exit
         self._by_id: dict[str, _Session] = {}
 
     def busy_commands(self) -> list[str]:
@@ -44,7 +46,7 @@ class Sessions:
             stream.close()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(session.serve(stream))
-            await session.finish()
+            await session.finish(self._before_exit)
         # One whose own client saw it end has nothing more to tell.
         if session.was_reported and not request["detach"]:
             self._by_id.pop(session.id, None)
@@ -109,11 +111,12 @@ class _Session:
             "exit": self.outcome,
         }
 
-    async def finish(self) -> None:
+    async def finish(self, before_exit: Callable[[], Awaitable[None]]) -> None:
         expiring = asyncio.create_task(self._expire())
         await self.process.exited
         expiring.cancel()
         await self.process.drain()
+        await before_exit()
         self.outcome = self.process.outcome()
         self.news.announce()
 

@@ -9,7 +9,7 @@ import socket
 import struct
 from collections.abc import Awaitable, Callable
 
-from box_guest import descriptors, messages
+from box_guest import descriptors, messages, users
 from box_guest.inside import Inside
 from box_guest.messages import Message
 from box_guest.wire import API_SOCKET
@@ -42,10 +42,10 @@ class Sockets:
     async def listen(self, stream: Stream, request: Message) -> None:
         path = request.get("path")
         if path:
-            listener = await self._inside.run(None, lambda _: _listen_unix(path))
+            listeners = [await self._inside.run(None, lambda _: _listen_unix(path))]
         else:
-            listener = await _listen_tcp(request["port"])
-        await self._serve(stream, listener, port=0 if path else listener.getsockname()[1])
+            listeners = await _listen_tcp(request["port"])
+        await self._serve(stream, listeners, port=0 if path else listeners[0].getsockname()[1])
         if path:
             await self._inside.run(None, lambda _: os.unlink(path))
 
@@ -54,19 +54,20 @@ class Sockets:
 
         async def is_trusted(connection: socket.socket) -> bool:
             _, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-            return not uid or await self._inside.run(None, lambda user: bool(user.uid == uid))
+            # Not an image's own user, who is there to keep its program from being root.
+            return bool(uid in (0, await self._inside.run("root", lambda _: users.default(users.AGENT).uid)))
 
         async with self._offering_api:  # The last link's listener may not have closed yet.
-            await self._serve(stream, socket.create_server(API_SOCKET, family=socket.AF_UNIX), is_trusted)
+            await self._serve(stream, [socket.create_server(API_SOCKET, family=socket.AF_UNIX)], is_trusted)
 
     async def _serve(
         self,
         stream: Stream,
-        listener: socket.socket,
+        listeners: list[socket.socket],
         admits: Callable[[socket.socket], Awaitable[bool]] | None = None,
         port: int = 0,
     ) -> None:
-        async def accept() -> None:
+        async def accept(listener: socket.socket) -> None:
             loop = asyncio.get_running_loop()
             while True:
                 connection, _ = await loop.sock_accept(listener)
@@ -78,13 +79,15 @@ class Sockets:
                 loop.call_later(CLAIM_DEADLINE, self._drop, ticket)
                 messages.send(stream, ticket=ticket)
 
-        with listener:
-            listener.setblocking(False)
+        with contextlib.ExitStack() as closing:
+            for listener in listeners:
+                closing.enter_context(listener).setblocking(False)
             messages.send(stream, port=port)
-            accepting = asyncio.create_task(accept())
+            accepting = [asyncio.create_task(accept(listener)) for listener in listeners]
             await stream.wait_closed()
-            accepting.cancel()
-            await asyncio.wait([accepting])
+            for task in accepting:
+                task.cancel()
+            await asyncio.wait(accepting)
 
     def _drop(self, ticket: int) -> None:
         if connection := self._unclaimed.pop(ticket, None):
@@ -129,13 +132,17 @@ def _connect_unix(path: str) -> socket.socket:
     return connection
 
 
-async def _listen_tcp(port: int) -> socket.socket:
-    """Loopback only, as with sshd: nothing else can reach a box anyway."""
-    with contextlib.suppress(OSError):
-        return socket.create_server(("127.0.0.1", port))
-    # Word of the last listener's end may have woken the box along with this request.
-    await asyncio.sleep(0.5)
-    return socket.create_server(("127.0.0.1", port))
+async def _listen_tcp(port: int) -> list[socket.socket]:
+    """On both loopbacks, as with sshd: nothing else can reach a box anyway."""
+    try:
+        listeners = [socket.create_server(("127.0.0.1", port))]
+    except OSError:
+        # Word of the last listener's end may have woken the box along with this request.
+        await asyncio.sleep(0.5)
+        listeners = [socket.create_server(("127.0.0.1", port))]
+    with contextlib.suppress(OSError):  # The box may have turned IPv6 off.
+        listeners.append(socket.create_server(("::1", listeners[0].getsockname()[1]), family=socket.AF_INET6))
+    return listeners
 
 
 def _listen_unix(path: str) -> socket.socket:

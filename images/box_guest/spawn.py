@@ -9,6 +9,7 @@ import termios
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from box_guest import login_shells
 from box_guest.messages import Message
 from box_guest.users import User
 
@@ -48,8 +49,7 @@ def start(request: Message, base_environment: dict[str, str], user: User) -> Chi
         "LOGNAME": user.name,
         "SHELL": shell,
         "PATH": f"{user.home}/.local/bin:{SYSTEM_PATH}",
-        **base_environment,
-        **request["env"],
+        **login_shells.with_given_path(base_environment | request["env"]),
     }
     command = request["command"]
     if command is None:

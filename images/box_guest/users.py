@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-DEFAULT_USER = "agent"
+AGENT = "agent"
+NO_LOGIN = ("/nologin", "/false")
 
 
 class User(NamedTuple):
@@ -17,20 +18,30 @@ class User(NamedTuple):
 ROOT = User("root", 0, 0, (), "/root", "/bin/sh")
 
 
-def look_up(name: str | None) -> User:
-    """With no name, the default user; root if it has gone, so that nobody is locked out."""
-    wanted = name or DEFAULT_USER
+def look_up(name: str) -> User:
     for login, _, uid, gid, _, home, shell in _rows("/etc/passwd", 7):
-        if wanted in (login, uid) and uid.isdigit() and gid.isdigit():
+        if name in (login, uid) and uid.isdigit() and gid.isdigit():
             groups = [
                 int(number)
                 for _, _, number, members in _rows("/etc/group", 4)
                 if login in members.split(",") and number.isdigit()
             ]
-            return User(login, int(uid), int(gid), (int(gid), *groups), home, shell or "/bin/sh")
-    if name in (None, "root", "0"):
+            # An image's own user often has no login, and must run shell text all the same.
+            shell = "/bin/sh" if not shell or shell.endswith(NO_LOGIN) else shell
+            return User(login, int(uid), int(gid), (int(gid), *groups), home, shell)
+    if name in ("root", "0"):
         return ROOT
     raise ValueError(f"there is no user {name!r} in this box")
+
+
+def default(choice: str) -> User:
+    """From USER or USER:GID. Root if that user has gone, so that nobody is locked out."""
+    name, _, group = choice.partition(":")
+    try:
+        user = look_up(name)
+    except ValueError:
+        return ROOT
+    return user._replace(gid=int(group), groups=(int(group),)) if group else user
 
 
 def _rows(path: str, width: int) -> list[list[str]]:

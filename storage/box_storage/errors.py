@@ -18,6 +18,14 @@ class WrongPassphrase(BucketMisconfigured):
     """It is wrong, missing, or given for a bucket that has none."""
 
 
+class WrongBucket(BucketMisconfigured):
+    """It is missing, or is not the one that was there before."""
+
+
+class Superseded(StorageError):
+    """The bucket holds changes that this host made, and that this copy of its state does not know of."""
+
+
 class Conflict(StorageError):
     """A conditional write lost to another writer."""
 

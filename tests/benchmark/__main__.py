@@ -9,9 +9,9 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from box_hypervisor.qemu import host as qemu
 from tests.benchmark import calls, memory, scale, starting, storage, transfers, waking
 from tests.benchmark.figures import print_rows
+from tests.benchmark.plain_qemu import this_host
 from tests.support.host import Host
 from tests.support.s3 import MINIO, S3Server
 
@@ -41,7 +41,7 @@ def main():
     parser.add_argument("--only", choices=PARTS, nargs="+", default=list(PARTS))
     parser.add_argument("--runs", type=int, default=10)
     arguments = parser.parse_args()
-    found, missed = qemu.probe(), False
+    found, missed = this_host(), False
     print(f"Box {version('box')}; Python {platform.python_version()}; Linux {platform.release()}")
     print(f"{found.version}; accelerator {found.accelerator}; {found.cpu[:60]}")
     print(f"S3 server: {'MinIO' if MINIO else 'moto'}. Times are medians, with the 95th percentile.\n")

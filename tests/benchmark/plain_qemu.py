@@ -1,5 +1,6 @@
 """The baseline: the same kernel and disk under QEMU alone, with a shell for init."""
 
+import functools
 import json
 import os
 import socket
@@ -7,6 +8,7 @@ import subprocess
 import time
 
 from box_client.units import parse_size
+from box_hypervisor.errors import NoKvm
 from box_hypervisor.qemu import command_line, host
 from box_storage import durable
 
@@ -31,11 +33,19 @@ def with_plain_init(initramfs):
     return initramfs + member(b"init", 0o100755, INIT) + member(b"TRAILER!!!", 0, b"")
 
 
+@functools.cache
+def this_host():
+    try:
+        return host.probe("kvm")
+    except NoKvm:
+        return host.probe("tcg")
+
+
 class PlainVm:
     def __init__(self, boot_files, initramfs, disk, memory, cpus, *options, incoming=None, ram=None):
         """Its RAM is anonymous, unless a file is given to map."""
         self._ram = ram
-        found = host.probe()
+        found = this_host()
         self._console, console = socket.socketpair()
         monitor, their_monitor = socket.socketpair()
         self._monitor_socket, self._monitor = monitor, monitor.makefile("rwb", buffering=0)

@@ -1,8 +1,9 @@
 import itertools
+import os
 import re
 import shlex
 from datetime import timedelta
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import httpx
 import pytest
@@ -374,12 +375,14 @@ def test_a_login_has_its_tokens_scope_and_ends_with_it(page, host, box, mint):
     expect(page.get_by_role("heading", name="Log in")).to_be_visible()
 
 
-def test_box_console_opens_a_link_that_works_once(page, host, tmp_path):
+def test_box_console_opens_a_link_that_works_once_and_is_on_no_command_line(page, host, tmp_path):
     opener = tmp_path / "browser"
     opener.write_text(f'#!/bin/sh\necho "$1" > {shlex.quote(str(tmp_path))}/link\n')
     opener.chmod(0o755)
-    assert "Opened" in host.cli("console", env={"BROWSER": str(opener)}).stdout
-    link = (tmp_path / "link").read_text().strip()
+    said = host.cli("console", env={"BROWSER": str(opener)}).stdout
+    opened, link = (tmp_path / "link").read_text().strip(), said.split()[-1]
+    assert "Opened" in said and "code=" not in opened
+    assert os.stat(unquote(opened.removeprefix("file://"))).st_mode & 0o077 == 0
     code = {"code": link.partition("#code=")[2]}
 
     def status(body, **headers):
@@ -389,7 +392,7 @@ def test_box_console_opens_a_link_that_works_once(page, host, tmp_path):
 
     assert status(code, Origin="http://elsewhere.test") == 403
     assert status({}) == status({**code, "token": host.token}) == 400
-    page.goto(link)
+    page.goto(opened)
     button(page, "Log out").click()
     expect(page.get_by_role("heading", name="Log in")).to_be_visible()
     page.goto(link)

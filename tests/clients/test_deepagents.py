@@ -25,6 +25,7 @@ CONTRADICTIONS = {
 }
 
 
+@pytest.mark.slow
 class TestLangChainStandard(Standard):
     @pytest.fixture(scope="class")
     @classmethod

@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 SCHEMATHESIS = str(Path(sys.executable).with_name("schemathesis"))
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # These would leave the others no box, no token, or a box of a size that has no template.
@@ -22,6 +24,7 @@ schemathesis.serializer.alias("application/x-tar", "application/octet-stream")
 """
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error_and_no_answer_that_breaks_the_schema(new_host, bucket, tmp_path):
     host = new_host(BOX_BUCKET=bucket).start()
     host.create("fuzzed")

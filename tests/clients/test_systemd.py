@@ -1,5 +1,7 @@
 """The debian-systemd image, as people who want systemctl use it."""
 
+import pytest
+
 from tests.support.waiting import until
 
 UNIT = """
@@ -11,6 +13,7 @@ WantedBy=multi-user.target
 """
 
 
+@pytest.mark.slow
 def test_a_box_runs_systemd(host, new_box):
     box = new_box(image="debian-systemd")
 
@@ -46,9 +49,8 @@ def test_a_box_runs_systemd(host, new_box):
     assert host.sh(box, "systemctl is-active mine; cat /tmp/file").split() == ["active", "kept"]
     assert stops() == 1
 
-    vm = host.vm_of(box)
-    host.sh(box, "sudo reboot")
-    until(lambda: host.vm_of(box) not in (vm, None), "it has restarted")
+    host.sh(box, "touch /dev/shm/before; sudo reboot")
+    assert host.sh(box, "ls /dev/shm") == "", "a command sent at once runs after the boot"
     assert has_booted_cleanly()
     assert stops() == 2
 

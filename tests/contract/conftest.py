@@ -10,7 +10,24 @@ from box_app.lifecycle.power import Power
 from box_client.types import CreateBox
 from box_images import mirrors
 from box_storage.archive import leases
+from box_storage.buckets.location import Location
 from tests.support.disks import IMAGE, ZFS_DATASET, write_image
+
+
+@pytest.fixture
+async def open_bucket(s3, monkeypatch):
+    opened = []
+
+    def open_bucket(url=None, **overrides):
+        variables = {**s3.new_bucket(), **overrides}
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        opened.append(Location.parse(url or variables["BOX_BUCKET"]).open())
+        return opened[-1]
+
+    yield open_bucket
+    for bucket in opened:
+        await bucket.close()
 
 
 @pytest.fixture
@@ -30,16 +47,17 @@ def new_service(tmp_path, monkeypatch):
     monkeypatch.setattr(leases, "POLL_INTERVAL", 0.02)
     for name in [name for name in os.environ if name.startswith("BOX_")]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("BOX_ENCRYPTION", "off")
 
     @contextlib.asynccontextmanager
-    async def new_service(name, passphrase):
+    async def new_service(name, passphrase, **given):
         monkeypatch.setenv("BOX_HOME", str(tmp_path / name))
         places = {
             "bucket": str(tmp_path / "bucket"),
             "cache": str(tmp_path / "cache"),
             "zfs_dataset": ZFS_DATASET,
         }
-        chosen = settings.load({**places, "passphrase": passphrase, "checkpoint_interval": "1d"})
+        chosen = settings.load({**places, "passphrase": passphrase, "checkpoint_interval": "1d", **given})
         with (home := Home(chosen.home)).locked():
             async with service.running(chosen, home) as running:
                 yield running

@@ -8,27 +8,12 @@ from msgspec.structs import replace
 
 from box_storage.archive.archive import Archive
 from box_storage.archive.documents import Host, Owner, Settings
-from box_storage.buckets.location import Location
 from box_storage.errors import BucketUnavailable, Conflict, Damaged, NewerFormat
 
 BOX_ID = "a" * 32
-OWNER = Owner(Host("b" * 32, "host"), Settings("box", "debian", 1, 1, 1, None, datetime.now(UTC)))
-
-
-@pytest.fixture
-async def open_bucket(s3, monkeypatch):
-    opened = []
-
-    def open_bucket(url=None, **overrides):
-        variables = {**s3.new_bucket(), **overrides}
-        for name, value in variables.items():
-            monkeypatch.setenv(name, value)
-        opened.append(Location.parse(url or variables["BOX_BUCKET"]).open())
-        return opened[-1]
-
-    yield open_bucket
-    for bucket in opened:
-        await bucket.close()
+OWNER = Owner(
+    host=Host("b" * 32, "host"), settings=Settings("box", "debian", 1, 1, 1, None, datetime.now(UTC))
+)
 
 
 @pytest.fixture(params=["folder", "s3"])

@@ -275,6 +275,7 @@ def test_a_box_that_is_granted_a_token_drives_others_within_its_scope(host, shar
         host.sh(box, "box create helper-1 --memory 512M --cpus 1 --disk 2G")
         done = host.run(box, "echo hi | box exec helper-1 -i -- sh -c 'cat; hostname; exit 4'")
         assert (done.exit_code, done.stdout) == (4, "hi\nhelper-1\n")
+        assert host.sh(box, r"printf '\377' | box exec helper-1 -i -- cat | od -An -tx1") == "ff"
         assert "outside your scope" in host.run(box, f"box exec {shared} -- true").stderr
         assert "quota" in host.run(box, "box create helper-2 --from helper-1").stderr
         host.sh(box, "box token create part --grant helper-1 --boxes helper-1 --role read")

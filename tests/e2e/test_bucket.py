@@ -38,9 +38,8 @@ def test_a_dead_bucket_delays_nothing_and_the_backlog_drains_when_it_returns(new
     proxy.refuse = lambda request: (503, "SlowDown")
     proxy.flowing.set()
     until(lambda: "SlowDown" in host.cli("status").stdout, "status shows the error")
-    assert (
-        host.json("status")["upload_backlog"] == len(host.api.history("patient")) + 1
-    )  # And the last of "brief".
+    # And the image, and the last of "brief".
+    assert host.json("status")["upload_backlog"] == len(host.api.history("patient")) + 2
     host.kill()
     host.start()
     assert host.sh("patient", "cat file") == "one"
@@ -114,7 +113,7 @@ def test_recovery_brings_back_what_it_can_and_lists_the_rest(new_host, bucket):
     until(lambda: len(lost.catalog("select id from boxes")) == 3, "the deletion is settled")
     lost.lose()
     damage(bucket, ids["scarred"], "v2")
-    (bucket / f"boxes/{ids['future']}/owner.json").write_text('{"format": 2}')
+    (bucket / f"boxes/{ids['future']}/owner.json").write_text('{"format": 99}')
 
     host = new_host(BOX_BUCKET=bucket).start()
     done = host.json("recover", "--take-over", status=1)
@@ -177,14 +176,17 @@ def test_written_trimmed_and_overwritten_disks_come_back_the_same_through_a_chan
         subprocess.run(["qemu-img", "compare", "-U", "-f", "qcow2", "-F", "raw", *disks], check=True)
 
 
-def test_the_default_bucket_is_said_to_be_no_backup_and_is_refilled_if_emptied(new_host):
+def test_the_default_bucket_is_said_to_be_no_backup_and_is_refilled_when_adopted(new_host):
     host = new_host(BOX_BUCKET="").start()
     host.create_small("local")
     assert "no backup" in host.cli("checkpoint", "local", "--wait").stderr
     assert "no backup" in host.cli("status").stdout
     host.stop()
     shutil.rmtree(host.home / "bucket")
-    host.start().api.checkpoint("local", wait=True)
+    assert "has been emptied" in host.start().cli("verify", status=1).stderr
+    assert "has been emptied" in host.cli("doctor", status=1).stdout
+    assert not (host.home / "bucket").exists()
+    assert "Mended local@v1" in host.cli("verify", "--adopt").stdout
     host.cli("recover", "local", "--as", "again")
     assert host.api.restore("again", "v1").checkpoint == "v1"
 

@@ -118,7 +118,12 @@ def test_verify_names_what_damage_affects_and_the_host_with_the_data_mends_it(ne
     box_id = owner.create_small("rotting").id
     owner.api.checkpoint("rotting", wait=True)
     *_, lost, spoilt = chunks_added_by(bucket, owner, "rotting", NOISE)
+    # The service looks at a running box's records by itself, and could mend them before verify does.
+    last = owner.api.sleep("rotting").checkpoint
     owner.api.checkpoint("rotting", wait=True)
+    if last != "v2":
+        owner.api.forget("rotting", last)
+    owner.wait_for_uploads()
 
     spoil(spoilt)
     assert "All are whole" in other.cli("verify").stdout
@@ -130,7 +135,8 @@ def test_verify_names_what_damage_affects_and_the_host_with_the_data_mends_it(ne
     report = other.cli("verify", "--read-data", status=1).stderr
     assert [line.split()[1] for line in report.splitlines()] == ["rotting@v2:", "rotting@v3:"]
 
-    spoil(next(bucket.glob(f"boxes/{box_id}/manifests/*")))
+    digest = json.loads((bucket / f"boxes/{box_id}/owner.json").read_text())["checkpoints"]["v2"]["manifest"]
+    spoil(next(bucket.glob(f"boxes/{box_id}/manifests/{digest}*")))
     assert "Nothing was pruned" in other.cli("prune", status=1).stderr
     (bucket / f"boxes/{box_id}/owner.json").write_text("rot")
     mended = owner.json("verify", "--read-data")

@@ -10,6 +10,7 @@ import pytest
 
 from box_client import errors
 from tests.support.host import COUNTER, NEXT_COUNT
+from tests.support.marks import slow
 from tests.support.waiting import until
 
 
@@ -120,6 +121,7 @@ def crashes(new_host):
     return Crashes(new_host())
 
 
+@pytest.mark.slow
 def test_a_create_or_delete_that_is_cut_short_happens_wholly_or_not_at_all(crashes):
     host = crashes.host
 
@@ -138,7 +140,7 @@ def test_a_create_or_delete_that_is_cut_short_happens_wholly_or_not_at_all(crash
     until(lambda: host.catalog("select id from boxes") == [], "the catalog is empty")
 
 
-@pytest.mark.parametrize("operation", ["sleep", "wake", "checkpoint"])
+@pytest.mark.parametrize("operation", ["sleep", *slow("wake", "checkpoint")])
 def test_a_sleep_wake_or_checkpoint_that_is_cut_short_loses_no_file_or_process(crashes, operation):
     host = crashes.host
     host.create("box")
@@ -156,7 +158,7 @@ def test_a_sleep_wake_or_checkpoint_that_is_cut_short_loses_no_file_or_process(c
     host.check_file_system("box")
 
 
-@pytest.mark.parametrize("operation", ["restart", "restore"])
+@pytest.mark.parametrize("operation", ["restore", *slow("restart")])
 def test_a_restart_or_restore_that_is_cut_short_loses_no_write(crashes, operation):
     host = crashes.host
     host.create("box")
@@ -182,7 +184,9 @@ def test_a_restart_or_restore_that_is_cut_short_loses_no_write(crashes, operatio
     host.check_file_system("box")
 
 
-@pytest.mark.parametrize("operation", ["checkpoint", "sleep, checkpoint and wake", "restart", "restore"])
+@pytest.mark.parametrize(
+    "operation", ["sleep, checkpoint and wake", *slow("checkpoint", "restart", "restore")]
+)
 def test_a_vm_that_dies_at_any_step_is_noticed_and_its_box_starts_again(new_host, operation):
     crashes = Crashes(host := new_host(CRASH_VM=1))
     host.create_small("box")

@@ -8,23 +8,15 @@ from pathlib import Path
 import pytest
 
 from tests.support.host import BOX, Host
+from tests.support.marks import slow
 
 ROOT = Path(__file__).parents[2]
-PAGES = (
-    "boxes",
-    "checkpoints",
-    "living",
-    "events",
-    "network",
-    "secrets",
-    "access",
-    "api",
-    "console",
-    "images",
-)
+PAGES = ["README", "events", "secrets", "access", "api", "console"]
+PAGES += slow("boxes", "checkpoints", "living", "network", "images")
 # Other tests do these with servers of their own, or take many minutes over them.
 LEFT_OUT = re.compile(
     r"^deploy/|^tests/|^box serve|^box login|^curl .*github|^git clone|docker|--package|image (remove )?tools"
+    r"|^box (create|exec|service logs) web "
 )
 # These go on until they are interrupted, and a person would copy the id from the screen.
 AS_A_PERSON = """
@@ -81,6 +73,8 @@ def desk(service, tmp_path):
 
 def provide_boxes(service, block):
     """Those that the example takes for granted."""
+    if "dev --deleted" in block:
+        service.api.delete(service.create("dev").name)
     present = {box.name for box in service.api.boxes()}
     for name in {"dev", "work", "lead"}.intersection(re.findall(r"\w+", block)):
         if re.search(rf'box create {name}\b|"name": "{name}"', block):
@@ -92,12 +86,10 @@ def provide_boxes(service, block):
                 service.api.checkpoint(name)
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in PAGES)], ids=lambda page: page.stem
-)
+@pytest.mark.parametrize("page", PAGES)
 def test_the_shells_examples_run(service, desk, page):
     ran = 0
-    for block in blocks_of(page):
+    for block in blocks_of(ROOT / ("README.md" if page == "README" else f"docs/{page}.md")):
         if "-m http.server" in block and "box hold 30m" in block:
             service.sh("dev", f"set -e\n{block}")  # The command inside a box.
             continue

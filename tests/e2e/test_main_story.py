@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 from tests.support.host import COUNTER, NEXT_COUNT, copy_of_cache
 from tests.support.other_qemu import other_qemu
 from tests.support.story import live_in_a_box_and_lose_its_host
@@ -11,6 +13,7 @@ def test_a_box_is_lived_in_rewound_and_recovered_after_its_host_is_lost(new_host
     live_in_a_box_and_lose_its_host(host)
 
 
+@pytest.mark.slow
 def test_the_other_supported_qemu_runs_boxes_and_takes_over_their_disks(new_host):
     folder, version = other_qemu()
     host = new_host().start()
@@ -23,9 +26,9 @@ def test_the_other_supported_qemu_runs_boxes_and_takes_over_their_disks(new_host
     assert f"version {version}" in host.cli("doctor").stdout
     host.start()
     assert host.sh("moved", "cat file") == "kept"
-    assert "QEMU" in host.api.info("moved").notice
-
-    host.sh("moved", COUNTER)
+    if version == "7.2":  # Its CPU lacks features of the later one's.
+        assert "QEMU" in host.api.info("moved").notice
+        host.sh("moved", COUNTER)
     for round in range(1, 12):
         assert host.sh("moved", f"echo {round} > file; {NEXT_COUNT}") == str(round)
         host.api.checkpoint("moved")

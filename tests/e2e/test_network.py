@@ -23,6 +23,7 @@ def get(host, path="/", more=""):
     return f"GET {path} HTTP/1.1\r\nHost: {host}\r\n{more}\r\n"
 
 
+@pytest.mark.slow
 def test_pip_and_npm_install_from_the_hosts_mirrors(host, box):
     host.sh(box, "pip install --quiet six && python -c 'import six'")
     host.cli("network", "set", box, "--allow", "mirrors")
@@ -46,6 +47,22 @@ def test_by_default_public_addresses_and_mirrors_are_open_and_all_else_is_closed
     )
     moved = {"sent": 5 << 20, "received": (5 << 20) + 6}
     clerk.wait_for_event("connection", name="site.test", address=PUBLIC, port=GREETING_PORT, **moved)
+
+
+def test_a_port_that_is_closed_or_forbidden_refuses_the_connection(clerk):
+    def probe(address, port):
+        return clerk.sh(
+            f"(true < /dev/tcp/{address}/{port}) 2>&1 | grep -om1 'Connection refused' || echo open"
+        )
+
+    assert probe(PUBLIC, GREETING_PORT) == "open"
+    assert [probe(PUBLIC, 9), probe(PRIVATE, GREETING_PORT)] == ["Connection refused"] * 2
+    clerk.wait_for_event("connection", address=PUBLIC, port=9, error="Connection refused")
+    clerk.wait_for_event("refused", address=PRIVATE, port=GREETING_PORT)
+    at_once = f"for n in $(seq 40); do head -1 < /dev/tcp/{PUBLIC}/{GREETING_PORT} & done; wait"
+    assert clerk.sh(at_once).split() == ["hello"] * 40
+    clerk.allow("site.test")
+    assert [probe("site.test", port) for port in (GREETING_PORT, 9)] == ["open", "Connection refused"]
 
 
 def test_off_closes_everything_and_asks_no_name_server(clerk, office):

@@ -162,7 +162,8 @@ def test_a_remote_forward_reaches_out_of_the_box_even_after_a_sleep(host, box):
         with background(host.ssh_argv(box, options=["-N", f"-R9000:127.0.0.1:{server.server_port}"])) as ssh:
             until(lambda: ":9000" in host.sh(box, "ss -ltn"), "the box listens")
             host.api.sleep(box)
-            assert host.sh(box, "curl -sS localhost:9000 | wc -c") == str(len(CONTENT))
+            for loopback in ("127.0.0.1", "[::1]"):
+                assert host.sh(box, f"curl -sS 'http://{loopback}:9000' | wc -c") == str(len(CONTENT))
             ssh.terminate()
             until(lambda: ":9000" not in host.sh(box, "ss -ltn"), "the box no longer listens")
         server.shutdown()

@@ -8,6 +8,7 @@ from hypothesis import given
 
 from box_images.errors import BadArchive
 from box_images.importing import containers, fitting
+from box_images.importing.configuration import Configuration
 from box_images.importing.spool import Spool
 from box_images.importing.tars import Tar
 from box_images.importing.tree import Tree
@@ -28,8 +29,8 @@ def test_an_archive_gives_paths_inside_its_root_or_is_refused(archive):
     with tempfile.TemporaryFile() as contents, within(8 * MIB), contextlib.suppress(BadArchive):
         tree = Tree(Spool(contents))
         tree.unpack(Tar(io.BufferedReader(io.BytesIO(archive)), "It"), is_layer=False)
-        tree, env = containers.flatten(tree) if containers.is_image(tree) else (tree, {})
-        fitting.fit(tree, env)
+        tree, given = containers.flatten(tree) if containers.is_image(tree) else (tree, Configuration())
+        fitting.fit(tree, given)
         entries = dict(tree.entries())
         for path in entries.keys() - {"."}:
             assert ".." not in path.split("/") and entries[path.rpartition("/")[0]].is_folder

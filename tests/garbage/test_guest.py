@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import socket
 
 import msgspec
 import pytest
@@ -16,6 +15,7 @@ from box_hypervisor import guest_messages as messages
 from box_hypervisor import started_programs
 from box_hypervisor.errors import GuestRefused, GuestUnreachable
 from box_hypervisor.guest import Channel, Guest
+from tests.support.fake_agent import FakeAgent
 from tests.support.garbage import MIB, mutated, mutated_json, seeded, within
 
 SESSION = messages.SessionStatus("a1", "bash", "/", True, 7, 1e9, 1e9, 1, messages.Exit(137, 9))
@@ -63,25 +63,17 @@ def test_endless_noise_is_not_kept(noise):
             list(decoder.feed(piece))
 
 
-class Agent:
-    """Stands where a VM would. Says hello properly, answers the next request with `script`, and hangs up."""
+class Agent(FakeAgent):
+    """Says hello properly, answers the next request with `script`, and hangs up."""
 
     def __init__(self, script):
         self._answers = [encode(Kind.MESSAGE, 1, b'{"version": 1, "machine_id": "a"}\n'), script]
 
-    async def connect_link(self):
-        ours, theirs = socket.socketpair()
-        self.serving = asyncio.create_task(self._serve(*await asyncio.open_connection(sock=theirs)))
-        return await asyncio.open_connection(sock=ours)
-
-    async def _serve(self, reader, writer):
-        decoder = Decoder()
-        while self._answers:
-            for frame in decoder.feed(await reader.read(1 << 18)):
-                if frame.kind == Kind.SYNC:
-                    writer.write(SYNC_MARK + frame.payload)
-                elif frame.kind == Kind.MESSAGE:
-                    writer.write(self._answers.pop(0))
+    async def serve(self, requests, writer):
+        async with contextlib.aclosing(requests):
+            for answer in self._answers:
+                await anext(requests)
+                writer.write(answer)
         writer.close()
 
 

@@ -138,6 +138,7 @@ class LabHost(Host):
             "BOX_HOME": HOME,
             "BOX_CACHE": LAB_CACHE,
             "BOX_LISTEN": f"0.0.0.0:{lab.http_port}",
+            "BOX_PLAIN_HTTP": "true",
             "BOX_SSH_LISTEN": f"0.0.0.0:{lab.ssh_port}",
             "BOX_PRUNE_INTERVAL": "never",
             "BOX_ARCHIVE_AFTER": "never",

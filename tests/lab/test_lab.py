@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import json
 import os
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from random import Random
 
 import pytest
 
+from box_app import accelerator
 from box_client import errors
 from box_client.types import BuildImage, ExecStart
 from box_hypervisor.jail import FIRST_ID
@@ -26,6 +28,7 @@ from tests.torture.user import User
 SHAPE = {"memory": "1G", "cpus": 1}
 
 pytestmark = [
+    pytest.mark.lab,
     pytest.mark.timeout(2400),
     pytest.mark.skipif(os.geteuid() != 0, reason="building the lab needs root"),
 ]
@@ -97,6 +100,10 @@ def test_the_installer_sets_up_a_server_on_zfs_and_kvm(server):
         "600",
     ]
     assert "zfs" in server.lab.sh("box status")
+    assert 'BOX_ACCELERATOR="kvm"' in server.lab.sh("cat /etc/box/environment")
+    history = json.loads(server.lab.sh(f"cat {server.settings['BOX_HOME']}/{accelerator.HISTORY_FILE}"))
+    assert history["has_run_on_kvm"]
+    assert "sse2" in history["platforms"]["kvm"]["features"]
 
 
 def test_a_vm_on_a_zvol_is_jailed_and_keeps_its_limits_through_a_restart(server):
@@ -107,7 +114,10 @@ def test_a_vm_on_a_zvol_is_jailed_and_keeps_its_limits_through_a_restart(server)
     saved = server.api.checkpoint("jailed").id
     server.sh("jailed", "echo after > file")
     server.api.sleep("jailed")
+    devices = f"{server.settings['BOX_HOME']}/machines/{server.api.info('jailed').id}/devices"
+    assert accelerator.KVM_CLOCK in lab.run(f"cat {devices}").stdout
     assert server.sh("jailed", NEXT_COUNT) == "1"
+    assert {"sse2", "svm", "vmx"} & set(server.sh("jailed", "cat /proc/cpuinfo").split()) == {"sse2"}
     (pid,) = server.vms()
     assert int(lab.sh(f"ps -o uid= -p {pid}")) == FIRST_ID + int(pid)
     assert lab.sh(f"grep CapBnd /proc/{pid}/status").split()[1] == "0" * 16
@@ -125,6 +135,7 @@ def test_a_vm_on_a_zvol_is_jailed_and_keeps_its_limits_through_a_restart(server)
     server.api.delete("jailed", purge=True)
 
 
+@pytest.mark.slow
 def test_the_unit_imports_and_builds_images_for_zvols(server):
     server.api.import_image("imported", small_image.archive())
     server.api.build_image(
@@ -144,6 +155,7 @@ def test_the_main_story(server):
     assert "anon_inode:kvm-vm" in server.lab.sh(f"readlink /proc/{pid}/fd/*")
 
 
+@pytest.mark.slow
 def test_checkpoints_cross_between_qcow2_and_zfs_unchanged(server, new_host, bucket):
     laptop = new_host(**bucket).start()
     laptop.create_small("travel", memory="1G")
@@ -163,6 +175,7 @@ def test_checkpoints_cross_between_qcow2_and_zfs_unchanged(server, new_host, buc
     server.api.delete("travel", purge=True)
 
 
+@pytest.mark.slow
 def test_a_full_pool_pauses_the_writer_until_there_is_room_and_corrupts_nothing(server):
     lab = server.lab
     server.sh("story", "head -c 2M /dev/urandom > noise; sync")
@@ -233,6 +246,7 @@ def lasting(server):
         yield server.install()
 
 
+@pytest.mark.slow
 def test_a_box_counts_on_through_a_restart_of_the_service_and_a_reboot_of_the_host(lasting):
     lab = lasting.lab
     lasting.create_small("box", memory="1G")
@@ -246,6 +260,7 @@ def test_a_box_counts_on_through_a_restart_of_the_service_and_a_reboot_of_the_ho
     lasting.api.delete("box", purge=True)
 
 
+@pytest.mark.slow
 def test_a_power_cut_during_a_sleep_a_checkpoint_and_a_restore_loses_nothing(lasting):
     rounds = {"sleeper": ("wake", "sleep"), "saver": ("checkpoint",), "restorer": ("restore",)}
     users = [User(lasting, lasting.create_small(name, memory="1G"), Random(name)) for name in rounds]

@@ -5,6 +5,8 @@ import pytest
 from box_client.types import NetworkPolicy
 from tests.support.containers import busybox_layer
 
+pytestmark = pytest.mark.slow
+
 SIZES = {"memory": "2G", "cpus": 1, "disk": "10G"}
 DOCKERFILE = """
 FROM base

@@ -31,7 +31,7 @@ CALL = """
         127.0.0.1:18789/api/v1/admin/rpc
 """
 
-pytestmark = pytest.mark.timeout(3 * START_SECONDS)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3 * START_SECONDS)]
 
 
 def copy_in_the_packages(host, box):

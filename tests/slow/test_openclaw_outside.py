@@ -10,6 +10,8 @@ import pytest
 from tests.support import node
 from tests.support.host import BOX
 
+pytestmark = pytest.mark.slow
+
 RECIPES = Path(__file__).parents[2] / "deploy/openclaw"
 BOX_VARIABLES = ("BOX_HOME", "PYTHONPATH")
 DIALS_NOTHING = {
@@ -56,6 +58,8 @@ def test_a_sleeping_box_is_its_sandbox(host, box, run):
         return run("node", Path(__file__).with_name("openclaw_sandbox.mjs"), *arguments, **options)
 
     run(RECIPES / "sandbox", box)
+    keys = host.api.keys()
+    assert [(key.role, key.boxes) for key in keys if "openclaw" in key.comment] == [("use", [box])]
     said = in_sandbox("exec", "hostname; pwd; echo by a command > made; exit 3", status=3)
     name, workspace = said.decode().split()
     assert name == box

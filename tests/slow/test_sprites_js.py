@@ -3,7 +3,11 @@
 import json
 import subprocess
 
+import pytest
+
 from tests.support import node
+
+pytestmark = pytest.mark.slow
 
 PROGRAM = """
 import { SpritesClient } from '@fly/sprites';

@@ -50,16 +50,17 @@ class Host:
             "BOX_HOME": str(self.home),
             "BOX_CACHE": str(CACHE),
             "AWS_EC2_METADATA_DISABLED": "true",
+            "BOX_ENCRYPTION": "off",  # So that tests can look into the bucket.
             **{name: str(value) for name, value in variables.items()},
         }
         self.env.pop("SSH_AUTH_SOCK", None)
         folder.mkdir(parents=True, exist_ok=True)
 
-    def start(self):
+    def start(self, *flags):
         service_file = self.home / local.SERVICE_FILE
         service_file.unlink(missing_ok=True)
         with self.log.open("ab") as log:
-            argv = [*self.prefix, *self.command, "serve"]
+            argv = [*self.prefix, *self.command, "serve", *flags]
             self.process = subprocess.Popen(
                 argv, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )

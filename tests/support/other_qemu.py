@@ -11,10 +11,16 @@ from tests.support.host import CACHE
 def other_qemu():
     """Returns the folder for PATH, and the version that it holds."""
     suite, version = ("trixie", "10.0") if "version 7." in host.probe().version else ("bookworm", "7.2")
+    return qemu_of(suite), version
+
+
+def qemu_of(suite):
+    """Returns the folder for PATH."""
 
     def build(folder):
         mirror = mirrors.discover().debian
         argv = ["mmdebstrap", "--variant=extract", "--include=qemu-system-x86,qemu-utils", "--quiet"]
+        argv += ['--aptopt=Acquire::Check-Valid-Until "false"']
         argv += ["--keyring=/usr/share/keyrings/debian-archive-keyring.gpg", suite, folder / "root.tar"]
         subprocess.run([*argv, *([mirror] if mirror else [])], check=True)
         subprocess.run(
@@ -35,4 +41,4 @@ def other_qemu():
             continue
         script.write_text(f'#!/bin/sh\nQEMU_MODULE_DIR={modules} exec {shlex.join(map(str, argv))} "$@"\n')
         script.chmod(0o755)
-    return root / "path", version
+    return root / "path"

@@ -47,7 +47,7 @@ TABLE = {
     """,
     "operator": """
         POST /v1/recover, POST /v1/verify, POST /v1/prune, PUT /v1/images/{image}, DELETE /v1/images/{image},
-        POST /v1/images/{image}/pull, POST /v1/images/{image}/build
+        POST /v1/images/{image}/pull, POST /v1/images/{image}/build, PUT /v1/passphrase
     """,
 }
 NEEDS = {route.strip(): role for role, routes in TABLE.items() for route in routes.split(",")}

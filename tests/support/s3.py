@@ -56,7 +56,7 @@ class S3Server:
         """The variables that point a service at it."""
         name = f"test-{secrets.token_hex(4)}"
         self.client.create_bucket(Bucket=name)
-        return {**self.variables, "BOX_BUCKET": f"s3://{name}/some/prefix"}
+        return {**self.variables, "BOX_BUCKET": f"s3://{name}/some/prefix", "BOX_ENCRYPTION": "off"}
 
     def _is_ready(self):
         try:

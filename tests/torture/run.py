@@ -29,21 +29,22 @@ STUCK = 240
 class Torture:
     """The seed fixes each box's choices and the faults' order. Where a fault lands is up to the clock."""
 
-    def __init__(self, new_host, s3, proxy, seed):
+    def __init__(self, new_host, s3, proxy, decoy, seed):
         self.faults, self.done, self.interrupted = Counter(), Counter(), Counter()
         self._new_host = new_host
         self._bucket = s3.new_bucket()
+        self._s3 = s3
         self._proxy = proxy
+        self._decoy = decoy
+        decoy.client.create_bucket(Bucket=self._bucket["BOX_BUCKET"].split("/")[2])
         self._seed = seed
         self._random = Random(seed)
         self._threads = ThreadPoolExecutor(BOXES)
 
     def run(self, count):
-        variables = {**self._bucket, "AWS_ENDPOINT_URL": self._proxy.url}
-        self._host = host = self._new_host(
-            **variables, BOX_CHECKPOINT_INTERVAL="5s", BOX_ARCHIVE_AFTER="never"
+        self._host = host = self._host_on_the_bucket(
+            AWS_ENDPOINT_URL=self._proxy.url, BOX_CHECKPOINT_INTERVAL="5s", BOX_ARCHIVE_AFTER="never"
         )
-        host.command = [sys.executable, Path(__file__).with_name("service.py")]
         with small_disk(host, "6G") if os.geteuid() == 0 else contextlib.nullcontext():
             host.start()
             self._users = [
@@ -60,9 +61,17 @@ class Torture:
                 if number % FAULTS_BETWEEN_DRILLS == 0 or number == count:
                     self._drill()
 
+    def _host_on_the_bucket(self, **variables):
+        host = self._new_host(**{**self._bucket, **variables})
+        host.command = [sys.executable, Path(__file__).with_name("service.py")]
+        return host
+
     def _schedule(self, count):
         """Every kind comes once before any comes again."""
-        kinds = Faults(self._host, self._proxy, Random(f"{self._seed} faults")).kinds()
+        stores = self._s3, self._proxy, self._decoy
+        kinds = Faults(
+            self._host, self._users, *stores, self._host_on_the_bucket, Random(f"{self._seed} faults")
+        ).kinds()
         first = self._random.sample(possible := [kind for kind in kinds if kinds[kind]], len(possible))
         return [*first, *self._random.choices(list(kinds), list(kinds.values()), k=count)][:count]
 
@@ -115,7 +124,7 @@ class Torture:
 
     def _drill(self):
         """Another host, with the bucket alone, finds every checkpoint as it was."""
-        spare = self._new_host(**self._bucket).start()
+        spare = self._host_on_the_bucket().start()
         for user in self._users:
             copy = f"drill-{user.name}"
             assert spare.api.recover(Recover(name=user.name, copy_as=copy)).problems == []

@@ -4,15 +4,23 @@ import os
 
 import pytest
 
+from tests.support.s3 import S3Server
 from tests.torture.run import Torture
 
-FAULTS = int(os.environ.get("TORTURE_FAULTS", "12"))
+FAULTS = int(os.environ.get("TORTURE_FAULTS", "17"))
 SEED = int(os.environ.get("TORTURE_SEED", "1"))
 
 
+@pytest.fixture
+def decoy(tmp_path_factory):
+    server = S3Server(tmp_path_factory.mktemp("decoy")).start()
+    yield server
+    server.stop()
+
+
 @pytest.mark.timeout(600 + 60 * FAULTS)
-def test_no_fault_loses_a_write_or_a_checkpoint_sticks_a_box_or_leaks(new_host, s3, proxy):
-    torture = Torture(new_host, s3, proxy, SEED)
+def test_no_fault_loses_a_write_or_a_checkpoint_sticks_a_box_or_leaks(new_host, s3, proxy, decoy):
+    torture = Torture(new_host, s3, proxy, decoy, SEED)
     try:
         torture.run(FAULTS)
     finally:

@@ -27,6 +27,7 @@ WEIGHTS = {
     "archive": 0.5,
     "prune": 0.5,
     "delete_and_recover": 0.5,
+    "copy_a_copy": 0.5,
 }
 
 
@@ -44,6 +45,7 @@ class User:
         self.saved = {}
         self.durable = set()
         self.doing = None
+        self.after_each = lambda: None
         self._host = host
         self._random = random
         self._comments = itertools.count()
@@ -62,6 +64,7 @@ class User:
         else:
             getattr(self, self.doing)()
         done, self.doing = self.doing, None
+        self.after_each()
         return done
 
     def write(self):
@@ -119,12 +122,26 @@ class User:
         self._host.api.delete(self.name)
         self._recover()
 
+    def copy_a_copy(self):
+        """The second has its history only through the first, which then goes."""
+        api, (first, second) = self._host.api, self._drills
+        checkpoint = self._random.choice([*sorted(self.durable), self.checkpoint(wait=True)])
+        self._recover(self._recover(copy_as=first).id, copy_as=second)
+        api.delete(first, purge=True)
+        api.prune()
+        api.restore(second, checkpoint)
+        assert read_files(self._host, second) == self.saved[checkpoint]
+        assert not [each for each in api.history(second) if each.damage]
+        api.delete(second, purge=True)
+
     def take_stock(self):
         """Once the fault is over. Fails if anything that was promised has gone."""
         names = {box.name for box in self._host.api.boxes()}
         if self._copy in names:  # A fork that is there at all is whole.
             assert read_files(self._host, self._copy) in [*self.possible, *self.saved.values()]
             self._host.api.delete(self._copy, purge=True)
+        for name in names.intersection(self._drills):
+            self._host.api.delete(name, purge=True)
         if self.name not in names:
             assert self.doing == "delete_and_recover", f"{self.name} has gone"
             self._recover()
@@ -149,6 +166,11 @@ class User:
     def _copy(self):
         return f"{self.name}-copy"
 
-    def _recover(self):
-        if problems := self._host.api.recover(Recover(name=self._id)).problems:
-            raise errors.BucketFailed(problems[0].message)
+    @property
+    def _drills(self):
+        return f"{self.name}-first", f"{self.name}-second"
+
+    def _recover(self, box_id=None, copy_as=None):
+        done = self._host.api.recover(Recover(name=box_id or self._id, copy_as=copy_as))
+        assert done.problems == []
+        return done.boxes[0]

@@ -1,8 +1,5 @@
 """The host's end of the link, against an agent that misbehaves."""
 
-import asyncio
-import socket
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +8,7 @@ from box_guest.wire.frames import HEADER, MAX_PAYLOAD, PADDING, SYNC_MARK, Decod
 from box_guest.wire.streams import WINDOW
 from box_hypervisor.errors import GuestUnreachable
 from box_hypervisor.guest import Guest
+from tests.support.fake_agent import FakeAgent
 
 SESSION = b"s" * 16
 HELLO = b'{"version": 1, "machine_id": "a"}\n'
@@ -35,25 +33,15 @@ def test_a_sync_recovers_from_a_frame_cut_off_anywhere(payload, cut, piece):
     assert frames[1:] == [Frame(Kind.SYNC, 0, SESSION), Frame(Kind.DATA, 2, b"whole")]
 
 
-class ScriptedAgent:
-    """Stands where a VM would. Answers the sync and the hello, then sends `script` to the next request."""
+class ScriptedAgent(FakeAgent):
+    """Answers the hello, then sends `script` to the next request."""
 
     def __init__(self, script, hello=HELLO):
         self._answers = iter([encode(Kind.MESSAGE, 1, hello), script])
 
-    async def connect_link(self):
-        ours, theirs = socket.socketpair()
-        self.serving = asyncio.create_task(self._serve(*await asyncio.open_connection(sock=theirs)))
-        return await asyncio.open_connection(sock=ours)
-
-    async def _serve(self, reader, writer):
-        decoder = Decoder()
-        while data := await reader.read(1 << 16):
-            for frame in decoder.feed(data):
-                if frame.kind == Kind.SYNC:
-                    writer.write(SYNC_MARK + frame.payload)
-                elif frame.kind == Kind.MESSAGE:
-                    writer.write(next(self._answers))
+    async def serve(self, requests, writer):
+        async for _ in requests:
+            writer.write(next(self._answers))
 
 
 @pytest.mark.parametrize(

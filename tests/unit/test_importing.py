@@ -65,7 +65,7 @@ def imported(tmp_path):
 
     def run(archive):
         (work / "archive").write_bytes(archive)
-        disk = Disk(work / "disk", asyncio.run(programs.convert(work / "archive", work / "disk")))
+        disk = Disk(work / "disk", asyncio.run(programs.convert(work / "archive", work / "disk")).env)
         assert os.listdir(work) == ["disk"]
         subprocess.run(["e2fsck", "-fn", disk.path], check=True, capture_output=True)
         return disk
@@ -166,8 +166,6 @@ def test_docker_save_with_its_variables_and_a_layer_that_is_a_link(imported):
     disk = imported(tar(*(file(*each) for each in files.items()), symlink(path, "../other/layer.tar")))
     assert disk.read("/bin/program") == "base"
     assert disk.env == {"A": "b=c", "EMPTY": "", "PATH": "/it's here:/.box/bin"}
-    login = disk.read("/etc/profile.d/box-image.sh") + 'echo "$PATH"'
-    assert subprocess.check_output(["sh", "-c", login], text=True).strip() == disk.env["PATH"]
 
 
 def test_a_root_gets_what_a_box_needs_and_keeps_what_it_has(imported):

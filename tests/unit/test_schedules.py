@@ -1,3 +1,4 @@
+import zoneinfo
 from datetime import UTC, datetime
 
 import pytest
@@ -27,6 +28,31 @@ NOW = datetime(2027, 3, 27, 12, 0, tzinfo=UTC)
 )
 def test_times_are_read_as_people_type_them(when, zone, due, cron):
     assert schedules.parse(when, zone, NOW) == (datetime.fromisoformat(f"{due}Z"), cron)
+
+
+@pytest.mark.parametrize(
+    ("when", "now", "due"),
+    [
+        ("30 1 * * *", "07 05:00", "07 05:30"),
+        ("30 1 * * *", "07 05:30", "08 06:30"),
+        ("30 1 * * *", "07 06:00", "08 06:30"),
+        ("30 * * * *", "07 05:30", "07 06:30"),
+        ("01:30", "07 06:00", "07 06:30"),
+        ("2027-11-07T01:30", "07 06:00", "07 06:30"),
+    ],
+)
+def test_a_wake_is_due_once_and_never_in_the_past_when_new_york_repeats_an_hour(when, now, due):
+    now, due = (datetime.fromisoformat(f"2027-11-{each}Z") for each in (now, due))
+    assert schedules.parse(when, "America/New_York", now)[0] == due
+
+
+def test_a_legacy_zone_works_on_a_host_whose_own_files_leave_it_out():
+    zoneinfo.reset_tzpath([])
+    zoneinfo.ZoneInfo.clear_cache()
+    try:
+        assert schedules.parse("09:00", "US/Eastern", NOW)[0] == datetime(2027, 3, 27, 13, tzinfo=UTC)
+    finally:
+        zoneinfo.reset_tzpath()
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from litestar.types import ASGIApp, Receive, Send
 
 from box_app import callers, sprites
 from box_app.api import (
+    arguments,
     boxes,
     checkpoints,
     console,
@@ -30,6 +31,7 @@ from box_app.api import (
     mcp,
     network,
     ports,
+    replies,
     services,
     sessions,
     wakes,
@@ -39,6 +41,7 @@ from box_app.api.schema import openapi_config
 from box_app.console import pages
 from box_app.failures import explain
 from box_app.service import Service
+from box_app.spools import Spools
 from box_app.urls import front, headers
 from box_client import errors
 from box_client.types import ErrorBody
@@ -67,7 +70,7 @@ SHUTTING_DOWN = "The service is shutting down. What was asked for may still have
 log = structlog.get_logger()
 
 
-def create_app(service: Service) -> ASGIApp:
+def create_app(service: Service, spools: Spools) -> ASGIApp:
     def respond_to(request: Request[Any, Any, Any], error: Exception) -> Response[ErrorBody]:
         if isinstance(error, errors.Forbidden):
             service.credentials.note_refusal(callers.asking(), request.path_params.get("name"), error)
@@ -76,7 +79,11 @@ def create_app(service: Service) -> ASGIApp:
     app = Litestar(
         [route for module in ROUTE_MODULES for route in module.ROUTES],
         middleware=[gate.authorizing(service)],
-        dependencies={"service": Provide(lambda: service, sync_to_thread=False)},
+        before_request=arguments.check_body,
+        dependencies={
+            "service": Provide(lambda: service, sync_to_thread=False),
+            "spools": Provide(lambda: spools, sync_to_thread=False),
+        },
         exception_handlers={Exception: respond_to, 500: respond_to},
         request_max_body_size=MAX_BODY,
         logging_config=None,
@@ -92,7 +99,7 @@ def create_app(service: Service) -> ASGIApp:
         except LitestarException as error:  # The answer had begun, so all that is left is to break it off.
             log.warning("answer broke off", cause=str(explain(_unwrapped(error))))
 
-    served = mcp.WithMcp(app, guarded, MAX_BODY)
+    served = mcp.WithMcp(partial(replies.spooling, spools, app), guarded, MAX_BODY)
     return partial(_until_shutdown, guarded)
 
 

@@ -1,6 +1,7 @@
 """Routes for boxes."""
 
 from litestar import delete, get, patch, post
+from msgspec.structs import replace
 
 from box_app import callers
 from box_app.lifecycle.boxes import describe
@@ -14,7 +15,9 @@ BOX = "/v1/boxes/{name:str}"
 @post("/v1/boxes", needs="manage")
 async def create(service: Service, data: types.CreateBox) -> types.BoxInfo:
     """Answers once the box is running. The first one also builds the images, which takes minutes."""
-    return describe(await service.tasks.finish(service.creator.create(data), "create"))
+    warnings: list[str] = []
+    box = await service.tasks.finish(service.creator.create(data, warnings.append), "create")
+    return _with_warnings(describe(box), warnings)
 
 
 @get("/v1/boxes", needs="read")
@@ -31,8 +34,13 @@ async def info(service: Service, name: str) -> types.BoxInfo:
 @patch(BOX, inside=True, needs="use")
 async def change(service: Service, name: str, data: types.BoxSettings) -> types.BoxInfo:
     """Memory and cpus take effect at the next start; the rest at once."""
-    await service.boxes.change(box := service.registry.get(name), data)
-    return describe(box)
+    warnings: list[str] = []
+    await service.boxes.change(box := service.registry.get(name), data, warnings.append)
+    return _with_warnings(describe(box), warnings)
+
+
+def _with_warnings(info: types.BoxInfo, warnings: list[str]) -> types.BoxInfo:
+    return replace(info, notice=" ".join(filter(None, [info.notice, *warnings])) or None)
 
 
 @delete(BOX, needs="manage")

@@ -4,32 +4,46 @@ import contextlib
 from typing import Any
 
 import msgspec
-from litestar import Request, WebSocket, post, websocket
+from litestar import WebSocket, post, websocket
 from litestar.datastructures import MultiDict
+from litestar.openapi import ResponseSpec
+from litestar.types import ASGIApp
 
+from box_app.api import replies
 from box_app.api.boxes import BOX
 from box_app.api.sockets import Socket
-from box_app.lifecycle import commands
+from box_app.lifecycle import buffered, commands
 from box_app.service import Service
+from box_app.spools import Spools
 from box_app.tasks import first_of
 from box_client.errors import Invalid
 from box_client.types import ExecRequest, ExecResult, ExecStart
 
+QUERY = ("cmd", "path", "env", "dir", "user", "timeout", "stdin", "tty", "rows", "cols")
+RESULT = ResponseSpec(ExecResult, description="How the command ended", generate_examples=False)
 
-@post(f"{BOX}/exec", status_code=200, needs="use")
-async def run(service: Service, request: Request[Any, Any, Any], name: str, data: ExecRequest) -> ExecResult:
+
+@post(f"{BOX}/exec", status_code=200, responses={200: RESULT}, needs="use")
+async def run(service: Service, spools: Spools, name: str, data: ExecRequest) -> ASGIApp:
     """Keeps the first 4 MiB of each output. A disconnect hangs the command up, unless it is detached."""
 
-    async def notice_disconnect() -> ExecResult:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
-        raise Invalid("The request broke off.")
+    async def answer(scope: Any, receive: Any, send: Any) -> None:
+        with buffered.new_outcome(spools) as outcome:
+            running = buffered.run(service.boxes, box, data, outcome)
+            await (running if data.detach else first_of(running, _notice_disconnect(receive)))
+            await replies.send_outcome(scope, send, outcome, data.encoding)
 
-    running = commands.run_buffered(service.boxes, service.registry.get(name), data)
-    return await (running if data.detach else first_of(running, notice_disconnect()))
+    box = service.registry.get(name)
+    return answer
 
 
-@websocket(f"{BOX}/exec", needs="use")
+async def _notice_disconnect(receive: Any) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    raise Invalid("The request broke off.")
+
+
+@websocket(f"{BOX}/exec", query=(*QUERY, "start"), needs="use")
 async def stream(service: Service, socket: WebSocket[Any, Any, Any], name: str) -> None:
     async def carry() -> None:
         request = await _read_request(socket, client)
@@ -46,8 +60,10 @@ async def stream(service: Service, socket: WebSocket[Any, Any, Any], name: str) 
 
 
 async def _read_request(socket: WebSocket[Any, Any, Any], client: Socket) -> ExecStart:
-    if socket.query_params.get("start") != "message":
+    if "start" not in socket.query_params:
         return request_in_query(socket.query_params)
+    if socket.query_params["start"] != "message" or socket.query_params.keys() & QUERY:
+        raise Invalid("Give the command either in the query, or with only `start=message` there.")
     try:
         return msgspec.json.decode(await client.receive(), type=ExecStart)
     except msgspec.DecodeError as error:

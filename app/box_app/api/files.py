@@ -66,11 +66,17 @@ async def read_folder(
 
 @put(f"{BOX}/folders", status_code=204, request_max_body_size=None, needs="use")
 async def write_folder(
-    service: Service, request: Request[Any, Any, Any], name: str, path: str, user: str | None = None
+    service: Service,
+    request: Request[Any, Any, Any],
+    name: str,
+    path: str,
+    user: str | None = None,
+    mode: str | None = None,
 ) -> None:
-    """The body is a tar archive, which is unpacked into the folder."""
+    """The body is a tar archive, which is unpacked into the folder. `mode` is for the folder itself."""
+    bits = None if mode is None else validation.mode_bits(mode)
     async with _guest(service, name) as guest:
-        await files.write_folder(service.registry.get(name), guest, path, user, request.stream())
+        await files.write_folder(service.registry.get(name), guest, path, user, bits, request.stream())
 
 
 def _guest(service: Service, name: str, checkpoint: str | None = None) -> AbstractAsyncContextManager[Guest]:

@@ -13,6 +13,7 @@ from typing import Any
 from litestar.types import ASGIApp
 
 from box_app import callers, tokens
+from box_app.api import arguments
 from box_app.api.answers import Sender, refuse
 from box_app.api.stalls import Exchange
 from box_app.callers import Caller
@@ -115,6 +116,7 @@ def authorizing(service: Service) -> Callable[..., ASGIApp]:
         async def authorize(scope: Any, receive: Any, send: Any) -> None:
             try:
                 _check(service, scope)
+                arguments.check_query(scope)
             except BoxError as error:
                 return await refuse(scope, send, error)
             await app(scope, receive, send)

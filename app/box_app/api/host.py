@@ -1,6 +1,6 @@
 """Routes about the service as a whole."""
 
-from litestar import get, post
+from litestar import get, post, put
 
 from box_app import callers, metrics
 from box_app.service import Service
@@ -45,7 +45,9 @@ async def recover(service: Service, data: types.Recover | None = None) -> types.
 @post("/v1/verify", status_code=200)
 async def verify(service: Service, data: types.Verify | None = None) -> types.Verified:
     """Checks every checkpoint in the bucket, and stores again what this host can."""
-    return await service.tasks.finish(service.care.verify(read_data=bool(data and data.read_data)), "verify")
+    data = data or types.Verify()
+    verifying = service.care.verify(read_data=data.read_data, adopt=data.adopt)
+    return await service.tasks.finish(verifying, "verify")
 
 
 @post("/v1/prune", status_code=200)
@@ -54,4 +56,10 @@ async def prune(service: Service) -> types.Pruned:
     return await service.tasks.finish(service.care.prune(), "prune")
 
 
-ROUTES = [health, status, scrape, progress, usage, recover, verify, prune]
+@put("/v1/passphrase", status_code=204)
+async def change_passphrase(service: Service, data: types.Passphrase) -> None:
+    """Changes the bucket's passphrase, and stores nothing again. Every host needs it at its next start."""
+    await service.tasks.finish(service.archives.change_passphrase(data.passphrase), "change of passphrase")
+
+
+ROUTES = [health, status, scrape, progress, usage, recover, verify, prune, change_passphrase]

@@ -5,19 +5,27 @@ httpx's ASGI transport gathers a whole answer in memory. This one passes it on a
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import anyio
 import httpx
 from litestar.types import ASGIApp, Scope
 
+from box_app import callers
 from box_app.urls import headers
 from box_client import local
 from box_client.client import AsyncClient
 from box_client.transport import AsyncTransport, Transport
 
 Message = dict[str, Any]
+
+# A tool gathers some answers in the service's own memory, so those that are large take turns.
+LARGE_ANSWER = 256 * 1024
+LARGE_AT_ONCE = 2
+
+_turns: weakref.WeakValueDictionary[str, asyncio.Semaphore] = weakref.WeakValueDictionary()
 
 
 class InProcessClient(AsyncClient):
@@ -36,6 +44,16 @@ class _Carrier(httpx.AsyncBaseTransport):
     def __init__(self, app: ASGIApp, origin: Scope) -> None:
         self._app = app
         self._origin = origin
+        self._turns = _turns.setdefault(callers.asking().account, asyncio.Semaphore(LARGE_AT_ONCE))
+        self._has_turn = False
+
+    async def aclose(self) -> None:
+        if self._has_turn:
+            self._turns.release()
+
+    async def _take_turn(self) -> None:
+        """Until the tool has ended."""
+        self._has_turn = self._has_turn or await self._turns.acquire()
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         scope = {
@@ -53,7 +71,7 @@ class _Carrier(httpx.AsyncBaseTransport):
             "query_string": request.url.query,
             "headers": [(name.lower(), value) for name, value in request.headers.raw],
         }
-        exchange = _Exchange(self._app, scope, await request.aread())
+        exchange = _Exchange(self._app, scope, await request.aread(), self._take_turn)
         try:
             start = await exchange.next_message()
         except BaseException:
@@ -63,16 +81,23 @@ class _Carrier(httpx.AsyncBaseTransport):
 
 
 class _Exchange(httpx.AsyncByteStream):
-    def __init__(self, app: Any, scope: Message, body: bytes) -> None:
+    def __init__(
+        self, app: Any, scope: Message, body: bytes, on_large: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._on_large = on_large
         self._unread = [{"type": "http.request", "body": body, "more_body": False}]
         self._has_left = asyncio.Event()
         self._sending, self._sent = anyio.create_memory_object_stream[Message]()
         self._serving = asyncio.create_task(self._serve(app, scope))
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
         while True:
             message = await self.next_message()
-            yield message.get("body", b"")
+            size += len(body := message.get("body", b""))
+            if size > LARGE_ANSWER:
+                await self._on_large()
+            yield body
             if not message.get("more_body"):
                 return
 

@@ -14,6 +14,13 @@ if TYPE_CHECKING:
     from mcp.server import MCPServer
 
 PATHS = ("/mcp", "/mcp/")
+# Only browsers send an Origin. The Host header is no guide: a page that rebinds its name here chooses both.
+LOCAL_ORIGINS = [
+    f"{scheme}://{host}{port}"
+    for scheme in ("http", "https")
+    for host in ("localhost", "127.0.0.1", "[::1]")
+    for port in ("", ":*")
+]
 
 
 class WithMcp:
@@ -39,8 +46,8 @@ class WithMcp:
         server.streamable_http_app(
             stateless_http=True,
             max_request_body_size=self._max_body,
-            # A page that rebinds a name to this host has no token, and the service goes by many names.
-            transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
+            # The service goes by many names.
+            transport_security=TransportSecuritySettings(validate_host=False, allowed_origins=LOCAL_ORIGINS),
         )
         # That made a new manager. One for each request means that no task outlives its request.
         manager = server.session_manager

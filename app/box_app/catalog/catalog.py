@@ -100,6 +100,11 @@ class Catalog:
         )
         return (await self._read(query, Backlog))[0]
 
+    async def buckets(self) -> set[Location]:
+        """Those that hold any checkpoint."""
+        query = select(checkpoints.c.stored_in).where(checkpoints.c.stored_in.is_not(None)).distinct()
+        return {row["stored_in"] for row in await self._read(query, dict)}
+
     async def images(self) -> list[ImageRecord]:
         return await self._read(select(images), ImageRecord)
 

@@ -1,5 +1,7 @@
 """Opens the catalog's file and brings its format up to date."""
 
+import contextlib
+import sqlite3
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,17 @@ async def open_engine(path: Path) -> AsyncEngine:
             ) from None
         raise
     return engine
+
+
+def peek_fact(path: Path, name: str) -> str | None:
+    """Beside a running service too, and with no migration. None if there is no catalog."""
+    with (
+        contextlib.suppress(sqlite3.Error),
+        contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)) as catalog,
+    ):
+        for (value,) in catalog.execute("SELECT value FROM facts WHERE name = ?", (name,)):
+            return str(value)
+    return None
 
 
 def _configure(connection: Any, _: object) -> None:

@@ -74,6 +74,14 @@ class CheckpointRecord(Struct, frozen=True, kw_only=True):
         return self.snapshot is not None and (self.machine is None or self.memory is not None)
 
 
+class ImageDefaults(Struct, frozen=True):
+    """A container image's USER and WORKDIR, and its ENTRYPOINT followed by its CMD."""
+
+    user: str | None = None
+    workdir: str | None = None
+    command: list[str] = []
+
+
 class ImageRecord(Struct, frozen=True):
     name: str
     digest: str
@@ -82,6 +90,7 @@ class ImageRecord(Struct, frozen=True):
     size: int
     env: dict[str, str]
     created_at: datetime
+    defaults: ImageDefaults = field(default_factory=ImageDefaults)
 
 
 class TokenRecord(Struct, frozen=True):

@@ -21,7 +21,7 @@ from sqlalchemy import (
     text,
 )
 
-from box_app.catalog.records import Machine
+from box_app.catalog.records import ImageDefaults, Machine
 from box_storage.archive.documents import Config, Scope
 from box_storage.buckets.location import Location
 
@@ -122,6 +122,7 @@ images = Table(
     Column("size", BigInteger, nullable=False),
     Column("env", AsJson(dict[str, str]), nullable=False),
     Column("created_at", Moment, nullable=False),
+    Column("defaults", AsJson(ImageDefaults), nullable=False, server_default="{}"),
 )
 
 tokens = Table(

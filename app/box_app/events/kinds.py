@@ -10,7 +10,7 @@ Change = Literal["settings", "service", "schedule"]
 Power = Literal[
     "started", "woke", "slept", "stopped", "crashed", "archived", "unarchived", "checkpoint", "hold"
 ]
-Use = Literal["command", "attach", "signal", "transfer"]
+Use = Literal["command", "exited", "attach", "signal", "transfer"]
 Forward = Literal["forward", "visit"]
 Denied = Literal["denied"]  # A call to the service.
 # What the guest does is nobody's doing, whoever's request started the task that sees it.

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from box_storage import durable
 
 # A version that cannot read another's files never opens them.
 SUFFIX = ".v1.jsonl"
@@ -38,6 +40,22 @@ def append(folder: Path, lane: str, lines: bytes) -> None:
             raise
     finally:
         os.close(file)
+
+
+def replace(folder: Path, lane: str, lines: list[bytes]) -> None:
+    """Keeps the newest of them, as many as both of the lane's files would hold."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    data = b"".join(line + b"\n" for line in lines)
+    start = data.rfind(b"\n", 0, max(len(data) - 2 * file_size(lane), 0)) + 1
+    durable.write(folder / f"{lane}{SUFFIX}{OLDER}", data[start:])
+    (folder / f"{lane}{SUFFIX}").unlink(missing_ok=True)
+
+
+def sync(folder: Path, lanes: Iterable[str]) -> None:
+    files = (folder / f"{lane}{SUFFIX}{age}" for lane in lanes for age in ("", OLDER))
+    for path in (*files, folder, folder.parent):
+        with contextlib.suppress(OSError):
+            durable.sync(path)
 
 
 def names(folder: Path) -> set[str]:

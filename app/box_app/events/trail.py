@@ -11,6 +11,7 @@ from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import structlog
@@ -23,6 +24,8 @@ from box_client.types import Event
 # Seconds between writes. A lane takes half a file's worth in that time, which bounds what a flood costs.
 PACE = 0.25
 RETRY_INTERVAL = 5
+# How long a caller waits for its events, so that a stalled disk does not stop commands.
+WRITE_PATIENCE = 2
 MAX_RECENT = 32
 LOGIN_LENGTH = 3600
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -35,13 +38,19 @@ def id_at(moment: datetime) -> int:
     return (moment - EPOCH) // timedelta(microseconds=1)
 
 
+class Lane(NamedTuple):
+    last_id: int
+    lines: bytes
+
+
 class Trail:
     """At rest it holds no file, task or event."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._last_id = 0
+        self.last_id = 0
         self._waiting: dict[str, bytearray] = {}
+        self._unsynced: set[str] = set()
         self._dropped: Counter[str] = Counter()
         self._quiet_until: dict[int, float] = {}
         self._writer: asyncio.Task[None] | None = None
@@ -85,6 +94,12 @@ class Trail:
             if self._has_room(lane):
                 self._count_dropped([lane])
 
+    async def written(self) -> None:
+        """Waits until what a token or key has done is in the files. A box's own calls keep to the pace."""
+        caller = current.get()
+        if self._waiting and caller and caller.id and not (caller.inside or self.is_closed):
+            await asyncio.wait([asyncio.create_task(self._write())], timeout=WRITE_PATIENCE)
+
     async def read(self, after: int, wanted: Collection[str], limit: int, *, oldest: bool) -> list[Event]:
         """The newest events with ids above `after`, or the oldest of them. In order either way."""
 
@@ -93,18 +108,39 @@ class Trail:
             if wanted:
                 of_kinds = {kinds.LANES[kind] for kind in wanted}
                 names = {name for name in names if name.partition("-")[0] in of_kinds}
-            in_lanes = (
-                itertools.chain(
-                    reversed(waiting.get(name, b"").split(b"\n")), lanes.newest_first(self.folder, name)
-                )
-                for name in names
-            )
+            in_lanes = (self._newest_first(name, waiting) for name in names)
             merged = heapq.merge(*(_decoded(each, after) for each in in_lanes), key=lambda each: -each.id)
             found = (event for event in merged if not wanted or event.kind in (*wanted, kinds.DROPPED))
             return list(deque(found, limit) if oldest else itertools.islice(found, limit))[::-1]
 
         async with self._files:
             return await asyncio.to_thread(gather, self._copy_of_waiting())
+
+    async def export(self, known: Mapping[str, int]) -> dict[str, Lane]:
+        """The whole of each lane whose newest event is not the known one."""
+
+        def gather(waiting: dict[str, bytes]) -> dict[str, Lane]:
+            found = {}
+            for name in lanes.names(self.folder) | set(waiting):
+                newest = next(_decoded(self._newest_first(name, waiting), 0), None)
+                if newest and newest.id != known.get(name):
+                    lines = [line + b"\n" for line in self._newest_first(name, waiting) if line]
+                    found[name] = Lane(newest.id, b"".join(reversed(lines)))
+            return found
+
+        async with self._files:
+            return await asyncio.to_thread(gather, self._copy_of_waiting())
+
+    async def merge(self, lane: str, lines: bytes) -> None:
+        """Adds events that another host noted."""
+
+        def merge() -> None:
+            both = itertools.chain(lines.split(b"\n"), lanes.newest_first(self.folder, lane))
+            events = {event.id: line for line in both for event in _decoded([line], 0)}
+            lanes.replace(self.folder, lane, [events[each] for each in sorted(events)])
+
+        async with self._files:
+            await asyncio.to_thread(merge)
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[asyncio.Event]:
@@ -124,6 +160,7 @@ class Trail:
         for _ in range(2):  # The second is for the counts of what was dropped.
             if self._waiting or self._dropped:
                 await self._write()
+        await self._sync()
         for news in self._listeners:
             news.set()
 
@@ -137,10 +174,10 @@ class Trail:
     def _add(
         self, lane: str, kind: str, by: str | None, details: Mapping[str, object], seconds_ago: float = 0
     ) -> None:
-        self._last_id = max(self._last_id + 1, time.time_ns() // 1000)
+        self.last_id = max(self.last_id + 1, time.time_ns() // 1000)
         event = Event(
-            id=self._last_id,
-            at=EPOCH + timedelta(microseconds=self._last_id) - timedelta(seconds=seconds_ago),
+            id=self.last_id,
+            at=EPOCH + timedelta(microseconds=self.last_id) - timedelta(seconds=seconds_ago),
             kind=kind,
             by=by and str(fitted({"by": by})["by"]),
             source="guest" if kind in kinds.GUESTS_WORD else "host",
@@ -152,6 +189,10 @@ class Trail:
         for news in self._listeners:
             news.set()
 
+    def _newest_first(self, lane: str, waiting: Mapping[str, bytes]) -> Iterator[bytes]:
+        yield from reversed(waiting.get(lane, b"").split(b"\n"))
+        yield from lanes.newest_first(self.folder, lane)
+
     def _has_room(self, lane: str) -> bool:
         return len(self._waiting.get(lane, b"")) < lanes.file_size(lane) // 2
 
@@ -161,8 +202,10 @@ class Trail:
 
     async def _keep_writing(self) -> None:
         try:
-            while self._waiting or self._dropped:
-                await asyncio.sleep(PACE if await self._write() else RETRY_INTERVAL)
+            while self._waiting or self._dropped or self._unsynced:
+                is_written = await self._write()
+                await self._sync()
+                await asyncio.sleep(PACE if is_written else RETRY_INTERVAL)
         finally:
             self._writer = None
 
@@ -179,12 +222,19 @@ class Trail:
 
         async with self._files:
             written = await asyncio.to_thread(write, waiting := self._copy_of_waiting())
+            self._unsynced |= written.keys()
             for lane, size in written.items():
                 del self._waiting[lane][:size]
                 if not self._waiting[lane]:
                     del self._waiting[lane]
         self._count_dropped(lane for lane in self._dropped if lane in written or lane not in waiting)
         return len(written) == len(waiting)
+
+    async def _sync(self) -> None:
+        """Outside the lock, so that no caller waits for the disk."""
+        unsynced, self._unsynced = self._unsynced, set()
+        if unsynced:
+            await asyncio.to_thread(lanes.sync, self.folder, unsynced)
 
     def _count_dropped(self, in_lanes: Iterable[str]) -> None:
         for lane in list(in_lanes):

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from box_app.catalog.records import BoxRecord
-from box_app.images.library import Library
+from box_app.catalog.records import BoxRecord, ImageDefaults
+from box_app.images.library import Library, Made
 from box_app.lifecycle import validation
 from box_app.lifecycle.checkpoints import Checkpoints
 from box_app.lifecycle.files import SHELL
@@ -54,6 +54,7 @@ class Base(NamedTuple):
     # Those of a box, for the VM.
     settings: dict[str, Any]
     config: Config
+    command: list[str]
     # Gives a volume a head that starts as this.
     fill: Callable[[str], Awaitable[str]]
 
@@ -112,7 +113,7 @@ class ImageBuilder:
         settings = validation.default_settings()
         settings |= {"disk": max(BUILD_DISK_SIZE, image.min_disk)} | validation.given_settings(sizes)
         fill = partial(self._library.new_head, image, disk_size=settings["disk"])
-        return Base(image.name, settings, Config(env=image.env), fill)
+        return Base(image.name, settings, image.config, image.defaults.command, fill)
 
     async def _from_box(self, source: str, sizes: BoxSettings) -> Base:
         name, _, checkpoint_id = source.partition("@")
@@ -126,14 +127,14 @@ class ImageBuilder:
                 "checkpoint", partial(self._checkpoints.present, box, "for an image")
             )
         # With its network policy, since the programs on its disk are about to run.
-        config = Config(env=box.record.config.env, network=box.record.config.network)
-        return Base(
-            f"{box.name}@{checkpoint.id}", settings, config, partial(self._restorer.clone, box, checkpoint.id)
-        )
+        own = box.record.config
+        config = Config(env=own.env, user=own.user, workdir=own.workdir, network=own.network)
+        fill = partial(self._restorer.clone, box, checkpoint.id)
+        return Base(f"{box.name}@{checkpoint.id}", settings, config, [], fill)
 
     async def _make(
         self, base: Base, record: BoxRecord, request: BuildImage, report: Callable[[str], None], disk: Path
-    ) -> dict[str, str]:
+    ) -> Made:
         report("starting a VM")
         shape, provision = Shape(record.memory, record.cpus), await self._surroundings.provision(record)
         async with (
@@ -157,7 +158,7 @@ class ImageBuilder:
             await vm.kill()
             report("saving its disk")
             await self._save(volume, await self._volumes.seal(volume, head), disk)
-        return record.config.env
+        return record.config.env, ImageDefaults(record.config.user, record.config.workdir, base.command)
 
     async def _save(self, volume: str, snapshot: str, disk: Path) -> None:
         async with self._volumes.read(volume, snapshot, None) as reader:

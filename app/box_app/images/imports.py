@@ -5,7 +5,8 @@ import contextlib
 from collections.abc import AsyncIterable, Iterator
 from pathlib import Path
 
-from box_app.images.library import Library
+from box_app.catalog.records import ImageDefaults
+from box_app.images.library import Library, Made
 from box_app.lifecycle import validation
 from box_app.progress import Progress
 from box_client.errors import BuildFailed, Invalid, TooLarge
@@ -25,7 +26,7 @@ class Importer:
         self._converting = asyncio.Lock()
 
     async def upload(self, name: str, content: AsyncIterable[bytes], *, replace: bool) -> ImageInfo:
-        async def make(disk: Path) -> dict[str, str]:
+        async def make(disk: Path) -> Made:
             with (archive := disk.with_name("archive")).open("wb") as file:
                 async for data in content:
                     if file.tell() + len(data) > MAX_SIZE:
@@ -36,7 +37,7 @@ class Importer:
         return await self._library.add(name, "an archive", make, replace=replace)
 
     async def pull(self, name: str, request: PullImage) -> ImageInfo:
-        async def make(disk: Path) -> dict[str, str]:
+        async def make(disk: Path) -> Made:
             archive = disk.with_name("archive")
             with self._progress.reporting() as report, _explained():
                 report(f"Fetching {request.reference}")
@@ -46,11 +47,12 @@ class Importer:
 
         return await self._library.add(name, request.reference, make, replace=request.replace)
 
-    async def _convert(self, name: str, archive: Path, disk: Path) -> dict[str, str]:
+    async def _convert(self, name: str, archive: Path, disk: Path) -> Made:
         with self._progress.reporting() as report, _explained():
             report(f"Unpacking the image {name}")
             async with self._converting, asyncio.timeout(BUILD_DEADLINE):
-                return validation.valid_env(await programs.convert(archive, disk))
+                found = await programs.convert(archive, disk)
+        return validation.valid_env(found.env), ImageDefaults(found.user, found.workdir, found.command)
 
 
 @contextlib.contextmanager

@@ -72,7 +72,7 @@ def _work(box: Box) -> list[str]:
         return []
     found = [*dict.fromkeys(box.uses.values()), *box.running.jobs, *box.running.load]
     recently = time.monotonic() - CONNECTION_QUIET
-    busy = (c.to for c in box.running.relay.connections if c.is_dialled and c.guest.moved_bytes_at > recently)
+    busy = (c.to for c in box.running.relay.connections if c.has_moved_bytes_since(recently))
     peers = {f"{to.address}:{to.port}" for to in busy}
     found += [f"it has a connection to {peer}" for peer in sorted(peers)[:MAX_CONNECTIONS_SHOWN]]
     if (until := box.record.held_until) and until > datetime.now(UTC):

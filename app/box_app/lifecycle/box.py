@@ -62,7 +62,7 @@ class Running:
 
 def check_size(config: Config) -> Config:
     """The policy and secrets have limits of their own, so a box cannot crowd out its owner's rules."""
-    own = Config(**{name: getattr(config, name) for name in SIZED_TOGETHER})
+    own = {name: getattr(config, name) for name in SIZED_TOGETHER}
     if len(msgspec.json.encode(own)) > MAX_CONFIG:
         raise TooLarge("A box's services, wakes, hooks and variables may come to at most 512 KiB.")
     return config
@@ -85,6 +85,9 @@ class Box:
         self.is_deleted = record.state == "deleted"
         self.disk_changed = record.changed
         self.init_failed = False
+        # Of timed wakes and hooks, until their end is recorded. Those from before a restart must be found.
+        self.awaited_sessions: set[str] = set()
+        self.knows_awaited_sessions = False
         self.uses: dict[object, str] = {}
         self.unused = asyncio.Event()
         self.unused.set()
@@ -177,11 +180,18 @@ class Box:
         async with self._changing(fields):
             await self._catalog.disown_local_copies(self.id, fields)
 
-    async def mark_deleted(self, *, purge: bool) -> None:
+    async def mark_deleted(self, *, purge: bool, changed: bool = False) -> None:
+        """`changed` says that its disk has writes which no checkpoint holds."""
         async with self._updating:
-            await self._catalog.update_box(self.id, {"state": "deleted", "purge": purge})
-            self.record = replace(self.record, state="deleted", purge=purge)
+            await self._catalog.update_box(self.id, {"state": "deleted", "purge": purge, "changed": changed})
+            self.record = replace(self.record, state="deleted", purge=purge, changed=changed)
             self.is_deleted = True
+
+    async def add_last_checkpoint(self, checkpoint: CheckpointRecord, **fields: Any) -> None:
+        """The one change that a deleted box takes."""
+        async with self._updating:
+            await self._catalog.update_box(self.id, fields, [checkpoint])
+            self.record = replace(self.record, **fields)
 
     @contextlib.asynccontextmanager
     async def _changing(self, fields: Mapping[str, Any]) -> AsyncIterator[None]:
@@ -192,6 +202,7 @@ class Box:
 
     async def _outcome(self, task: asyncio.Task[T]) -> T:
         await asyncio.wait([task])
+        await self.trail.written()
         if task.cancelled():
             self.require_present()
             raise Unreachable("The service is shutting down.")

@@ -11,7 +11,7 @@ import structlog
 from msgspec.structs import replace
 
 from box_app import callers
-from box_app.lifecycle import activity, notes, policies, validation
+from box_app.lifecycle import activity, notes, outcomes, policies, validation, variables
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.memories import Memories
 from box_app.lifecycle.power import Power
@@ -48,7 +48,7 @@ def describe(box: Box) -> BoxInfo:
         restart_needed=machine is not None and (machine.memory, machine.cpus) != (record.memory, record.cpus),
         notice="It is paused until the host's disk has room."
         if box.running and box.running.out_of_disk
-        else record.notice,
+        else outcomes.notice(box),
         url=box.url,
         public=config.public,
         http_port=box.http_port,
@@ -57,6 +57,8 @@ def describe(box: Box) -> BoxInfo:
         labels=config.labels,
         env=config.env,
         network=policies.describe(config.network),
+        user=config.user,
+        workdir=config.workdir,
     )
 
 
@@ -84,8 +86,10 @@ class Boxes:
         on_host = await self._volumes.used(box.id) + self._memories.used(box.id) + ram.size(box.folder)
         return replace(describe(box), size_on_host=on_host)
 
-    async def change(self, box: Box, settings: BoxSettings) -> None:
+    async def change(self, box: Box, request: BoxSettings, warn: variables.Warn = variables.unheard) -> None:
         async def change() -> None:
+            wake = partial(self._power.ensure_running, box)
+            settings = await variables.expanded(request, box.record.config.env, wake, warn)
             fields = validation.given_settings(settings, box.record.disk)
             memory, disk = fields.get("memory", box.record.memory), fields.get("disk", box.record.disk)
             with self._quotas.claiming(box.name, memory, disk):
@@ -98,8 +102,8 @@ class Boxes:
             await self._power.vms.configure(box)
 
         # A box may set its own hooks, and whoever may use it could set variables in its files.
-        if (rest := replace(settings, before_sleep=None, after_wake=None)) != BoxSettings():
-            is_for_users = replace(rest, env=None) == BoxSettings()
+        if (rest := replace(request, before_sleep=None, after_wake=None)) != BoxSettings():
+            is_for_users = replace(rest, env=None, env_templates=None) == BoxSettings()
             callers.require("use" if is_for_users else "manage", box.name, "Changing that")
         await box.operate("set", change)
 
@@ -168,8 +172,10 @@ class Boxes:
                 box.unused.clear()
             return guest
 
+        await box.trail.written()  # So that no command runs unrecorded.
         try:
             yield await (begin() if box.is_ready else box.operate("wake", begin, doing))
+            await box.trail.written()
         finally:
             has_left = True
             box.uses.pop(key, None)

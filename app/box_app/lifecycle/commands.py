@@ -1,6 +1,5 @@
 """Commands in a box, as every front end runs them."""
 
-import asyncio
 import contextlib
 import secrets
 import time
@@ -11,13 +10,12 @@ from msgspec.structs import replace
 from box_app.lifecycle import notes, validation
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.boxes import Boxes
-from box_client.errors import BoxError, Invalid
-from box_client.types import ExecRequest, ExecResult, ExecStart, StartSession
+from box_client.errors import BoxError
+from box_client.types import ExecRequest, ExecStart, StartSession
 from box_client.units import format_size
 from box_hypervisor.guest import Channel, Chunk, Guest
 from box_hypervisor.guest_messages import Exec, Exit, Session, Terminal
 
-MAX_BUFFERED_OUTPUT = 4 << 20
 MAX_TEXT = 1000
 TIMED_OUT = 124
 RUNNING = "a command is running"
@@ -148,30 +146,3 @@ async def attached(boxes: Boxes, box: Box, session_id: str, on_stuck: Messenger)
                 command.on_stuck = on_stuck
                 await keeping_awake.aclose()
             yield command
-
-
-async def run_buffered(boxes: Boxes, box: Box, request: ExecRequest) -> ExecResult:
-    async def feed(command: Command) -> None:
-        await command.write(request.stdin.encode())
-        await command.close_stdin()
-
-    spec = specify(request)
-    if request.detach:
-        if request.stdin:
-            raise Invalid("A detached command takes no input. Write it to a file first.")
-        notes.command(box, spec := replace(spec, session=(session := new_session())))
-        async with boxes.use(box, RUNNING) as guest:
-            pid = await guest.start_detached(spec)
-        return ExecResult(0, "", "", truncated=False, timed_out=False, pid=pid, session=session.id)
-    async with started(boxes, box, spec) as command:
-        outputs, truncated = (bytearray(), bytearray()), False
-        feeding = asyncio.create_task(feed(command))
-        try:
-            async for chunk in command.output():
-                kept = outputs[chunk.is_stderr]
-                truncated |= len(kept) + len(chunk.data) > MAX_BUFFERED_OUTPUT
-                kept += chunk.data[: MAX_BUFFERED_OUTPUT - len(kept)]
-        finally:
-            feeding.cancel()
-    stdout, stderr = (output.decode(errors="replace") for output in outputs)
-    return ExecResult(command.exit_code, stdout, stderr, truncated, command.exit.timed_out)

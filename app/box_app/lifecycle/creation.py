@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from box_app import callers
 from box_app.catalog.records import BoxRecord, CheckpointRecord
 from box_app.images.library import Image, Library
-from box_app.lifecycle import policies, validation
+from box_app.lifecycle import policies, validation, variables
 from box_app.lifecycle.box import Box, check_size
 from box_app.lifecycle.checkpoints import Checkpoints
 from box_app.lifecycle.deletion import Deleter
@@ -25,10 +25,11 @@ from box_app.lifecycle.restoring import Restorer
 from box_app.lifecycle.uploads import Uploads
 from box_client.errors import Invalid
 from box_client.types import BoxSettings, CreateBox, Fork
-from box_storage.archive.documents import Config
+from box_storage.archive.documents import Config, Service
 from box_storage.volumes.interface import Volumes
 
 MAX_FORKS = 64
+IMAGE_SERVICE = "main"
 
 
 class Creator:
@@ -56,26 +57,36 @@ class Creator:
         self._quotas = quotas
         self._images = images
 
-    async def create(self, request: CreateBox) -> Box:
+    async def create(self, request: CreateBox, warn: variables.Warn = variables.unheard) -> Box:
         name = validation.valid_name(request.name)
         if request.source is not None:
             if request.image is not None:
                 raise Invalid("A box starts from an image or from another box. Give only one of them.")
+            if request.run:
+                raise Invalid("--run starts an image's command. A copy of a box has that box's services.")
             source, _, checkpoint_id = request.source.partition("@")
             callers.require("manage", source)
             policies.require_to_drive(callers.asking(), original := self._registry.get(source))
             fork = Fork(names=[name], checkpoint=checkpoint_id or None)
-            return (await self.fork(original, fork, request))[0]
+            return (await self.fork(original, fork, request, warn))[0]
         with self._images.using(request.image or validation.DEFAULT_IMAGE) as image:
             settings = validation.default_settings()
             settings |= {"disk": max(settings["disk"], image.min_disk)} | validation.given_settings(request)
             image.require_fit(settings["disk"])
-            config = Config(env=image.env, network=policies.for_a_new_box())
+            services = [_service_of(image)] if request.run else []
+            config = replace(image.config, services=services, network=policies.for_a_new_box())
             settings["config"] = check_size(validation.changed_config(request, config))
             with self._reserving(name, settings):
-                return await self._make(name, image.name, settings, partial(self._fill_from_image, image))
+                fill = self._expanding(request, warn, partial(self._fill_from_image, image))
+                return await self._make(name, image.name, settings, fill)
 
-    async def fork(self, source: Box, request: Fork, changes: BoxSettings | None = None) -> Sequence[Box]:
+    async def fork(
+        self,
+        source: Box,
+        request: Fork,
+        changes: BoxSettings | None = None,
+        warn: variables.Warn = variables.unheard,
+    ) -> Sequence[Box]:
         """Makes all of them, or none."""
         names = [validation.valid_name(name) for name in request.names]
         if not 0 < len(set(names)) == len(names) <= MAX_FORKS:
@@ -89,7 +100,9 @@ class Creator:
             checkpoint = await self._starting_point(source, request, names)
             # Only now, since the policy may have been tightened during a download.
             settings["config"] = _config_for_a_fork(source, request, changes)
-            fill = partial(self._fill_from_box, source, checkpoint.id, request.memory)
+            fill = self._expanding(
+                changes, warn, partial(self._fill_from_box, source, checkpoint.id, request.memory)
+            )
             making = (self._make(name, source.record.image, settings, fill) for name in names)
             outcomes = await asyncio.gather(*making, return_exceptions=True)
         made = [outcome for outcome in outcomes if isinstance(outcome, Box)]
@@ -153,6 +166,24 @@ class Creator:
         self._uploads.request(box)
         return box
 
+    def _expanding(
+        self, request: BoxSettings, warn: variables.Warn, fill: Callable[[Box], Awaitable[None]]
+    ) -> Callable[[Box], Awaitable[None]]:
+        """Expanding variables may start the box, and its services must not start without them."""
+
+        async def fill_and_expand(box: Box) -> None:
+            await fill(box)
+            config = box.record.config
+            await box.change_config(partial(replace, services=[]))
+            wake = partial(self._power.ensure_running, box)
+            settings = BoxSettings(env=(await variables.expanded(request, config.env, wake, warn)).env)
+            await box.change_config(
+                lambda now: validation.changed_config(settings, replace(now, services=config.services))
+            )
+            await self._power.vms.configure(box)
+
+        return fill_and_expand if request.env_templates else fill
+
     async def _fill_from_image(self, image: Image, box: Box) -> None:
         await box.update(head=await self._images.new_head(image, box.id, box.record.disk))
 
@@ -183,6 +214,17 @@ class Creator:
                     await self._volumes.delete(box.id)
 
         await source.operate("fork", copy_or_clean_up)
+
+
+def _service_of(image: Image) -> Service:
+    if not (command := image.defaults.command):
+        raise Invalid(
+            f"Box knows no ENTRYPOINT or CMD of the image {image.name}. "
+            "If it has one, import it again with --replace. Otherwise, use `box service add`."
+        )
+    validation.check_command(command, None, {})
+    # A container with no WORKDIR starts in the root folder.
+    return Service(IMAGE_SERVICE, command, None, image.defaults.workdir or "/", {}, [], None)
 
 
 def _config_for_a_fork(source: Box, request: Fork, changes: BoxSettings) -> Config:

@@ -1,6 +1,7 @@
 """Deletes boxes. One that is not purged lingers, unseen, until its last checkpoints are in the bucket."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -13,12 +14,13 @@ from box_app.lifecycle.checkpoints import Checkpoints
 from box_app.lifecycle.machines import Machines
 from box_app.lifecycle.memories import Memories
 from box_app.lifecycle.registry import Registry
-from box_app.lifecycle.uploads import Uploads
+from box_app.lifecycle.uploads import Lingering, Uploads
 from box_app.lifecycle.vms import Vms
 from box_storage.volumes.interface import Volumes
 
 # Delete must work on a box that is hung, or deep in another operation.
 LAST_CHECKPOINT_DEADLINE = 10
+LAST_COMMENT = "before deletion"
 
 log = structlog.get_logger()
 
@@ -51,14 +53,11 @@ class Deleter:
         self._uploads = uploads
 
     async def delete(self, box: Box, *, purge: bool) -> None:
-        needs_room = self._capacity.disk_left() < 0 or await self._capacity.is_out_of_room()
-        may_linger = not (purge or needs_room or box.record.displaced_by)
-        if may_linger and box.record.intent != "create":
-            last = box.queue("last checkpoint", partial(self._checkpoints.present, box, "before deletion"))
-            await asyncio.wait([last], timeout=LAST_CHECKPOINT_DEADLINE)
+        may_linger = not (purge or box.record.displaced_by)
+        is_saved = not may_linger or box.record.intent == "create" or await self._save(box)
         if self._capacity.is_disk_full():
             self._capacity.drop_ballast(for_deletion=True)
-        await box.mark_deleted(purge=purge)
+        await box.mark_deleted(purge=purge, changed=not is_saved)
         box.note("deleted")
         await self.finish(box, may_linger=may_linger)
         log.info("deleted", box=box.name)
@@ -80,10 +79,24 @@ class Deleter:
             await self.delete(box, purge=True)
         return bool(boxes)
 
-    async def make_room(self) -> None:
-        for box in list(self.lingering.values()):
-            log.warning("dropping a deleted box's last checkpoints, for room", box=box.name)
-            await self.finish(box, may_linger=False)
+    async def _save(self, box: Box) -> bool:
+        """Whether its last checkpoint has all that it has written."""
+        if self._capacity.disk_left() >= 0 and not await self._capacity.is_out_of_room():
+            last = box.queue("last checkpoint", partial(self._checkpoints.present, box, LAST_COMMENT))
+            await asyncio.wait([last], timeout=LAST_CHECKPOINT_DEADLINE)
+            if last.done() and not last.cancelled() and not last.exception():
+                return True
+        record = box.record
+        is_at_rest = record.state != "running" and record.parent is not None and not box.disk_changed
+        return record.state == "archived" or is_at_rest
+
+    async def _seal(self, box: Box) -> None:
+        """Makes a checkpoint of the disk as its VM left it, which needs neither the guest nor room."""
+        if box.record.changed and box.id in await self._volumes.names():
+            with contextlib.suppress(FileNotFoundError):  # Its earlier checkpoints must still be stored.
+                snapshot = await self._volumes.seal(box.id, box.record.head)
+                last, counter = await self._checkpoints.next_record(box, "automatic", LAST_COMMENT, snapshot)
+                await asyncio.shield(box.add_last_checkpoint(last, parent=last.id, changed=False, **counter))
 
     async def _finish(self, box: Box, *, may_linger: bool) -> None:
         self._registry.discard(box)
@@ -94,9 +107,12 @@ class Deleter:
         await self._registry.trails.retire(box.trail, box.id, box.name, purge=box.record.purge)
         await self._machines.remove(box.folder)
         history = await self._catalog.checkpoints(box.id)
-        if may_linger and any(each.is_local and not self._uploads.is_durable(each) for each in history):
+        is_stored = all(self._uploads.is_durable(each) or each.damage for each in history)
+        if may_linger and (box.record.changed or not is_stored):
             self.lingering[box.id] = box
-            self._uploads.request_deletion(box, once_stored=partial(self._remove_disks, box))
+            self._uploads.request_deletion(
+                box, Lingering(partial(self._seal, box), partial(self._remove_disks, box))
+            )
         else:
             await self._remove_disks(box)
             self._uploads.request_deletion(box)

@@ -1,9 +1,14 @@
-"""Collects a guest's own word on what it has started, and on what it has killed for lack of memory."""
+"""Collects a guest's own word on what has started, ended, or been killed for lack of memory."""
 
+import contextlib
 import shlex
 import time
 
+from sqlalchemy.exc import OperationalError
+
+from box_app.lifecycle import outcomes
 from box_app.lifecycle.box import Box
+from box_client.errors import BoxError
 from box_hypervisor.errors import GuestRefused, HypervisorError
 
 DEADLINE = 5
@@ -31,6 +36,8 @@ async def collect(box: Box) -> None:
             doings, starts = await guest.doings(DEADLINE)
         except (HypervisorError, GuestRefused):
             return
+        with contextlib.suppress(HypervisorError, GuestRefused, BoxError, OperationalError):
+            await outcomes.collect(box, guest)
     for start in starts[:MAX_AT_ONCE]:
         details = {"pid": start.pid, "uid": start.uid, "program": start.program}
         age = min(max(start.seconds_ago, 0), MAX_AGE)
@@ -38,5 +45,5 @@ async def collect(box: Box) -> None:
     box.trail.note_dropped("process", doings.dropped + len(starts[MAX_AT_ONCE:]))
     for kill in doings.kills:
         box.note("out_of_memory", program=kill.program, memory=kill.memory)
-    if starts:
+    if starts or box.awaited_sessions:
         running.collect_at = time.monotonic() + BUSY_INTERVAL

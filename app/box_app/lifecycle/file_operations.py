@@ -1,13 +1,14 @@
-"""Lists, deletes, renames and copies files within a guest."""
+"""Lists, deletes, renames and copies files within a guest. A change is flushed before its call returns."""
 
+import asyncio
 import contextlib
 
 import msgspec
 
 from box_app.lifecycle.box import Box
-from box_app.lifecycle.files import checked
+from box_app.lifecycle.files import checked, flush, write_tree
 from box_client.errors import TooLarge, VmFailed
-from box_hypervisor.guest import Guest
+from box_hypervisor.guest import TREE_DEADLINE, Guest
 from box_hypervisor.guest_messages import FileEntry
 
 WORKING = "its files are being worked on"
@@ -35,11 +36,13 @@ async def delete(box: Box, guest: Guest, path: str, user: str | None, *, recursi
     """Without `recursive`, a folder must be empty."""
     box.note("transfer", action="delete", user=user, path=path)
     await guest.delete_file(checked(path), user, recursive)
+    await flush(guest)
 
 
 async def move(box: Box, guest: Guest, source: str, target: str, user: str | None) -> None:
     box.note("transfer", action="move", user=user, path=source, to=target)
     await guest.move_file(checked(source), checked(target), user)
+    await flush(guest)
 
 
 async def copy(
@@ -47,7 +50,12 @@ async def copy(
 ) -> None:
     """`target` is the copy's own path. Permissions are kept; with `preserve`, times and owners too."""
     box.note("transfer", action="copy", user=user, path=source, to=target)
-    await guest.copy_file(checked(source), checked(target), user, recursive, preserve)
+    flags = ["-r"] * recursive + ["-p"] * preserve
+    try:
+        async with asyncio.timeout(TREE_DEADLINE):
+            await write_tree(guest, user, ["copy", checked(source), checked(target), *flags])
+    except TimeoutError:
+        raise VmFailed(f"The copy did not finish in {TREE_DEADLINE} s. Run cp in the box instead.") from None
 
 
 async def set_mode(
@@ -55,3 +63,4 @@ async def set_mode(
 ) -> None:
     box.note("transfer", action="chmod", user=user, mode=f"{mode:o}", path=path)
     await guest.set_mode(checked(path), user, mode, recursive)
+    await flush(guest)

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 import structlog
 
 from box_app.callers import unasked
-from box_app.lifecycle import activity, notes
+from box_app.lifecycle import activity, notes, outcomes
 from box_app.lifecycle.box import Box, Running
 from box_client.text import printable
 from box_hypervisor.errors import GuestRefused, HypervisorError
@@ -52,8 +52,13 @@ class Hooks:
             session = Session(f"after-wake-{secrets.token_hex(3)}")
             spec = Exec(command, timeout=self._limit, session=session)
             with unasked():
-                notes.command(box, spec, "after-wake hook")
-            await guest.start_detached(spec)
+                notes.command(box, spec, outcomes.AFTER_WAKE)
+            try:
+                await guest.start_detached(spec)
+            except GuestRefused as refusal:
+                await outcomes.record_refusal(box, session.id, refusal)
+            else:
+                outcomes.expect(box, session.id)
 
         if box.guest and (command := box.record.config.after_wake):
             box.chores.spawn(run(box.guest, command), "after-wake hook", box=box.name)
@@ -68,10 +73,10 @@ class Hooks:
         excuse = None
         if (left := limit - time.monotonic()) > 0:
             with unasked():
-                notes.command(box, Exec(command), "before-sleep hook")
+                notes.command(box, Exec(command), outcomes.BEFORE_SLEEP)
             hook.is_running = True
             try:
-                excuse = await _run(guest, command, min(left, patience))
+                excuse = await _run(box, guest, command, min(left, patience))
             finally:
                 hook.is_running = False
                 running.counters, running.load = None, []  # The hook's own work keeps nothing awake.
@@ -85,7 +90,7 @@ class Hooks:
         return excuse
 
 
-async def _run(guest: Guest, command: str, timeout: float) -> str | None:
+async def _run(box: Box, guest: Guest, command: str, timeout: float) -> str | None:
     try:
         async with asyncio.timeout(timeout + OVERTIME):
             channel, _ = await guest.exec(Exec(command, timeout=timeout))
@@ -97,6 +102,7 @@ async def _run(guest: Guest, command: str, timeout: float) -> str | None:
                 ending = await channel.receive(Exit)
     except (HypervisorError, GuestRefused, TimeoutError):
         return None  # It was not the hook that refused.
+    outcomes.note_before_sleep(box, ending)
     if ending.code == 0:
         return None
     last_line = printable(said.decode(errors="replace").strip().rpartition("\n")[2])

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import posixpath
 from collections.abc import AsyncGenerator, AsyncIterator
 from functools import partial
 from typing import Literal, NamedTuple
@@ -9,20 +10,29 @@ from weakref import WeakKeyDictionary
 
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.checkpoints import Checkpoints
+from box_app.lifecycle.files import BUSYBOX, SHELL, checked, output_of
 from box_app.lifecycle.restoring import Restorer
 from box_app.lifecycle.scratch import Scratch
 from box_app.progress import Progress
-from box_client.errors import Busy, VmFailed
+from box_client.errors import Busy, Invalid, NotFound, VmFailed
 from box_client.types import Change, Diff
 from box_hypervisor.driver import Shape
 from box_hypervisor.guest import Guest
-from box_hypervisor.guest_messages import Provision
+from box_hypervisor.guest_messages import Exec, Provision, Setup
 
 MAX_LOOKS_AT_ONCE = 3
 TURN_DEADLINE = 300
 MAX_CHANGES = 100_000
 MAX_ENTRY = 8192
 DIFF_DEADLINE = 3600
+MISSING, NOT_ON_DISK = 3, 4
+# Prints where a path leads. A link that leads nowhere stands for itself.
+RESOLVE = f"""
+[ -e "$1" ] || [ -L "$1" ] || exit {MISSING}
+[ -e "$1" ] || {{ cd -P "${{1%/*}}/" && echo "${{PWD%/}}/${{1##*/}}"; exit; }}
+[ "$({BUSYBOX} stat -Lc %d "$1")" = "$({BUSYBOX} stat -c %d /)" ] || exit {NOT_ON_DISK}
+exec {BUSYBOX} realpath "$1"
+"""
 
 
 class Entry(NamedTuple):
@@ -56,7 +66,7 @@ class Past:
             later = await box.operate("checkpoint", partial(self._checkpoints.present, box, ""))
         else:
             later = await self._checkpoints.find(box, later_id)
-        folder = path.strip("/")
+        path = checked(posixpath.normpath(f"/{path.lstrip('/')}"))
         with self._progress.reporting() as report:
             report(f"Comparing {box.name}@{earlier.id} with {later.id}")
             async with (
@@ -64,10 +74,15 @@ class Past:
                 self._turn(box),
                 self._mounted(box, earlier.id) as one,
                 self._mounted(box, later.id) as other,
-                contextlib.aclosing(_entries(one, folder)) as before,
-                contextlib.aclosing(_entries(other, folder)) as after,
             ):
-                changes = await _compare(before, after)
+                old, new = await _resolve(one, path), await _resolve(other, path)
+                if old is None and new is None:
+                    raise NotFound(f"{path}: No such path in {box.name}@{earlier.id} or in {later.id}.")
+                async with (
+                    contextlib.aclosing(_entries(one, old, path)) as before,
+                    contextlib.aclosing(_entries(other, new, path)) as after,
+                ):
+                    changes = await _compare(before, after)
         return Diff(earlier.id, later.id, changes[:MAX_CHANGES], truncated=len(changes) > MAX_CHANGES)
 
     @contextlib.asynccontextmanager
@@ -90,20 +105,39 @@ class Past:
         shape = Shape((box.record.machine or box.record).memory, (box.record.machine or box.record).cpus)
         size, fill = box.record.disk, partial(self._restorer.clone, box, checkpoint_id)
         async with self._scratch.running(shape, size, fill) as (_, _, _, guest):
-            await guest.start(Provision(box.name, box.id, size, {}, "", run_init=False, only_to_look=True))
+            setup = Setup(user=box.record.config.user, workdir=box.record.config.workdir)
+            await guest.start(
+                Provision(box.name, box.id, size, {}, "", setup, run_init=False, only_to_look=True)
+            )
             yield guest
 
 
-async def _entries(guest: Guest, folder: str) -> AsyncGenerator[Entry]:
+async def _resolve(guest: Guest, path: str) -> str | None:
+    """The path with no links in it, if it exists."""
+    if path == "/":
+        return path
+    code, output = await output_of(guest, Exec([SHELL, "-c", RESOLVE, "box", path], "root"))
+    if code == NOT_ON_DISK:
+        raise Invalid(f"{path} is not on the box's disk, so no checkpoint holds it.")
+    if code not in (0, MISSING):
+        raise VmFailed(f"{path} could not be looked up in the checkpoint.")
+    return None if code else output.removesuffix(b"\n").decode(errors="surrogateescape")
+
+
+async def _entries(guest: Guest, real: str | None, asked: str) -> AsyncGenerator[Entry]:
+    """All that is at `real`, named as if it were at `asked`."""
+    if real is None:
+        return
     pending = b""
-    with contextlib.closing(await guest.list_files(folder)) as channel:
+    with contextlib.closing(await guest.list_files(real.strip("/"))) as channel:
+        found_at, shown_at = (f".{each.rstrip('/')}".encode() for each in (real, asked))
         while chunk := await channel.read():
             *entries, pending = (pending + chunk.data).split(b"\0")
             if max(map(len, [pending, *entries])) > MAX_ENTRY:
                 raise VmFailed("The checkpoint holds a path that is longer than 8 KiB.")
             for entry in entries:
                 path, _, attributes = entry.rpartition(b"//")
-                yield Entry(path + b"//", attributes)
+                yield Entry(shown_at + path.removeprefix(found_at) + b"//", attributes)
 
 
 async def _compare(before: AsyncIterator[Entry], after: AsyncIterator[Entry]) -> list[Change]:

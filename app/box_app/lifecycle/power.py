@@ -9,12 +9,13 @@ from functools import partial
 from typing import Literal
 
 import structlog
+from msgspec.structs import replace
 
 from box_app import metrics
 from box_app.callers import unasked
 from box_app.catalog.records import Machine
 from box_app.failures import HOST_DISK_FULL
-from box_app.lifecycle import activity, vms
+from box_app.lifecycle import activity, clocks, vms
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.capacity import Capacity
 from box_app.lifecycle.hooks import Hooks
@@ -25,7 +26,7 @@ from box_client.errors import BoxError, DiskFull, NoMemory
 from box_client.units import format_size
 from box_hypervisor import ram
 from box_hypervisor.driver import Driver, Shape, Vm
-from box_hypervisor.errors import GuestRefused, HypervisorError
+from box_hypervisor.errors import GuestRefused, HostOverloaded, HypervisorError, StateRejected
 from box_hypervisor.guest import Guest
 from box_hypervisor.guest_messages import Shutdown
 from box_storage.volumes.interface import Volumes
@@ -90,6 +91,7 @@ class Power:
                     raise DiskFull(f"{box.name} is paused until there is room. {HOST_DISK_FULL}")
                 await running.vm.run()
                 running.out_of_disk = False
+                await vms.unless_out_of_disk(box, clocks.catch_up(box))
             if box.guest and not box.guest.is_lost:
                 return
             try:
@@ -169,7 +171,7 @@ class Power:
             raise
 
     def fits(self, machine: Machine) -> bool:
-        return machine.fingerprint == self._driver.fingerprint(Shape(machine.memory, machine.cpus))
+        return self._shape_for(machine) is not None
 
     async def record_saved_vm(self, box: Box, machine: Machine) -> None:
         """For a stopped box whose folder has been given a saved VM, unless it does not fit this host."""
@@ -209,7 +211,7 @@ class Power:
             if (short := -self._capacity.disk_left(joining=box)) > 0:
                 raise DiskFull(
                     f"The host's disk is too full to run {box.name}. "
-                    f"Free at least {format_size(short)} there, or delete a box."
+                    f"Free at least {format_size(short)} there, or delete a box with --purge."
                 )
             while (short := self._capacity.memory_needed(box.folder) - self._capacity.memory_left()) > 0:
                 if not any(other.running for other in self._registry):
@@ -228,18 +230,18 @@ class Power:
     async def _resume(self, box: Box) -> None:
         """Resumes the box's own RAM if it can, and otherwise a copy of the template."""
         if box.record.state == "asleep" and (why := self.why_not_resumable(box)):
-            log.warning("starting from disk", box=box.name, cause=why)
-            notice = vms.dated(f"it was started from its disk, without its processes, because {why}.")
-            await self._halt(box, intent=box.record.intent, notice=notice)
-            box.note("stopped", why=why)
+            await self._give_up_memory(box, why)
         record = box.record
         is_fresh = record.state != "asleep"
         if is_fresh or record.machine is None:
             shape = Shape(record.memory, record.cpus)
             machine = Machine(record.memory, record.cpus, record.disk, self._driver.fingerprint(shape))
         else:
-            machine = record.machine
-            shape = Shape(machine.memory, machine.cpus)
+            fitted = self._shape_for(record.machine)
+            assert fitted
+            shape = fitted
+            # From here on the guest may use whatever this host adds.
+            machine = replace(record.machine, fingerprint=self._driver.fingerprint(shape))
         try:
             if is_fresh:
                 await self._machines.prepare(box.folder, shape)
@@ -251,7 +253,11 @@ class Power:
             await self.vms.kill(box, keep_link=True)  # The guest has not run, so saved RAM is still good.
             if is_fresh:
                 await self._machines.drop_ram(box.folder)
-            elif isinstance(error, HypervisorError):
+            elif isinstance(error, StateRejected) and machine != record.machine:
+                log.warning("saved VM rejected", box=box.name, cause=str(error))
+                await self._give_up_memory(box, MISFIT)
+                return await self._resume(box)
+            elif isinstance(error, HypervisorError) and not isinstance(error, HostOverloaded):
                 raise HypervisorError(
                     f"{error} To start it from its disk instead: box restart {box.name}"
                 ) from None
@@ -277,6 +283,15 @@ class Power:
         if box.record.ram is None or box.record.ram != ram.identity(box.folder):
             return "its saved memory was missing or had been replaced"
         return None
+
+    def _shape_for(self, machine: Machine) -> Shape | None:
+        return self._driver.fit(Shape(machine.memory, machine.cpus), machine.fingerprint)
+
+    async def _give_up_memory(self, box: Box, why: str) -> None:
+        log.warning("starting from disk", box=box.name, cause=why)
+        notice = vms.dated(f"it was started from its disk, without its processes, because {why}.")
+        await self._halt(box, intent=box.record.intent, notice=notice)
+        box.note("stopped", why=why)
 
     async def _halt(self, box: Box, *, intent: str | None, notice: str | None) -> None:
         await self.vms.kill(box)

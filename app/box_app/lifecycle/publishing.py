@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import get_args
 
@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord
+from box_app.lifecycle import trail_backup
 from box_app.lifecycle.archives import Archives
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.memories import Memories
@@ -47,7 +48,7 @@ class Publisher:
         self._memories = memories
         self._archives = archives
         self._vault = vault
-        self._host = host
+        self.host = host
 
     def is_durable(self, checkpoint: CheckpointRecord) -> bool:
         is_in_this_bucket = checkpoint.stored_in == self._archives.location
@@ -60,6 +61,8 @@ class Publisher:
         # What a copy has already found in the bucket holds only until the next prune.
         copied: dict[int, dict[str, str]] = {}
         owner, history = await self.commit(box)
+        if box.record.state == "archived":  # Another host may be about to take it.
+            await self.publish_trails([box])
         while waiting := [
             each
             for each in history.values()
@@ -67,8 +70,6 @@ class Publisher:
         ]:
             # This host's own come first: nothing else holds them.
             checkpoint = min(waiting, key=lambda each: (not each.is_local, each.position))
-            if checkpoint.is_local and self.is_durable(checkpoint):  # The bucket has been emptied.
-                await self._catalog.update_checkpoint(checkpoint, stored_in=None)
             parent = history.get(checkpoint.parent or "")
             async with leases.shared(archive) as lease:
                 try:
@@ -81,16 +82,22 @@ class Publisher:
                     if history.keys() <= (await self._history(box)).keys():
                         raise
                 else:
-                    owner, _ = await self.commit(box, {checkpoint.id: digest})
-                    if await lease.is_undisturbed():
-                        place = {"stored_in": self._archives.location, "stored_under": box.id}
-                        await self._catalog.update_checkpoint(checkpoint, manifest=digest, **place)
+                    if checkpoint.kind == "manual":
+                        await self.publish_trails([box])
+                    owner = await self._commit_stored(box, lease, [(checkpoint, digest)])
                 on_progress()
             history = await self._history(box)
 
+    async def publish_trails(self, boxes: Iterable[Box], *, whole: bool = False) -> None:
+        archive = await self._archives.current()
+        await disks.each(
+            [box for box in boxes if not box.record.displaced_by],
+            lambda box: trail_backup.store(archive, self.host.id, box.id, box.trail, whole=whole),
+        )
+
     async def publish_deletion(self, box: Box) -> None:
         def mark(present: Owner | None) -> Owner:
-            if present and present.host.id != self._host.id:
+            if present and present.host.id != self.host.id:
                 raise NotOwner(present.host.name)
             # Written even if there is none, so that a first write still on its way finds its place taken.
             owner = present or self._owner(None, box.record, {}, {}, released=True)
@@ -105,10 +112,65 @@ class Publisher:
 
         async with box.committing:
             box.is_buried = True
-            await (await self._archives.current()).update_owner(box.id, mark)
+            archive = await self._archives.current()
+            if not (await archive.update_owner(box.id, mark)).purged:
+                await self.publish_trails([box])
 
-    async def commit(self, box: Box, stored: Mapping[str, str] = {}) -> tuple[Owner, History]:
-        """Writes the owner record, adding manifests that have just been stored."""
+    async def commit(self, box: Box) -> tuple[Owner, History]:
+        """Writes the owner record. It then pins, against any prune, all that the box counts on in the bucket.
+
+        That includes what it has through another's record, as a copy does, or through a checkpoint that it
+        has forgotten. Those get manifests of their own first.
+        """
+        archive = await self._archives.current()
+        while unpinned := await self._unpinned(archive, box):
+            async with leases.shared(archive) as lease:
+                await self._commit_stored(box, lease, await self._copy_manifests(archive, unpinned))
+        return await self._commit(box, {})
+
+    async def _unpinned(self, archive: Archive, box: Box) -> list[CheckpointRecord]:
+        here = [
+            each
+            for each in (await self._history(box)).values()
+            if each.stored_in == self._archives.location and each.damage is None
+        ]
+        if not here or box.is_buried:
+            return []
+        if (owner := await archive.owner(box.id)) and owner.host.id != self.host.id:
+            raise NotOwner(owner.host.name)
+        listed = owner.checkpoints if owner else {}
+        return [each for each in here if each.stored_under != box.id or each.id not in listed]
+
+    async def _copy_manifests(
+        self, archive: Archive, checkpoints: list[CheckpointRecord]
+    ) -> list[tuple[CheckpointRecord, str]]:
+        """A prune deletes manifests before chunks, so under a lease one that is there has its chunks."""
+        copies = []
+
+        async def copy(each: CheckpointRecord) -> None:
+            try:
+                original = await archive.manifest(each.stored_under or "", each.manifest or "")
+            except Damaged as error:
+                fields = {"stored_in": None} if each.is_local else {"damage": str(error)}
+                return await self._catalog.update_checkpoint(each, **fields)
+            manifest = _manifest(each, original.disk, original.vm.files if original.vm else {})
+            copies.append((each, await archive.put_manifest(each.box_id, manifest)))
+
+        await disks.each(checkpoints, copy)
+        return copies
+
+    async def _commit_stored(
+        self, box: Box, lease: leases.Lease, stored: Sequence[tuple[CheckpointRecord, str]]
+    ) -> Owner:
+        owner, _ = await self._commit(box, {checkpoint.id: digest for checkpoint, digest in stored})
+        if await lease.is_undisturbed():
+            place = {"stored_in": self._archives.location, "stored_under": box.id}
+            for checkpoint, digest in stored:
+                await self._catalog.update_checkpoint(checkpoint, manifest=digest, **place)
+        return owner
+
+    async def _commit(self, box: Box, stored: Mapping[str, str]) -> tuple[Owner, History]:
+        """Adds manifests that have just been stored."""
         archive = await self._archives.current()
         survivors: dict[str, str] | None = None
 
@@ -165,7 +227,7 @@ class Publisher:
         stored: Mapping[str, str],
         released: bool,
     ) -> Owner:
-        if present and (present.host.id != self._host.id or _has_diverged(present, record, history)):
+        if present and (present.host.id != self.host.id or _has_diverged(present, record, history)):
             raise NotOwner(present.host.name)
         manifests = {name: entry.manifest for name, entry in (present.checkpoints if present else {}).items()}
         manifests |= stored
@@ -178,7 +240,7 @@ class Publisher:
         while current is not None and current not in listed:
             current = history[current].parent if current in history else None
         return Owner(
-            host=self._host,
+            host=self.host,
             settings=Settings(**{name: getattr(record, name) for name in Settings.__struct_fields__}),
             released=released and current == record.parent,
             current=current,
@@ -186,6 +248,7 @@ class Publisher:
             next_version=record.next_version,
             next_automatic=record.next_automatic,
             checkpoints=listed,
+            unstored={name: each.created_at for name, each in history.items() if name not in listed},
             secrets=_kept(present, record) | self._vault.values(record.config),
         )
 
@@ -205,7 +268,7 @@ class Publisher:
         return await archive.put_manifest(checkpoint.box_id, manifest)
 
     async def _copy(self, archive: Archive, checkpoint: CheckpointRecord, copied: dict[str, str]) -> Manifest:
-        """From an earlier bucket, or from the box that this one is a copy of."""
+        """From an earlier bucket, or from the box that this one is a fork of."""
         assert checkpoint.stored_in and checkpoint.stored_under and checkpoint.manifest
         source = await self._archives.at(checkpoint.stored_in)
         original = await source.manifest(checkpoint.stored_under, checkpoint.manifest)
@@ -253,7 +316,7 @@ def _kept(owner: Owner | None, record: BoxRecord) -> dict[str, str]:
 
 
 def _has_diverged(owner: Owner, record: BoxRecord, history: History) -> bool:
-    """Whether a copy of this BOX_HOME, with the same identity, has written history of its own."""
+    """Whether a copy of this BOX_HOME has written history of its own, before the bucket had a witness."""
     if (
         owner.purged
         or owner.next_version > record.next_version

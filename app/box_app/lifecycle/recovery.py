@@ -11,7 +11,9 @@ from box_app.access import Access
 from box_app.catalog.catalog import RECOVERING, Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord, Machine
 from box_app.failures import explain
+from box_app.images.backup import ImageBackup
 from box_app.images.library import Library
+from box_app.lifecycle import shortfall, trail_backup
 from box_app.lifecycle.archives import Archives
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.boxes import describe
@@ -19,6 +21,7 @@ from box_app.lifecycle.deletion import Deleter
 from box_app.lifecycle.downloads import Downloads
 from box_app.lifecycle.machines import Machines
 from box_app.lifecycle.power import Power
+from box_app.lifecycle.publishing import Publisher
 from box_app.lifecycle.registry import Registry
 from box_app.lifecycle.uploads import Uploads
 from box_app.lifecycle.validation import valid_name
@@ -32,6 +35,9 @@ from box_storage.errors import Damaged, NewerFormat
 from box_storage.volumes.interface import Volumes
 
 ADOPTED_HOSTS = "adopted_hosts"
+NOT_IN_A_PLAIN_BUCKET = (
+    "The bucket is not encrypted, so it has no tokens, secrets, audit trails or SSH host key."
+)
 
 
 class _OwnerMovedOn(Exception):
@@ -54,6 +60,8 @@ class Recovery:
         vault: Vault,
         host: Host,
         images: Library,
+        image_backup: ImageBackup,
+        publisher: Publisher,
     ) -> None:
         self._catalog = catalog
         self._registry = registry
@@ -68,6 +76,8 @@ class Recovery:
         self._vault = vault
         self._host = host
         self._images = images
+        self._image_backup = image_backup
+        self._publisher = publisher
         self._recovering = asyncio.Lock()
 
     async def recover(self, request: Recover) -> Recovered:
@@ -82,11 +92,20 @@ class Recovery:
             else:
                 box_id = _choose(owners, request.name.lower(), result.problems, self._archives.location.url)
                 owners, result.problems = {box_id: owners[box_id]}, []
-            await self._recover_access(archive, owners, request, result)  # A claim erases whose they were.
+            # First, since a claim erases whose the boxes were.
+            await self._recover_access(archive, owners, request, result)
             if request.name is None:
+                hosts = await (archive.host_ids() if request.take_over else self._adopted_hosts())
+                await self._image_backup.recover(hosts, result)
                 await self._recover_all(archive, owners, request, result)
+                if request.take_over:
+                    await self._image_backup.take_over(hosts)
             else:
                 await self._recover_box(archive, box_id, request, result)
+                if request.take_over:
+                    await self._image_backup.mention(owners[box_id].host.id, result)
+            if result.boxes and not (archive.is_encrypted or request.copy_as):
+                result.notes.append(NOT_IN_A_PLAIN_BUCKET)
             return result
 
     async def _recover_access(
@@ -97,13 +116,16 @@ class Recovery:
         if request.name is not None and (request.copy_as or self._access.is_set_up or not is_empty):
             return
         # Each host's only once, or what has been revoked here would come back.
-        adopted = set((await self._catalog.fact(ADOPTED_HOSTS) or "").split())
+        adopted = set(await self._adopted_hosts())
         hosts = {owner.host.id for owner in owners.values() if self._may_claim(owner, request)} - adopted
         if hosts or not (owners or adopted):
             problems = len(result.problems)
             await self._access.recover(archive, hosts, result, is_successor=request.name is None and is_empty)
             if len(result.problems) == problems:
                 await self._catalog.set_fact(ADOPTED_HOSTS, " ".join(adopted | hosts))
+
+    async def _adopted_hosts(self) -> list[str]:
+        return (await self._catalog.fact(ADOPTED_HOSTS) or "").split()
 
     def _may_claim(self, owner: Owner, request: Recover) -> bool:
         return request.take_over or owner.released or owner.host.id == self._host.id
@@ -143,10 +165,28 @@ class Recovery:
             except _OwnerMovedOn:
                 old_host_is_writing = True
             else:
+                if request.copy_as is not None:
+                    await self._pin(box, problems)
+                elif lost := shortfall.unstored(owner):
+                    problems.append(Problem(name, lost))
                 result.boxes.append(describe(box))
                 result.problems += problems
                 self._uploads.request(box)
                 return
+
+    async def _pin(self, copy: Box, problems: list[Problem]) -> None:
+        """Until its own record lists them, its checkpoints would go with the original's."""
+        known = {each.id for each in await self._catalog.checkpoints(copy.id) if each.damage}
+        try:
+            _, history = await self._publisher.commit(copy)
+        except Exception:
+            await self._deleter.delete(copy, purge=True)
+            raise
+        problems += [
+            Problem(f"{copy.name}@{each.id}", each.damage)
+            for each in history.values()
+            if each.damage and each.id not in known
+        ]
 
     async def _clear_the_way(self, box_id: str, owner: Owner, request: Recover) -> None:
         name = owner.settings.name
@@ -180,6 +220,10 @@ class Recovery:
                 values = owner.secrets
                 record = replace(record, config=record.config.for_a_copy())
             else:
+                self._registry.trails.take_back(box_id, record.name)
+                problems += await trail_backup.fetch(
+                    archive, box_id, record.name, self._registry.trails.of(box_id)
+                )
                 claimed = await archive.update_owner(box_id, partial(self._claim, owner))
                 values = claimed.secrets
                 record = replace(
@@ -271,8 +315,10 @@ class Recovery:
                 history[checkpoint.id] = replace(checkpoint, damage=str(error))
                 continue
             history[checkpoint.id], parent = replace(checkpoint, snapshot=snapshot), checkpoint.id
+            notice = shortfall.age(owner, parent)
             if owner.current not in (parent, None):
-                notice = f"It was recovered from {parent}: {owner.current} is damaged in the bucket."
+                damage = f"It was recovered from {parent}: {owner.current} is damaged in the bucket."
+                notice = f"{damage} {notice or ''}".strip()
             head = await self._volumes.branch(volume, snapshot)
             break
         else:
@@ -338,8 +384,10 @@ def _choose(owners: dict[str, Owner], wanted: str, unread: list[Problem], bucket
         choices = ", ".join(f"{box_id} (on {named[box_id].host.name})" for box_id in live)
         raise Invalid(f"{len(live)} boxes in the bucket are named {wanted}. Give an id instead: {choices}")
     if not named:
-        names = sorted({owner.settings.name for owner in owners.values() if owner.deleted_at is None})
-        held = f"It holds: {', '.join(names[:50])}." if names else "It holds none: check BOX_BUCKET."
+        names = sorted(
+            {owner.settings.name + " (deleted)" * bool(owner.deleted_at) for owner in owners.values()}
+        )
+        held = f"It holds: {', '.join(names)}." if names else "It holds none: check BOX_BUCKET."
         damage = "".join(f" {problem.message}" for problem in unread)
         raise NotFound(f"There is no box {wanted[:80]!r} in {bucket}. {held}{damage}")
     return live[0] if live else max(named, key=lambda box_id: named[box_id].deleted_at or datetime.now(UTC))

@@ -46,8 +46,9 @@ def parse(when: str, timezone: str, now: datetime) -> tuple[datetime, str | None
 
 
 def next_due(cron: str, timezone: str, now: datetime) -> datetime | None:
-    due = next(CronSim(cron, now.astimezone(_zone(timezone))), None)
-    return due and due.astimezone(UTC)
+    # In an hour that the clocks repeat, cronsim gives a fixed time's first occurrence, even if it has passed.
+    times = (due.astimezone(UTC) for due in CronSim(cron, now.astimezone(_zone(timezone))))
+    return next((due for due in times if due > now), None)
 
 
 def _seconds_until(text: str, now: datetime) -> float | None:
@@ -56,13 +57,15 @@ def _seconds_until(text: str, now: datetime) -> float | None:
     with contextlib.suppress(ValueError, OverflowError):
         if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", text):
             due = datetime.combine(now.date(), time(*map(int, text.split(":"))), now.tzinfo)  # type: ignore[arg-type]
-            due += timedelta(days=due <= now)
+            readings = [due, due.replace(fold=1), due + timedelta(days=1)]
         elif re.match(r"\d{4}-\d\d-\d\d", text):
             due = datetime.fromisoformat(text.upper())
+            readings = [due.replace(tzinfo=due.tzinfo or now.tzinfo, fold=fold) for fold in (0, 1)]
         else:
             return None
         # By timestamps, since subtracting two local times would miss a change of the clocks between them.
-        return due.replace(tzinfo=due.tzinfo or now.tzinfo).timestamp() - now.timestamp()
+        delays = [each.timestamp() - now.timestamp() for each in readings]
+        return next((delay for delay in delays if delay > 0), delays[0])
     return None
 
 

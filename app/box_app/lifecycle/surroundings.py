@@ -75,7 +75,8 @@ class Surroundings:
             if each.enabled
         ]
         placeholders = {secret.name: swapping.placeholder(secret.name) for secret in record.config.secrets}
-        setup = Setup(environment | record.config.env | placeholders, services, authority=authority)
+        environment |= record.config.env | placeholders
+        setup = Setup(environment, services, authority, record.config.user, record.config.workdir)
         return replace(setup, digest=hashlib.sha256(msgspec.json.encode(setup)).hexdigest())
 
     def _swapper(self, config: Config) -> swapping.Swapper | None:

@@ -11,14 +11,13 @@ from functools import partial
 import structlog
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
-from box_app.lifecycle import activity, doings
+from box_app.lifecycle import activity, clocks, doings
 from box_app.lifecycle.archives import Archives
 from box_app.lifecycle.archiving import Archiver
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.bucket_care import BucketCare
 from box_app.lifecycle.capacity import Capacity
 from box_app.lifecycle.checkpoints import Checkpoints
-from box_app.lifecycle.deletion import Deleter
 from box_app.lifecycle.housekeeping import Housekeeping
 from box_app.lifecycle.power import Power
 from box_app.lifecycle.registry import Registry
@@ -53,7 +52,6 @@ class Timers:
         uploads: Uploads,
         archiver: Archiver,
         care: BucketCare,
-        deleter: Deleter,
         wakes: Wakes,
     ) -> None:
         self._settings = settings
@@ -67,7 +65,6 @@ class Timers:
         self._uploads = uploads
         self._archiver = archiver
         self._care = care
-        self._deleter = deleter
         self._wakes = wakes
         self._tasks = Tasks()
         self._scheduler = AsyncIOScheduler(
@@ -78,11 +75,13 @@ class Timers:
         settings = self._settings
         self._every(1, self._tend_boxes)
         self._every(1, self._collect_doings)
+        self._every(clocks.INTERVAL, self._correct_clocks)
         self._every(3600, self._expire_trails)
         self._every(0.5, self._guard_disk)
         self._every(5, self._guard_memory)
         self._every(10, self._volumes.collect)
         self._every(30, self._check_ownership)
+        self._every(30, self._store_trails)
         self._every(30, _give_back_memory)
         self._every(min(settings.archive_after or 10, 10), self._archive_one)
         self._every(min(settings.retention.all, 3600), self._thin)
@@ -132,6 +131,11 @@ class Timers:
         for box in filter(doings.is_due, self._registry):
             box.chores.spawn(doings.collect(box), "collecting", box=box.name)
 
+    async def _correct_clocks(self) -> None:
+        for box in self._registry:
+            if box.is_ready:
+                box.chores.spawn(clocks.keep_right(box), "correcting the clock", box=box.name)
+
     async def _expire_trails(self) -> None:
         await self._registry.trails.expire({box.id for box in self._registry})
 
@@ -159,8 +163,6 @@ class Timers:
             return self._capacity.lay_ballast()
         if self._capacity.is_disk_full():
             self._capacity.drop_ballast()
-        if self._deleter.lingering:
-            return await self._deleter.make_room()
         for box in self._registry:
             if box.is_ready and time.monotonic() - box.retried_at >= 1:
                 box.retried_at = time.monotonic()
@@ -176,6 +178,9 @@ class Timers:
         for box in self._registry:
             if box.running:
                 self._uploads.request(box)
+
+    async def _store_trails(self) -> None:
+        self._uploads.request_trails(self._registry)
 
     async def _thin(self) -> None:
         for box in self._registry:

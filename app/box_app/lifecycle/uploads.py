@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 import structlog
 
@@ -13,17 +15,20 @@ from box_app.access import Access
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
 from box_app.failures import explain
+from box_app.images.backup import ImageBackup
 from box_app.lifecycle.archives import Archives
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.publishing import Publisher
 from box_app.tasks import Tasks
 from box_client.errors import BucketFailed, Displaced, NotFound
+from box_storage.archive import uplink
 from box_storage.errors import NotOwner
 
 FIRST_RETRY, LONGEST_RETRY = 1, 15
 # How long a caller waits on an upload that keeps failing. The upload itself never gives up.
 PATIENCE = 60
-BOXES_AT_ONCE = 3
+# Uploads start a few at a time. One that lasts gives up its turn, and shares the link with those that follow.
+STARTING_AT_ONCE, TURN_SECONDS = 3, 2
 
 log = structlog.get_logger()
 
@@ -36,31 +41,45 @@ class _Job:
     error: str | None = None
     failing_since: float | None = None
     failed_at: float = 0
+    delay: float = FIRST_RETRY
+
+    def forget_failures(self) -> None:
+        self.error, self.failing_since, self.delay = None, None, FIRST_RETRY
+
+
+class Lingering(NamedTuple):
+    """The steps around storing a deleted box's last checkpoints. Each is tried until it works."""
+
+    before_storing: Callable[[], Awaitable[None]]
+    once_stored: Callable[[], Awaitable[None]]
 
 
 class Uploads:
-    def __init__(self, catalog: Catalog, archives: Archives, publisher: Publisher, access: Access) -> None:
+    def __init__(
+        self, catalog: Catalog, archives: Archives, publisher: Publisher, access: Access, images: ImageBackup
+    ) -> None:
         self.on_displaced: Callable[[Box, str], Awaitable[None]]
         self.is_durable = publisher.is_durable
         self._catalog = catalog
         self._archives = archives
         self._publisher = publisher
         self._access = access
+        self._images = images
         self._deleting: set[str] = set()
         self._jobs: dict[str, _Job] = {}
         self._tasks = Tasks()
-        self._turns = asyncio.Semaphore(BOXES_AT_ONCE)
+        self._turns = asyncio.Semaphore(STARTING_AT_ONCE)
         self._news = asyncio.Event()
 
     @property
     def last_error(self) -> str | None:
-        """Of an upload that has not succeeded since."""
+        """Of an upload that has made no progress since."""
         return next((job.error for job in self._jobs.values() if job.error), None)
 
     def request(self, box: Box) -> None:
         async def publish() -> None:
             try:
-                async with self._turns:
+                async with self._turn():
                     await self._publisher.publish(box, self._announce)
             except NotOwner as error:
                 await self.on_displaced(box, error.owner)
@@ -73,6 +92,12 @@ class Uploads:
             await self._access.publish(await self._archives.current())
 
         self._request("access", publish)
+
+    def request_trails(self, boxes: Iterable[Box]) -> None:
+        self._request("trails", partial(self._publisher.publish_trails, boxes))
+
+    def request_images(self) -> None:
+        self._request("images", self._images.publish)
 
     @contextlib.asynccontextmanager
     async def reclaiming(self, box: Box) -> AsyncIterator[None]:
@@ -89,15 +114,16 @@ class Uploads:
             box.is_returning = False
             self.request(box)
 
-    def request_deletion(self, box: Box, once_stored: Callable[[], Awaitable[None]] | None = None) -> None:
+    def request_deletion(self, box: Box, lingering: Lingering | None = None) -> None:
         """The box's row stays until the bucket knows, or a recovery would bring the box back."""
 
         async def publish() -> None:
-            if once_stored and not box.is_buried:
+            if lingering and not box.is_buried:
+                await lingering.before_storing()
                 with contextlib.suppress(NotOwner):
-                    async with self._turns:
+                    async with self._turn():
                         await self._publisher.publish(box, self._announce)
-                await once_stored()
+                await lingering.once_stored()
             with contextlib.suppress(NotOwner):
                 if not box.record.displaced_by:
                     await self._publisher.publish_deletion(box)
@@ -148,6 +174,14 @@ class Uploads:
     async def close(self, grace: float) -> None:
         await self._tasks.close(0 if self.last_error else grace)
 
+    @contextlib.asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        await self._turns.acquire()
+        with contextlib.ExitStack() as turn:
+            turn.callback(self._turns.release)
+            turn.callback(asyncio.get_running_loop().call_later(TURN_SECONDS, turn.close).cancel)
+            yield
+
     def _lasting_failure(self, key: str, waiting_since: float) -> str | None:
         job = self._jobs.get(key)
         if job is None or job.failing_since is None:
@@ -161,20 +195,20 @@ class Uploads:
         self._jobs[key].asked_again.set()
 
     async def _run(self, key: str, job: _Job) -> None:
-        delay = FIRST_RETRY
+        uplink.on_delivery.set(job.forget_failures)
         while job.asked_again.is_set() or job.error:
             job.asked_again.clear()
             try:
                 await job.work()
-                job.error, job.failing_since, delay = None, None, FIRST_RETRY
+                job.forget_failures()
             except Exception as error:
                 metrics.failed_operations.labels("upload").inc()
                 if (cause := str(explain(error))) != job.error:
                     log.warning("upload failed", cause=cause)
                 job.error, job.failed_at = cause, time.monotonic()
                 job.failing_since = job.failing_since or job.failed_at
-                await _wait(job.asked_again, delay)
-                delay = min(delay * 2, LONGEST_RETRY)
+                await _wait(job.asked_again, job.delay)
+                job.delay = min(job.delay * 2, LONGEST_RETRY)
         del self._jobs[key]
         self._announce()
 

@@ -9,11 +9,10 @@ import structlog
 from msgspec.structs import asdict, replace
 
 from box_app.failures import explain
-from box_app.lifecycle import notes, schedules, validation
+from box_app.lifecycle import notes, outcomes, schedules, validation
 from box_app.lifecycle.box import Box
 from box_app.lifecycle.boxes import Boxes
 from box_app.lifecycle.uploads import Uploads
-from box_app.lifecycle.vms import dated
 from box_client.errors import Invalid, NotFound
 from box_client.types import AddWake, WakeInfo
 from box_hypervisor.errors import GuestRefused
@@ -58,6 +57,7 @@ class Wakes:
         box.note(
             "schedule", action="added", id=wake.id, when=cron or due, command=notes.as_text(wake.command)
         )
+        await box.trail.written()
         return WakeInfo(**asdict(wake))
 
     async def remove(self, box: Box, wake_id: str) -> None:
@@ -65,6 +65,7 @@ class Wakes:
             raise NotFound(f"{box.name} has no wake {wake_id[:80]!r}. `box wake-at {box.name}` lists them.")
         await self._replace(box, wake_id, None)
         box.note("schedule", action="removed", id=wake_id)
+        await box.trail.written()
 
     def run_due(self, box: Box, now: datetime) -> None:
         if box.record.displaced_by or time.monotonic() < self._not_before.get(box.id, 0):
@@ -85,24 +86,39 @@ class Wakes:
         del self._not_before[box.id]
 
     async def _run(self, box: Box, wake: Wake) -> None:
-        failure = None
+        # Named for this very run, so that a service that died before recording it cannot repeat it.
+        session = Session(f"wake-{wake.id}-{wake.next_at:%Y%m%d-%H%M}")
         async with self._boxes.use(box, "a timed wake is due") as guest:
-            if wake.command and any(each.id == wake.id for each in box.record.config.wakes):
-                # Named for this very run, so that a service that died before recording it cannot repeat it.
-                session = Session(f"wake-{wake.id}-{wake.next_at:%Y%m%d-%H%M}")
-                notes.command(box, spec := Exec(wake.command, session=session), "timed wake")
+            has_command = wake.command and any(each.id == wake.id for each in box.record.config.wakes)
+            refusal = None
+            if has_command:
+                notes.command(box, spec := Exec(wake.command, session=session), outcomes.TIMED_WAKE)
                 try:
                     await guest.start_detached(spec)
-                except GuestRefused as refusal:
-                    failure = None if refusal.code == "EEXIST" else f"The command could not start: {refusal}"
-        log.info("timed wake", box=box.name, id=wake.id, failure=failure)
+                except GuestRefused as error:
+                    refusal = None if error.code == "EEXIST" else error
+            log.info("timed wake", box=box.name, id=wake.id, failure=refusal and str(refusal))
+            await self._advance(box, wake)
+            if refusal:
+                await outcomes.record_refusal(box, session.id, refusal)
+            elif has_command:
+                outcomes.expect(box, session.id)
+
+    async def _advance(self, box: Box, ran: Wake) -> None:
+        def advanced(wake: Wake) -> Wake:
+            assert next_at
+            # The last run's error stands until this one has ended.
+            return replace(
+                wake, next_at=next_at, last_at=now, last_error=wake.last_error if wake.command else None
+            )
+
         now = datetime.now(UTC)
-        if next_at := wake.cron and schedules.next_due(wake.cron, wake.timezone, now):
-            await self._replace(box, wake.id, replace(wake, next_at=next_at, last_at=now, last_error=failure))
+        if next_at := schedules.next_due(ran.cron, ran.timezone, now) if ran.cron else None:
+            await self._change(
+                box, lambda wakes: [advanced(each) if each.id == ran.id else each for each in wakes]
+            )
         else:
-            if failure:
-                await box.update(notice=dated(f"a timed wake failed. {failure}"))
-            await self._replace(box, wake.id, None)
+            await self._replace(box, ran.id, None)
 
     async def _replace(self, box: Box, wake_id: str, new: Wake | None) -> None:
         await self._change(

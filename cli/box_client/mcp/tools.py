@@ -20,14 +20,16 @@ from box_client import types
 from box_client.client import AsyncClient
 from box_client.errors import BoxError, TooLarge
 from box_client.mcp import editing, excerpts
+from box_client.mcp.server import Server
 from box_client.units import format_duration, format_size
 
-DEFAULT_TIMEOUT = 120
+# Many clients give up on a call after 60 s, progress or not. The rest is for waking the box.
+DEFAULT_TIMEOUT = 45
 MAX_LISTED = 100
 INSTRUCTIONS = (
     "A box is a named Linux computer that keeps its files and processes between conversations. It sleeps "
-    "when idle and wakes by itself when used. You are the user `agent`, with sudo; work in /workspace. "
-    "Make a checkpoint before a risky change."
+    "when idle and wakes by itself when used. Unless its image names a user and a folder, you are the user "
+    "`agent`, with sudo; work in /workspace. Make a checkpoint before a risky change."
 )
 
 # Set by the transport: it gives the client that acts with the caller's own rights.
@@ -35,7 +37,7 @@ caller: ContextVar[Callable[[], AsyncClient]] = ContextVar("caller")
 
 BoxName = Annotated[str, Field(description="The box's name")]
 NewName = Annotated[str, Field(description="Lower-case letters, digits and hyphens")]
-Path = Annotated[str, Field(description="Absolute, or relative to /home/agent")]
+Path = Annotated[str, Field(description="Absolute, or relative to /home/agent or the image's WORKDIR")]
 
 # Models make calls side by side, and two edits of one file must not undo each other.
 _writing: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
@@ -75,9 +77,9 @@ async def run(
     """
     handle = _client().box(box)
     result = await handle.run(command, cwd=cwd or None, timeout=None if detach else timeout, detach=detach)
-    if detach:
-        return f"Started as process {result.pid}."
-    parts = [f"Exit code {result.exit_code}."]
+    if detach and result.exit_code == 0:
+        return f"Started as session {result.session}, process {result.pid}."
+    parts = [f"{'It failed at once. ' * detach}Exit code {result.exit_code}."]
     if result.timed_out:
         parts = [f"Killed after {format_duration(timeout)}. Give a longer timeout, or set detach."]
     if result.truncated:
@@ -93,6 +95,8 @@ async def run(
             output = excerpts.ends_of(output, advice)
         if output:
             parts.append(f"{label}:\n{output}")
+    if detach:
+        raise ToolError("\n".join(parts))
     return "\n".join(parts)
 
 
@@ -202,7 +206,7 @@ TOOLS: dict[Tool, ToolAnnotations] = {
 
 
 def create_server() -> MCPServer:
-    server = MCPServer(
+    server = Server(
         "box", instructions=INSTRUCTIONS, version=version("box"), log_level=None, subscriptions=False
     )
     for tool, annotations in TOOLS.items():

@@ -6,6 +6,7 @@ import os
 import socket
 import ssl
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from http import HTTPStatus
 from ipaddress import IPv4Address
@@ -19,7 +20,7 @@ from box_hypervisor.network.exchanges import Exchanges, Headers, changed, error_
 from box_hypervisor.network.namespace import GATEWAY
 from box_hypervisor.network.opening import HANDSHAKE, Malformed, Opening, host_of, recognise
 from box_hypervisor.network.policy import Destination, Refused
-from box_hypervisor.network.proxies import HTTP_PORT, Proxy
+from box_hypervisor.network.proxies import HTTP_PORT, STAND_INS, Proxy
 from box_hypervisor.network.streams import SocketStream, Stream, TlsStream, pump, together
 from box_hypervisor.network.terms import Note, Terms
 
@@ -35,14 +36,13 @@ TLS_ACCESS_DENIED = bytes([21, 3, 3, 0, 2, 2, 49])
 class Connection:
     def __init__(
         self,
-        guest: SocketStream,
         address: IPv4Address,
         port: int,
         terms: Terms,
         book: AddressBook,
         note: Note,
     ) -> None:
-        self.guest = guest
+        self._guest: SocketStream | None = None
         self.to = Destination(address, port)
         self.is_dialled = False
         self._terms = terms
@@ -59,12 +59,23 @@ class Connection:
         self._http_proxy: Proxy | None = None
         self._used: dict[str, swapping.Binding] = {}
 
-    async def carry(self) -> None:
+    @property
+    def guest(self) -> SocketStream:
+        assert self._guest
+        return self._guest
+
+    def has_moved_bytes_since(self, moment: float) -> bool:
+        return self.is_dialled and self._guest is not None and self._guest.moved_bytes_at > moment
+
+    async def carry(self, accept: Callable[[], Awaitable[SocketStream]]) -> None:
+        """`accept` completes the guest's handshake: after the dial, unless the guest must speak first."""
         failure = None
         try:
-            await self._admit()
+            await self._admit(accept)
             with contextlib.closing(socket.socket()) as remote:
-                await self._carry_to(await self._dial(remote))
+                dialled = await self._dial(remote)
+                self._guest = self._guest or await accept()
+                await self._carry_to(dialled)
             self.guest.reset_on_close(False)
         except Refused as refusal:
             self._note_refusal(refusal)
@@ -78,7 +89,11 @@ class Connection:
             failure = os.strerror(error.errno or 0) if is_systems else str(error) or "it timed out"
         finally:
             if self.is_dialled or failure:
-                moved = {"sent": self.guest.bytes_read, "received": self.guest.bytes_written}
+                guest = self._guest
+                moved = {
+                    "sent": guest.bytes_read if guest else 0,
+                    "received": guest.bytes_written if guest else 0,
+                }
                 self._note(
                     "connection", **self._details(), **moved, **({"error": failure} if failure else {})
                 )
@@ -100,11 +115,12 @@ class Connection:
     def _name(self) -> str | None:
         return self.to.names[-1] if self.to.names else None
 
-    async def _admit(self) -> None:
+    async def _admit(self, accept: Callable[[], Awaitable[SocketStream]]) -> None:
         if not (is_allowed := self._is_allowed()):
             await self._book.refresh(self._terms.policy.mirror_names(self.to.port), self._terms.proxies)
             is_allowed = self._is_allowed()
-        if not is_allowed or self._terms.proxies.choose(self.to):
+        if self._terms.proxies.choose(self.to) if is_allowed else self._is_worth_hearing():
+            self._guest = await accept()
             patience = WEB_PATIENCE if self.to.port in WEB_PORTS else OTHER_PATIENCE
             with contextlib.suppress(ConnectionError):
                 await self._read_opening(time.monotonic() + patience)
@@ -115,6 +131,10 @@ class Connection:
         self.to = replace(self.to, names=names or self.to.names)
         if self._opening:
             self._check_opening(self._opening)
+
+    def _is_worth_hearing(self) -> bool:
+        """Whether what the guest says could yet allow it, or lets it be told why not."""
+        return self.to.port in WEB_PORTS or self._terms.policy.mode == "list" or self.to.address in STAND_INS
 
     def _is_allowed(self) -> bool:
         self._locate()
@@ -261,10 +281,10 @@ class Connection:
     async def _part(self, status: HTTPStatus, text: str) -> None:
         """Says why, if the protocol has a way to. Otherwise the guest gets a reset."""
         self._is_admitted = False
-        stream: Stream = self._decrypted or self.guest
         protocol = "http" if self._decrypted else self._opening and self._opening.protocol
         answers = {"http": error_page(status, text), "tls": TLS_ACCESS_DENIED}
         if protocol in answers:
+            stream: Stream = self._decrypted or self.guest
             with contextlib.suppress(OSError):
                 async with asyncio.timeout(PARTING_DEADLINE):
                     await stream.write(answers[protocol])

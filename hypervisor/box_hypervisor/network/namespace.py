@@ -9,6 +9,7 @@ GUEST = "10.0.2.15"
 NETMASK = "255.255.255.0"
 GATEWAY_MAC = "52:54:00:b0:00:01"
 GUEST_MAC = "52:54:00:b0:00:02"
+TAP = "tap0"
 RELAY_PORT = 1080
 DNS_PORT = 53
 
@@ -16,7 +17,10 @@ DNS_PORT = 53
 class Listeners(NamedTuple):
     tcp: socket.socket
     dns: socket.socket
+    # For holding back handshakes: the guest's SYNs, and a way to send packets.
+    syns: socket.socket
+    raw: socket.socket
 
     def close(self) -> None:
-        self.tcp.close()
-        self.dns.close()
+        for each in self:
+            each.close()

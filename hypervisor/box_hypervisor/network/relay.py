@@ -2,19 +2,16 @@
 
 import asyncio
 import contextlib
-import socket
-import struct
 from collections.abc import Coroutine
-from ipaddress import IPv4Address
 
 from box_hypervisor.network.address_book import AddressBook
 from box_hypervisor.network.connection import Connection
+from box_hypervisor.network.handshakes import Handshakes, Syn
 from box_hypervisor.network.namespace import DNS_PORT, GATEWAY, Listeners
 from box_hypervisor.network.resolver import Resolver
 from box_hypervisor.network.streams import SocketStream
 from box_hypervisor.network.terms import Note, Terms
 
-SO_ORIGINAL_DST = 80
 MAX_CONNECTIONS = 1024
 MAX_QUERIES = 64
 QUERY_DEADLINE = 30
@@ -31,9 +28,11 @@ class Relay:
         self._loop = asyncio.get_running_loop()
         self._carrying: set[asyncio.Task[None]] = set()
         self._answering: set[asyncio.Task[None]] = set()
-        for listener, on_ready in ((listeners.tcp, self._accept), (listeners.dns, self._receive_query)):
-            listener.setblocking(False)
-            self._loop.add_reader(listener.fileno(), on_ready)
+        # The SYNs that have a task, so that their retransmissions get none.
+        self._judged: set[object] = set()
+        self._handshakes = Handshakes(listeners, self._answer_syn)
+        listeners.dns.setblocking(False)
+        self._loop.add_reader(listeners.dns.fileno(), self._receive_query)
 
     def enforce(self, terms: Terms) -> None:
         """On the connections that are open, too."""
@@ -43,23 +42,22 @@ class Relay:
                 task.cancel()
 
     async def close(self) -> None:
-        for listener in self._listeners:
-            self._loop.remove_reader(listener.fileno())
+        self._handshakes.close()
+        self._loop.remove_reader(self._listeners.dns.fileno())
         tasks = self._carrying | self._answering
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _accept(self) -> None:
-        with contextlib.suppress(OSError):
-            guest = SocketStream(self._listeners.tcp.accept()[0])
-            # Unless both ends finish, the guest gets a reset: even if this process is killed.
-            guest.reset_on_close(True)
-            if len(self._carrying) < MAX_CONNECTIONS:
-                _own(self._carrying, self._carry(guest))
-            else:
-                self._note("refused", reason=f"the box has {MAX_CONNECTIONS} connections open")
-                guest.socket.close()
+    def _answer_syn(self, syn: Syn) -> None:
+        if syn.identity in self._judged:
+            return
+        if len(self._carrying) < MAX_CONNECTIONS:
+            self._judged.add(syn.identity)
+            _own(self._carrying, self._carry(syn))
+        else:
+            self._note("refused", reason=f"the box has {MAX_CONNECTIONS} connections open")
+            self._handshakes.refuse(syn)
 
     def _receive_query(self) -> None:
         async def reply(packet: bytes, sender: tuple[str, int]) -> None:
@@ -72,22 +70,28 @@ class Relay:
             if len(self._answering) < MAX_QUERIES:
                 _own(self._answering, reply(packet, sender))
 
-    async def _carry(self, guest: SocketStream) -> None:
-        with guest.socket, contextlib.suppress(OSError):
-            original = guest.socket.getsockopt(socket.SOL_IP, SO_ORIGINAL_DST, 16)
-            port, packed = struct.unpack("!2xH4s8x", original)
-            address = IPv4Address(packed)
-            if (str(address), port) == (GATEWAY, DNS_PORT):
-                await self._answer_over_tcp(guest)
+    async def _carry(self, syn: Syn) -> None:
+        is_accepted = False
+
+        async def accept() -> SocketStream:
+            nonlocal is_accepted
+            guest, is_accepted = await self._handshakes.accept(syn), True
+            cleanup.enter_context(guest.socket)
+            return guest
+
+        with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError):
+            cleanup.callback(self._judged.remove, syn.identity)
+            if (str(syn.address), syn.port) == (GATEWAY, DNS_PORT):
+                await self._answer_over_tcp(guest := await accept())
                 return guest.reset_on_close(False)
-            connection = Connection(guest, address, port, self._terms, self._book, self._note)
+            connection = Connection(syn.address, syn.port, self._terms, self._book, self._note)
             task = asyncio.current_task()
             assert task
             self.connections[connection] = task
-            try:
-                await connection.carry()
-            finally:
-                del self.connections[connection]
+            cleanup.callback(self.connections.pop, connection)
+            await connection.carry(accept)
+            if not is_accepted:
+                self._handshakes.refuse(syn)
 
     async def _answer_over_tcp(self, guest: SocketStream) -> None:
         pending = b""

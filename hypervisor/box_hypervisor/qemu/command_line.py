@@ -8,16 +8,17 @@ from box_hypervisor.driver import Disk, MachineFolder, Shape
 from box_hypervisor.jail import View
 from box_hypervisor.launcher import FIRST_SOCKET_FD, TAP_FD
 from box_hypervisor.network import namespace
-from box_hypervisor.qemu.host import Host
+from box_hypervisor.qemu.host import Host, Platform
 
 MONITOR_SOCKET, LINK_SOCKET = SOCKETS = ("monitor.sock", "link.sock")
 DISK_DEVICE = "disk"
 LAYER_PREFIX = "layer-"
 
 
-def processor(host: Host) -> list[str]:
+def processor(host: Platform, *, nested: bool = False) -> list[str]:
     if host.accelerator == "kvm":
-        return ["-accel", "kvm", "-cpu", "host"]
+        # Nested virtualisation would let a guest reach much more of the host's kernel.
+        return ["-accel", "kvm", "-cpu", "host" if nested else "host,vmx=off,svm=off"]
     # With a thread for each CPU, one can go on running code that another has rewritten. A kernel that
     # patches itself then panics, on QEMU 7.2 and 10.0 alike.
     threading = "tcg,thread=single,tb-size=256"
@@ -25,11 +26,11 @@ def processor(host: Host) -> list[str]:
     return ["-accel", threading, "-cpu", "max,la57=off,erms=off,fsrm=off"]
 
 
-def hardware(host: Host, shape: Shape) -> list[str]:
+def hardware(host: Platform, shape: Shape) -> list[str]:
     """All that the guest can see. Any change here sends sleeping boxes back to their disks."""
     return [
         *("-M", "microvm,memory-backend=ram,rtc=on"),
-        *processor(host),
+        *processor(host, nested=shape.nested),
         *("-m", f"{shape.memory >> 20}M", "-smp", str(shape.cpus)),
         *("-global", "virtio-mmio.force-legacy=false"),
         *("-device", "virtio-blk-device,drive=tools"),

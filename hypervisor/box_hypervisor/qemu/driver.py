@@ -1,22 +1,25 @@
 """Creates QEMU processes."""
 
-import hashlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from box_hypervisor.cgroups import Cgroups
 from box_hypervisor.console import Console
 from box_hypervisor.driver import Disk, MachineFolder, Shape
-from box_hypervisor.errors import HypervisorError
+from box_hypervisor.errors import HostOverloaded, HypervisorError, StateRejected
 from box_hypervisor.launcher import Launcher
 from box_hypervisor.process import Process
-from box_hypervisor.qemu import command_line, host
+from box_hypervisor.qemu import command_line, fingerprints, host
 from box_hypervisor.qemu.vm import QemuVm
 
 
 class Qemu:
-    def __init__(self, cgroup: Path | None = None) -> None:
-        self._host = host.probe()
+    def __init__(
+        self, found: host.Host, earlier: Sequence[host.Platform] = (), cgroup: Path | None = None
+    ) -> None:
+        self._host = found
+        self._earlier = earlier
         self._installed_at = os.stat(self._host.program).st_ctime_ns
         self.accelerator = self._host.accelerator
         self.launcher = Launcher(Cgroups(cgroup) if cgroup else None)
@@ -26,14 +29,15 @@ class Qemu:
         """Probed again when QEMU is upgraded or removed under the running service."""
         program = self._host.program
         if not os.path.exists(program) or os.stat(program).st_ctime_ns != self._installed_at:
-            self._host = host.probe()
+            self._host = host.probe(self.accelerator)
             self._installed_at = os.stat(self._host.program).st_ctime_ns
         return self._host
 
     def fingerprint(self, shape: Shape) -> str:
-        found = self.host
-        parts = [found.version, found.firmware_digest, found.cpu, *command_line.hardware(found, shape)]
-        return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:32]
+        return fingerprints.of(self.host, shape)
+
+    def fit(self, shape: Shape, fingerprint: str) -> Shape | None:
+        return fingerprints.fit(self.host, shape, fingerprint, self._earlier)
 
     async def boot(self, folder: MachineFolder, shape: Shape, disk: Disk) -> QemuVm:
         folder.ram.touch()  # QEMU can create nothing.
@@ -79,7 +83,10 @@ class Qemu:
             await (vm or process).kill()
             listeners.close()
             console.close()
+            if isinstance(error, HostOverloaded):
+                raise
             if isinstance(error, HypervisorError) and (said := folder.last_words()):
-                raise HypervisorError(f"QEMU could not start the VM: {said[-1000:]}") from None
+                kind = StateRejected if isinstance(error, StateRejected) else HypervisorError
+                raise kind(f"QEMU could not start the VM: {said[-1000:]}") from None
             raise
         return vm

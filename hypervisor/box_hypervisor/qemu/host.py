@@ -1,39 +1,52 @@
 """The QEMU and the CPU that this host has."""
 
+import contextlib
 import hashlib
+import json
 import os
 import platform
 import re
-import select
 import shutil
 import subprocess
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
 from box_hypervisor.driver import Accelerator
-from box_hypervisor.errors import HypervisorError
+from box_hypervisor.errors import HypervisorError, NoKvm
 
 PROGRAM = "qemu-system-x86_64"
 OLDEST_VERSION = (7, 2)
 FIRMWARE = "qboot.rom"
 # What any program may need to start, a script that stands in for QEMU included.
 SYSTEM_PARTS = ("/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache")
+CPU_INFO = Path("/proc/cpuinfo")
 PROBE_DEADLINE = 60
 
 
 @dataclass(frozen=True)
-class Host:
-    program: str
+class Platform:
+    """What decides the hardware that a guest sees."""
+
     version: str
-    firmware: Path
     firmware_digest: str
-    parts: tuple[str, ...]  # The files and folders that it runs from.
     accelerator: Accelerator
     cpu: str
+    cpu_flags: str
+    features: tuple[str, ...]  # Those of a guest's CPU, by QEMU's names.
+    nesting_features: tuple[str, ...]  # Those that KVM would add, to let it run VMs of its own.
+
+
+@dataclass(frozen=True)
+class Host(Platform):
+    program: str
+    firmware: Path
+    parts: tuple[str, ...]  # The files and folders that it runs from.
     tsc_khz: int
 
 
-def probe() -> Host:
+def probe(accelerator: Accelerator = "tcg") -> Host:
+    """Never falls back to another accelerator."""
     if platform.system() != "Linux" or platform.machine() != "x86_64":
         raise HypervisorError("The service needs Linux on x86-64. The `box` command alone runs anywhere.")
     program = shutil.which(PROGRAM)
@@ -49,50 +62,84 @@ def probe() -> Host:
         raise HypervisorError(
             f"QEMU's {FIRMWARE} is missing. Install qemu-system-data, or run deploy/install."
         )
-    cpu = dict(re.findall(r"(?m)^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text().partition("\n\n")[0]))
-    accelerator = choose_accelerator(cpu["flags"].split())
+    cpu = dict(re.findall(r"(?m)^(.+?)\s*: (.*)$", CPU_INFO.read_text().partition("\n\n")[0]))
+    if accelerator == "kvm":
+        require_kvm(cpu["flags"].split())
+    mappings, features, without_nesting = _start_empty(program, accelerator)
+    nesting = features - without_nesting if accelerator == "kvm" else set()
     return Host(
         program=os.path.abspath(program),
         version=version,
         firmware=firmware.resolve(),
-        parts=_parts(program, firmware),
+        parts=_parts(program, firmware, mappings),
         firmware_digest=hashlib.sha256(firmware.read_bytes()).hexdigest(),
         accelerator=accelerator,
-        # An emulated guest sees the host's clock rate but none of its features.
-        cpu=cpu["model name"] + (f" {cpu['flags']}" if accelerator == "kvm" else ""),
+        cpu=cpu["model name"],
+        cpu_flags=cpu["flags"],
+        features=tuple(sorted(features - nesting)),
+        nesting_features=tuple(sorted(nesting)),
         # Unlike "cpu MHz", this does not follow frequency scaling.
         tsc_khz=round(float(cpu["bogomips"]) * 500),
     )
 
 
-def choose_accelerator(cpu_flags: list[str], device: str = "/dev/kvm") -> Accelerator:
+def require_kvm(cpu_flags: list[str], device: str = "/dev/kvm") -> None:
     # The flags come first: some hosts have a /dev/kvm that is not hardware virtualisation.
     if not {"vmx", "svm"} & set(cpu_flags):
-        return "tcg"
+        raise NoKvm(
+            "The CPU has neither vmx nor svm. Turn on virtualisation in the firmware, "
+            "or nested virtualisation if this host is a VM."
+        )
     try:
         os.close(os.open(device, os.O_RDWR))
-    except OSError:
-        return "tcg"
-    return "kvm"
+    except PermissionError:
+        raise NoKvm(
+            f"You may not open {device}. Run `sudo usermod -aG kvm $USER`, and log in again."
+        ) from None
+    except OSError as error:
+        module = "kvm_intel" if "vmx" in cpu_flags else "kvm_amd"
+        raise NoKvm(f"{device} does not open: {error.strerror}. Run `sudo modprobe {module}`.") from None
 
 
-def _parts(program: str, firmware: Path) -> tuple[str, ...]:
-    """QEMU may be installed anywhere, so one with no machine is started to see what it loads."""
-    argv = [program, "-nodefaults", "-no-user-config", "-display", "none", "-M", "none", "-accel", "tcg"]
+def _start_empty(program: str, accelerator: Accelerator) -> tuple[str, set[str], set[str]]:
+    """Returns the mappings of a QEMU with no machine, and its CPU's features with and without nesting."""
+    argv = [program, "-nodefaults", "-no-user-config", "-display", "none", "-M", "none", "-qmp", "stdio"]
+    # Under KVM, max is the same model as host.
+    models = {"all": {"name": "max"}, "plain": {"name": "max", "props": {"vmx": False, "svm": False}}}
+    commands: list[dict[str, object]] = [{"execute": "qmp_capabilities"}]
+    commands += [
+        {"execute": "query-cpu-model-expansion", "arguments": {"type": "static", "model": model}, "id": name}
+        for name, model in models.items()
+    ]
+    features: dict[str, set[str]] = {}
+    pipe = subprocess.PIPE
     with subprocess.Popen(
-        [*argv, "-qmp", "stdio"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env={},
+        [*argv, "-accel", accelerator], stdin=pipe, stdout=pipe, stderr=pipe, env={}
     ) as qemu:
+        assert qemu.stdin and qemu.stdout and qemu.stderr
+        (deadline := threading.Timer(PROBE_DEADLINE, qemu.kill)).start()
         try:
-            assert qemu.stdout
-            if not (select.select([qemu.stdout], [], [], PROBE_DEADLINE)[0] and qemu.stdout.read(1)):
-                raise HypervisorError(f"{program} does not start. Reinstall QEMU with deploy/install.")
-            mappings = Path(f"/proc/{qemu.pid}/maps").read_text()
+            with contextlib.suppress(BrokenPipeError):
+                os.write(qemu.stdin.fileno(), "".join(f"{json.dumps(each)}\n" for each in commands).encode())
+            for answer in map(json.loads, qemu.stdout):
+                if "error" in answer:
+                    raise HypervisorError(f"{program} does not describe its CPU: {answer['error']['desc']}")
+                if "id" in answer:
+                    properties = answer["return"]["model"]["props"]
+                    features[answer["id"]] = {name for name, value in properties.items() if value is True}
+                if len(features) == len(models):
+                    return Path(f"/proc/{qemu.pid}/maps").read_text(), features["all"], features["plain"]
         finally:
+            deadline.cancel()
             qemu.kill()
+        said = " ".join(qemu.stderr.read(1000).decode(errors="replace").split()) or "nothing"
+    if accelerator == "kvm":
+        raise NoKvm(f"QEMU cannot use it, and said: {said}.")
+    raise HypervisorError(f"{program} does not start, and said: {said}. Reinstall QEMU with deploy/install.")
+
+
+def _parts(program: str, firmware: Path, mappings: str) -> tuple[str, ...]:
+    """QEMU may be installed anywhere, so these are found from what a running one has loaded."""
     loaded = {Path(path) for path in re.findall(r"(?m)^\S+ r-xp \S+ \S+ \d+ +(/.*)$", mappings)}
     wanted = {
         *map(Path, SYSTEM_PARTS),

@@ -14,7 +14,7 @@ from box_hypervisor.network.namespace import Listeners
 from box_hypervisor.process import Process
 from box_hypervisor.qemu import command_line
 from box_hypervisor.qemu.command_line import LAYER_PREFIX
-from box_hypervisor.qemu.monitor import COMMAND_DEADLINE, Monitor, connect_socket
+from box_hypervisor.qemu.monitor import Monitor, connect_socket
 
 
 class QemuVm:
@@ -36,7 +36,7 @@ class QemuVm:
         self.exited.add_done_callback(lambda _: console.close())  # First, so that others find its last words.
         self._launcher = launcher
         self._disk = disk  # What it is known to write, and nothing else.
-        self._monitor = Monitor()
+        self._monitor = Monitor(process.pid)
         # Connected before the state is loaded, so that the guest never sees the port close.
         self._first_link = connect_socket(folder.path / command_line.LINK_SOCKET)
 
@@ -44,8 +44,7 @@ class QemuVm:
         await self._monitor.connect(self._folder.path / command_line.MONITOR_SOCKET)
 
     async def load(self) -> None:
-        with self._folder.devices.open("rb") as devices:
-            await self._monitor.migrate("migrate-incoming", devices.fileno(), self.exited)
+        await self._monitor.load_state(await asyncio.to_thread(self._folder.devices.read_bytes), self.exited)
 
     async def connect_link(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         if self._first_link.fileno() < 0:
@@ -56,7 +55,7 @@ class QemuVm:
         return await asyncio.open_unix_connection(sock=connection, limit=1 << 20)
 
     async def run(self) -> None:
-        async with asyncio.timeout(COMMAND_DEADLINE):
+        async with self._monitor.deadline("cont"):
             # QEMU reports a save as complete a moment before it can leave it, and has no event for that.
             while await self._status() == "finish-migrate":
                 await asyncio.sleep(0.002)
@@ -64,15 +63,13 @@ class QemuVm:
 
     async def abandon_save(self) -> None:
         await self._monitor.execute("migrate_cancel")
-        async with asyncio.timeout(COMMAND_DEADLINE):
+        async with self._monitor.deadline("migrate_cancel"):
             while (await self._monitor.execute("query-migrate")).get("status") == "cancelling":
                 await asyncio.sleep(0.01)
 
     async def save(self) -> None:
         await self._monitor.execute("stop")  # Also flushes the disk.
-        with self._folder.devices.open("wb") as devices:
-            await self._monitor.migrate("migrate", devices.fileno(), self.exited)
-        await asyncio.to_thread(self._sync_files)
+        await asyncio.to_thread(self._store, await self._monitor.save_state(self.exited))
 
     async def is_out_of_disk(self) -> bool:
         return await self._status() == "io-error"
@@ -134,8 +131,9 @@ class QemuVm:
         nodes = await self._monitor.execute("query-named-block-nodes", {"flat": True})
         return [node["node-name"] for node in nodes if node["node-name"].startswith(LAYER_PREFIX)]
 
-    def _sync_files(self) -> None:
+    def _store(self, state: bytes) -> None:
         folder = self._folder
+        folder.devices.write_bytes(state)
         for path in (folder.ram, folder.devices, folder.path, folder.path.parent):
             fd = os.open(path, os.O_RDONLY)
             try:

@@ -78,7 +78,7 @@ def _add_granted(commands: _Commands) -> None:
     _add_process_options(command, "the user's home folder")
     command.add_argument("--timeout", metavar="TIME")
     command.add_argument("-d", "--detach", action="store_true")
-    command.add_argument("-i", "--stdin", action="store_true", help="pass it this command's input, as text")
+    command.add_argument("-i", "--stdin", action="store_true", help="pass it this command's input")
     for verb in ("sleep", "wake", "stop", "restart"):
         add(verb, granted.change_state, f"{verb} a box")
     add("restore", granted.restore, "put a box back to a checkpoint").add_argument("checkpoint", metavar="ID")

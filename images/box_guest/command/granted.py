@@ -1,5 +1,6 @@
 """What a box may do to others, once its owner has granted it a token."""
 
+import base64
 import sys
 
 from box_guest.command.service import Failure, call, segment
@@ -21,21 +22,20 @@ def run(given: Arguments) -> Report:
     if not given.command:
         raise Failure("Give a command: box exec NAME -- COMMAND...", 2)
     request = {name: getattr(given, name) for name in ("command", "user", "cwd", "timeout", "detach")}
-    stdin = sys.stdin.buffer.read().decode(errors="replace") if given.stdin else ""
+    stdin = base64.b64encode(sys.stdin.buffer.read()).decode() if given.stdin else ""
+    request |= {"env": variables(given.env), "stdin": stdin, "encoding": "base64"}
     try:
-        result = call("POST", f"{given.route}/exec", {**request, "env": variables(given.env), "stdin": stdin})
+        result = call("POST", f"{given.route}/exec", request)
     except Failure as failure:
         raise Failure(str(failure), 255) from None
+    stdout, stderr = base64.b64decode(result["stdout"]), base64.b64decode(result["stderr"])
     if given.json or given.detach:
+        result |= {"stdout": stdout.decode(errors="replace"), "stderr": stderr.decode(errors="replace")}
         return result, result["session"]
-    print(result["stdout"], end="", flush=True)
-    print(
-        result["stderr"],
-        "box: only the first 4 MiB are shown.\n" * result["truncated"],
-        sep="",
-        end="",
-        file=sys.stderr,
-    )
+    sys.stdout.buffer.write(stdout)
+    sys.stdout.buffer.flush()
+    sys.stderr.buffer.write(stderr + b"box: only the first 4 MiB are shown.\n" * result["truncated"])
+    sys.stderr.buffer.flush()
     sys.exit(result["exit_code"])
 
 

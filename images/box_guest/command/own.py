@@ -57,7 +57,13 @@ def wake_at(given: Arguments) -> Report:
             raise Failure("Give a time or a cron schedule before the command.", 2)
         found = call("GET", f"{given.route}/wakes")
         rows = [
-            (each["id"], moment(each["next_at"]), each["cron"] or "once", words(each["command"]))
+            (
+                each["id"],
+                moment(each["next_at"]),
+                each["cron"] or "once",
+                words(each["command"]),
+                each["last_error"] or "",
+            )
             for each in found
         ]
         return found, table(rows, "No wakes are set.")

@@ -1,9 +1,10 @@
 """ARCHIVE DISK. A process of its own, so that the service can bound its memory and end it."""
 
-import json
 import resource
 import sys
 from pathlib import Path
+
+import msgspec
 
 from box_images.errors import BadArchive, BuildError
 from box_images.importing.conversion import convert
@@ -17,7 +18,7 @@ def main(archive: str, disk: str) -> None:
     if ceiling == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, ceiling))
     try:
-        print(json.dumps(convert(Path(archive), Path(disk))))
+        sys.stdout.buffer.write(msgspec.json.encode(convert(Path(archive), Path(disk))))
     except (BuildError, OSError, MemoryError) as error:
         print(str(error) or "The archive's names and attributes need over 4 GiB of memory.", file=sys.stderr)
         sys.exit(REFUSED if isinstance(error, BadArchive | MemoryError) else 1)

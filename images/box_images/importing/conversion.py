@@ -5,13 +5,14 @@ from pathlib import Path
 
 from box_images.errors import BadArchive
 from box_images.importing import containers, fitting, packing
+from box_images.importing.configuration import Configuration
 from box_images.importing.spool import Spool
 from box_images.importing.tars import Tar
 from box_images.importing.tree import Tree
 
 
-def convert(archive: Path, disk: Path) -> dict[str, str]:
-    """Uses the archive up, to save room. Returns the image's variables."""
+def convert(archive: Path, disk: Path) -> Configuration:
+    """Uses the archive up, to save room."""
     with tempfile.TemporaryFile(dir=disk.parent) as contents:
         root = Tree(Spool(contents))
         with archive.open("rb") as file:
@@ -19,14 +20,14 @@ def convert(archive: Path, disk: Path) -> dict[str, str]:
             tar.require_end_mark()
             tar.digest()  # A compressed file has its checksum at the very end.
         archive.unlink()
-        env: dict[str, str] = {}
+        configuration = Configuration()
         if containers.is_image(root):
-            root, env = containers.flatten(root)
+            root, configuration = containers.flatten(root)
         elif not any(map(root.find, ("bin", "sbin", "usr", "etc"))):
             raise BadArchive(
                 "That is no OCI layout, no `docker save` archive, and no root file system: "
                 "it has no bin, sbin, usr or etc at its top."
             )
-        env = fitting.fit(root, env)
+        configuration = fitting.fit(root, configuration)
         packing.pack(root, disk)
-    return env
+    return configuration

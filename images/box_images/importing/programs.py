@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from box_images.errors import BadArchive, BuildError
+from box_images.importing.configuration import Configuration
 from box_images.programs import SEARCH_PATH
 
 # The exit status that blames the archive.
@@ -23,7 +24,7 @@ MAX_COMPLAINT = 2000
 GRACE = 5
 
 
-async def convert(archive: Path, disk: Path) -> dict[str, str]:
+async def convert(archive: Path, disk: Path) -> Configuration:
     """As `conversion.convert`."""
     # In a user namespace, a real chown fails in a way that fakeroot does not hide.
     as_root = ["env", "FAKEROOTDONTTRYCHOWN=1", "fakeroot"] if os.geteuid() else []
@@ -33,7 +34,7 @@ async def convert(archive: Path, disk: Path) -> dict[str, str]:
     if done.returncode != 0:
         kind = BadArchive if done.returncode == REFUSED else BuildError
         raise kind(done.stderr or f"The import ended with status {done.returncode}.")
-    return msgspec.json.decode(done.stdout, type=dict[str, str])
+    return msgspec.json.decode(done.stdout, type=Configuration)
 
 
 async def pull(reference: str, archive: Path, *, insecure: bool) -> None:

@@ -31,27 +31,31 @@ DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
 class Tar:
     """Also the file that tarfile reads, which is how it bounds and hashes that."""
 
-    def __init__(self, file: io.BufferedReader, label: str) -> None:
+    def __init__(self, file: io.BufferedReader, label: str, algorithm: str = "sha256") -> None:
         start = file.peek(16)
         opener = next((each for magic, each in DECOMPRESSORS.items() if start.startswith(magic)), None)
         self._file = opener(file) if opener else file
         self._label = label
-        self._hash = hashlib.sha256()
+        self._hash = hashlib.new(algorithm)
         self._position = 0
         self._headers_end: int | None = MAX_HEADERS
         self._last_read = b""
 
     def members(self) -> Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]]:
         """Each with its content, which can be read only until the next."""
+        next_header = 0
         try:
             tar = tarfile.TarFile(fileobj=self, encoding="utf-8")  # type: ignore[arg-type]
             while member := tar.next():
                 self._headers_end = None
                 yield member, self._content(tar, member)
-                self._headers_end = tar.offset + MAX_HEADERS
+                next_header = tar.offset
+                self._headers_end = next_header + MAX_HEADERS
                 tar.members.clear()  # type: ignore[attr-defined]  # It would otherwise keep them all.
         except (tarfile.TarError, ValueError, IndexError, RecursionError) as error:
-            raise self._damaged(error) from None
+            # A layer may be empty, or end with its last file's last byte. Its digest shows that it is whole.
+            if self._last_read or not next_header - tarfile.BLOCKSIZE < self._position <= next_header:
+                raise self._damaged(error) from None
         self._headers_end = None
 
     def require_end_mark(self) -> None:
@@ -63,7 +67,7 @@ class Tar:
         """After `members`. Of all of it, uncompressed."""
         while self.read(PIECE):
             pass
-        return f"sha256:{self._hash.hexdigest()}"
+        return f"{self._hash.name}:{self._hash.hexdigest()}"
 
     def read(self, size: int) -> bytes:
         if size < 0 or (self._headers_end is not None and self._position + size > self._headers_end):

@@ -2,63 +2,73 @@
 
 import asyncio
 import re
-import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from box_storage.archive import documents, sealing
+from box_storage.archive import documents, markers
 from box_storage.archive.blobs import Blobs
-from box_storage.archive.documents import Access, D, Document, Manifest, Marker, Owner
+from box_storage.archive.documents import Access, D, Document, Images, Manifest, Marker, Owner
+from box_storage.archive.markers import MARKER_KEY, IdentifiedBucket
 from box_storage.archive.sealing import Encrypted, Sealing
+from box_storage.buckets.conditions import honours_conditions
 from box_storage.buckets.interface import Bucket
 from box_storage.errors import Conflict, Damaged, WrongPassphrase
 
-MARKER_KEY = "format.json"
 ID = re.compile(r"[0-9a-f]{32}")
 MAX_CONFLICTS = 20
 
+# Called before each change to a host's own records. It raises if the host may make none.
+Guard = Callable[["Archive"], Awaitable[None]]
+
 
 class Archive:
-    def __init__(self, bucket: Bucket, sealing: Sealing, fences_hosts: bool) -> None:
+    def __init__(
+        self,
+        bucket: Bucket,
+        sealing: Sealing,
+        fences_hosts: bool,
+        bucket_id: str | None = None,
+        guard: Guard | None = None,
+    ) -> None:
         self.bucket = bucket
+        self.id = bucket_id
         self.chunks = Blobs(bucket, "chunks", sealing)
         self.pages = Blobs(bucket, "pages", sealing)
         self.is_encrypted = sealing.is_encrypted
         # Without conditional writes, two hosts cannot safely share the bucket.
         self.fences_hosts = fences_hosts
         self._sealing = sealing
+        self._guard = guard
 
     @classmethod
-    async def for_writing(cls, bucket: Bucket, passphrase: str | None) -> "Archive":
-        """Starts the bucket if it is empty. It is encrypted, for good, if there is a passphrase then."""
-        marker = await _read_marker(bucket)
-        fences_hosts = await _honours_conditions(bucket)
-        if marker is None:
-            if await bucket.folders("boxes"):  # A new key would make all that is there unreadable for good.
-                raise Damaged(f"The bucket holds boxes but has lost its {MARKER_KEY}. Put it back.")
-            encryption = await asyncio.to_thread(sealing.new_encryption, passphrase) if passphrase else None
-            marker = Marker(encryption=encryption)
-            try:
-                data = msgspec.json.encode(marker)
-                await (
-                    bucket.put_if(MARKER_KEY, data, None) if fences_hosts else bucket.put(MARKER_KEY, data)
-                )
-            except Conflict:
-                return await cls.for_writing(bucket, passphrase)
-        if passphrase and marker.encryption is None:
-            raise WrongPassphrase(
-                "The bucket was started without a passphrase. Leave BOX_PASSPHRASE out, or also set a new "
-                "BOX_BUCKET: all history is then carried there, encrypted."
-            )
-        return cls(bucket, await _unlock(marker, passphrase), fences_hosts)
+    async def for_writing(
+        cls, bucket: Bucket, passphrase: str | None, expected: str | None = None, guard: Guard | None = None
+    ) -> "Archive":
+        """Starts the bucket unless an identity is `expected`. A passphrase then encrypts it for good."""
+        found = await markers.read(bucket)
+        marker = markers.require(found, expected) if expected else None
+        sealing = await unlock(found, passphrase) if found else None  # Before the probe, which can be slow.
+        fences_hosts = await honours_conditions(bucket)
+        marker = marker or await markers.start(bucket, passphrase, conditional=fences_hosts)
+        if sealing is None or found is None or found.encryption != marker.encryption:
+            sealing = await unlock(marker, passphrase)
+        return cls(IdentifiedBucket(bucket, marker.id), sealing, fences_hosts, marker.id, guard)
 
     @classmethod
     async def for_reading(cls, bucket: Bucket, passphrase: str | None) -> "Archive":
-        marker = await _read_marker(bucket)
+        marker = await markers.read(bucket)
         if marker is None:
             raise Damaged(f"The earlier bucket has gone, or has lost its {MARKER_KEY}.")
-        return cls(bucket, await _unlock(marker, passphrase), fences_hosts=True)
+        sealing = await unlock(marker, passphrase if marker.encryption else None)
+        return cls(IdentifiedBucket(bucket, marker.id), sealing, True, marker.id)
+
+    async def change_passphrase(self, passphrase: str) -> None:
+        """Only the master key's wrapping changes, so nothing is stored again."""
+        assert isinstance(self._sealing, Encrypted)
+        encryption = await asyncio.to_thread(self._sealing.wrap, passphrase)
+        markers.require(await markers.read(self.bucket), self.id)
+        await markers.set_encryption(self.bucket, encryption, conditional=self.fences_hosts)
 
     async def box_ids(self) -> list[str]:
         return list(filter(ID.fullmatch, await self.bucket.folders("boxes")))
@@ -74,7 +84,7 @@ class Archive:
             owner = change(present)
             return owner if self.is_encrypted else msgspec.structs.replace(owner, secrets={})
 
-        return await self.update(owner_key(box_id), Owner, storable)
+        return await self.update(owner_key(box_id), Owner, storable, guarded=True)
 
     async def put_manifest(self, box_id: str, manifest: Manifest) -> str:
         """Named by content, so it replaces nothing. It counts only once the owner record lists it."""
@@ -98,12 +108,28 @@ class Archive:
         }
 
     async def access(self, host_id: str) -> Access | None:
-        return (await self.read(_access_key(host_id), Access))[0]
+        return (await self.read(access_key(host_id), Access))[0]
 
     async def put_access(self, host_id: str, access: Access) -> None:
         if not self.is_encrypted:
             access = Access(written_at=access.written_at, keys=access.keys)
-        await self.write(_access_key(host_id), access)
+        await self.put_own(access_key(host_id), msgspec.json.encode(access))
+
+    async def images(self, host_id: str) -> Images:
+        return (await self.read(images_key(host_id), Images))[0] or Images()
+
+    async def put_images(self, host_id: str, images: Images) -> None:
+        await self.put_own(images_key(host_id), msgspec.json.encode(images))
+
+    async def get(self, key: str) -> bytes | None:
+        stored = await self.bucket.get(key)
+        return self._sealing.open(key, stored.data) if stored else None
+
+    async def put_own(self, key: str, data: bytes) -> None:
+        if self._guard:
+            await self._guard(self)
+        await self.bucket.put(key, self._sealing.seal(key, data))
+        markers.require(await markers.read(self.bucket), self.id)  # Nothing later would notice.
 
     async def read(self, key: str, kind: type[D]) -> tuple[D | None, str | None]:
         """The document, and its version."""
@@ -115,29 +141,28 @@ class Archive:
     async def write(self, key: str, document: Document) -> None:
         await self.bucket.put(key, self._sealing.seal(key, msgspec.json.encode(document)))
 
-    async def update(self, key: str, kind: type[D], change: Callable[[D | None], D]) -> D:
+    async def swap(self, key: str, document: Document, version: str | None) -> None:
+        """Raises Conflict unless that version is there, if the bucket can tell."""
+        if self.fences_hosts:
+            await self.bucket.put_if(key, self._sealing.seal(key, msgspec.json.encode(document)), version)
+        else:
+            await self.write(key, document)
+
+    async def update(
+        self, key: str, kind: type[D], change: Callable[[D | None], D], *, guarded: bool = False
+    ) -> D:
         """Compare-and-swap. `change` sees the present document, perhaps several times, and may raise."""
         for _ in range(MAX_CONFLICTS):
             present, version = await self.read(key, kind)
-            changed = change(present)
-            try:
-                if changed != present and self.fences_hosts:
-                    await self.bucket.put_if(
-                        key, self._sealing.seal(key, msgspec.json.encode(changed)), version
-                    )
-                elif changed != present:
-                    await self.write(key, changed)
-            except Conflict:
-                continue
+            if (changed := change(present)) != present:
+                if guarded and self._guard:
+                    await self._guard(self)
+                try:
+                    await self.swap(key, changed, version)
+                except Conflict:
+                    continue
             return changed
         raise Conflict(f"The bucket's {key} keeps changing. Try again.")
-
-
-async def examine(bucket: Bucket, passphrase: str | None) -> bool:
-    """Raises if the bucket cannot be used, but starts none. Returns whether it fences hosts."""
-    if await _read_marker(bucket) is None:
-        return await _honours_conditions(bucket)
-    return (await Archive.for_writing(bucket, passphrase)).fences_hosts
 
 
 def owner_key(box_id: str) -> str:
@@ -148,33 +173,22 @@ def manifest_key(box_id: str, digest: str) -> str:
     return f"boxes/{box_id}/manifests/{digest}.json"
 
 
-def _access_key(host_id: str) -> str:
+def access_key(host_id: str) -> str:
     return f"hosts/{host_id}/access.json"
 
 
-async def _read_marker(bucket: Bucket) -> Marker | None:
-    stored = await bucket.get(MARKER_KEY)
-    return documents.decode(stored.data, Marker, MARKER_KEY) if stored else None
+def images_key(host_id: str) -> str:
+    return f"hosts/{host_id}/images.json"
 
 
-async def _unlock(marker: Marker, passphrase: str | None) -> Sealing:
+async def unlock(marker: Marker, passphrase: str | None) -> Sealing:
     if marker.encryption is None:
+        if passphrase:
+            raise WrongPassphrase(
+                "The bucket was started without a passphrase. Leave BOX_PASSPHRASE out, or also set a new "
+                "BOX_BUCKET: all history is then carried there, encrypted."
+            )
         return Sealing()
     if not passphrase:
         raise WrongPassphrase("The bucket is encrypted. Set BOX_PASSPHRASE.")
     return await asyncio.to_thread(Encrypted.unlock, marker.encryption, passphrase)
-
-
-async def _honours_conditions(bucket: Bucket) -> bool:
-    key = f"probes/{secrets.token_hex(8)}"
-    await bucket.put(key, b"first")
-    refusals = 0
-    for wrong_version in (None, '"0123456789abcdef0123456789abcdef"'):
-        try:
-            await bucket.put_if(key, b"second", wrong_version)
-        except Conflict:
-            refusals += 1
-        except NotImplementedError:
-            break
-    await bucket.delete(key)
-    return refusals == 2

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 import zstandard
 
 from box_storage.archive.sealing import Sealing
+from box_storage.archive.uplink import Flow, Uplink
 from box_storage.buckets.interface import Bucket
 from box_storage.errors import Damaged
 
@@ -17,6 +18,7 @@ class Blobs:
         self.digest = sealing.digest
         # Seen to be missing or wrong. The next `put` of one replaces it.
         self.damaged: set[str] = set()
+        self.uplink = Uplink()
         self._bucket = bucket
         self._folder = folder
         self._sealing = sealing
@@ -27,9 +29,11 @@ class Blobs:
     async def has(self, digest: str) -> bool:
         return digest not in self.damaged and await self._bucket.exists(self.key(digest))
 
-    async def put(self, digest: str, data: bytes) -> None:
+    async def put(self, digest: str, data: bytes, flow: Flow | None = None) -> None:
         if not await self.has(digest):
-            await self._bucket.put(self.key(digest), await asyncio.to_thread(self._pack, digest, data))
+            packed = await asyncio.to_thread(self._pack, digest, data)
+            async with self.uplink.turn(flow or Flow(), len(packed)):
+                await self._bucket.put(self.key(digest), packed)
             self.damaged.discard(digest)
 
     async def get(self, digest: str) -> bytes:

@@ -2,6 +2,7 @@
 
 from box_storage.archive import disks
 from box_storage.archive.archive import Archive
+from box_storage.archive.documents import Content
 from box_storage.errors import Damaged
 
 
@@ -28,7 +29,10 @@ class Checker:
             manifest = await self._archive.manifest(box_id, manifest_digest)
         except Damaged as error:
             return str(error)
-        pages = [page for content in manifest.contents for page in content.pages.values()]
+        return await self.fault_in_contents(manifest.contents)
+
+    async def fault_in_contents(self, contents: list[Content]) -> str | None:
+        pages = [page for content in contents for page in content.pages.values()]
         faults = [fault for page in pages for fault in await self._faults_in_page(page)]
         more = f" There are {len(faults) - 1} more such objects." if len(faults) > 1 else ""
         return faults[0] + more if faults else None

@@ -2,14 +2,18 @@
 touches, and nothing here holds a whole disk's list."""
 
 import asyncio
+import functools
 import itertools
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
+import tenacity
+
 from box_storage.archive.archive import Archive
 from box_storage.archive.blobs import CHUNK_SIZE
 from box_storage.archive.documents import Content
-from box_storage.errors import Damaged
+from box_storage.archive.uplink import Flow
+from box_storage.errors import BucketUnavailable, Damaged
 from box_storage.threads import to_the_end
 from box_storage.volumes.interface import SnapshotReader, SnapshotWriter
 
@@ -20,21 +24,28 @@ PAGE_SPAN = CHUNKS_PER_PAGE * CHUNK_SIZE
 DIGEST_SIZE = 32
 ZEROS = bytes(DIGEST_SIZE)  # In place of a digest: the chunk is all zeros, and is not stored.
 IN_FLIGHT = 8
+OUTAGE_PATIENCE = 60
 
 
 async def upload(archive: Archive, reader: SnapshotReader, earlier: Content | None) -> Content:
     """Stores what may differ from `earlier`, and any of the rest that is known to be damaged."""
+    with archive.chunks.uplink.flow() as flow:
+        return await _upload(archive, reader, earlier, flow)
+
+
+async def _upload(archive: Archive, reader: SnapshotReader, earlier: Content | None, flow: Flow) -> Content:
     pages = dict(earlier.pages) if earlier else {}
+    upload_page = functools.partial(_upload_page, archive, reader, pages, flow, _Perseverance())
     touched = _touched_chunks(reader.ranges(), reader.size)
     for number, indexes in itertools.groupby(touched, lambda index: index // CHUNKS_PER_PAGE):
-        await _upload_page(archive, reader, pages, number, indexes)
+        await upload_page(number, indexes)
     if archive.chunks.damaged or archive.pages.damaged:
         for number, page in list(pages.items()):
             stored = _stored_chunks(number, await _read_page(archive, page))
             if damaged := [
                 offset // CHUNK_SIZE for offset, digest in stored if digest in archive.chunks.damaged
             ]:
-                await _upload_page(archive, reader, pages, number, damaged)
+                await upload_page(number, damaged)
     return Content(
         reader.size, {number: pages[number] for number in sorted(pages) if number * PAGE_SPAN < reader.size}
     )
@@ -48,7 +59,7 @@ async def download(
     on_progress: Callable[[int], None] = lambda size: None,
 ) -> None:
     """Checks every chunk against its name. Those that a `nearby` disk has in the same place are copied."""
-    likeliest = list(nearby)
+    likeliest, persevere = list(nearby), _Perseverance()
 
     def find(offset: int, length: int, digest: str) -> bytes | None:
         nonlocal likeliest
@@ -66,18 +77,20 @@ async def download(
             raise Damaged(f"The bucket's {archive.chunks.key(digest)} is listed outside its disk.")
         length = min(CHUNK_SIZE, content.size - offset)
         found = await to_the_end(find, offset, length, digest) if nearby else None
-        data = found or await archive.chunks.get(digest)
+        data = found or await persevere(lambda: archive.chunks.get(digest))
         if len(data) != length:
             raise Damaged(f"The bucket's {archive.chunks.key(digest)} does not fit where it is listed.")
         await to_the_end(writer.write, offset, data)
         on_progress(length)
 
     for number, page in content.pages.items():
-        await each(_stored_chunks(number, await _read_page(archive, page)), fetch)
+        entries = await persevere(functools.partial(_read_page, archive, page), counts=False)
+        await each(_stored_chunks(number, entries), fetch)
 
 
 async def copy(source: Archive, target: Archive, content: Content, copied: dict[str, str]) -> Content:
     """`copied` remembers the blobs that the target has, and what it calls them: their keys may differ."""
+    persevere = _Perseverance()
 
     async def carry(digest: str) -> None:
         if await target.chunks.has(digest):
@@ -85,15 +98,18 @@ async def copy(source: Archive, target: Archive, content: Content, copied: dict[
         else:
             data = await source.chunks.get(digest)
             renamed = await asyncio.to_thread(target.chunks.digest, data)
-            await target.chunks.put(renamed, data)
+            await target.chunks.put(renamed, data, flow)
             copied[digest] = renamed
 
     for page in content.pages.values():
         if page not in copied:
             entries = await _read_page(source, page)
-            await each(
-                {entry.hex() for entry in entries if entry != ZEROS and entry.hex() not in copied}, carry
-            )
+            with target.chunks.uplink.flow() as flow:
+                await each(
+                    {entry.hex() for entry in entries if entry != ZEROS and entry.hex() not in copied},
+                    lambda digest: persevere(lambda: carry(digest)),
+                    target.chunks.uplink.share,
+                )
             entries = [entry if entry == ZEROS else bytes.fromhex(copied[entry.hex()]) for entry in entries]
             copied[page] = await _write_page(target, entries)
     return Content(content.size, {number: copied[page] for number, page in content.pages.items()})
@@ -103,24 +119,63 @@ async def chunks_of(archive: Archive, page: str) -> set[str]:
     return {entry.hex() for entry in await _read_page(archive, page) if entry != ZEROS}
 
 
-async def each(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
-    """Works on a few items at a time, and raises the first failure."""
-    remaining = iter(items)
+async def each(
+    items: Iterable[T], work: Callable[[T], Awaitable[None]], share: Callable[[], int] = lambda: IN_FLIGHT
+) -> None:
+    """Works on a few items at a time, never more than its `share`, and raises the first failure."""
+    running, one_ended = 0, asyncio.Event()
 
-    async def worker() -> None:
-        for item in remaining:
-            await work(item)
+    async def run(item: T) -> None:
+        nonlocal running
+        await work(item)
+        running -= 1
+        one_ended.set()
 
     try:
         async with asyncio.TaskGroup() as workers:
-            for _ in range(IN_FLIGHT):
-                workers.create_task(worker())
+            for item in items:
+                while running >= min(share(), IN_FLIGHT):
+                    one_ended.clear()
+                    await one_ended.wait()
+                running += 1
+                workers.create_task(run(item))
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
 
 
+class _Perseverance:
+    """Once a transfer is under way, a short outage costs only the objects that it hit."""
+
+    def __init__(self) -> None:
+        self._is_under_way = False
+
+    async def __call__(self, move: Callable[[], Awaitable[T]], *, counts: bool = True) -> T:
+        """`counts` is whether a success shows that the transfer is under way."""
+        try:
+            result = await move()
+        except BucketUnavailable:
+            if not self._is_under_way:  # Whoever waits for a dead bucket is told at once.
+                raise
+            async for attempt in tenacity.AsyncRetrying(
+                retry=tenacity.retry_if_exception_type(BucketUnavailable),
+                stop=tenacity.stop_after_delay(OUTAGE_PATIENCE),
+                wait=tenacity.wait_random_exponential(max=8),
+                reraise=True,
+            ):
+                with attempt:
+                    result = await move()
+        self._is_under_way |= counts
+        return result
+
+
 async def _upload_page(
-    archive: Archive, reader: SnapshotReader, pages: dict[int, str], number: int, indexes: Iterable[int]
+    archive: Archive,
+    reader: SnapshotReader,
+    pages: dict[int, str],
+    flow: Flow,
+    persevere: _Perseverance,
+    number: int,
+    indexes: Iterable[int],
 ) -> None:
     def read(offset: int, length: int) -> tuple[bytes, bytes]:
         data = reader.read(offset, length)
@@ -132,13 +187,13 @@ async def _upload_page(
         if not reader.is_hole(offset, offset + length):
             data, entry = await to_the_end(read, offset, length)
             if entry not in (ZEROS, entries[place]) or entry.hex() in archive.chunks.damaged:
-                await archive.chunks.put(entry.hex(), data)
+                await persevere(lambda: archive.chunks.put(entry.hex(), data, flow))
         entries[place] = entry
 
     earlier = pages.pop(number, None)
     if not reader.is_hole(number * PAGE_SPAN, min((number + 1) * PAGE_SPAN, reader.size)):
         entries = await _read_page(archive, earlier)
-        await each(indexes, store)
+        await each(indexes, store, archive.chunks.uplink.share)
         if any(entry != ZEROS for entry in entries):
             pages[number] = await _write_page(archive, entries)
 

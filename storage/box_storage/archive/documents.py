@@ -1,14 +1,15 @@
 """The JSON documents in a bucket. Each states its format, so that a newer one is refused, not misread."""
 
 from datetime import datetime
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
 from box_storage.errors import Damaged, NewerFormat
 
-FORMAT = 1
+# The newest of any kind of document. Each kind keeps the lowest that an older Box can safely use.
+FORMAT = 2
 
 Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
@@ -26,7 +27,7 @@ VmFile = Literal["ram", "devices", "kernel", "initramfs", "tools"]
 
 
 class Document(Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
+    format: int = 1
 
 
 class Encryption(Struct, frozen=True):
@@ -39,6 +40,7 @@ class Marker(Document, frozen=True):
     """Says that the bucket is Box's. The one document that is never encrypted."""
 
     encryption: Encryption | None = None
+    id: Id | None = None
 
 
 class Service(Struct, frozen=True):
@@ -99,6 +101,9 @@ class Config(Struct, frozen=True):
     network: Network = msgspec.field(default_factory=Network)
     secrets: list[Secret] = []
     authority: Authority | None = None
+    # From its image: USER or USER:GID, and the folder that commands start in.
+    user: str | None = None
+    workdir: str | None = None
 
     def for_a_copy(self) -> "Config":
         """A copy is seen by nobody, and does nothing, until its owner says so."""
@@ -124,7 +129,7 @@ class Content(Struct, frozen=True):
 
 
 class SavedVm(Struct, frozen=True):
-    """The processes that go with a disk. They resume only where the fingerprint is the same."""
+    """The processes that go with a disk. The fingerprint says what hardware they need."""
 
     memory: Size
     cpus: Annotated[int, Meta(gt=0, le=255)]
@@ -157,9 +162,11 @@ class Host(Struct, frozen=True):
     name: str
 
 
-class Owner(Document, frozen=True):
+class Owner(Document, frozen=True, kw_only=True):
     """A box's root in the bucket. Its history is exactly the manifests listed here."""
 
+    # An older Box then refuses to prune, which would free the chunks of images.
+    format: int = 2
     host: Host
     settings: Settings
     released: bool = False
@@ -171,6 +178,8 @@ class Owner(Document, frozen=True):
     next_version: Serial = 1
     next_automatic: Serial = 1
     checkpoints: dict[CheckpointId, Entry] = {}
+    # When each checkpoint was taken that its host had still to store.
+    unstored: dict[CheckpointId, Moment] = {}
     # The values of its secrets and its authority's key. Stored only in an encrypted bucket.
     secrets: dict[Id, str] = {}
 
@@ -179,6 +188,7 @@ class Owner(Document, frozen=True):
             *(self.deleted_at, self.settings.created_at),
             *(wake.next_at for wake in self.settings.config.wakes),
             *(entry.created_at for entry in self.checkpoints.values()),
+            *self.unstored.values(),
         ]
         if any(moment and not 1 < moment.year < 9999 for moment in moments):  # Sums with it would overflow.
             raise ValueError("a time is out of range")
@@ -220,6 +230,28 @@ class Access(Document, frozen=True):
     keys: list[Key]
     tokens: list[Token] = []
     ssh_host_key: str | None = None
+
+
+class StoredImage(Struct, frozen=True):
+    # As its host's catalog has it.
+    record: dict[str, Any]
+    # None until its chunks are stored.
+    disk: Content | None = None
+    # That of pruning.json when it was last seen to be whole.
+    generation: int | None = None
+
+
+class Images(Document, frozen=True):
+    """A host's named images."""
+
+    images: dict[Name, StoredImage] = {}
+
+
+class Witness(Document, frozen=True):
+    """Replaced before each change that a host makes to its records, so that a copy of it can be told."""
+
+    serial: Count
+    nonce: str
 
 
 class Pruning(Document, frozen=True):

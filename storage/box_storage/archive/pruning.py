@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
-from box_storage.archive import disks, leases
+from box_storage.archive import disks, leases, trails
 from box_storage.archive.archive import Archive, manifest_key, owner_key
 from box_storage.archive.blobs import Blobs
 from box_storage.archive.documents import Owner
@@ -23,7 +23,7 @@ class Freed:
 
 
 def purged(owner: Owner) -> Owner:
-    return replace(owner, purged=True, current=None, asleep=False, checkpoints={}, secrets={})
+    return replace(owner, purged=True, current=None, asleep=False, checkpoints={}, unstored={}, secrets={})
 
 
 async def purge(archive: Archive, box_id: str, read: Owner) -> Owner:
@@ -38,6 +38,7 @@ async def prune(archive: Archive, report: Callable[[str], None] = lambda line: N
         report("Finding what is in use")
         try:
             await disks.each(await archive.box_ids(), run.mark_box)
+            await disks.each(await archive.host_ids(), run.mark_images)
             await disks.each(run.pages, run.mark_page)
         except Damaged as error:
             raise Damaged(
@@ -55,6 +56,7 @@ class _Run:
         self.pages: set[str] = set()
         self._chunks: set[str] = set()
         self._dead_manifests: list[tuple[str, int]] = []
+        self._dead_trails: list[tuple[str, int]] = []
         self._dead_owners: list[tuple[str, int]] = []
         self._archive = archive
         self._require_held = require_held
@@ -74,13 +76,18 @@ class _Run:
             (manifest_key(box_id, each), size) for each, size in stored.items() if each not in live
         ]
         if owner and owner.purged:
+            self._dead_trails.extend(await trails.objects(archive, box_id))
             self._dead_owners.append((owner_key(box_id), 0))
+
+    async def mark_images(self, host_id: str) -> None:
+        for image in (await self._archive.images(host_id)).images.values():
+            self.pages.update(image.disk.pages.values() if image.disk else ())
 
     async def mark_page(self, page: str) -> None:
         self._chunks.update(await disks.chunks_of(self._archive, page))
 
     async def sweep(self) -> None:
-        await disks.each(self._dead_manifests, self._delete)
+        await disks.each(self._dead_manifests + self._dead_trails, self._delete)
         await disks.each(self._dead_owners, self._delete)
         self.freed.boxes = len(self._dead_owners)
         await self._sweep_blobs(self._archive.pages, self.pages)

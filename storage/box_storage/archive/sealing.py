@@ -35,6 +35,7 @@ class Encrypted(Sealing):
     is_encrypted = True
 
     def __init__(self, master_key: bytes) -> None:
+        self._master_key = master_key
         self._naming_key = blake3(master_key, derive_key_context="box 1 names").digest()
         self._cipher = AESGCM(blake3(master_key, derive_key_context="box 1 objects").digest())
 
@@ -49,6 +50,12 @@ class Encrypted(Sealing):
             )
         except (InvalidTag, ValueError):
             raise WrongPassphrase("The passphrase is not the bucket's. Check BOX_PASSPHRASE.") from None
+
+    def wrap(self, passphrase: str) -> Encryption:
+        """The master key under that passphrase. Blocks."""
+        salt = os.urandom(16)
+        wrapped = _encrypt(_wrapper(passphrase, salt, SCRYPT_COST), self._master_key, WRAPPED_KEY_LABEL)
+        return Encryption(salt=salt, cost=SCRYPT_COST, key=wrapped)
 
     def digest(self, data: bytes) -> str:
         return blake3(data, key=self._naming_key).hexdigest()
@@ -66,9 +73,7 @@ class Encrypted(Sealing):
 
 def new_encryption(passphrase: str) -> Encryption:
     """Blocks."""
-    salt = os.urandom(16)
-    wrapped = _encrypt(_wrapper(passphrase, salt, SCRYPT_COST), os.urandom(32), WRAPPED_KEY_LABEL)
-    return Encryption(salt=salt, cost=SCRYPT_COST, key=wrapped)
+    return Encrypted(os.urandom(32)).wrap(passphrase)
 
 
 def _wrapper(passphrase: str, salt: bytes, cost: int) -> AESGCM:

@@ -35,7 +35,7 @@ class FolderBucket:
         return await self._run((self._root / key).exists)
 
     async def put(self, key: str, data: bytes) -> None:
-        await self._run(lambda: durable.write(self._made_path(key), data))
+        await self._run(lambda: durable.write(self._made_path(key), data), writes=True)
 
     async def put_if(self, key: str, data: bytes, version: str | None) -> None:
         def swap() -> None:
@@ -46,7 +46,7 @@ class FolderBucket:
                     raise Conflict(f"{key} was changed by someone else.")
                 durable.write(self._made_path(key), data)
 
-        await self._run(swap)
+        await self._run(swap, writes=True)
 
     async def delete(self, key: str) -> None:
         await self._run(lambda: (self._root / key).unlink(missing_ok=True))
@@ -94,12 +94,12 @@ class FolderBucket:
             durable.make_folder(self._root / folder)
         return self._root / key
 
-    def _require_root(self) -> None:
+    def _require_root(self, writes: bool) -> None:
         if self._root.is_dir():
             self._root_was_seen = True
         elif self._root_was_seen:  # An unmounted disk must not pass for an empty bucket.
             raise BucketUnavailable(f"The bucket folder {self._root} has gone. Put it back, or mount it.")
-        else:
+        elif writes:
             try:
                 durable.make_folder(self._root)
             except OSError as error:
@@ -108,10 +108,10 @@ class FolderBucket:
                     "Create it, or change BOX_BUCKET."
                 ) from None
 
-    async def _run(self, work: Callable[[], T]) -> T:
+    async def _run(self, work: Callable[[], T], *, writes: bool = False) -> T:
         def checked() -> T:
             try:
-                self._require_root()
+                self._require_root(writes)
                 return work()
             except OSError as error:
                 kind = BucketMisconfigured if isinstance(error, PermissionError) else BucketUnavailable

@@ -18,8 +18,7 @@ class Location(msgspec.Struct, frozen=True):
     @classmethod
     def parse(cls, text: str) -> "Location":
         if re.fullmatch(r"s3://[A-Za-z0-9][A-Za-z0-9._-]+(/.*)?", text):
-            endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-            return cls(text.rstrip("/"), endpoint or None)
+            return cls(text.rstrip("/"), _endpoint())
         if re.match(r"\w+:/", text):
             raise BucketMisconfigured(
                 f"{text!r} is not a bucket. Give a folder's path or s3://BUCKET/PREFIX; "
@@ -43,6 +42,17 @@ class Location(msgspec.Struct, frozen=True):
         from box_storage.buckets.s3 import S3Bucket  # Importing botocore is slow, and costs 30 MB.
 
         return S3Bucket(self.url, self.endpoint)
+
+
+def _endpoint() -> str | None:
+    for variable in ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"):
+        if endpoint := os.environ.get(variable, "").strip():
+            if not re.fullmatch(r"https?://[^/$\s]+(/\S*)?", endpoint, re.IGNORECASE):
+                raise BucketMisconfigured(
+                    f"{variable} is {endpoint!r}, which is not a URL. Give one such as https://s3.example.com."
+                )
+            return endpoint
+    return None
 
 
 def nearest_existing(path: Path) -> Path:

@@ -10,6 +10,7 @@ import contextlib
 import errno
 import heapq
 import os
+import re
 import secrets
 from collections.abc import AsyncIterator, Collection, Iterator
 from pathlib import Path
@@ -28,13 +29,17 @@ FULL = 64 << 20
 GARBAGE_MARK = "box:garbage"
 # In place of a volume's name: imported images, and the clones through which snapshots are read.
 IMAGES, READERS = "image", "reader"
+SYSFS = Path("/sys")
 
 
 def check(dataset: str) -> None:
     """Raises, with the fix, unless volumes can be kept under it. Blocks."""
-    if not os.path.exists("/sys/module/zfs"):
+    if not (SYSFS / "module/zfs").exists():
         zfs.command("version")  # Says so if ZFS is not even installed.
         raise VolumeError("The ZFS kernel module is not loaded. Run: modprobe zfs")
+    switch = SYSFS / "module/zfs/parameters/zvol_use_blk_mq"
+    if switch.exists() and switch.read_text().strip() != "0":
+        _require_flushes_under_blk_mq()
     zfs.library()
     if os.geteuid() != 0:
         raise VolumeError(
@@ -43,6 +48,17 @@ def check(dataset: str) -> None:
     if not zfs.call("lzc_exists", dataset):
         raise VolumeError(
             f"The ZFS dataset {dataset} does not exist. Import its pool, or run: zfs create {dataset}"
+        )
+
+
+def _require_flushes_under_blk_mq() -> None:
+    """Before these releases, such a zvol takes a flush for a read, and answers it at once."""
+    version = (SYSFS / "module/zfs/version").read_text().strip()
+    number = tuple(map(int, re.findall(r"\d+", version)[:3]))
+    if not ((2, 2, 9) <= number < (2, 2, 99) or (2, 3, 5) <= number < (2, 3, 99) or number >= (2, 4)):
+        raise VolumeError(
+            f"With zvol_use_blk_mq=1, OpenZFS {version} ignores flushes, so a power cut would lose writes. "
+            "Take that option out of /etc/modprobe.d and reboot, or upgrade to 2.2.9, 2.3.5, 2.4 or later."
         )
 
 
@@ -146,7 +162,10 @@ class ZfsVolumes:
             raise await asyncio.to_thread(self._explain, error) from None
 
     async def device(self, volume: str, head: str) -> Device:
-        return Device(await asyncio.to_thread(zfs.find_device, self._full(head)), "raw")
+        path = await asyncio.to_thread(zfs.find_device, self._full(head))
+        if (SYSFS / "block" / path.name / "mq").exists():  # It keeps the setting that it appeared with.
+            _require_flushes_under_blk_mq()
+        return Device(path, "raw")
 
     async def make_room(self, volume: str, head: str, size: int) -> None:
         async with self._opened(head, os.O_RDONLY) as fd:

@@ -12,7 +12,7 @@ const PAGE = 200;
 const MAX_EVENTS = 5000;
 const FILTERS = [
   ["", "Everything"],
-  ["command,attach,signal,transfer", "Commands and transfers"],
+  ["command,exited,attach,signal,transfer", "Commands and transfers"],
   ["process,out_of_memory", "Processes"],
   ["connection,refused,secret_used,forward,visit,policy,secret", "Network"],
   ["refused,denied", "Refusals"],

@@ -1,0 +1,136 @@
+"""What a recovery brings back, what it pins, and what it says is missing."""
+
+import asyncio
+import contextlib
+import errno
+
+import pytest
+
+from box_app.lifecycle.capacity import Capacity
+from box_app.lifecycle.uploads import Uploads
+from box_client.errors import NotFound
+from box_client.types import Recover
+from box_storage.buckets.folder import FolderBucket
+from tests.support.stopped_boxes import checkpointed, eventually, mark_of, upload_error, write
+
+
+@contextlib.contextmanager
+def chunks_held_up(monkeypatch):
+    put, go_on, came = FolderBucket.put, asyncio.Event(), asyncio.Event()
+
+    async def put_later(self, key, data):
+        if key.startswith("chunks/"):
+            came.set()
+            await go_on.wait()
+        await put(self, key, data)
+
+    monkeypatch.setattr(FolderBucket, "put", put_later)
+    try:
+        yield came
+    finally:
+        go_on.set()
+
+
+async def test_a_copy_keeps_its_history_when_the_original_is_purged_at_once(new_service, monkeypatch):
+    async with new_service("home", None) as home, new_service("other", None) as other:
+        original = await checkpointed(home, "c", 1, 2, 3)
+        monkeypatch.setattr(Uploads, "request", lambda self, box: None)  # It has not had its turn yet.
+        await other.recovery.recover(Recover(name="c", copy_as="c2"))
+        await home.deleter.delete(original, purge=True)
+        await home.care.prune()
+        assert [await mark_of(other, "c2", each) for each in ("v1", "v2", "v3")] == [1, 2, 3]
+        assert (await other.care.verify(read_data=True)).checkpoints == 3
+
+
+async def test_the_undo_of_an_archived_box_outlasts_the_checkpoint_that_it_repeats(new_service, monkeypatch):
+    async with new_service("home", None) as running:
+        await running.archiver.archive(box := await checkpointed(running, "box", 1, 2))
+        monkeypatch.setattr(Uploads, "request", lambda self, box: None)
+        _, undo = await running.restorer.restore(box, "v1", disk_only=False)
+        await running.housekeeping.forget(box, await running.checkpoints.find(box, "v2"))
+        await running.care.prune()
+        assert await mark_of(running, "box", undo) == 2
+
+
+@pytest.mark.parametrize("room_runs_out", ["before", "after"])
+async def test_a_deleted_boxs_only_copy_outlasts_a_shortage_of_room(new_service, monkeypatch, room_runs_out):
+    looks = []
+
+    def no_room(self, joining=None):
+        return looks.append(1) or -1
+
+    async def has_looked_often():
+        return len(looks) > 3
+
+    async with new_service("home", None) as running:
+        box = await checkpointed(running, "box", 1)
+        with chunks_held_up(monkeypatch), monkeypatch.context() as patch:
+            await write(running, box, 2)
+            await running.checkpoints.create(box, "", memory=False, wait=False)
+            await write(running, box, 3)
+            if room_runs_out == "before":
+                patch.setattr(Capacity, "disk_left", no_room)
+            await running.deleter.delete(box, purge=False)
+            patch.setattr(Capacity, "disk_left", no_room)
+            await eventually(has_looked_often)
+            warnings = (await running.status()).warnings
+        done = await running.recovery.recover(Recover(name="box"))
+        assert [await mark_of(running, "box", each) for each in ("v2", None)] == [2, 3]
+        assert (done.problems, done.boxes[0].notice) == ([], None)
+        assert "box delete box --purge" in " ".join(warnings)
+
+
+async def test_a_deleted_box_whose_disk_cannot_be_sealed_can_still_be_purged(new_service, monkeypatch):
+    async def no_room(self, volume, head):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    async with new_service("home", None) as running:
+        await write(running, box := await checkpointed(running, "box", 1), 2)
+        monkeypatch.setattr(type(running.volumes), "seal", no_room)
+        await running.deleter.delete(box, purge=False)
+    async with new_service("home", None) as running:
+        assert "disk is full" in await upload_error(running)
+        assert await running.deleter.purge_lingering("box")
+        assert box.id not in await running.volumes.names()
+
+
+async def test_a_recovery_that_is_behind_says_by_how_much(new_service, monkeypatch):
+    async with new_service("lost", None) as lost, new_service("new", None) as new:
+        box = await checkpointed(lost, "box", 1)
+        with chunks_held_up(monkeypatch) as is_held:
+            await write(lost, box, 2)
+            await lost.checkpoints.create(box, "", memory=False, wait=False)
+            await is_held.wait()
+            done = await new.recovery.recover(Recover(take_over=True))
+        assert [(each.name, each.message[:49]) for each in done.problems] == [
+            ("box", "v2 had not reached the bucket, so it is at least ")
+        ]
+        assert "UTC (v1), " in done.boxes[0].notice and "before the recovery" in done.boxes[0].notice
+        assert "no tokens, secrets, audit trails or SSH host key" in " ".join(done.notes)
+
+
+async def test_a_name_that_is_not_there_is_answered_with_all_that_can_be_recovered(new_service):
+    async with new_service("home", None) as running:
+        await checkpointed(running, "live", 1)
+        for name in ("pa", "purged"):
+            await running.deleter.delete(await checkpointed(running, name, 1), purge=name == "purged")
+        with pytest.raises(NotFound, match=r"It holds: live, pa \(deleted\)\.$"):
+            await running.recovery.recover(Recover(name="nope"))
+
+
+async def test_a_trail_follows_its_box_from_host_to_host_and_goes_with_a_purge(new_service, tmp_path):
+    async def comments(running):
+        events = await running.registry.get("box").trail.read(0, ["checkpoint"], 100, oldest=True)
+        return [event.details.get("comment") for event in events]
+
+    async with new_service("here", "secret") as here, new_service("there", "secret") as there:
+        await checkpointed(here, "box")
+        for number, (source, target) in enumerate([(here, there), (there, here), (here, there)]):
+            box = source.registry.get("box")
+            await source.checkpoints.create(box, f"stop {number}", memory=False, wait=True)
+            await source.archiver.archive(box)
+            await target.recovery.recover(Recover(name="box"))
+        assert await comments(there) == ["stop 0", "stop 1", "stop 2"]
+        await there.deleter.delete(there.registry.get("box"), purge=True)
+        await there.care.prune()
+    assert not list(tmp_path.glob("bucket/trails/*/*"))

@@ -1,0 +1,58 @@
+"""Boxes of a service in this process, whose disks are written and read with no VM."""
+
+import asyncio
+
+from box_client.types import CreateBox
+from tests.support.disks import IMAGE, KIB, Disk
+
+
+async def checkpointed(running, name, *marks):
+    """A box with a durable checkpoint for each mark, which is the first byte of its disk."""
+    box = await running.creator.create(CreateBox(name=name))
+    for mark in marks:
+        await write(running, box, mark)
+        await running.checkpoints.create(box, "", memory=False, wait=True)
+    return box
+
+
+async def write(running, box, mark):
+    async def change():
+        await running.archiver.bring_back(box)
+        await Disk(running.volumes, box.id).starting_as(box.record.head, IMAGE).write(0, 64 * KIB, mark)
+        box.disk_changed = True
+
+    await box.operate("write", change)
+
+
+async def mark_of(running, name, checkpoint=None):
+    """By default, of the checkpoint that the box carries on from."""
+    box = running.registry.get(name)
+    checkpoint = checkpoint or box.record.parent
+    await running.restorer.fetch(box, await running.checkpoints.find(box, checkpoint), memory=False)
+    _, snapshot = await running.restorer.fetched(box, checkpoint)
+    return (await Disk(running.volumes, box.id).read(snapshot))[0]
+
+
+async def eventually(condition):
+    async with asyncio.timeout(30):
+        while not (found := await condition()):
+            await asyncio.sleep(0.02)
+    return found
+
+
+async def drained(running):
+    async def is_drained():
+        return (await running.status()).upload_backlog == 0
+
+    await eventually(is_drained)
+
+
+async def upload_error(running):
+    async def error():
+        return (await running.status()).last_upload_error
+
+    return await eventually(error)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
