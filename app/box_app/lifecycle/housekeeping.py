@@ -111,9 +111,14 @@ class Housekeeping:
             await self.tidy(box)
 
         async with box.housekeeping:
-            head = await box.operate("tidying", settled_head)
-            history = await self._catalog.checkpoints(box.id) if release else None
-            keep = None if history is None else [each.snapshot for each in history if each.snapshot]
-            base = await self._volumes.compact(box.id, head, keep) if head else None
-            if base or release:
-                await box.operate("tidying", partial(finish, head, base))
+            try:
+                head = await box.operate("tidying", settled_head)
+                history = await self._catalog.checkpoints(box.id) if release else None
+                keep = None if history is None else [each.snapshot for each in history if each.snapshot]
+                base = await self._volumes.compact(box.id, head, keep) if head else None
+                if base or release:
+                    await box.operate("tidying", partial(finish, head, base))
+            except Exception:
+                # The VM has died or the disk is full, perhaps. What nothing needs any more can still go.
+                await box.operate("tidying", partial(self.tidy, box))
+                raise
