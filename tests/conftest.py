@@ -24,6 +24,14 @@ def s3(tmp_path_factory):
 
 
 @pytest.fixture
+def decoy(tmp_path_factory):
+    """A second S3 server, to stand in for the first."""
+    server = S3Server(tmp_path_factory.mktemp("decoy")).start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
 def proxy(s3):
     proxy = FaultyProxy(s3.url)
     yield proxy

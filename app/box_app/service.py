@@ -216,7 +216,7 @@ class Service:
             ssh_host_key=self.host_key.key.export_public_key().decode().strip(),
             accelerator=self._driver.accelerator,
             volumes=self.volumes.kind,
-            boxes=dict(Counter(box.record.state for box in boxes)),
+            boxes=dict(Counter(box.state for box in boxes)),
             bucket=self.archives.location.url,
             bucket_is_backup=is_backup,
             bucket_is_encrypted=self.archives.is_encrypted,

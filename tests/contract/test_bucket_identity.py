@@ -1,5 +1,6 @@
 """A bucket that is missing, emptied, swapped or moved, and one that is new."""
 
+import asyncio
 import json
 import shutil
 import subprocess
@@ -10,7 +11,9 @@ import pytest
 from box_app.lifecycle import uploads
 from box_client.errors import BucketFailed, Busy, Invalid
 from box_client.types import Recover
+from box_storage.archive import markers
 from box_storage.archive.archive import Archive
+from box_storage.archive.blobs import Blobs
 from box_storage.errors import StorageError
 from tests.support.stopped_boxes import checkpointed, contents, drained, mark_of, upload_error, write
 
@@ -61,6 +64,60 @@ async def test_what_stands_in_for_the_bucket_is_not_adopted(new_service, tmp_pat
     swap()
     async with new_service("home", None) as running:
         await refuses(running)
+
+
+async def test_what_was_written_to_a_stand_in_does_not_make_the_real_bucket_look_old(
+    new_service, s3, proxy, decoy, monkeypatch
+):
+    for name, value in (variables := {**s3.new_bucket(), "AWS_ENDPOINT_URL": proxy.url}).items():
+        monkeypatch.setenv(name, value)
+    bucket, real = variables["BOX_BUCKET"].split("/")[2], proxy.upstream
+    decoy.client.create_bucket(Bucket=bucket)
+    monkeypatch.setattr(markers, "TRUSTED_FOR", 3600)
+
+    def swap_as_the_witness_is_written(request):
+        if request.command == "PUT" and request.path.endswith("witness.json"):
+            proxy.upstream = decoy.url.removeprefix("http://")
+
+    async with new_service("home", None, bucket=None) as running:
+        box = await checkpointed(running, "box", 1)
+        await drained(running)
+        archive, proxy.refuse = await running.archives.current(), swap_as_the_witness_is_written
+        # The second reads what the first has left in the stand-in, before either has noticed.
+        ends = await asyncio.gather(*(archive.put_own(key, b"") for key in "ab"), return_exceptions=True)
+        assert ["missing" in str(end) for end in ends] == [True, True]
+        assert decoy.client.list_objects_v2(Bucket=bucket)["KeyCount"]
+        proxy.refuse, proxy.upstream = lambda request: None, real
+        await write(running, box, 2)
+        await running.checkpoints.create(box, "", memory=False, wait=True)
+
+
+async def test_nothing_is_stored_under_a_folder_that_is_unmounted_for_a_moment(
+    new_service, tmp_path, monkeypatch
+):
+    bucket, put, unmounted = tmp_path / "bucket", Blobs.put, []
+
+    async def put_while_unmounted(self, *arguments):
+        monkeypatch.setattr(Blobs, "put", put)
+        unmounted.append(bucket.rename(tmp_path / "away"))
+        bucket.mkdir()
+        try:
+            await put(self, *arguments)
+        finally:
+            shutil.rmtree(bucket)
+            (tmp_path / "away").rename(bucket)
+
+    async with new_service("home", None) as running:
+        box = await checkpointed(running, "box", 1)
+        await drained(running)
+        await write(running, box, 2)
+        monkeypatch.setattr(Blobs, "put", put_while_unmounted)
+        await running.checkpoints.create(box, "", memory=False, wait=False)
+        await drained(running)
+    assert unmounted
+    async with new_service("other", None) as running:
+        await running.recovery.recover(Recover(take_over=True))
+        assert await mark_of(running, "box", "v2") == 2
 
 
 async def test_an_emptied_s3_bucket_is_not_started_afresh(new_service, s3, monkeypatch):

@@ -1,12 +1,13 @@
 import os
 import shutil
+import signal
 
 import pytest
 
 from box_client import errors
 from box_client.types import ExecStart
 from tests.support.host import COUNTER, NEXT_COUNT
-from tests.support.small_disk import fill, small_disk
+from tests.support.small_disk import fill, shrunk, small_disk
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small file system needs root")
@@ -92,3 +93,26 @@ def test_on_a_disk_with_no_room_at_all_errors_are_clear_delete_works_and_nothing
         host.api.checkpoint(name, wait=True)
         host.api.stop(name)
         host.check_file_system(name)
+
+
+@pytest.mark.parametrize("room", ["comes back with its RAM", "stays taken"])
+def test_a_vm_that_dies_on_a_full_disk_is_not_said_to_be_running(host, room):
+    host.create("victim")
+    host.sh("victim", "echo flushed > file; sync")
+    host.wait_for_uploads()
+    until((host.home / "ballast").exists, "the ballast is laid")
+    (ram,) = host.home.glob("machines/*/ram")
+    if room == "stays taken":
+        os.link(ram, host.home / "taken")
+    host.process.send_signal(signal.SIGSTOP)
+    (host.home / "ballast").unlink()
+    for vm in host.vms():
+        vm.kill()
+    until(lambda: not host.vms(), "the VM has ended")
+    with shrunk(host, leaving=0):
+        host.process.send_signal(signal.SIGCONT)
+        host.wait_for_state("victim", "stopped")
+        if room == "comes back with its RAM":
+            until(lambda: host.catalog("select state from boxes") == [("stopped",)], "it is recorded")
+    assert host.sh("victim", "cat file") == "flushed"
+    assert [each.kind for each in host.api.events("victim")].count("crashed") == 1

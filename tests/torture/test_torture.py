@@ -4,18 +4,10 @@ import os
 
 import pytest
 
-from tests.support.s3 import S3Server
 from tests.torture.run import Torture
 
 FAULTS = int(os.environ.get("TORTURE_FAULTS", "17"))
 SEED = int(os.environ.get("TORTURE_SEED", "1"))
-
-
-@pytest.fixture
-def decoy(tmp_path_factory):
-    server = S3Server(tmp_path_factory.mktemp("decoy")).start()
-    yield server
-    server.stop()
 
 
 @pytest.mark.timeout(600 + 60 * FAULTS)

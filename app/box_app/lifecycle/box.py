@@ -16,6 +16,7 @@ from box_app.events.kinds import Kind
 from box_app.events.trail import Trail
 from box_app.tasks import Tasks
 from box_client.errors import Displaced, NotFound, TooLarge, Unreachable
+from box_client.types import State
 from box_hypervisor.driver import MachineFolder, Vm
 from box_hypervisor.guest import Guest
 from box_hypervisor.guest_messages import Activity
@@ -85,6 +86,8 @@ class Box:
         self.is_deleted = record.state == "deleted"
         self.disk_changed = record.changed
         self.init_failed = False
+        # Its VM has gone, and the catalog has had no room to say so.
+        self.is_halt_unrecorded = False
         # Of timed wakes and hooks, until their end is recorded. Those from before a restart must be found.
         self.awaited_sessions: set[str] = set()
         self.knows_awaited_sessions = False
@@ -107,6 +110,12 @@ class Box:
         self._catalog = catalog
         self._operating = asyncio.Lock()
         self._updating = asyncio.Lock()
+
+    @property
+    def state(self) -> State:
+        """As callers are told it."""
+        state = self.record.state
+        return "stopped" if state == "deleted" or self.is_halt_unrecorded else state
 
     @property
     def is_ready(self) -> bool:
@@ -199,6 +208,8 @@ class Box:
             self.require_present()
             yield
             self.record = replace(self.record, **fields)
+            if "state" in fields:
+                self.is_halt_unrecorded = False
 
     async def _outcome(self, task: asyncio.Task[T]) -> T:
         await asyncio.wait([task])

@@ -36,7 +36,7 @@ def describe(box: Box) -> BoxInfo:
     return BoxInfo(
         name=record.name,
         id=record.id,
-        state="stopped" if record.state == "deleted" else record.state,
+        state=box.state,
         image=record.image,
         memory=record.memory,
         cpus=record.cpus,

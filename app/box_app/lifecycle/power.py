@@ -100,10 +100,11 @@ class Power:
                 if not await _ends_soon(running.vm):
                     raise
         if box.record.state == "running":
-            log.warning("VM lost", box=box.name, console=box.folder.last_words())
-            metrics.vm_crashes.inc()
-            with unasked():
-                box.note("crashed")
+            if not box.is_halt_unrecorded:
+                log.warning("VM lost", box=box.name, console=box.folder.last_words())
+                metrics.vm_crashes.inc()
+                with unasked():
+                    box.note("crashed")
             box.disk_changed = True
             comes_back = box.record.intent == "restart" or box.record.idle_seconds is None
             intent = "restart" if comes_back and box.record.intent != "stop" else None
@@ -295,6 +296,9 @@ class Power:
 
     async def _halt(self, box: Box, *, intent: str | None, notice: str | None) -> None:
         await self.vms.kill(box)
+        if box.record.state == "running":
+            box.is_halt_unrecorded = True
+            await self._machines.drop_ram(box.folder)  # It cannot resume, and the catalog may need its room.
         notice = box.record.notice if box.record.displaced_by else notice
         if self._capacity.is_disk_full():
             self._capacity.drop_ballast()

@@ -45,6 +45,8 @@ class Witnesses:
             while self._finished <= begun_earlier:
                 self._begun += 1
                 known, version = await self._read(archive)
+                # A serial that was read from a stand-in would make the real bucket look old for good.
+                await archive.confirm_identity()
                 nonce = secrets.token_hex(8)
                 await self._remember(archive, _Known(known.serial, [*known.nonces[-NONCES_KEPT:], nonce]))
                 try:

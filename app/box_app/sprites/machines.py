@@ -110,7 +110,7 @@ async def restart(service: Service, name: str) -> Fields:
 
 def _status(box: Box) -> str:
     """Never `cold`: any use wakes a box, but some clients only wait for a cold sprite to warm up."""
-    return "running" if box.record.state == "running" else "warm"
+    return "running" if box.state == "running" else "warm"
 
 
 def _describe(box: Box) -> Fields:

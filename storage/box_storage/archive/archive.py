@@ -67,8 +67,11 @@ class Archive:
         """Only the master key's wrapping changes, so nothing is stored again."""
         assert isinstance(self._sealing, Encrypted)
         encryption = await asyncio.to_thread(self._sealing.wrap, passphrase)
-        markers.require(await markers.read(self.bucket), self.id)
+        await self.confirm_identity()
         await markers.set_encryption(self.bucket, encryption, conditional=self.fences_hosts)
+
+    async def confirm_identity(self) -> None:
+        markers.require(await markers.read(self.bucket), self.id)
 
     async def box_ids(self) -> list[str]:
         return list(filter(ID.fullmatch, await self.bucket.folders("boxes")))
@@ -129,7 +132,7 @@ class Archive:
         if self._guard:
             await self._guard(self)
         await self.bucket.put(key, self._sealing.seal(key, data))
-        markers.require(await markers.read(self.bucket), self.id)  # Nothing later would notice.
+        await self.confirm_identity()  # Nothing later would notice.
 
     async def read(self, key: str, kind: type[D]) -> tuple[D | None, str | None]:
         """The document, and its version."""

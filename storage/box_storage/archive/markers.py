@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from box_storage.archive import documents, sealing
 from box_storage.archive.documents import Encryption, Marker
+from box_storage.buckets.folder import FolderBucket
 from box_storage.buckets.interface import Bucket, Stored
 from box_storage.buckets.versioning import Versioning, versioning_of
 from box_storage.errors import Conflict, Damaged, WrongBucket
@@ -89,29 +90,31 @@ class IdentifiedBucket:
     def __init__(self, bucket: Bucket, expected: str | None) -> None:
         self._bucket = bucket
         self._expected = expected
+        # A folder can be unmounted and mounted again within that time, and asking it costs little.
+        self._trusted_for = 0 if isinstance(bucket, FolderBucket) else TRUSTED_FOR
         self._asked_at = float("-inf")
         self._asking = asyncio.Lock()
 
     async def get(self, key: str) -> Stored | None:
-        await self.confirm(TRUSTED_FOR)
+        await self.confirm(self._trusted_for)
         if (stored := await self._bucket.get(key)) is None:
             await self.confirm()
         return stored
 
     async def exists(self, key: str) -> bool:
-        await self.confirm(TRUSTED_FOR)
+        await self.confirm(self._trusted_for)
         return await self._bucket.exists(key)
 
     async def put(self, key: str, data: bytes) -> None:
-        await self.confirm(TRUSTED_FOR)
+        await self.confirm(self._trusted_for)
         await self._bucket.put(key, data)
 
     async def put_if(self, key: str, data: bytes, version: str | None) -> None:
-        await self.confirm(TRUSTED_FOR)
+        await self.confirm(self._trusted_for)
         await self._bucket.put_if(key, data, version)
 
     async def delete(self, key: str) -> None:
-        await self.confirm(TRUSTED_FOR)
+        await self.confirm(self._trusted_for)
         await self._bucket.delete(key)
 
     async def folders(self, prefix: str) -> list[str]:
@@ -121,7 +124,7 @@ class IdentifiedBucket:
         return found
 
     async def objects(self, prefix: str) -> AsyncIterator[tuple[str, int]]:
-        await self.confirm(TRUSTED_FOR)
+        await self.confirm(self._trusted_for)
         async for found in self._bucket.objects(prefix):
             yield found
         await self.confirm()
