@@ -8,6 +8,9 @@ from pathlib import Path
 
 import msgspec
 
+# Its sockets close a moment before a process is seen to end.
+EXIT_NOTICE_DELAY = 1
+
 
 class Identity(msgspec.Struct, frozen=True):
     pid: int
@@ -15,16 +18,22 @@ class Identity(msgspec.Struct, frozen=True):
     boot: str
 
 
-def identify(pid: int) -> Identity | None:
+def _stat(pid: int) -> list[bytes]:
+    """The fields after its name, or none if there is no such process."""
     try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
     except (FileNotFoundError, ProcessLookupError):
+        return []
+
+
+def identify(pid: int) -> Identity | None:
+    if not (fields := _stat(pid)):
         return None
     return Identity(pid, int(fields[19]), Path("/proc/sys/kernel/random/boot_id").read_text().strip())
 
 
 def recorded_pid(record: Path) -> int | None:
-    """If that process is still there."""
+    """If that process is still there. One that has ended is, until it is reaped, which may be never."""
     try:
         identity = msgspec.json.decode(record.read_bytes(), type=Identity)
     except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
@@ -53,15 +62,26 @@ class Process:
         # Needs no fsync: whatever loses this file has ended the process too.
         record.write_bytes(msgspec.json.encode(identify(self.pid)))
 
+    async def has_ended(self) -> bool:
+        """Waits for one that is on its way out."""
+        # A zombie's other threads can take long to free its memory, and until then they hold its files.
+        is_zombie = _stat(self.pid)[:1] == [b"Z"]
+        await asyncio.wait([self.exited], timeout=None if is_zombie else EXIT_NOTICE_DELAY)
+        return self.exited.done()
+
     async def kill(self) -> None:
         if not self.exited.done():
             with contextlib.suppress(ProcessLookupError):
                 signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
         await asyncio.shield(self.exited)
 
-    def _on_exit(self) -> None:
+    def close(self) -> None:
+        """Stops watching one that has not ended."""
         self._loop.remove_reader(self._pidfd)
         os.close(self._pidfd)
+
+    def _on_exit(self) -> None:
+        self.close()
         self.exited.set_result(None)
 
 

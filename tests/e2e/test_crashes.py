@@ -6,12 +6,21 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from box_client import errors
+from box_hypervisor.network.namespace import RELAY_PORT
 from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.marks import slow
+from tests.support.orphans import left_as_zombies
 from tests.support.waiting import until
+
+
+@pytest.fixture
+def no_init():
+    with left_as_zombies():
+        yield
 
 
 @pytest.mark.parametrize("ending", ["kill", "stop"])
@@ -51,6 +60,27 @@ def test_after_a_power_cut_flushed_writes_are_there_and_always_on_boxes_start(ne
     host.wait_for_state("ordinary", "stopped")
     until(lambda: host.vm_of("always"), "the always-on box runs")
     assert host.sh("ordinary", "cat file") == "flushed"
+
+
+@pytest.mark.parametrize("moment", ["before", "while"])
+def test_a_vm_that_ends_as_the_service_adopts_it_is_not_taken_for_a_live_one(no_init, new_host, moment):
+    host = new_host().start()
+    host.sh(host.create_small("box").name, "echo flushed > file; sync")
+    vm = host.vm_of("box")
+    host.kill()
+    until(lambda: vm.ppid() == os.getpid(), "the VM is an orphan")
+    if moment == "while":
+        vm.suspend()
+        host.start()
+        sockets = Path(f"/proc/{vm.pid}/net/tcp")
+        until(lambda: f":{RELAY_PORT:04X} 00000000:0000 0A" in sockets.read_text(), "the adoption has begun")
+    vm.kill()
+    until(lambda: vm.status() == psutil.STATUS_ZOMBIE, "the VM has ended")
+    if moment == "before":
+        host.start()
+    assert host.sh("box", "cat file") == "flushed"
+    assert "its VM ended without warning" in host.api.info("box").notice
+    assert "adoption failed" not in host.log.read_text()
 
 
 def test_a_shutdown_of_the_host_puts_boxes_to_sleep_and_the_busy_ones_wake_afterwards(new_host):

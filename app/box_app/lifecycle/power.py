@@ -29,10 +29,9 @@ from box_hypervisor.driver import Driver, Shape, Vm
 from box_hypervisor.errors import GuestRefused, HostOverloaded, HypervisorError, StateRejected
 from box_hypervisor.guest import Guest
 from box_hypervisor.guest_messages import Shutdown
+from box_hypervisor.process import EXIT_NOTICE_DELAY
 from box_storage.volumes.interface import Volumes
 
-# The link closes a moment before the process is seen to end.
-EXIT_NOTICE_DELAY = 1
 # How long a box that waits for room waits for another's before-sleep hook.
 EVICTION_PATIENCE = 30
 CRASHED = "its VM ended without warning, so its processes were lost. What they had flushed is on its disk."

@@ -1,5 +1,6 @@
 """Creates QEMU processes."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -50,18 +51,29 @@ class Qemu:
         process = Process.recorded_in(folder.process)
         if process is None:
             return None
-        listeners = await self.launcher.listen_beside(process.pid)
-        vm = QemuVm(folder, process, listeners, Console(folder, is_new=False), self.launcher)
         try:
-            await vm.connect_monitor()
-            await vm.abandon_save()
-        except BaseException:
-            await vm.release()
+            return await self._attach(folder, process)
+        except HypervisorError:
+            if await process.has_ended():
+                return None
+            process.close()
             raise
-        return vm
 
     async def close(self) -> None:
         await self.launcher.close()
+
+    async def _attach(self, folder: MachineFolder, process: Process) -> QemuVm:
+        async with contextlib.AsyncExitStack() as on_failure:
+            listeners = await self.launcher.listen_beside(process.pid)
+            on_failure.callback(listeners.close)
+            console = Console(folder, is_new=False)
+            on_failure.callback(console.close)
+            vm = QemuVm(folder, process, listeners, console, self.launcher)
+            on_failure.push_async_callback(vm.release)
+            await vm.connect_monitor()
+            await vm.abandon_save()
+            on_failure.pop_all()
+        return vm
 
     async def _launch(self, folder: MachineFolder, shape: Shape, disk: Disk, *, incoming: bool) -> QemuVm:
         found = self.host
