@@ -1,4 +1,4 @@
-"""The service: lifecycle, catalog, HTTP API, SSH gateway and timers."""
+"""The service. Its packages are layers, which docs/architecture.md describes."""
 
 import warnings
 

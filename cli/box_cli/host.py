@@ -30,7 +30,7 @@ def serve(**flags: str | None) -> None:
     _require_linux()
     # Modules never become garbage, so no collection need look at them, now or later.
     gc.disable()
-    from box_app.serve import serve
+    from box_app.daemon.serve import serve
 
     gc.freeze()
     gc.enable()
@@ -61,7 +61,7 @@ def status(as_json: bool) -> None:
 def doctor(as_json: bool) -> None:
     """Check that this host can run boxes, and say what is missing."""
     _require_linux()
-    from box_app.doctor import examine
+    from box_app.daemon.doctor import examine
 
     findings = examine()
     report(as_json, findings, table([(each.result, each.check, each.detail) for each in findings]))

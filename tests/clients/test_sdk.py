@@ -41,7 +41,7 @@ print(box.run("uname -n").stdout)"""
     [
         ("from box_client import *", "box_app box_cli box_hypervisor box_storage litestar websockets mcp"),
         ("import box_cli.main, box_cli.exec", "box_app httpx websockets asyncio mcp deepagents"),
-        ("import box_app.serve", "mcp pydantic"),
+        ("import box_app.daemon.serve", "mcp pydantic"),
     ],
 )
 def test_imports_stay_light(statement, unwanted):

@@ -3,10 +3,11 @@ import os
 
 import pytest
 
-from box_app import service, settings
-from box_app.home import Home
-from box_app.lifecycle.machines import Machines
-from box_app.lifecycle.power import Power
+from box_app.config import settings
+from box_app.config.home import Home
+from box_app.daemon import service
+from box_app.host.vm_files import VmFiles
+from box_app.power.power import Power
 from box_client.types import CreateBox
 from box_images import mirrors
 from box_storage.archive import leases
@@ -41,7 +42,7 @@ def new_service(tmp_path, monkeypatch):
     async def stay_stopped(self, box):
         await self.bring_back(box)
 
-    monkeypatch.setattr(Machines, "image", only_image)
+    monkeypatch.setattr(VmFiles, "image", only_image)
     monkeypatch.setattr(Power, "ensure_running", stay_stopped)
     monkeypatch.setattr(mirrors, "discover", mirrors.Mirrors)
     monkeypatch.setattr(leases, "POLL_INTERVAL", 0.02)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from box_app.lifecycle import uploads
+from box_app.replication import uploads
 from box_client.errors import BucketFailed, Busy, Invalid
 from box_client.types import Recover
 from box_storage.archive import markers
@@ -58,7 +58,7 @@ async def test_what_stands_in_for_the_bucket_is_not_adopted(new_service, tmp_pat
         await write(running, box, 2)
         await running.checkpoints.create(box, "", memory=False, wait=True)
         if when == "under a service":
-            await running.care.verify(read_data=False)
+            await running.maintenance.verify(read_data=False)
             swap()
             return await refuses(running)
     swap()
@@ -130,7 +130,7 @@ async def test_an_emptied_s3_bucket_is_not_started_afresh(new_service, s3, monke
         s3.client.delete_object(Bucket=name, Key=each["Key"])
     async with new_service("home", None, bucket=None) as running:
         with pytest.raises(StorageError, match="missing, or has been emptied"):
-            await running.care.verify(read_data=False)
+            await running.maintenance.verify(read_data=False)
         assert "box verify --adopt" in await upload_error(running)
     assert s3.client.list_objects_v2(Bucket=name)["KeyCount"] == 0
 
@@ -153,7 +153,7 @@ async def test_a_prune_frees_nothing_for_having_looked_while_the_bucket_was_unmo
         await running.archiver.archive(await checkpointed(running, "box", 1))
         with monkeypatch.context() as patch, pytest.raises(StorageError, match="missing"):
             patch.setattr(Archive, "box_ids", box_ids_while_unmounted)
-            await running.care.prune()
+            await running.maintenance.prune()
         assert await mark_of(running, "box") == 1
 
 
@@ -162,7 +162,7 @@ async def test_adopting_a_new_bucket_stores_what_the_host_has_and_lists_the_rest
         await checkpointed(running, "here", 1, 2)
         await running.archiver.archive(await checkpointed(running, "away", 3))
         (tmp_path / "bucket").rename(tmp_path / "lost")
-        done = await running.care.verify(read_data=False, adopt=True)
+        done = await running.maintenance.verify(read_data=False, adopt=True)
         assert (done.mended, [each.name for each in done.damaged]) == (["here@v1", "here@v2"], ["away@v1"])
     async with new_service("other", "secret") as running:
         await running.recovery.recover(Recover(name="here", copy_as="drill"))
@@ -171,7 +171,7 @@ async def test_adopting_a_new_bucket_stores_what_the_host_has_and_lists_the_rest
     shutil.rmtree(tmp_path / "bucket")
     (tmp_path / "lost").rename(tmp_path / "bucket")
     async with new_service("home", "secret") as running:
-        assert (await running.care.verify(read_data=False, adopt=True)).damaged == []
+        assert (await running.maintenance.verify(read_data=False, adopt=True)).damaged == []
         assert await mark_of(running, "away") == 3
 
 
@@ -205,7 +205,7 @@ async def test_the_real_bucket_can_be_adopted_again_after_an_older_copy_was(new_
         (tmp_path / instead).rename(tmp_path / "bucket")
         async with new_service("home", None) as running:
             assert "older copy" in await upload_error(running)
-            done = await running.care.verify(read_data=True, adopt=True)
+            done = await running.maintenance.verify(read_data=True, adopt=True)
             assert [each.name for each in done.damaged] == lost
 
 
@@ -217,7 +217,7 @@ async def test_verify_checks_all_that_the_catalog_believes_to_be_in_a_bucket(new
     flags = {"bucket": str(tmp_path / "next")} if lost == "the earlier bucket" else {}
     async with new_service("home", None, **flags) as running:
         for _ in range(2):
-            done = await running.care.verify(read_data=False)
+            done = await running.maintenance.verify(read_data=False)
             assert [each.name for each in done.damaged] == ["box@v1", "box@v2"]
 
 
@@ -284,5 +284,5 @@ async def test_verify_names_once_each_checkpoint_that_it_made_whole(
         (manifest,) = bucket.glob(f"boxes/{box.id}/manifests/{digest}*")
         harm(manifest)
         (bucket / f"boxes/{box.id}/owner.json").write_text("rot")
-        done = await running.care.verify(read_data=True)
+        done = await running.maintenance.verify(read_data=True)
         assert (sorted(done.mended), done.damaged) == (["box", *(f"box@{each}" for each in mended)], [])

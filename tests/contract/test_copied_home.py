@@ -55,7 +55,7 @@ async def test_a_copy_that_is_opened_as_one_has_its_disks_and_cannot_purge_the_o
         assert await mark_of(running, "rescued") == 1
         for name in ("here", "away"):
             await running.deleter.delete(running.registry.get(name), purge=True)
-        await running.care.prune()
+        await running.maintenance.prune()
     await start(new_service, "copy")
     async with new_service("home", None, as_copy="true") as running:  # Which the original ignores.
         assert await mark_of(running, "away") == 2
@@ -97,7 +97,7 @@ async def test_a_backup_that_starts_while_the_bucket_is_away_writes_nothing_when
         assert "is missing" in await upload_error(running)
         (tmp_path / "away").rename(tmp_path / "bucket")
         with pytest.raises(StorageError, match="restored from a backup"):
-            await running.care.prune()
+            await running.maintenance.prune()
     assert contents(tmp_path / "bucket") == before
 
 
@@ -134,7 +134,7 @@ async def test_a_home_that_was_only_moved_works(new_service, tmp_path, how, buck
     async with new_service("moved", None, **flags, **keeps) as running:
         assert await mark_of(running, "away") == 2
         await running.checkpoints.create(running.registry.get("here"), "", memory=False, wait=True)
-        assert (await running.care.verify(read_data=True)).damaged == []
+        assert (await running.maintenance.verify(read_data=True)).damaged == []
         await drained(running)
     if keeps and bucket == "outside":
         with pytest.raises(Invalid, match="is a copy"):
@@ -150,7 +150,7 @@ async def test_a_copy_with_a_bucket_of_its_own_runs_and_says_what_it_is(new_serv
         assert f"is a copy of {tmp_path / 'home'}" in " ".join((await running.status()).warnings)
         assert await mark_of(running, "away") == 2
         await running.deleter.delete(running.registry.get("away"), purge=True)
-        await running.care.prune()
+        await running.maintenance.prune()
     assert contents(tmp_path / "home") == before
 
 
@@ -160,6 +160,6 @@ async def test_a_copy_of_a_home_in_use_is_known_on_another_machine(new_service, 
         copy(tmp_path / "home", tmp_path / "copy")
     shutil.rmtree(tmp_path / "home")  # Out of sight, as on another machine.
     (tmp_path / "machine-id").write_text("another")
-    monkeypatch.setattr("box_app.provenance.MACHINE_ID", tmp_path / "machine-id")
+    monkeypatch.setattr("box_app.host.provenance.MACHINE_ID", tmp_path / "machine-id")
     with pytest.raises(Invalid, match="while it was in use"):
         await start(new_service, "copy")

@@ -4,13 +4,13 @@ import asyncio
 
 import pytest
 
-from box_app.lifecycle.machines import Machines
+from box_app.host.vm_files import VmFiles
 from box_client.errors import NotFound
 from box_client.types import CreateBox, Recover
 
 
 async def test_a_purge_that_meets_the_deletion_leaves_nothing_to_recover(new_service, monkeypatch):
-    is_held, go_on, remove = asyncio.Event(), asyncio.Event(), Machines.remove
+    is_held, go_on, remove = asyncio.Event(), asyncio.Event(), VmFiles.remove
 
     async def remove_later(self, folder):
         is_held.set()
@@ -20,11 +20,13 @@ async def test_a_purge_that_meets_the_deletion_leaves_nothing_to_recover(new_ser
     async with new_service("home", None) as running:
 
         async def purge():
-            return await running.deleter.purge_lingering("box") or await running.care.purge_deleted("box")
+            return await running.deleter.purge_lingering("box") or await running.maintenance.purge_deleted(
+                "box"
+            )
 
         box = await running.creator.create(CreateBox(name="box"))
         await running.checkpoints.create(box, "", memory=False, wait=True)
-        monkeypatch.setattr(Machines, "remove", remove_later)
+        monkeypatch.setattr(VmFiles, "remove", remove_later)
         deleting = asyncio.create_task(running.deleter.delete(box, purge=False))
         await is_held.wait()
         purging = asyncio.create_task(purge())
@@ -32,6 +34,6 @@ async def test_a_purge_that_meets_the_deletion_leaves_nothing_to_recover(new_ser
         go_on.set()
         await deleting
         assert await purging
-        await running.care.prune()
+        await running.maintenance.prune()
         with pytest.raises(NotFound):
             await running.recovery.recover(Recover(name="box"))

@@ -81,7 +81,7 @@ class Model:
     async def forget(self, box):
         if chosen := self.any_checkpoint(box):
             with contextlib.suppress(Busy):  # An archived box's own disk cannot go.
-                await self.service.housekeeping.forget(box, await self.service.checkpoints.find(box, chosen))
+                await self.service.compactor.forget(box, await self.service.checkpoints.find(box, chosen))
                 del self.checkpoints[box.name][chosen]
 
     async def delete(self, box):
@@ -90,7 +90,7 @@ class Model:
 
     async def prune(self, box):
         """Beside whatever comes next."""
-        self.background.append(asyncio.create_task(self.service.care.prune()))
+        self.background.append(asyncio.create_task(self.service.maintenance.prune()))
 
     async def archive(self, box):
         await self.service.archiver.archive(box)
@@ -124,8 +124,8 @@ async def test_every_checkpoint_is_what_the_model_says_here_and_from_the_bucket(
         await model.assert_agrees(first)
         for box in first.registry:
             await first.archiver.archive(box)
-        await first.care.prune()
-        assert (await first.care.verify(read_data=True)).damaged == []
+        await first.maintenance.prune()
+        assert (await first.maintenance.verify(read_data=True)).damaged == []
         await first.volumes.collect()
         assert await first.volumes.names() == []
 
@@ -143,5 +143,5 @@ async def test_a_lost_owner_record_costs_no_history_even_if_a_prune_comes_first(
             await model.archive(box)
         for owner in tmp_path.glob("bucket/boxes/*/owner.json"):
             owner.unlink()
-        await running.care.prune()
+        await running.maintenance.prune()
         await model.assert_agrees(running)

@@ -6,8 +6,8 @@ import errno
 
 import pytest
 
-from box_app.lifecycle.capacity import Capacity
-from box_app.lifecycle.uploads import Uploads
+from box_app.host.capacity import Capacity
+from box_app.replication.uploads import Uploads
 from box_client.errors import NotFound
 from box_client.types import Recover
 from box_storage.buckets.folder import FolderBucket
@@ -37,9 +37,9 @@ async def test_a_copy_keeps_its_history_when_the_original_is_purged_at_once(new_
         monkeypatch.setattr(Uploads, "request", lambda self, box: None)  # It has not had its turn yet.
         await other.recovery.recover(Recover(name="c", copy_as="c2"))
         await home.deleter.delete(original, purge=True)
-        await home.care.prune()
+        await home.maintenance.prune()
         assert [await mark_of(other, "c2", each) for each in ("v1", "v2", "v3")] == [1, 2, 3]
-        assert (await other.care.verify(read_data=True)).checkpoints == 3
+        assert (await other.maintenance.verify(read_data=True)).checkpoints == 3
 
 
 async def test_the_undo_of_an_archived_box_outlasts_the_checkpoint_that_it_repeats(new_service, monkeypatch):
@@ -47,8 +47,8 @@ async def test_the_undo_of_an_archived_box_outlasts_the_checkpoint_that_it_repea
         await running.archiver.archive(box := await checkpointed(running, "box", 1, 2))
         monkeypatch.setattr(Uploads, "request", lambda self, box: None)
         _, undo = await running.restorer.restore(box, "v1", disk_only=False)
-        await running.housekeeping.forget(box, await running.checkpoints.find(box, "v2"))
-        await running.care.prune()
+        await running.compactor.forget(box, await running.checkpoints.find(box, "v2"))
+        await running.maintenance.prune()
         assert await mark_of(running, "box", undo) == 2
 
 
@@ -132,5 +132,5 @@ async def test_a_trail_follows_its_box_from_host_to_host_and_goes_with_a_purge(n
             await target.recovery.recover(Recover(name="box"))
         assert await comments(there) == ["stop 0", "stop 1", "stop 2"]
         await there.deleter.delete(there.registry.get("box"), purge=True)
-        await there.care.prune()
+        await there.maintenance.prune()
     assert not list(tmp_path.glob("bucket/trails/*/*"))

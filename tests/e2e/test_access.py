@@ -9,8 +9,8 @@ import httpx
 import pytest
 from litestar import Litestar
 
-from box_app.api.app import ROUTE_MODULES
-from box_app.ssh import gateway, session
+from box_app.frontends.rest.app import ROUTE_MODULES
+from box_app.frontends.ssh import gateway, session
 from box_client import errors, local
 from box_client.client import Client
 from box_client.types import BoxSettings, ChangeRules, CreateBox, ExecStart, Fork, NetworkPolicy

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from box_app.lifecycle.past import MAX_LOOKS_AT_ONCE
+from box_app.operations.inspection import MAX_LOOKS_AT_ONCE
 from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import until
 

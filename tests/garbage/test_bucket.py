@@ -14,7 +14,7 @@ from box_storage.archive import disks, documents
 from box_storage.archive.archive import Archive, manifest_key, owner_key
 from box_storage.archive.blobs import CHUNK_SIZE
 from box_storage.archive.documents import Content, Manifest, Owner
-from box_storage.archive.sealing import Encrypted, Sealing
+from box_storage.archive.encryption import Encrypted, Sealing
 from box_storage.buckets.folder import FolderBucket
 from box_storage.buckets.interface import MAX_OBJECT_SIZE, Stored
 from box_storage.errors import Damaged, NewerFormat, WrongPassphrase

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from box_app.domain import Domain
-from box_app.lifecycle import schedules
-from box_app.lifecycle.validation import MAX_DURATION
-from box_app.urls import headers
-from box_app.urls.logins import Logins
+from box_app.boxes.validation import MAX_DURATION
+from box_app.config.domain import Domain
+from box_app.features import schedules
+from box_app.frontends.urls import headers
+from box_app.frontends.urls.logins import Logins
 from box_client import units
 from box_client.errors import Invalid
 from tests.support.garbage import MIB, mutated, seeded, within

@@ -12,7 +12,7 @@ from random import Random
 
 import pytest
 
-from box_app import accelerator
+from box_app.host import accelerator
 from box_client import errors
 from box_client.types import BuildImage, ExecStart
 from box_hypervisor.jail import FIRST_ID

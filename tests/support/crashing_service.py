@@ -10,7 +10,7 @@ import signal
 from pathlib import Path
 
 from box_app.catalog.catalog import Catalog
-from box_app.lifecycle.machines import Machines
+from box_app.host.vm_files import VmFiles
 from box_cli.main import main
 from box_hypervisor.guest import Guest
 from box_hypervisor.qemu.vm import QemuVm
@@ -71,5 +71,5 @@ if __name__ == "__main__":
     add_steps(Guest, "pause")
     add_steps(QemuVm, "run")
     add_steps(QemuVm, "use_disk")
-    add_steps(Machines, "remove")
+    add_steps(VmFiles, "remove")
     main()

@@ -5,7 +5,8 @@ import os
 
 import pytest
 
-from box_app import accelerator, settings
+from box_app.config import settings
+from box_app.host import accelerator
 from box_client.errors import Invalid
 from box_hypervisor.driver import Shape
 from box_hypervisor.errors import NoKvm

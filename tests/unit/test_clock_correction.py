@@ -1,6 +1,6 @@
 import pytest
 
-from box_app.lifecycle.clocks import correction
+from box_app.vms.clock_sync import correction
 
 
 @pytest.mark.parametrize("reading", [100, 102, 104])

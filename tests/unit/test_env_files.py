@@ -1,6 +1,6 @@
 import pytest
 
-from box_app.lifecycle.variables import Expansion
+from box_app.runtime.variables import Expansion
 from box_cli import env_files
 from box_client.errors import Invalid
 from box_client.types import BoxSettings

@@ -1,7 +1,7 @@
 import asyncssh
 import pytest
 
-from box_app import keys
+from box_app.identity import keys
 from box_client.errors import Invalid
 
 KEY = asyncssh.generate_private_key("ssh-ed25519", comment="zoë at work")

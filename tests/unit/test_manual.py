@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 import pytest
 
-from box_app.settings import PARSERS
+from box_app.config.settings import PARSERS
 from box_cli.main import box
 
 ROOT = Path(__file__).parents[2]

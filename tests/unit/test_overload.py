@@ -10,7 +10,7 @@ import sys
 import psutil
 import pytest
 
-from box_app.failures import explain
+from box_app.base.error_mapping import explain
 from box_guest.wire.frames import Kind, encode
 from box_hypervisor import guest as guest_module
 from box_hypervisor.guest import Guest

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from box_app.lifecycle import policies
+from box_app.boxes import policies
 from box_client.errors import Invalid
 from box_hypervisor.network.policy import Destination, Refused
 from box_storage.archive.documents import Network

@@ -2,7 +2,7 @@ import contextlib
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
-from box_app.lifecycle import ports
+from box_app.runtime import ports
 from box_hypervisor.errors import GuestRefused
 
 

@@ -1,4 +1,4 @@
-from box_app.rights import changes_needed
+from box_app.host.rights import changes_needed
 
 
 def test_each_missing_right_comes_with_the_command_that_grants_it(tmp_path):

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from box_app import settings
+from box_app.config import settings
 from box_client.errors import Invalid
 
 

@@ -7,9 +7,9 @@ import os
 import pytest
 from litestar import Litestar, get
 
-from box_app import spools
-from box_app.api import replies
-from box_app.api.in_process import LARGE_ANSWER, LARGE_AT_ONCE, InProcessClient
+from box_app.base import spools
+from box_app.frontends.rest import replies
+from box_app.frontends.rest.in_process import LARGE_ANSWER, LARGE_AT_ONCE, InProcessClient
 from box_client.errors import Overloaded
 
 BODY = os.urandom(1 << 20)

@@ -9,10 +9,10 @@ import time
 import psutil
 import pytest
 
-from box_app import callers
-from box_app.events import lanes
-from box_app.events.trail import Trail
-from box_app.events.trails import Trails
+from box_app.audit import segments
+from box_app.audit.trail import Trail
+from box_app.audit.trails import Trails
+from box_app.identity import callers
 
 OWNER = callers.Caller("token ci from 127.0.0.1")
 GUEST = callers.Caller("inside the box", inside=object())
@@ -20,8 +20,8 @@ GUEST = callers.Caller("inside the box", inside=object())
 
 @pytest.fixture
 async def trail(tmp_path, monkeypatch):
-    monkeypatch.setattr("box_app.events.trail.PACE", 0)
-    monkeypatch.setattr("box_app.events.trail.RETRY_INTERVAL", 0)
+    monkeypatch.setattr("box_app.audit.trail.PACE", 0)
+    monkeypatch.setattr("box_app.audit.trail.RETRY_INTERVAL", 0)
     trail = Trail(tmp_path / "trail")
     yield trail
     await trail.close()
@@ -78,7 +78,7 @@ async def test_a_credential_s_first_act_is_a_login(trail):
 
 
 async def test_a_deleted_box_s_trail_goes_when_it_is_old_or_there_are_too_many(tmp_path, monkeypatch):
-    monkeypatch.setattr("box_app.events.trails.DELETED_SIZE", 1 << 20)
+    monkeypatch.setattr("box_app.audit.trails.DELETED_SIZE", 1 << 20)
     for name, days, size in [
         ("live", 99, 1),
         ("a.old", 31, 1),
@@ -106,7 +106,7 @@ async def test_no_flood_pushes_out_who_logged_in_or_what_changed(trail):
     kept = [each.kind for each in await read(trail) if each.by == OWNER.label]
     assert kept == ["login", "settings", "command", "checkpoint"]
     sizes = [path.stat().st_size for path in trail.folder.iterdir()]
-    assert sum(sizes) <= 2 * (3 * lanes.FILE_SIZE + lanes.BUSY_FILE_SIZE) + 1000
+    assert sum(sizes) <= 2 * (3 * segments.FILE_SIZE + segments.BUSY_FILE_SIZE) + 1000
 
 
 async def test_no_caller_pushes_out_what_takes_more_rights_than_theirs(trail):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from box_app import doctor
+from box_app.daemon import doctor
 from box_storage.errors import VolumeError
 from box_storage.volumes import zfs, zfs_calls
 

@@ -9,8 +9,8 @@ import msgspec
 from box_storage.archive import documents, markers
 from box_storage.archive.blobs import Blobs
 from box_storage.archive.documents import Access, D, Document, Images, Manifest, Marker, Owner
+from box_storage.archive.encryption import Encrypted, Sealing
 from box_storage.archive.markers import MARKER_KEY, IdentifiedBucket
-from box_storage.archive.sealing import Encrypted, Sealing
 from box_storage.buckets.conditions import honours_conditions
 from box_storage.buckets.interface import Bucket
 from box_storage.errors import Conflict, Damaged, WrongPassphrase

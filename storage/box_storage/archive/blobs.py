@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 import zstandard
 
-from box_storage.archive.sealing import Sealing
+from box_storage.archive.encryption import Sealing
 from box_storage.archive.uplink import Flow, Uplink
 from box_storage.buckets.interface import Bucket
 from box_storage.errors import Damaged

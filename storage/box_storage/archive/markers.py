@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 import msgspec
 from msgspec.structs import replace
 
-from box_storage.archive import documents, sealing
+from box_storage.archive import documents, encryption
 from box_storage.archive.documents import Encryption, Marker
 from box_storage.buckets.folder import FolderBucket
 from box_storage.buckets.interface import Bucket, Stored
@@ -50,7 +50,7 @@ async def start(bucket: Bucket, passphrase: str | None, *, conditional: bool) ->
         elif await bucket.folders("boxes"):  # A new key would make all that is there unreadable for good.
             raise Damaged(f"The bucket holds boxes but has lost its {MARKER_KEY}. Put it back.")
         elif passphrase:
-            marker = Marker(encryption=await asyncio.to_thread(sealing.new_encryption, passphrase))
+            marker = Marker(encryption=await asyncio.to_thread(encryption.new_encryption, passphrase))
         else:
             marker = Marker()
         if marker.id:

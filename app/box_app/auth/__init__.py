@@ -1,0 +1,1 @@
+"""Turns a credential into a caller, and limits what one caller can attempt."""

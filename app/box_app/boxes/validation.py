@@ -1,0 +1,158 @@
+"""Checks what users ask for, before anything changes."""
+
+import contextlib
+import math
+import os
+import re
+import signal
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import psutil
+from msgspec.structs import replace
+
+from box_app.boxes import policies
+from box_app.catalog.records import BoxRecord
+from box_app.identity import callers
+from box_client import units
+from box_client.errors import Invalid
+from box_client.types import BoxSettings, CreateBox
+from box_images.builder import IMAGE_SIZE, USUAL_DISK_SIZE
+from box_storage.archive.documents import Config
+
+MIB = 1 << 20
+DEFAULT_IMAGE = "debian"
+MIN_MEMORY = 256 * MIB
+MAX_CPUS = 64
+MAX_DISK = 4 << 40
+MAX_DURATION = 3650 * 86400
+MAX_LABELS, MAX_LABEL = 32, 200
+MAX_ENVIRONMENT = 100 * 1024
+
+
+def valid_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?", name):
+        raise Invalid(
+            f"{name[:80]!r} is not a valid name. Use 1 to 63 letters, digits and hyphens, "
+            "with no hyphen at either end."
+        )
+    return name.lower()
+
+
+def valid_env(env: Mapping[str, str]) -> dict[str, str]:
+    return changed_config(BoxSettings(env={**env}), Config()).env
+
+
+def seconds(duration: float | str, what: str, least: float = 0, most: float = MAX_DURATION) -> float:
+    value = units.parse_duration(duration) if isinstance(duration, str) else duration
+    if not (math.isfinite(value) and least <= value <= most):
+        limits = f"{units.format_duration(least)} and {units.format_duration(most)}"
+        raise Invalid(f"{what} must be between {limits}.")
+    return value
+
+
+def signal_number(name: str) -> int:
+    with contextlib.suppress(KeyError, ValueError):
+        is_number = name.isdigit()
+        return (
+            signal.Signals(int(name))
+            if is_number
+            else signal.Signals[f"SIG{name.upper().removeprefix('SIG')}"]
+        )
+    raise Invalid(f"{name[:80]!r} is not a signal. Give one such as TERM, HUP or KILL.")
+
+
+def mode_bits(mode: str) -> int:
+    if not re.fullmatch("0?[0-7]{1,4}", mode):
+        raise Invalid(f"{mode[:80]!r} is not a mode. Give it in octal, such as 644.")
+    return int(mode, 8)
+
+
+def check_command(command: str | list[str] | None, cwd: str | None, env: Mapping[str, str | None]) -> None:
+    if command is not None and not (command and command[0]):
+        raise Invalid("The command is empty.")
+    for name in env:
+        if not name or "=" in name:
+            raise Invalid(f"{name[:80]!r} cannot name an environment variable.")
+    texts = [*(command if isinstance(command, list) else [command]), cwd, *env, *env.values()]
+    if any(text and "\0" in text for text in texts):
+        raise Invalid("A command, folder or environment variable cannot hold a NUL character.")
+
+
+def changed_config(request: BoxSettings, config: Config) -> Config:
+    fields: dict[str, Any] = {}
+    if isinstance(request, CreateBox):
+        fields["network"] = config.network if request.network is None else policies.valid(request.network)
+        policies.require_allowed(fields["network"], config.network)
+    if request.public is not None:
+        if request.public and not config.public:
+            callers.require("admin", doing="Making a URL public")
+        fields["public"] = request.public
+    if request.http_port is not None:
+        fields["http_port"] = request.http_port or None
+    for name in ("before_sleep", "after_wake"):
+        if (hook := getattr(request, name)) is not None:
+            fields[name] = hook if hook.strip() else None
+            check_command(fields[name], None, {})
+    if request.labels is not None:
+        if len(request.labels) > MAX_LABELS or not all(0 < len(each) <= MAX_LABEL for each in request.labels):
+            raise Invalid(f"A box has at most {MAX_LABELS} labels, each of 1 to {MAX_LABEL} characters.")
+        fields["labels"] = list(dict.fromkeys(request.labels))
+    if request.env is not None:
+        check_command(None, None, request.env)
+        for secret in config.secrets:
+            if request.env.get(secret.name) is not None:
+                raise Invalid(f"{secret.name} is a secret of the box. Change it with `box secret set`.")
+        fields["env"] = {
+            name: text for name, text in {**config.env, **request.env}.items() if text is not None
+        }
+        # Beyond what Linux takes, no command could start.
+        if len(msgspec.json.encode(fields["env"])) > MAX_ENVIRONMENT:
+            raise Invalid("A box's environment variables may come to at most 100 KiB.")
+    return replace(config, **fields)
+
+
+def default_settings() -> dict[str, Any]:
+    half_of_host = psutil.virtual_memory().total // 2 // MIN_MEMORY * MIN_MEMORY
+    return {
+        "memory": max(MIN_MEMORY, min(4 << 30, half_of_host)),
+        "cpus": min(2, len(os.sched_getaffinity(0))),
+        "disk": USUAL_DISK_SIZE,
+        "idle_seconds": 120,
+    }
+
+
+def settings_of(record: BoxRecord) -> dict[str, Any]:
+    return {key: getattr(record, key) for key in default_settings()}
+
+
+def given_settings(request: BoxSettings, present_disk: int = 0) -> dict[str, Any]:
+    """The catalog's fields for the settings that the request names."""
+    fields: dict[str, Any] = {}
+    if request.memory is not None:
+        fields["memory"] = _size(request.memory, "Memory", MIN_MEMORY, psutil.virtual_memory().total)
+    if request.cpus is not None:
+        if not 1 <= request.cpus <= MAX_CPUS:
+            raise Invalid(f"A box has between 1 and {MAX_CPUS} cpus, not {request.cpus}.")
+        fields["cpus"] = request.cpus
+    if request.disk is not None:
+        fields["disk"] = _size(request.disk, "A disk", IMAGE_SIZE, MAX_DISK)
+        if fields["disk"] < present_disk:
+            raise Invalid(
+                f"A disk cannot shrink, and this one is {units.format_size(present_disk)}. "
+                "It takes room on the host only for what it holds."
+            )
+    if isinstance(request.idle, str) and request.idle.strip().lower() == "never":
+        fields["idle_seconds"] = None
+    elif request.idle is not None:
+        fields["idle_seconds"] = seconds(request.idle, "The idle time, unless it is `never`,", least=1)
+    return fields
+
+
+def _size(size: int | str, what: str, least: int, most: int) -> int:
+    value = units.parse_size(size) if isinstance(size, str) else size
+    if not least <= value <= most:
+        limits = f"{units.format_size(least)} and {units.format_size(most)}"
+        raise Invalid(f"{what} must be between {limits} on this host, not {size}.")
+    return value // MIB * MIB

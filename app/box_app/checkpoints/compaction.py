@@ -1,0 +1,124 @@
+"""Forgets checkpoints, and gives back the room on this host that nothing needs."""
+
+import asyncio
+from collections.abc import Collection
+from datetime import UTC, datetime
+from functools import partial
+
+import structlog
+
+from box_app.boxes.box import Box
+from box_app.catalog.catalog import Catalog
+from box_app.catalog.records import CheckpointRecord
+from box_app.checkpoints.retention import Retention, thin_out
+from box_app.host.memory_snapshots import MemorySnapshots
+from box_app.replication.uploads import Uploads
+from box_app.vms.control import Vms
+from box_client.errors import Busy
+from box_hypervisor.driver import Disk
+from box_storage.volumes.interface import Device, Volumes
+
+log = structlog.get_logger()
+
+
+class Compactor:
+    def __init__(
+        self,
+        catalog: Catalog,
+        volumes: Volumes,
+        memory_snapshots: MemorySnapshots,
+        vms: Vms,
+        uploads: Uploads,
+        retention: Retention,
+    ) -> None:
+        self._catalog = catalog
+        self._volumes = volumes
+        self._memory_snapshots = memory_snapshots
+        self._vms = vms
+        self._uploads = uploads
+        self._retention = retention
+
+    async def forget(self, box: Box, checkpoint: CheckpointRecord) -> None:
+        box.require_owned()
+        await box.operate("forget", partial(self._forget, box, {checkpoint.id}))
+        is_held_up = box.disk_lock.locked()  # By a download, perhaps, which the caller need not wait for.
+        tidying = box.chores.spawn(self._compact(box, release=True), "tidying", box=box.name)
+        await asyncio.wait([tidying], timeout=5 if is_held_up else None)
+
+    async def drop_fetched(self, box: Box) -> None:
+        async def drop() -> None:
+            if box.record.state == "archived":
+                await box.leave_host()
+                await self.tidy(box)
+
+        async with box.disk_lock:
+            await box.operate("tidying", drop)
+
+    async def thin(self, box: Box) -> None:
+        async def choose_and_forget() -> bool:
+            history = await self._catalog.checkpoints(box.id)
+            # While newer ones are only on this host, an old one may be all that the bucket has.
+            if box.record.displaced_by or not all(
+                self._uploads.is_durable(each) or each.damage for each in history
+            ):
+                return False
+            whole = [each for each in history if not each.damage]
+            if unwanted := thin_out(whole, datetime.now(UTC), self._retention) - {box.record.parent}:
+                await self._forget(box, unwanted)
+            return bool(unwanted)
+
+        if await box.operate("thinning", choose_and_forget):
+            await self._compact(box, release=True)
+
+    async def shorten(self, box: Box) -> None:
+        await self._compact(box, release=False)
+
+    async def tidy(self, box: Box) -> None:
+        """For operations, when no download or merge is under way."""
+        history = await self._catalog.checkpoints(box.id)
+        keep = [name for name in (box.record.head, *(each.snapshot for each in history)) if name]
+        await (self._volumes.tidy(box.id, keep) if keep else self._volumes.delete(box.id))
+        await self._memory_snapshots.tidy(box.id, [each.memory for each in history if each.memory])
+
+    async def _forget(self, box: Box, unwanted: Collection[str]) -> None:
+        if box.record.state == "archived" and box.record.parent in unwanted:
+            raise Busy(f"{box.name} is archived, and {box.record.parent} is its only disk. Wake it first.")
+        parents = {each.id: each.parent for each in await self._catalog.checkpoints(box.id)}
+
+        def survivor(name: str | None) -> str | None:
+            while name is not None and name in unwanted:
+                name = parents.get(name)
+            return name
+
+        adopted = {name: survivor(parent) for name, parent in parents.items() if parent in unwanted}
+        fields = (
+            {"parent": survivor(box.record.parent), "changed": True} if box.record.parent in unwanted else {}
+        )
+        await box.forget(unwanted, adopted, **fields)
+        box.disk_changed |= bool(fields)
+        box.note("forgotten", checkpoints=sorted(unwanted))
+        log.info("forgotten", box=box.name, ids=sorted(unwanted))
+        self._uploads.request(box)
+
+    async def _compact(self, box: Box, *, release: bool) -> None:
+        async def settled_head() -> str:
+            await self._vms.use_head(box)  # No layer that a VM writes may be merged.
+            return box.record.head
+
+        async def finish(head: str, base: Device | None) -> None:
+            if base and box.running and box.record.head == head:
+                await box.running.vm.use_base(Disk(*base))
+            await self.tidy(box)
+
+        async with box.disk_lock:
+            try:
+                head = await box.operate("tidying", settled_head)
+                history = await self._catalog.checkpoints(box.id) if release else None
+                keep = None if history is None else [each.snapshot for each in history if each.snapshot]
+                base = await self._volumes.compact(box.id, head, keep) if head else None
+                if base or release:
+                    await box.operate("tidying", partial(finish, head, base))
+            except Exception:
+                # The VM has died or the disk is full, perhaps. What nothing needs any more can still go.
+                await box.operate("tidying", partial(self.tidy, box))
+                raise

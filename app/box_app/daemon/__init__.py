@@ -1,0 +1,1 @@
+"""Builds the layers in order, runs the timers, and shuts down."""

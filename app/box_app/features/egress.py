@@ -1,0 +1,57 @@
+"""Changes a box's network policy. That waits for no operation, and never wakes the box."""
+
+from collections.abc import Callable
+
+from msgspec.structs import asdict, replace
+
+from box_app.boxes import policies
+from box_app.boxes.box import Box
+from box_app.replication.uploads import Uploads
+from box_app.vms.control import Vms
+from box_client.errors import NotFound
+from box_client.types import ChangeRules, NetworkPolicy
+from box_storage.archive.documents import Config, Network
+
+
+class Egress:
+    def __init__(self, vms: Vms, uploads: Uploads) -> None:
+        self._vms = vms
+        self._uploads = uploads
+
+    async def set_policy(self, box: Box, request: NetworkPolicy) -> NetworkPolicy:
+        return await self._change(box, lambda _: policies.valid(request))
+
+    async def change_rules(self, box: Box, request: ChangeRules) -> NetworkPolicy:
+        def edit(policy: Network) -> Network:
+            allow, deny, remove = map(policies.spelt, (request.allow, request.deny, request.remove))
+            if unknown := [rule for rule in remove if rule not in (*policy.allow, *policy.deny)]:
+                raise NotFound(
+                    f"{box.name} has no rule {unknown[0]}. `box network list {box.name}` shows them."
+                )
+            return policies.valid(
+                Network(
+                    "list" if policy.mode == "off" and allow else policy.mode,
+                    [*(rule for rule in policy.allow if rule not in (*remove, *deny)), *allow],
+                    [*(rule for rule in policy.deny if rule not in (*remove, *allow)), *deny],
+                )
+            )
+
+        return await self._change(box, edit)
+
+    async def _change(self, box: Box, edit: Callable[[Network], Network]) -> NetworkPolicy:
+        """Every change to the policy of a box that exists comes through here."""
+
+        def changed(config: Config) -> Config:
+            policies.require_allowed(policy := edit(config.network), config.network)
+            return replace(config, network=policy)
+
+        async def change() -> NetworkPolicy:
+            await box.change_config(changed)
+            policy = box.record.config.network
+            box.note("policy", **asdict(policy))
+            self._vms.enforce(box)
+            self._uploads.request(box)
+            return policies.describe(policy)
+
+        box.require_owned()
+        return await box.chore("policy", change())

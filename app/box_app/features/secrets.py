@@ -1,0 +1,156 @@
+"""A box's secrets: values that the service puts into its requests, and that it never holds."""
+
+import asyncio
+import re
+import uuid
+from collections.abc import Awaitable, Callable, Collection
+from datetime import UTC, datetime
+from functools import partial
+
+from msgspec.structs import replace
+
+from box_app.boxes.box import Box
+from box_app.boxes.registry import Registry
+from box_app.identity import vault
+from box_app.operations.deletion import Deleter
+from box_app.replication.uploads import Uploads
+from box_app.vms.control import Vms
+from box_client.errors import Invalid, NotFound
+from box_client.types import SecretInfo, SetSecret
+from box_hypervisor.network import rules, swapping
+from box_storage.archive.documents import Authority, Config, Secret
+
+MAX_SECRETS, MAX_HOSTS, MAX_VALUE = 64, 32, 8192
+USUAL_HEADER = "Authorization"
+# These say where a request goes, or where it ends.
+FRAMING_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "upgrade")
+
+
+class Secrets:
+    def __init__(
+        self, store: vault.Vault, registry: Registry, deleter: Deleter, vms: Vms, uploads: Uploads
+    ) -> None:
+        self._vault = store
+        self._registry = registry
+        self._deleter = deleter
+        self._vms = vms
+        self._uploads = uploads
+        self._changing = asyncio.Lock()
+
+    def list_all(self, box: Box) -> list[SecretInfo]:
+        return [
+            self._describe(each) for each in sorted(box.record.config.secrets, key=lambda each: each.name)
+        ]
+
+    async def set(self, box: Box, name: str, request: SetSecret) -> SecretInfo:
+        secret = _valid(name, request)
+
+        def add(signer: Authority, config: Config) -> Config:
+            others = [each for each in config.secrets if each.name != name]
+            if len(others) >= MAX_SECRETS:
+                raise Invalid(f"A box has at most {MAX_SECRETS} secrets. Remove one first.")
+            if name in config.env:
+                raise Invalid(
+                    f"{name} is a plain variable of {box.name}, which it can read. Remove that first."
+                )
+            return replace(config, secrets=[*others, secret], authority=signer)
+
+        async def store() -> None:
+            async with self._changing:
+                signer = await self._vault.authority(box.record.config)
+                await self._vault.put(secret, request.value)
+                await self._change(box, partial(add, signer), new={secret.id, signer.id})
+            box.note("secret", action="set", name=name, hosts=secret.hosts, header=secret.header)
+
+        await self._apply(box, store)
+        return self._describe(secret)
+
+    async def remove(self, box: Box, name: str) -> None:
+        def drop(config: Config) -> Config:
+            others = [each for each in config.secrets if each.name != name]
+            if others == config.secrets:
+                raise NotFound(
+                    f"{box.name} has no secret {name[:80]!r}. `box secret list {box.name}` shows them."
+                )
+            return replace(config, secrets=others)
+
+        async def store() -> None:
+            async with self._changing:
+                await self._change(box, drop)
+            box.note("secret", action="removed", name=name)
+
+        await self._apply(box, store)
+
+    async def sweep(self) -> None:
+        """For start-up. At any other time, a recovery may have stored values for a box still to come."""
+        await self._release(self._vault.ids())
+
+    async def release(self, deleted: Box) -> None:
+        await self._release(vault.ids([deleted.record.config]))
+
+    async def _apply(self, box: Box, store: Callable[[], Awaitable[None]]) -> None:
+        """The relay follows at once. The guest's variables follow when the box has its turn."""
+
+        async def apply() -> None:
+            await store()
+            await box.operate("secret", partial(self._vms.configure, box))
+
+        box.require_owned()
+        await box.chore("secret", apply())
+
+    async def _change(self, box: Box, change: Callable[[Config], Config], new: Collection[str] = ()) -> None:
+        before = box.record.config
+        try:
+            await box.change_config(change)
+            self._vms.enforce(box)
+            self._uploads.request(box)
+        finally:
+            await self._release({*vault.ids([before]), *new})
+
+    async def _release(self, ids: Collection[str]) -> None:
+        boxes = (*self._registry, *self._deleter.lingering.values())
+        await self._vault.remove({*ids} - vault.ids(box.record.config for box in boxes))
+
+    def _describe(self, secret: Secret) -> SecretInfo:
+        return SecretInfo(
+            name=secret.name,
+            placeholder=swapping.placeholder(secret.name),
+            hosts=secret.hosts,
+            header=secret.header,
+            in_url=secret.header is None,
+            set_at=secret.set_at,
+            missing=self._vault.get(secret) is None,
+        )
+
+
+def _valid(name: str, request: SetSecret) -> Secret:
+    """No message quotes the value."""
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,127}", name):
+        raise Invalid(
+            "A secret's name is a variable's: up to 128 letters, digits and underscores, as in API_KEY."
+        )
+    value = request.value
+    if not (value.isprintable() and 0 < len(value.encode()) <= MAX_VALUE and value == value.strip()):
+        raise Invalid(
+            f"A secret's value is one line of 1 to {MAX_VALUE:,} bytes, with no control character in it "
+            "and no space at either end."
+        )
+    if request.in_url and request.header is not None:
+        raise Invalid("A secret goes in a header or in the URL. Give only one of them.")
+    header = USUAL_HEADER if request.header is None else request.header
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,100}", header) or header.lower() in FRAMING_HEADERS:
+        raise Invalid("A secret cannot go in that header. Give only a header's name, such as X-Api-Key.")
+    if not 0 < len(request.hosts) <= MAX_HOSTS:
+        raise Invalid(f"A secret is bound to between 1 and {MAX_HOSTS} hosts.")
+    hosts = list(dict.fromkeys(map(_valid_host, request.hosts)))
+    now = datetime.now(UTC)
+    return Secret(uuid.uuid4().hex, name, hosts, None if request.in_url else header, now)
+
+
+def _valid_host(text: str) -> str:
+    try:
+        rule = swapping.host_rule(text)
+    except rules.BadRule as error:
+        raise Invalid(str(error)) from None
+    ports = f"{rule.ports[0]}-{rule.ports[-1]}" if len(rule.ports) > 1 else rule.ports[0]
+    return rule.pattern if rule.ports == swapping.USUAL_PORTS else f"{rule.pattern}:{ports}"

@@ -1,0 +1,78 @@
+"""A WebSocket for each TCP connection into a sprite."""
+
+import contextlib
+from typing import Any
+
+import msgspec
+from litestar import WebSocket, websocket
+
+from box_app.base.error_mapping import explain
+from box_app.base.tasks import first_of
+from box_app.boxes.box import Box
+from box_app.daemon.service import Service
+from box_app.frontends.rest.answers import refuse
+from box_app.frontends.rest.sockets import CLOSE_DONE, CLOSE_FAILED, ClientLeft, Socket
+from box_app.frontends.sprites.wire import SPRITE
+from box_app.runtime import ports
+from box_app.runtime.boxes import Boxes
+from box_client.errors import BoxError, Invalid
+from box_hypervisor.guest import Channel
+
+
+class Target(msgspec.Struct):
+    port: int
+    host: str = ""
+
+
+@websocket(f"{SPRITE}/proxy")
+async def proxy(service: Service, socket: WebSocket[Any, Any, Any], name: str) -> None:
+    """Sends no keepalives: a client could take them for the connection's own bytes."""
+    try:
+        box = service.registry.get(name)
+    except BoxError as error:
+        return await refuse(socket.scope, socket.send, error)
+    await socket.accept()
+    client = Socket(socket)
+    with contextlib.suppress(ClientLeft):
+        await client.close(await _connect(service.boxes, box, client))
+
+
+async def _connect(boxes: Boxes, box: Box, client: Socket) -> int:
+    """Returns the code to close with."""
+    is_connected = False
+    try:
+        target = _read_target(await client.receive())
+        host = target.host or "localhost"
+        async with ports.connected(boxes, box, target.port, ports.FORWARDING, host) as channel:
+            await client.tell(status="connected", target=f"{host}:{target.port}")
+            is_connected = True
+            await first_of(_pass_outwards(channel, client), _pass_inwards(channel, client))
+    except ClientLeft:
+        raise
+    except Exception as error:
+        failure = explain(error)
+        if not is_connected:
+            await client.tell(status="error", error=failure.code, message=str(failure))
+        return CLOSE_FAILED
+    return CLOSE_DONE
+
+
+def _read_target(message: str | bytes) -> Target:
+    try:
+        return msgspec.json.decode(message, type=Target)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Invalid(f"The first message must give a `port`, in JSON: {error}") from None
+
+
+async def _pass_outwards(channel: Channel, client: Socket) -> None:
+    while chunk := await channel.read():
+        await client.send(chunk.data)
+
+
+async def _pass_inwards(channel: Channel, client: Socket) -> None:
+    while True:
+        if isinstance(message := await client.receive(), bytes):
+            await channel.write(message)
+
+
+ROUTES = [proxy]

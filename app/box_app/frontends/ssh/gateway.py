@@ -1,0 +1,151 @@
+"""The SSH server. The user name picks the box, and nothing wakes it until a channel is opened."""
+
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Awaitable
+from functools import partial
+from typing import Any
+
+import asyncssh
+
+from box_app.base.tasks import Tasks
+from box_app.boxes.box import Box
+from box_app.daemon.service import Service
+from box_app.frontends.ssh import forwarding
+from box_app.frontends.ssh.forwarding import Listener, Opener
+from box_app.frontends.ssh.pipe import Pipe
+from box_app.frontends.ssh.session import Session
+from box_app.identity import callers
+from box_app.identity.callers import Caller
+from box_client.errors import BoxError, Overloaded
+from box_hypervisor.errors import GuestRefused, HypervisorError
+from box_storage.archive.documents import Role
+
+# Clients choose from what is offered, and in asyncssh these are much the fastest.
+CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr")
+MAX_KEYS_TRIED = 20
+
+
+@contextlib.asynccontextmanager
+async def listening(service: Service, listener: socket.socket) -> AsyncIterator[None]:
+    tasks = Tasks()
+    server = await asyncssh.listen(
+        sock=listener,
+        server_factory=lambda: _Connection(service, tasks),
+        server_host_keys=[service.host_key.key],
+        server_version="OpenSSH_compatible Box",  # Only such a server is told that output is unwanted.
+        config=None,
+        encoding=None,
+        line_editor=False,
+        gss_host=None,
+        encryption_algs=CIPHERS,
+        login_timeout=60,
+        keepalive_interval=60,  # A client that has vanished must not keep its box awake for ever.
+        keepalive_count_max=10,
+    )
+    service.host_key.on_change = lambda: server.update(server_host_keys=[service.host_key.key])
+    try:
+        yield
+    finally:
+        server.close()
+        await tasks.close()
+
+
+class _Connection(asyncssh.SSHServer):
+    def __init__(self, service: Service, tasks: Tasks) -> None:
+        self._service = service
+        self._tasks = tasks
+        self._name = ""
+        self._connection: Any = None
+        self._address = ""
+        self._caller = Caller("nobody")
+        self._until_closed = contextlib.ExitStack()
+        self._refused_keys = 0
+
+    def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
+        self._connection = conn
+        self._address = str((conn.get_extra_info("peername") or ["nowhere"])[0])
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._until_closed.close()
+
+    def public_key_auth_supported(self) -> bool:
+        return True
+
+    def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
+        """A key for other boxes is refused here, so that the client goes on to its next."""
+        service, fingerprint = self._service, key.get_fingerprint()
+        with contextlib.suppress(BoxError):
+            finding = partial(service.credentials.key_caller, fingerprint, self._address)
+            if caller := service.login_throttle.attempt(self._address, fingerprint, finding):
+                service.credentials.admit(caller, "read", username)
+                self._name, self._caller = username, caller
+                return True
+        self._refused_keys += 1
+        if self._refused_keys >= MAX_KEYS_TRIED:
+            self._connection.disconnect(asyncssh.DISC_NO_MORE_AUTH_METHODS_AVAILABLE, "Too many keys tried")
+        return False
+
+    def auth_completed(self) -> None:
+        credentials = self._service.credentials
+        try:
+            self._until_closed.enter_context(self._service.request_limits.admitting(self._caller))
+        except Overloaded as error:
+            self._connection.disconnect(asyncssh.DISC_TOO_MANY_CONNECTIONS, str(error))
+            return
+        is_let_in = partial(
+            credentials.still_reaches, self._caller, self._name if self._caller.has("use") else None
+        )
+        self._until_closed.enter_context(
+            credentials.watching(self._caller, self._connection.abort, is_let_in)
+        )
+        is_still_good = credentials.key_caller(self._caller.id or "", self._address)
+        if not is_still_good or self._connection.get_extra_info("username") != self._name:
+            self._connection.abort()
+
+    def session_requested(self) -> Session:
+        return Session(self._service.boxes, self._box, self._tasks)
+
+    def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> Any:
+        return self._dial((dest_host, dest_port))
+
+    def unix_connection_requested(self, dest_path: str) -> Any:
+        return self._dial(dest_path)
+
+    async def server_requested(self, listen_host: str, listen_port: int) -> Listener | bool:
+        async def open_to_client(pipe: Pipe) -> None:
+            assert isinstance(listener, Listener)
+            await self._connection.create_connection(
+                lambda: pipe, listen_host, listener.get_port(), "127.0.0.1", 1
+            )
+
+        listener = await self._listen(listen_port, open_to_client)
+        return listener
+
+    async def unix_server_requested(self, listen_path: str) -> Listener | bool:
+        return await self._listen(
+            listen_path, lambda pipe: self._connection.create_unix_connection(lambda: pipe, listen_path)
+        )
+
+    def _box(self, role: Role = "use") -> Box:
+        """Each channel's task calls this first."""
+        callers.current.set(self._caller)
+        self._service.credentials.admit(self._caller, role, self._name)
+        return self._service.registry.get(self._name)
+
+    def _dial(self, address: tuple[str, int] | str) -> Awaitable[Pipe]:
+        return forwarding.dial(self._service.boxes, self._box, address, self._tasks)
+
+    async def _listen(self, address: int | str, open_to_client: Opener) -> Listener | bool:
+        async def serve() -> None:
+            if await listener.serve(open_to_client, self._tasks):
+                self._connection.close()  # As a reboot would: the client must ask for the port again.
+
+        try:
+            listener = await Listener.open(self._service.boxes, self._box(), address)
+        except (BoxError, HypervisorError, GuestRefused):
+            return False
+        if self._connection.is_closed():
+            listener.close()
+        self._tasks.spawn(serve(), "forwarding")
+        return listener

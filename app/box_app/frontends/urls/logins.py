@@ -1,0 +1,67 @@
+"""Lets a browser in to one box's private URL, without giving it a token."""
+
+import hmac
+import secrets
+import time
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from box_app.boxes.box import Box
+from box_app.catalog.catalog import Catalog
+from box_app.catalog.records import TokenRecord
+from box_app.identity.callers import Caller
+from box_app.identity.tokens import Tokens
+from box_client.errors import Unauthorized
+from box_client.types import LoginLink
+
+LOGIN_PATH = "/.box/login"
+TICKET_LIFETIME, COOKIE_LIFETIME = 300, 7 * 86400
+MAX_TICKETS = 1000
+
+
+class _Ticket(NamedTuple):
+    box_id: str
+    token: TokenRecord
+    expiry: float
+
+
+class Logins:
+    def __init__(self, catalog: Catalog, tokens: Tokens) -> None:
+        self._catalog = catalog
+        self._tokens = tokens
+        self._tickets: dict[str, _Ticket] = {}
+        self._key = b""
+
+    async def load(self) -> None:
+        if (key := await self._catalog.fact("cookie_key")) is None:
+            await self._catalog.set_fact("cookie_key", key := secrets.token_hex(32))
+        self._key = bytes.fromhex(key)
+
+    def link(self, box: Box, caller: Caller) -> LoginLink:
+        if (token := self._tokens.with_digest(caller.id or "")) is None:
+            raise Unauthorized("The token has been revoked.")
+        ticket, expiry = secrets.token_urlsafe(24), time.time() + TICKET_LIFETIME
+        self._tickets[ticket] = _Ticket(box.id, token, expiry)
+        if len(self._tickets) > MAX_TICKETS:
+            del self._tickets[next(iter(self._tickets))]
+        return LoginLink(f"{box.url}{LOGIN_PATH}?ticket={ticket}", datetime.fromtimestamp(expiry, UTC))
+
+    def redeem(self, box: Box, ticket: str) -> str | None:
+        """The cookie's value."""
+        found = self._tickets.pop(ticket, None)
+        if found is None or found.box_id != box.id or found.expiry < time.time():
+            return None
+        return self._cookie(box, found.token, int(time.time()) + COOKIE_LIFETIME)
+
+    def token_behind(self, box: Box, cookie: str) -> TokenRecord | None:
+        """A cookie is good only as long as the token that it was made with."""
+        name, expiry, *_ = f"{cookie}.".split(".")
+        token = self._tokens.named(name)
+        if token is None or not (expiry.isascii() and expiry.isdigit()) or int(expiry[:12]) < time.time():
+            return None
+        expected = self._cookie(box, token, int(expiry[:12]))
+        return token if hmac.compare_digest(cookie.encode(), expected.encode()) else None
+
+    def _cookie(self, box: Box, token: TokenRecord, expiry: int) -> str:
+        signature = hmac.digest(self._key, f"{box.id} {token.digest} {expiry}".encode(), "sha256")
+        return f"{token.name}.{expiry}.{signature.hex()}"

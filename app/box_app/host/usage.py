@@ -1,0 +1,55 @@
+"""What boxes cost the host. It is all measured from outside, so it wakes none and takes no guest's word."""
+
+import time
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import psutil
+
+from box_app.boxes.box import Box
+from box_app.host.memory_snapshots import MemorySnapshots
+from box_client.types import BoxUsage
+from box_hypervisor import ram
+from box_storage.volumes.interface import Volumes
+
+# Measuring a disk can take a call to `zfs`, and a console asks about every box every few seconds.
+DISK_INTERVAL = 15
+
+
+class _Measured(NamedTuple):
+    size: int
+    at: float
+
+
+class Usage:
+    def __init__(self, volumes: Volumes, memory_snapshots: MemorySnapshots) -> None:
+        self._volumes = volumes
+        self._memory_snapshots = memory_snapshots
+        self._disks: WeakKeyDictionary[Box, _Measured] = WeakKeyDictionary()
+
+    async def of(self, box: Box) -> BoxUsage:
+        disk = await self._disk(box)
+        return BoxUsage(
+            name=box.name,
+            cpu_seconds=_cpu_seconds(box),
+            memory=ram.size(box.folder) if box.running else 0,
+            disk=disk + (0 if box.running else ram.size(box.folder)),
+            resting_since=None if box.record.state == "running" else box.record.rested_at,
+        )
+
+    async def _disk(self, box: Box) -> int:
+        last = self._disks.get(box)
+        if last is None or time.monotonic() - last.at >= DISK_INTERVAL:
+            size = await self._volumes.used(box.id) + self._memory_snapshots.used(box.id)
+            self._disks[box] = last = _Measured(size, time.monotonic())
+        return last.size
+
+
+def _cpu_seconds(box: Box) -> float | None:
+    if box.running is None:
+        return None
+    try:
+        times = psutil.Process(box.running.vm.pid).cpu_times()
+    except psutil.Error:
+        return None
+    return times.user + times.system

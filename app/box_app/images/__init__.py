@@ -1,1 +1,0 @@
-"""Named images: keeping them, importing them and building them."""

@@ -1,1 +1,0 @@
-"""Every rule about boxes. HTTP, SSH and the timers only call into this."""

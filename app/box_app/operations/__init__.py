@@ -1,0 +1,1 @@
+"""What takes several steps and must survive a crash: create, checkpoint, restore, archive, delete."""

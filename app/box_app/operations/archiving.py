@@ -1,0 +1,131 @@
+"""Moves a box off this host into the bucket, and back."""
+
+import contextlib
+from functools import partial
+
+import structlog
+
+from box_app.base.progress import Progress
+from box_app.boxes.box import Box
+from box_app.catalog.catalog import Catalog
+from box_app.catalog.records import CheckpointRecord
+from box_app.checkpoints.compaction import Compactor
+from box_app.host.vm_files import VmFiles
+from box_app.operations.checkpointing import Checkpoints
+from box_app.power.power import Power
+from box_app.replication.archives import Archives
+from box_app.replication.downloads import Downloads
+from box_app.replication.uploads import Uploads
+from box_client.errors import BucketFailed, Busy, NotFound
+from box_storage.archive.checking import Checker
+from box_storage.errors import Damaged
+from box_storage.volumes.interface import Volumes
+
+log = structlog.get_logger()
+
+
+class Archiver:
+    def __init__(
+        self,
+        catalog: Catalog,
+        volumes: Volumes,
+        vm_files: VmFiles,
+        power: Power,
+        checkpoints: Checkpoints,
+        compactor: Compactor,
+        archives: Archives,
+        uploads: Uploads,
+        downloads: Downloads,
+        progress: Progress,
+    ) -> None:
+        self._catalog = catalog
+        self._volumes = volumes
+        self._vm_files = vm_files
+        self._power = power
+        self._checkpoints = checkpoints
+        self._compactor = compactor
+        self._archives = archives
+        self._uploads = uploads
+        self._downloads = downloads
+        self._progress = progress
+
+    async def archive(self, box: Box) -> None:
+        """For a box that is not running. It can be used meanwhile, and then stays."""
+        box.require_owned()
+        last = await box.operate("archive", partial(self._save, box))
+        rested_at = box.record.rested_at
+        with self._progress.reporting() as report:
+            report(f"Storing {box.name} in the bucket")
+            checked = await self._wait_until_whole(box)
+
+        async def leave() -> None:
+            history = await self._catalog.checkpoints(box.id)
+            record = box.record
+            is_unused = box.running is None and (record.rested_at, record.parent) == (rested_at, last.id)
+            if not (is_unused and all(each.id in checked or not each.snapshot for each in history)):
+                raise Busy(f"{box.name} was used while it was being archived, so it stays on this host.")
+            await self._leave(box)
+
+        async with box.disk_lock:
+            await box.operate("archive", leave)
+        await self._uploads.wait_until_idle(box.id)  # Then another host can have it.
+
+    async def bring_back(self, box: Box) -> None:
+        """For operations. Leaves an archived box asleep or stopped, as it was before."""
+        if box.record.state != "archived":
+            return
+        box.require_owned()
+        checkpoint = await self._checkpoints.find(box, box.record.parent or "")
+        machine, notice = box.record.machine, None
+        async with self._uploads.reclaiming(box):
+            snapshot = checkpoint.snapshot or await self._downloads.fetch_disk(checkpoint, box.id, box.name)
+            await self._catalog.update_checkpoint(checkpoint, snapshot=snapshot)
+            try:
+                if machine and self._power.fits(machine):
+                    await self._downloads.fetch_memory(checkpoint, box.folder, box.name)
+            except Damaged as error:
+                machine, notice = None, f"It came back without its processes. {error}"
+                await self._vm_files.drop_ram(box.folder)
+            head = await self._volumes.branch(box.id, snapshot)
+            await box.update(state="stopped", machine=None, head=head, notice=notice)
+        if machine:
+            await self._power.record_saved_vm(box, machine)
+        box.note("unarchived", why=box.why)
+        log.info("brought back", box=box.name)
+
+    async def _save(self, box: Box) -> CheckpointRecord:
+        if box.record.state == "running":
+            raise Busy(f"{box.name} was woken, so it stays on this host.")
+        if box.record.state == "asleep" and self._power.why_not_resumable(box):
+            await self._power.stop(box)
+        return await self._checkpoints.present(box, "archived", memory=box.record.machine is not None)
+
+    async def _wait_until_whole(self, box: Box) -> set[str]:
+        """This host's copies are about to go, so the bucket is asked for every chunk of them."""
+        local = [each for each in await self._catalog.checkpoints(box.id) if each.snapshot]
+        stored = []
+        for each in local:
+            with contextlib.suppress(NotFound):  # Thinning or the user may forget one meanwhile.
+                stored.append(await self._uploads.wait_until_durable(box, each))
+        # A folder's disk can rot unnoticed, and costs nothing to read. An object store checks its own.
+        checker = Checker(
+            await self._archives.current(), read_data=self._archives.location.folder is not None
+        )
+        whole = set()
+        for each in stored:
+            if not (fault := await checker.fault_in(box.id, each.manifest or "")):
+                whole.add(each.id)
+            elif await self._catalog.checkpoint(box.id, each.id):
+                raise BucketFailed(
+                    f"{box.name} stays on this host: {each.id} is not whole. {fault} Run `box verify`."
+                )
+        return whole
+
+    async def _leave(self, box: Box) -> None:
+        await box.leave_host(state="archived", head="", ram=None, intent=None)
+        await self._power.vms.kill(box)
+        await self._vm_files.remove(box.folder)
+        await self._compactor.tidy(box)
+        box.note("archived")
+        log.info("archived", box=box.name)
+        self._uploads.request(box)

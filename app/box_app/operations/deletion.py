@@ -1,0 +1,125 @@
+"""Deletes boxes. One that is not purged lingers, unseen, until its last checkpoints are in the bucket."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import structlog
+
+from box_app.boxes.box import Box
+from box_app.boxes.registry import Registry
+from box_app.catalog.catalog import Catalog
+from box_app.host.capacity import Capacity
+from box_app.host.memory_snapshots import MemorySnapshots
+from box_app.host.vm_files import VmFiles
+from box_app.operations.checkpointing import Checkpoints
+from box_app.replication.uploads import Lingering, Uploads
+from box_app.vms.control import Vms
+from box_storage.volumes.interface import Volumes
+
+# Delete must work on a box that is hung, or deep in another operation.
+LAST_CHECKPOINT_DEADLINE = 10
+LAST_COMMENT = "before deletion"
+
+log = structlog.get_logger()
+
+
+class Deleter:
+    def __init__(
+        self,
+        catalog: Catalog,
+        registry: Registry,
+        volumes: Volumes,
+        vm_files: VmFiles,
+        memory_snapshots: MemorySnapshots,
+        capacity: Capacity,
+        vms: Vms,
+        checkpoints: Checkpoints,
+        uploads: Uploads,
+    ) -> None:
+        self.lingering: dict[str, Box] = {}
+        self.on_removed: Callable[[Box], Awaitable[None]]
+        # Boxes whose names have gone, but that neither linger nor are on their way to the bucket yet.
+        self._going: dict[asyncio.Event, str] = {}
+        self._catalog = catalog
+        self._registry = registry
+        self._volumes = volumes
+        self._vm_files = vm_files
+        self._memory_snapshots = memory_snapshots
+        self._capacity = capacity
+        self._vms = vms
+        self._checkpoints = checkpoints
+        self._uploads = uploads
+
+    async def delete(self, box: Box, *, purge: bool) -> None:
+        may_linger = not (purge or box.record.displaced_by)
+        is_saved = not may_linger or box.record.intent == "create" or await self._save(box)
+        if self._capacity.is_disk_full():
+            self._capacity.drop_ballast(for_deletion=True)
+        await box.mark_deleted(purge=purge, changed=not is_saved)
+        box.note("deleted")
+        await self.finish(box, may_linger=may_linger)
+        log.info("deleted", box=box.name)
+
+    async def finish(self, box: Box, *, may_linger: bool) -> None:
+        """For a box that the catalog says is deleted."""
+        self._going[gone := asyncio.Event()] = box.name
+        try:
+            await self._finish(box, may_linger=may_linger)
+        finally:
+            del self._going[gone]
+            gone.set()
+
+    async def purge_lingering(self, name: str) -> bool:
+        for gone in [gone for gone, going in self._going.items() if going == name]:
+            await gone.wait()
+        boxes = [box for box in self.lingering.values() if box.name == name]
+        for box in boxes:
+            await self.delete(box, purge=True)
+        return bool(boxes)
+
+    async def _save(self, box: Box) -> bool:
+        """Whether its last checkpoint has all that it has written."""
+        if self._capacity.disk_left() >= 0 and not await self._capacity.is_out_of_room():
+            last = box.queue("last checkpoint", partial(self._checkpoints.present, box, LAST_COMMENT))
+            await asyncio.wait([last], timeout=LAST_CHECKPOINT_DEADLINE)
+            if last.done() and not last.cancelled() and not last.exception():
+                return True
+        record = box.record
+        is_at_rest = record.state != "running" and record.parent is not None and not box.disk_changed
+        return record.state == "archived" or is_at_rest
+
+    async def _seal(self, box: Box) -> None:
+        """Makes a checkpoint of the disk as its VM left it, which needs neither the guest nor room."""
+        if box.record.changed and box.id in await self._volumes.names():
+            with contextlib.suppress(FileNotFoundError):  # Its earlier checkpoints must still be stored.
+                snapshot = await self._volumes.seal(box.id, box.record.head)
+                last, counter = await self._checkpoints.next_record(box, "automatic", LAST_COMMENT, snapshot)
+                await asyncio.shield(box.add_last_checkpoint(last, parent=last.id, changed=False, **counter))
+
+    async def _finish(self, box: Box, *, may_linger: bool) -> None:
+        self._registry.discard(box)
+        await self._uploads.cancel(box)
+        await box.chores.close()
+        await box.operations.close()
+        await self._vms.kill(box)
+        await self._registry.trails.retire(box.trail, box.id, box.name, purge=box.record.purge)
+        await self._vm_files.remove(box.folder)
+        history = await self._catalog.checkpoints(box.id)
+        is_stored = all(self._uploads.is_durable(each) or each.damage for each in history)
+        if may_linger and (box.record.changed or not is_stored):
+            self.lingering[box.id] = box
+            self._uploads.request_deletion(
+                box, Lingering(partial(self._seal, box), partial(self._remove_disks, box))
+            )
+        else:
+            await self._remove_disks(box)
+            self._uploads.request_deletion(box)
+
+    async def _remove_disks(self, box: Box) -> None:
+        await self._catalog.disown_local_copies(box.id, {})
+        await self._memory_snapshots.tidy(box.id, ())
+        await self._volumes.delete(box.id)
+        self.lingering.pop(box.id, None)
+        await self.on_removed(box)

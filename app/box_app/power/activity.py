@@ -1,0 +1,94 @@
+"""The rules for when a box is busy."""
+
+import time
+from datetime import UTC, datetime
+
+from box_app.boxes.box import Box, Running
+from box_app.vms.control import unless_out_of_disk
+from box_client.errors import DiskFull
+from box_hypervisor.errors import GuestRefused, HypervisorError
+from box_hypervisor.guest_messages import Activity
+
+BUSY_CPU = 0.1  # Of one core.
+BUSY_DISK = 256 * 1024  # Bytes a second.
+SHORTEST_RATE_WINDOW = 0.9
+CONNECTION_QUIET = 600
+RECENT_INPUT = 60
+MAX_CONNECTIONS_SHOWN = 3
+
+
+def look_interval(box: Box) -> float:
+    """Several looks fit in the idle time, so that a short job between two of them is still seen."""
+    return min(max((box.record.idle_seconds or 60) / 4, 1), 15)
+
+
+async def look(box: Box) -> None:
+    """Asks the guest what it is doing, and restarts the idle time if the box is busy."""
+    running, guest = box.running, box.guest
+    if running is None or guest is None or running.hook.is_running:
+        return
+    running.looked_at = time.monotonic()
+    try:
+        seen = await unless_out_of_disk(box, guest.activity())
+    except (HypervisorError, GuestRefused, DiskFull):
+        running.jobs = ["it is not answering"]
+    else:
+        running.jobs = [
+            *(f"a terminal is running {job}" for job in seen.foreground_jobs),
+            *(f"a detached command is running: {command}" for command in seen.detached_commands),
+        ]
+        _measure_load(running, seen)
+        if box.running is running:
+            box.disk_changed |= seen.disk_changed
+    if _work(box):
+        box.touch()
+
+
+def reasons(box: Box) -> list[str]:
+    """Why the box is awake, as of the last look."""
+    if box.running is None:
+        return []
+    idle = box.record.idle_seconds
+    hook = box.running.hook
+    is_put_off = time.monotonic() < hook.asked_again_at
+    typed = time.monotonic() - box.typed_at < min(idle or RECENT_INPUT, RECENT_INPUT)
+    return [
+        *_work(box),
+        *(["a session had input just now"] if typed else []),
+        *(["its before-sleep hook is running"] if hook.is_running else []),
+        *([f"its before-sleep hook put the sleep off: {hook.excuse}"] if is_put_off else []),
+        *(["its idle time is never"] if idle is None else []),
+    ]
+
+
+def is_due_to_sleep(box: Box) -> bool:
+    idle = box.record.idle_seconds
+    is_quiet = box.running is not None and not reasons(box)
+    return is_quiet and idle is not None and time.monotonic() - box.active_at >= idle
+
+
+def _work(box: Box) -> list[str]:
+    if box.running is None:
+        return []
+    found = [*dict.fromkeys(box.uses.values()), *box.running.jobs, *box.running.load]
+    recently = time.monotonic() - CONNECTION_QUIET
+    busy = (c.to for c in box.running.relay.connections if c.has_moved_bytes_since(recently))
+    peers = {f"{to.address}:{to.port}" for to in busy}
+    found += [f"it has a connection to {peer}" for peer in sorted(peers)[:MAX_CONNECTIONS_SHOWN]]
+    if (until := box.record.held_until) and until > datetime.now(UTC):
+        found.append(f"it is held until {until:%Y-%m-%d %H:%M:%S} UTC")
+    return found
+
+
+def _measure_load(running: Running, seen: Activity) -> None:
+    now = time.monotonic()
+    if running.counters is not None:
+        then, before = running.counters
+        if now - then < SHORTEST_RATE_WINDOW:
+            return
+        running.load = []
+        if (seen.cpu_seconds - before.cpu_seconds) / (now - then) > BUSY_CPU:
+            running.load.append("it is using the CPU")
+        if (seen.disk_bytes - before.disk_bytes) / (now - then) > BUSY_DISK:
+            running.load.append("it is using its disk")
+    running.counters = now, seen

@@ -1,0 +1,1 @@
+"""Keeps the bucket in step with this host, and fetches from it."""

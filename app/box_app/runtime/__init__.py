@@ -1,0 +1,1 @@
+"""Work in a running box: commands, sessions, files and ports."""

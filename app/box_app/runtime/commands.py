@@ -1,0 +1,149 @@
+"""Commands in a box, as every front end runs them."""
+
+import contextlib
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from msgspec.structs import replace
+
+from box_app.boxes import validation
+from box_app.boxes.box import Box
+from box_app.runtime.boxes import Boxes
+from box_app.vms import audit_details
+from box_client.errors import BoxError
+from box_client.types import ExecRequest, ExecStart, StartSession
+from box_client.units import format_size
+from box_hypervisor.guest import Channel, Chunk, Guest
+from box_hypervisor.guest_messages import Exec, Exit, Session, Terminal
+
+MAX_TEXT = 1000
+TIMED_OUT = 124
+RUNNING = "a command is running"
+
+Messenger = Callable[[str], Awaitable[None]]
+
+
+def specify(request: ExecRequest | ExecStart | StartSession) -> Exec:
+    validation.check_command(request.command, request.cwd, request.env)
+    timeout = (
+        None if request.timeout is None else validation.seconds(request.timeout, "A timeout", least=0.001)
+    )
+    spec = Exec(request.command, request.user, request.cwd, request.env, timeout)
+    if isinstance(request, ExecRequest) or not request.tty:
+        return spec
+    return replace(
+        spec, terminal=Terminal(request.rows, request.cols), env={"TERM": "xterm-256color", **spec.env}
+    )
+
+
+def new_session(linger: float | None = None) -> Session:
+    return Session(secrets.token_hex(4), linger)
+
+
+def exit_code(ending: Exit) -> int:
+    return TIMED_OUT if ending.timed_out else ending.code
+
+
+class Command:
+    def __init__(
+        self, boxes: Boxes, box: Box, guest: Guest, channel: Channel, label: str, terminal: Terminal | None
+    ) -> None:
+        # Its session's id, if it is one.
+        self.id = label
+        self.terminal = terminal
+        self.text, self.created_at = "", time.time()
+        self.exit = Exit(255)
+        # Set for a session that the box may sleep under. Hears why, when input fails to wake it.
+        self.on_stuck: Messenger | None = None
+        self._boxes = boxes
+        self._box = box
+        self._guest = guest
+        self._channel = channel
+        self._line_end = "\r\n" if terminal else "\n"
+
+    @property
+    def exit_code(self) -> int:
+        return exit_code(self.exit)
+
+    async def output(self) -> AsyncIterator[Chunk]:
+        """Ends when the command does, with `exit` set."""
+        while chunk := await self._channel.read():
+            yield chunk
+        self.exit = await self._channel.receive(Exit)
+        if self.exit.out_of_memory:
+            record = self._box.record
+            memory = (record.machine or record).memory
+            message = (
+                f"box: {record.name} ran out of memory ({format_size(memory)}) and a process was killed. "
+                f"For more: box set {record.name} --memory {format_size(2 * memory)} "
+                f"&& box restart {record.name}"
+            )
+            yield Chunk((message + self._line_end).encode(), is_stderr=True)
+
+    async def write(self, data: bytes) -> bool:
+        await self._rouse()
+        return await self._channel.write(data)
+
+    async def close_stdin(self) -> None:
+        await self._rouse()
+        self._channel.write_eof()
+
+    async def signal(self, number: int) -> None:
+        await self._rouse()
+        self._channel.send(signal=number)
+
+    def close_stdout(self) -> None:
+        self._channel.send(close_stdout=True)
+
+    def resize(self, rows: int, columns: int) -> None:
+        """Wakes nothing: a sleeping box hears of it with the next key."""
+        self._channel.send(rows=rows, columns=columns)
+
+    async def _rouse(self) -> None:
+        if self.on_stuck:
+            try:
+                await self._boxes.rouse(self._box, self._guest)
+            except BoxError as error:
+                await self.on_stuck(f"box: {error}{self._line_end}")
+
+
+@contextlib.asynccontextmanager
+async def started(
+    boxes: Boxes, box: Box, spec: Exec, on_stuck: Messenger | None = None
+) -> AsyncIterator[Command]:
+    """Leaving the block hangs the command up, unless it is a session.
+
+    With `on_stuck`, only its input keeps the box awake.
+    """
+    audit_details.command(box, spec)
+    async with contextlib.AsyncExitStack() as keeping_awake:
+        guest = await keeping_awake.enter_async_context(boxes.use(box, RUNNING))
+        channel, process = await guest.exec(spec)
+        with contextlib.closing(channel):
+            label = spec.session.id if spec.session else str(process.pid)
+            command = Command(boxes, box, guest, channel, label, spec.terminal)
+            words = spec.command if isinstance(spec.command, list) else [spec.command or ""]
+            command.text = " ".join(words)[:MAX_TEXT]
+            if on_stuck:
+                command.on_stuck = on_stuck
+                await keeping_awake.aclose()
+            yield command
+
+
+@contextlib.asynccontextmanager
+async def attached(boxes: Boxes, box: Box, session_id: str, on_stuck: Messenger) -> AsyncIterator[Command]:
+    """Its output begins with what is recent. The box may sleep under a terminal."""
+    async with contextlib.AsyncExitStack() as keeping_awake:
+        guest = await keeping_awake.enter_async_context(boxes.use(box, RUNNING))
+        channel, session = await guest.attach(session_id)
+        box.note("attach", session=session_id)
+        with contextlib.closing(channel):
+            command = Command(
+                boxes, box, guest, channel, session_id, Terminal(24, 80) if session.tty else None
+            )
+            command.text, command.created_at = session.command, session.created_at
+            if session.tty:
+                command.on_stuck = on_stuck
+                await keeping_awake.aclose()
+            yield command

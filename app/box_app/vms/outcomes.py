@@ -1,0 +1,103 @@
+"""Records how the commands of timed wakes and hooks end, since no client waits for them."""
+
+import contextlib
+import re
+import time
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from box_app.boxes.box import Box
+from box_app.identity.callers import unasked
+from box_client.errors import TooLarge
+from box_hypervisor.errors import GuestRefused
+from box_hypervisor.guest import Guest
+from box_hypervisor.guest_messages import Exit
+from box_storage.archive.documents import Config
+
+TIMED_WAKE, AFTER_WAKE, BEFORE_SLEEP = "timed wake", "after-wake hook", "before-sleep hook"
+SESSION_ID = re.compile(r"wake-(?P<wake>[0-9a-f]+)-\d+-\d+|after-wake-[0-9a-f]+")
+EARLIER_FAILURE = re.compile(rf"At [\d: -]+ UTC (the {TIMED_WAKE} \w+|its {AFTER_WAKE}) failed\..*")
+FIRST_LOOK = 1
+MAX_CAUSE = 200
+EVENTS_SEARCHED = 5000
+
+
+def expect(box: Box, session: str) -> None:
+    box.awaited_sessions.add(session)
+    if box.running:
+        box.running.collect_at = min(box.running.collect_at, time.monotonic() + FIRST_LOOK)
+
+
+async def collect(box: Box, guest: Guest) -> None:
+    if box.knows_awaited_sessions and not box.awaited_sessions:
+        return
+    awaited = set(box.awaited_sessions)  # One that starts from here on may be missing from the answer.
+    endings = {each.id: each.exit for each in await guest.sessions() if SESSION_ID.fullmatch(each.id)}
+    if not box.knows_awaited_sessions:
+        earlier = endings.keys() & await _unfinished_in_trail(box) if endings else set()
+        awaited |= earlier
+        box.awaited_sessions |= earlier
+        box.knows_awaited_sessions = True
+    for session in sorted(awaited):
+        if session not in endings or endings[session]:
+            await _record(box, session, ending := endings.get(session), _failure(ending))
+            box.awaited_sessions.discard(session)
+
+
+async def record_refusal(box: Box, session: str, refusal: GuestRefused) -> None:
+    await _record(box, session, None, f"The command could not start: {str(refusal)[:MAX_CAUSE]}")
+
+
+def note_before_sleep(box: Box, ending: Exit) -> None:
+    with unasked():
+        box.note("exited", why=BEFORE_SLEEP, exit_code=ending.code, error=_failure(ending))
+
+
+def notice(box: Box) -> str | None:
+    """The stored notice, and the timed wakes whose last run failed."""
+    failed = [
+        f"The {TIMED_WAKE} {wake.id} failed. {wake.last_error}"
+        for wake in box.record.config.wakes
+        if wake.last_error
+    ]
+    return " ".join(filter(None, (box.record.notice, *failed))) or None
+
+
+async def _record(box: Box, session: str, ending: Exit | None, failure: str | None) -> None:
+    def with_outcome(config: Config) -> Config:
+        wakes = [replace(each, last_error=failure) if each.id == wake_id else each for each in config.wakes]
+        return replace(config, wakes=wakes)
+
+    wake_id = (match := SESSION_ID.fullmatch(session)) and match["wake"]
+    if any(each.id == wake_id for each in box.record.config.wakes):
+        with contextlib.suppress(TooLarge):
+            await box.change_config(with_outcome)
+    elif failure:
+        what = f"the {TIMED_WAKE} {wake_id}" if wake_id else f"its {AFTER_WAKE}"
+        other = EARLIER_FAILURE.sub("", box.record.notice or "").strip()
+        dated = f"At {datetime.now(UTC):%Y-%m-%d %H:%M} UTC {what} failed. {failure}"
+        await box.update(notice=f"{other} {dated}".strip())
+    why = TIMED_WAKE if wake_id else AFTER_WAKE
+    with unasked():
+        box.note("exited", why=why, session=session, exit_code=ending and ending.code, error=failure)
+
+
+def _failure(ending: Exit | None) -> str | None:
+    if ending is None:
+        return "The command's end was not seen, as when the box crashes or is restored."
+    if ending.timed_out:
+        return "The command took too long, and was killed."
+    if ending.out_of_memory:
+        return "The command was killed for lack of memory."
+    return f"The command exited with status {ending.code}." if ending.code else None
+
+
+async def _unfinished_in_trail(box: Box) -> set[object]:
+    """Sessions outlive the service, and the trail remembers which of them it was waiting for."""
+    events = await box.trail.read(0, ("command", "exited"), EVENTS_SEARCHED, oldest=False)
+    started, ended = (
+        {event.details.get("session") for event in events if event.kind == kind}
+        for kind in ("command", "exited")
+    )
+    return started - ended

@@ -1,0 +1,56 @@
+"""VMs that belong to no box. What a crash leaves of one, the next start-up sweeps away."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple
+
+from box_app.host.capacity import Capacity
+from box_app.host.vm_files import VmFiles
+from box_hypervisor.driver import Disk, Driver, Shape, Vm
+from box_hypervisor.guest import Guest
+from box_storage.volumes.interface import Volumes
+
+SCRATCH_PREFIX = "scratch"
+
+
+class ScratchVm(NamedTuple):
+    volume: str
+    head: str
+    vm: Vm
+    guest: Guest
+
+
+class Scratch:
+    def __init__(self, driver: Driver, volumes: Volumes, vm_files: VmFiles, capacity: Capacity) -> None:
+        self._driver = driver
+        self._volumes = volumes
+        self._vm_files = vm_files
+        self._capacity = capacity
+
+    @contextlib.asynccontextmanager
+    async def running(
+        self, shape: Shape, disk_size: int, fill: Callable[[str], Awaitable[str]]
+    ) -> AsyncIterator[ScratchVm]:
+        """`fill` gives the volume its head. The guest has no network, and is yet to be started."""
+        name, guest = SCRATCH_PREFIX + secrets.token_hex(8), Guest()
+        folder = self._vm_files.folder(name)
+        cleanup = contextlib.AsyncExitStack()
+        try:
+            cleanup.push_async_callback(self._volumes.delete, name)
+            cleanup.push_async_callback(self._vm_files.remove, folder)
+            head = await fill(name)
+            await self._volumes.make_room(name, head, disk_size)
+            await self._vm_files.prepare(folder, shape)
+            self._capacity.scratch.append(folder)
+            cleanup.callback(self._capacity.scratch.remove, folder)
+            vm = await self._driver.load(folder, shape, Disk(*await self._volumes.device(name, head)))
+            cleanup.push_async_callback(vm.kill)
+            cleanup.callback(guest.disconnect)
+            await vm.run()
+            await guest.connect(vm)
+            await vm.resize_disk(disk_size)
+            yield ScratchVm(name, head, vm, guest)
+        finally:
+            await asyncio.shield(cleanup.aclose())
