@@ -9,7 +9,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from box_app.frontends.console import logins, xterm
+from box_app.auth import console_logins as logins
+from box_app.frontends.console import xterm
 from box_client import errors
 from box_client.types import BoxSettings, DefineService, NetworkPolicy
 from tests.support.browser import chromium, other_site

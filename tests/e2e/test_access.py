@@ -9,7 +9,7 @@ import httpx
 import pytest
 from litestar import Litestar
 
-from box_app.frontends.rest.app import ROUTE_MODULES
+from box_app.frontends.app import ROUTE_MODULES
 from box_app.frontends.ssh import gateway, session
 from box_client import errors, local
 from box_client.client import Client

@@ -7,11 +7,12 @@ from types import SimpleNamespace
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from box_app.auth.url_logins import UrlLogins
 from box_app.boxes.validation import MAX_DURATION
 from box_app.config.domain import Domain
 from box_app.features import schedules
-from box_app.frontends.urls import headers
-from box_app.frontends.urls.logins import Logins
+from box_app.frontends.http import headers
+from box_app.frontends.urls import filtering
 from box_client import units
 from box_client.errors import Invalid
 from tests.support.garbage import MIB, mutated, seeded, within
@@ -44,9 +45,11 @@ def text_like(*valid):
 def test_no_credential_or_framing_of_ours_passes_inwards(given_headers):
     with within(2 * MIB):
         list(headers.bearer_tokens(given_headers))
-        passed = headers.inwards([(b"host", b"dev.localhost"), *given_headers], "http", "127.0.0.1")
+        passed = filtering.inwards([(b"host", b"dev.localhost"), *given_headers], "http", "127.0.0.1")
     names = [name for name, _ in passed]
-    assert headers.login_cookies(passed) == [] and headers.values(passed, b"x-forwarded-for") == ["127.0.0.1"]
+    assert filtering.login_cookies(passed) == [] and headers.values(passed, b"x-forwarded-for") == [
+        "127.0.0.1"
+    ]
     assert b"host" in names and not headers.HOP_BY_HOP & set(names)
     assert not (b"content-length" in names and headers.values(given_headers, b"transfer-encoding"))
 
@@ -55,16 +58,16 @@ def test_no_credential_or_framing_of_ours_passes_inwards(given_headers):
 @given(given_headers=header_lists)
 def test_no_cookie_for_another_origin_passes_outwards(given_headers):
     with within(2 * MIB):
-        passed = headers.outwards(given_headers)
+        passed = filtering.outwards(given_headers)
     for cookie in (value for name, value in passed if name == b"set-cookie"):
         (name, _, _), *attributes = (part.partition(b"=") for part in cookie.split(b";"))
-        assert name.strip() != headers.COOKIE
+        assert name.strip() != filtering.COOKIE
         assert not any(key.strip().lower() == b"domain" and equals for key, equals, _ in attributes)
 
 
 def test_only_the_very_cookie_lets_a_browser_in():
     token, box = SimpleNamespace(name="admin", digest="d"), SimpleNamespace(id="b")
-    logins = Logins(None, SimpleNamespace(named={"admin": token}.get))
+    logins = UrlLogins(None, SimpleNamespace(named={"admin": token}.get))
     valid = logins._cookie(box, token, 4_000_000_000)
     assert logins.token_behind(box, valid) is token
 

@@ -8,8 +8,8 @@ import pytest
 from litestar import Litestar, get
 
 from box_app.base import spools
-from box_app.frontends.rest import replies
-from box_app.frontends.rest.in_process import LARGE_ANSWER, LARGE_AT_ONCE, InProcessClient
+from box_app.frontends.http import spooling
+from box_app.frontends.mcp.in_process import LARGE_ANSWER, LARGE_AT_ONCE, InProcessClient
 from box_client.errors import Overloaded
 
 BODY = os.urandom(1 << 20)
@@ -29,7 +29,7 @@ def serving(held):
         return BODY
 
     app = Litestar([whole], logging_config=None)
-    return InProcessClient(lambda *asgi: replies.spooling(held, app, *asgi), ORIGIN)
+    return InProcessClient(lambda *asgi: spooling.spooling(held, app, *asgi), ORIGIN)
 
 
 async def test_what_passes_the_bound_on_memory_is_read_back_in_order(small):

@@ -30,8 +30,8 @@ from box_app.config.home import Home
 from box_app.config.settings import Address, Settings
 from box_app.config.tls import context_for
 from box_app.daemon import service
-from box_app.frontends.rest.app import MAX_BODY, create_app
-from box_app.frontends.rest.stalls import HEAD_DEADLINE, impatient_protocol
+from box_app.frontends.app import MAX_BODY, create_app
+from box_app.frontends.http.timeouts import HEAD_DEADLINE, impatient_protocol
 from box_app.frontends.ssh import gateway
 from box_client.errors import Invalid
 from box_client.local import Endpoint

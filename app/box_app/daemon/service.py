@@ -9,9 +9,11 @@ from importlib.metadata import version
 
 from sqlalchemy.exc import OperationalError
 
+from box_app.auth.console_logins import ConsoleLogins
 from box_app.auth.credentials import Credentials
 from box_app.auth.login_throttle import LoginThrottle
 from box_app.auth.request_limits import RequestLimits
+from box_app.auth.url_logins import UrlLogins
 from box_app.base.progress import Progress
 from box_app.base.tasks import Tasks
 from box_app.boxes.registry import Registry
@@ -28,9 +30,7 @@ from box_app.features.image_imports import Importer
 from box_app.features.secrets import Secrets
 from box_app.features.services import Services
 from box_app.features.wakes import Wakes
-from box_app.frontends.console.logins import ConsoleLogins
 from box_app.frontends.console.xterm import Xterm
-from box_app.frontends.urls.logins import Logins
 from box_app.host.accelerator import open_driver
 from box_app.host.backends import open_volumes
 from box_app.host.capacity import Capacity
@@ -110,7 +110,7 @@ class Service:
         self.host_key = HostKey(home.ssh_host_key)
         self.registry = registry = Registry(catalog, home, settings.domain)
         self.domain = settings.domain
-        self.logins = Logins(catalog, self.tokens)
+        self.logins = UrlLogins(catalog, self.tokens)
         self.console_logins = ConsoleLogins(catalog)
         self.xterm = Xterm(settings.cache)
         self.inside = Inside()

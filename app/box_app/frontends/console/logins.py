@@ -1,90 +1,87 @@
-"""Browsers that are logged in to the console, and the one-time codes that let them in.
+"""Routes for logging in to the console. Beyond these, it uses the API as any client does."""
 
-A log-in has two halves. Scripts cannot read the cookie, but a browser sends it to every port of the host, and
-so to a box behind `box forward`. The key stays with the console's own origin. Neither works alone.
-"""
+from typing import Any
 
-import asyncio
-import secrets
-from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from litestar import Request, Response, get, post
+from msgspec import Struct
 
-import msgspec
+from box_app.daemon.service import Service
+from box_app.frontends.http import browser, gate
+from box_app.identity import callers
+from box_app.identity.callers import Caller
+from box_client import types
+from box_client.errors import Forbidden, Invalid, Unauthorized
 
-from box_app.catalog.catalog import Catalog
-from box_app.identity.tokens import digest
-from box_client.types import ConsoleCode
-
-CODE_LIFETIME, LOGIN_LIFETIME = timedelta(minutes=2), timedelta(days=7)
-# Of codes, and of log-ins. A token's oldest give way, so that none can push out another's.
-MAX_PER_TOKEN = 20
-FACT = "console_logins"
+SPENT = "This link has been used, or is too old. `box console` makes another."
+WRONG = "That token is wrong, revoked or expired. `box token create NAME` makes one."
 
 
-class Halves(NamedTuple):
-    cookie: str
+class LogIn(types.Request):
+    code: str | None = None
+    token: str | None = None
+
+
+class Key(Struct):
     key: str
 
-    @property
-    def digest(self) -> str:
-        return digest(f"{self.cookie} {self.key}")
+
+class Identity(Struct):
+    token: str
+    role: types.Role
+    boxes: list[str] | None
 
 
-class _Pass(msgspec.Struct, frozen=True):
-    token_digest: str
-    expires_at: datetime
-
-    @property
-    def is_current(self) -> bool:
-        return self.expires_at > datetime.now(UTC)
+@post("/v1/console/code", needs="read")
+async def console_code(service: Service) -> types.ConsoleCode:
+    """Opening `/#code=CODE` logs one browser in to the console, with the caller's scope."""
+    return service.console_logins.new_code(_token_digest(callers.asking()))
 
 
-class ConsoleLogins:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-        self._codes: dict[str, _Pass] = {}
-        self._logins: dict[str, _Pass] = {}
-        self._changing = asyncio.Lock()
-
-    async def load(self) -> None:
-        self._logins = msgspec.json.decode(await self._catalog.fact(FACT) or "{}", type=dict[str, _Pass])
-
-    def new_code(self, token_digest: str) -> ConsoleCode:
-        code, granted = secrets.token_urlsafe(24), _Pass(token_digest, datetime.now(UTC) + CODE_LIFETIME)
-        self._codes = _with(self._codes, digest(code), granted)
-        return ConsoleCode(code, granted.expires_at)
-
-    def redeem(self, code: str) -> str | None:
-        """The digest of the token that made it."""
-        found = self._codes.pop(digest(code), None)
-        return found.token_digest if found and found.is_current else None
-
-    async def begin(self, token_digest: str) -> Halves:
-        halves = Halves(secrets.token_urlsafe(32), secrets.token_urlsafe(32))
-        async with self._changing:
-            granted = _Pass(token_digest, datetime.now(UTC) + LOGIN_LIFETIME)
-            await self._store(_with(self._logins, halves.digest, granted))
-        return halves
-
-    async def end(self, offered: Iterable[Halves]) -> None:
-        ended = {halves.digest for halves in offered}
-        async with self._changing:
-            await self._store({name: each for name, each in self._logins.items() if name not in ended})
-
-    def token_behind(self, offered: Iterable[Halves]) -> str | None:
-        """Its digest. Whether that token is still good is for the caller to check."""
-        found = (self._logins.get(halves.digest) for halves in offered)
-        return next((each.token_digest for each in found if each and each.is_current), None)
-
-    async def _store(self, logins: dict[str, _Pass]) -> None:
-        await self._catalog.set_fact(FACT, msgspec.json.encode(logins).decode())
-        self._logins = logins
+@post("/v1/console/login", status_code=200, include_in_schema=False)
+async def log_in(service: Service, request: Request[Any, Any, Any], data: LogIn) -> Response[Key]:
+    _require_outside(callers.asking())
+    browser.require_own_page(request.scope)
+    if (data.code is None) == (data.token is None):
+        raise Invalid("Give either a code or a token.")
+    if data.code is not None:
+        caller = gate.console_caller(service, request.scope, service.console_logins.redeem(data.code))
+    else:
+        caller = gate.token_caller(service, request.scope, (data.token or "").strip())
+    if caller is None:
+        raise Unauthorized(WRONG if data.code is None else SPENT)
+    halves = await service.console_logins.begin(_token_digest(caller))
+    return Response(Key(halves.key), cookies=[browser.cookie(request.scope, halves.cookie)])
 
 
-def _with(passes: dict[str, _Pass], name: str, new: _Pass) -> dict[str, _Pass]:
-    kept = {each: granted for each, granted in passes.items() if granted.is_current} | {name: new}
-    of_its_token = [each for each, granted in kept.items() if granted.token_digest == new.token_digest]
-    for each in of_its_token[:-MAX_PER_TOKEN]:
-        del kept[each]
-    return kept
+@post("/v1/console/logout", status_code=204, needs="read", include_in_schema=False)
+async def log_out(service: Service, request: Request[Any, Any, Any]) -> Response[None]:
+    if offered := browser.offered_logins(request.scope):
+        await service.console_logins.end(offered)
+    return Response(None, cookies=[browser.cookie(request.scope, "")])
+
+
+@get("/v1/console/identity", needs="read", include_in_schema=False)
+async def identity(service: Service) -> Identity:
+    if (token := service.tokens.with_digest(_token_digest(callers.asking()))) is None:
+        raise Unauthorized(WRONG)
+    return Identity(token.name, token.scope.role, token.scope.boxes)
+
+
+@post("/v1/console/xterm", status_code=204, needs="use", include_in_schema=False)
+async def fetch_xterm(service: Service) -> None:
+    """Apart from serving it, so that no stranger can set off a download."""
+    await service.xterm.fetch()
+
+
+def _token_digest(caller: Caller) -> str:
+    _require_outside(caller)
+    assert caller.id
+    return caller.id
+
+
+def _require_outside(caller: Caller) -> None:
+    if caller.inside:
+        raise Forbidden("A box cannot log in to the console.")
+
+
+ROUTES = [console_code, log_in, log_out, identity, fetch_xterm]

@@ -1,25 +1,23 @@
 """Routes that run commands: one plain call, and a WebSocket for streams and terminals."""
 
-import contextlib
 from typing import Any
 
 import msgspec
 from litestar import WebSocket, post, websocket
-from litestar.datastructures import MultiDict
 from litestar.openapi import ResponseSpec
 from litestar.types import ASGIApp
 
 from box_app.base.spools import Spools
 from box_app.base.tasks import first_of
 from box_app.daemon.service import Service
-from box_app.frontends.rest import replies
+from box_app.frontends.http import spooling
+from box_app.frontends.http.exec_query import QUERY, request_in_query
+from box_app.frontends.http.websockets import Socket
 from box_app.frontends.rest.boxes import BOX
-from box_app.frontends.rest.sockets import Socket
 from box_app.runtime import buffered, commands
 from box_client.errors import Invalid
 from box_client.types import ExecRequest, ExecResult, ExecStart
 
-QUERY = ("cmd", "path", "env", "dir", "user", "timeout", "stdin", "tty", "rows", "cols")
 RESULT = ResponseSpec(ExecResult, description="How the command ended", generate_examples=False)
 
 
@@ -31,7 +29,7 @@ async def run(service: Service, spools: Spools, name: str, data: ExecRequest) ->
         with buffered.new_outcome(spools) as outcome:
             running = buffered.run(service.boxes, box, data, outcome)
             await (running if data.detach else first_of(running, _notice_disconnect(receive)))
-            await replies.send_outcome(scope, send, outcome, data.encoding)
+            await spooling.send_outcome(scope, send, outcome, data.encoding)
 
     box = service.registry.get(name)
     return answer
@@ -67,22 +65,6 @@ async def _read_request(socket: WebSocket[Any, Any, Any], client: Socket) -> Exe
     try:
         return msgspec.json.decode(await client.receive(), type=ExecStart)
     except msgspec.DecodeError as error:
-        raise Invalid(f"The request is not valid: {error}") from None
-
-
-def request_in_query(query: MultiDict[Any]) -> ExecStart:
-    fields = {key: query[key] for key in ("user", "timeout", "tty", "rows", "cols") if key in query}
-    fields |= {
-        "command": query.getall("cmd", None) or ([query["path"]] if "path" in query else None),
-        "cwd": query.get("dir"),
-        "env": dict(pair.partition("=")[::2] for pair in query.getall("env", [])),
-        "stdin": query.get("stdin", False),
-    }
-    with contextlib.suppress(KeyError, ValueError):
-        fields["timeout"] = float(fields["timeout"])
-    try:
-        return msgspec.convert(fields, ExecStart, strict=False)
-    except msgspec.ValidationError as error:
         raise Invalid(f"The request is not valid: {error}") from None
 
 

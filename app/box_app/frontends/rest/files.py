@@ -10,8 +10,8 @@ from litestar.response import Stream
 from box_app.boxes import validation
 from box_app.boxes.box import Box
 from box_app.daemon.service import Service
+from box_app.frontends.http.streaming import BYTES, streamed
 from box_app.frontends.rest.boxes import BOX
-from box_app.frontends.rest.streams import BYTES, streamed
 from box_app.runtime import files
 from box_client.types import FileInfo
 from box_hypervisor.guest import Guest

@@ -8,8 +8,8 @@ from litestar import WebSocket, post, websocket
 
 from box_app.base.tasks import first_of
 from box_app.daemon.service import Service
+from box_app.frontends.http.websockets import Control, Socket
 from box_app.frontends.rest.boxes import BOX
-from box_app.frontends.rest.sockets import Control, Socket
 from box_app.identity import callers
 from box_app.runtime import ports
 from box_client.types import LoginLink

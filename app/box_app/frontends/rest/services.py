@@ -6,8 +6,8 @@ from litestar import delete, get, post, put
 from litestar.response import Stream
 
 from box_app.daemon.service import Service
+from box_app.frontends.http.streaming import BYTES, streamed
 from box_app.frontends.rest.boxes import BOX
-from box_app.frontends.rest.streams import BYTES, streamed
 from box_client.types import DefineService, SendSignal, ServiceInfo
 
 ONE = f"{BOX}/services/{{id:str}}"

@@ -5,8 +5,8 @@ from typing import Any
 from litestar import WebSocket, get, post, websocket
 
 from box_app.daemon.service import Service
+from box_app.frontends.http.websockets import Socket
 from box_app.frontends.rest.boxes import BOX
-from box_app.frontends.rest.sockets import Socket
 from box_app.runtime import commands, sessions
 from box_client.types import KillSession, SessionInfo, StartSession
 

@@ -2,20 +2,20 @@
 
 from litestar import Router
 
-from box_app.frontends.rest.exec import QUERY
+from box_app.frontends.http.exec_query import QUERY
 from box_app.frontends.sprites import (
+    boxes,
     checkpoints,
     control,
     exec,
     files,
-    machines,
     policy,
     proxy,
     services,
     unsupported,
 )
 
-AREAS = (machines, exec, control, checkpoints, files, services, policy, proxy, unsupported)
+AREAS = (boxes, exec, control, checkpoints, files, services, policy, proxy, unsupported)
 # What the SDKs send beyond the routes' own arguments. The last three ask for nothing that needs doing.
 SDK_QUERY = (*QUERY, "id", "detachable", "max_run_after_disconnect", "cc", "bulk_load", "mkdirParents")
 ROUTES = [

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from box_app.base.error_mapping import explain
 from box_app.boxes import validation
 from box_app.boxes.box import Box
-from box_app.frontends.rest.exec import request_in_query
-from box_app.frontends.rest.sockets import ClientLeft, Socket
+from box_app.frontends.http.exec_query import request_in_query
+from box_app.frontends.http.websockets import ClientLeft, Socket
 from box_app.runtime import commands, sessions
 from box_app.runtime.boxes import Boxes
 from box_client import exec_framing as framing

@@ -9,8 +9,8 @@ from litestar.datastructures import MultiDict
 from box_app.base.error_mapping import explain
 from box_app.boxes.box import Box
 from box_app.daemon.service import Service
-from box_app.frontends.rest.answers import refuse
-from box_app.frontends.rest.sockets import ClientLeft, Socket
+from box_app.frontends.http.responses import refuse
+from box_app.frontends.http.websockets import ClientLeft, Socket
 from box_app.frontends.sprites import commands
 from box_app.frontends.sprites.wire import GO_SDK, SPRITE, Unsupported, is_from
 from box_app.runtime.boxes import Boxes

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from box_app.base.error_mapping import explain
 from box_app.daemon.service import Service
-from box_app.frontends.rest.answers import refuse
-from box_app.frontends.rest.sockets import Socket
+from box_app.frontends.http.responses import refuse
+from box_app.frontends.http.websockets import Socket
 from box_app.frontends.sprites import commands
 from box_app.frontends.sprites.wire import PYTHON_SDK, SPRITE, Fields, Unsupported, is_from, line, report
 from box_app.runtime import sessions

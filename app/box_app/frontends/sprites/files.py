@@ -15,7 +15,7 @@ from msgspec import Struct
 from box_app.base.error_mapping import explain
 from box_app.boxes import validation
 from box_app.daemon.service import Service
-from box_app.frontends.rest.streams import BYTES, streamed
+from box_app.frontends.http.streaming import BYTES, streamed
 from box_app.frontends.sprites.wire import PYTHON_SDK, SPRITE, Fields, is_from
 from box_app.runtime import file_operations, files
 from box_client.errors import BoxError, Invalid

@@ -10,8 +10,8 @@ from box_app.base.error_mapping import explain
 from box_app.base.tasks import first_of
 from box_app.boxes.box import Box
 from box_app.daemon.service import Service
-from box_app.frontends.rest.answers import refuse
-from box_app.frontends.rest.sockets import CLOSE_DONE, CLOSE_FAILED, ClientLeft, Socket
+from box_app.frontends.http.responses import refuse
+from box_app.frontends.http.websockets import CLOSE_DONE, CLOSE_FAILED, ClientLeft, Socket
 from box_app.frontends.sprites.wire import SPRITE
 from box_app.runtime import ports
 from box_app.runtime.boxes import Boxes

@@ -16,7 +16,7 @@ from box_app.base.error_mapping import explain
 from box_app.boxes import validation
 from box_app.boxes.box import Box
 from box_app.daemon.service import Service
-from box_app.frontends.rest.streams import streamed
+from box_app.frontends.http.streaming import streamed
 from box_app.frontends.sprites.wire import NDJSON, SPRITE, Fields, line, report
 from box_client.errors import Busy, NotFound
 from box_client.types import DefineService, ServiceInfo

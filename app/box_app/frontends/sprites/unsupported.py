@@ -4,7 +4,7 @@ from typing import Any
 
 from litestar import WebSocket, get, post, route, websocket
 
-from box_app.frontends.rest.answers import refuse
+from box_app.frontends.http.responses import refuse
 from box_app.frontends.sprites.wire import SPRITE, Unsupported
 
 

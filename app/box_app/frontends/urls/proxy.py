@@ -9,9 +9,10 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 
 from box_app.base import bridge
 from box_app.base.tasks import first_of
-from box_app.frontends.rest.answers import respond
-from box_app.frontends.urls import headers
-from box_app.frontends.urls.headers import Headers
+from box_app.frontends.http import headers
+from box_app.frontends.http.headers import Headers
+from box_app.frontends.http.responses import respond
+from box_app.frontends.urls import filtering
 from box_client.errors import VmFailed
 from box_hypervisor.guest import Channel
 
@@ -47,7 +48,7 @@ async def pass_request(
                 chunk = await channel.read()
                 connection.receive_data(chunk.data if chunk else b"")
             elif isinstance(event, h11.Response) and event.status_code < 600:
-                answer = headers.outwards(event.headers)
+                answer = filtering.outwards(event.headers)
                 await send({"type": "http.response.start", "status": event.status_code, "headers": answer})
             elif isinstance(event, h11.Data):
                 await send({"type": "http.response.body", "body": bytes(event.data), "more_body": True})
@@ -128,7 +129,7 @@ def _answer(received: Any) -> Headers:
     encoded = ((name.lower().encode(), value.encode("latin-1", "replace")) for name, value in received)
     return [
         (name, value)
-        for name, value in headers.outwards(encoded)
+        for name, value in filtering.outwards(encoded)
         if name != b"content-length" and not name.startswith(b"sec-websocket-")
     ]
 

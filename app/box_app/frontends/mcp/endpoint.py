@@ -40,7 +40,7 @@ class WithMcp:
             server = self._server = self._server or await asyncio.to_thread(_load)
         from mcp.server.transport_security import TransportSecuritySettings
 
-        from box_app.frontends.rest.in_process import InProcessClient
+        from box_app.frontends.mcp.in_process import InProcessClient
         from box_client.mcp import tools
 
         server.streamable_http_app(
@@ -63,7 +63,7 @@ class WithMcp:
 
 def _load() -> "MCPServer":
     """The library takes long to load and much memory, and many services never need it."""
-    importlib.import_module("box_app.frontends.rest.in_process")
+    importlib.import_module("box_app.frontends.mcp.in_process")
     from box_client.mcp import tools
 
     return tools.create_server()

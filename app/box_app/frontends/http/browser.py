@@ -5,8 +5,8 @@ from urllib.parse import parse_qs
 
 from litestar.datastructures import Cookie
 
-from box_app.frontends.console.logins import LOGIN_LIFETIME, Halves
-from box_app.frontends.urls import headers
+from box_app.auth.console_logins import LOGIN_LIFETIME, Halves
+from box_app.frontends.http import headers
 from box_client.errors import Forbidden
 
 KEY_HEADER = b"x-box-console"

@@ -1,11 +1,10 @@
-"""What passes between a client and a box. Box's own credentials never do."""
+"""Which headers pass between a client and a box. Box's own credentials never do."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
+from box_app.frontends.http.headers import Headers, cookies, values
 from box_app.identity.tokens import TOKEN_PATTERN
-
-Headers = list[tuple[bytes, bytes]]
 
 COOKIE = b"box_login"
 # For a server in the box that needs Authorization for itself.
@@ -15,28 +14,8 @@ NOT_FOR_THE_BOX = {TOKEN_HEADER, b"proxy-authorization", b"proxy-connection", b"
 TOKEN = re.compile(TOKEN_PATTERN.encode())
 
 
-def values(headers: Headers, name: bytes) -> list[str]:
-    return [value.decode("latin-1") for key, value in headers if key == name]
-
-
-def bearer_tokens(headers: Headers) -> Iterator[str]:
-    for value in values(headers, b"authorization"):
-        scheme, _, token = value.partition(" ")
-        if scheme.lower() == "bearer":
-            yield token.strip()
-
-
 def login_cookies(headers: Headers) -> list[str]:
     return cookies(headers, COOKIE.decode())
-
-
-def cookies(headers: Headers, wanted: str) -> list[str]:
-    pairs = (
-        cookie.strip(" \t").partition("=")
-        for value in values(headers, b"cookie")
-        for cookie in value.split(";")
-    )
-    return [value for name, _, value in pairs if name == wanted]
 
 
 def inwards(headers: Headers, scheme: str, client: str) -> Headers:

@@ -13,11 +13,9 @@ from typing import Any
 from litestar.types import ASGIApp
 
 from box_app.daemon.service import Service
-from box_app.frontends.console import browser
-from box_app.frontends.rest import arguments
-from box_app.frontends.rest.answers import Sender, refuse
-from box_app.frontends.rest.stalls import Exchange
-from box_app.frontends.urls import headers
+from box_app.frontends.http import browser, headers, validation
+from box_app.frontends.http.responses import Sender, refuse
+from box_app.frontends.http.timeouts import Exchange
 from box_app.identity import callers, tokens
 from box_app.identity.callers import Caller
 from box_client.errors import BoxError, Overloaded, Stalled, Unauthorized
@@ -116,7 +114,7 @@ def authorizing(service: Service) -> Callable[..., ASGIApp]:
         async def authorize(scope: Any, receive: Any, send: Any) -> None:
             try:
                 _check(service, scope)
-                arguments.check_query(scope)
+                validation.check_query(scope)
             except BoxError as error:
                 return await refuse(scope, send, error)
             await app(scope, receive, send)

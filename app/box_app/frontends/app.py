@@ -19,30 +19,27 @@ from box_app.base.error_mapping import explain
 from box_app.base.spools import Spools
 from box_app.daemon.service import Service
 from box_app.frontends import sprites
-from box_app.frontends.console import pages
+from box_app.frontends.console import logins, pages
+from box_app.frontends.http import gate, headers, spooling, validation
+from box_app.frontends.http.responses import Sender, headers_of, refuse, reported
+from box_app.frontends.mcp.endpoint import WithMcp
 from box_app.frontends.rest import (
-    arguments,
     boxes,
     checkpoints,
-    console,
     credentials,
     events,
     exec,
     files,
-    gate,
     host,
     images,
-    mcp,
     network,
     ports,
-    replies,
     services,
     sessions,
     wakes,
 )
-from box_app.frontends.rest.answers import Sender, headers_of, refuse, reported
 from box_app.frontends.rest.schema import openapi_config
-from box_app.frontends.urls import front, headers
+from box_app.frontends.urls import endpoint as urls
 from box_app.identity import callers
 from box_client import errors
 from box_client.types import ErrorBody
@@ -62,7 +59,7 @@ ROUTE_MODULES = (
     network,
     images,
     sprites,
-    console,
+    logins,
     pages,
 )
 MAX_BODY = 2 << 20
@@ -80,7 +77,7 @@ def create_app(service: Service, spools: Spools) -> ASGIApp:
     app = Litestar(
         [route for module in ROUTE_MODULES for route in module.ROUTES],
         middleware=[gate.authorizing(service)],
-        before_request=arguments.check_body,
+        before_request=validation.check_body,
         dependencies={
             "service": Provide(lambda: service, sync_to_thread=False),
             "spools": Provide(lambda: spools, sync_to_thread=False),
@@ -94,13 +91,13 @@ def create_app(service: Service, spools: Spools) -> ASGIApp:
     async def guarded(scope: Any, receive: Receive, send: Send) -> None:
         name = service.domain.box_named_by("".join(headers.values(scope["headers"], b"host")))
         if name is not None and "inside" not in scope["state"]:
-            return await front.serve(service, name, scope, receive, send)
+            return await urls.serve(service, name, scope, receive, send)
         try:
             await gate.authenticate(service, served, scope, receive, send)
         except LitestarException as error:  # The answer had begun, so all that is left is to break it off.
             log.warning("answer broke off", cause=str(explain(_unwrapped(error))))
 
-    served = mcp.WithMcp(partial(replies.spooling, spools, app), guarded, MAX_BODY)
+    served = WithMcp(partial(spooling.spooling, spools, app), guarded, MAX_BODY)
     return partial(_until_shutdown, guarded)
 
 

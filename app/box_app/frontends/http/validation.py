@@ -11,7 +11,7 @@ from litestar import Request
 from litestar.constants import RESERVED_KWARGS
 from litestar.handlers import BaseRouteHandler
 
-from box_app.frontends.console.browser import KEY_PARAMETER
+from box_app.frontends.http.browser import KEY_PARAMETER
 from box_client.errors import Invalid
 
 # Pages and probes are left out: browsers and monitors add parameters of their own.

@@ -12,7 +12,7 @@ import msgspec
 
 from box_app.base.error_mapping import explain
 from box_app.base.spools import PIECE, Spool, Spools
-from box_app.frontends.rest.answers import refuse, respond
+from box_app.frontends.http.responses import refuse, respond
 from box_app.identity import callers
 from box_app.runtime.buffered import Outcome
 from box_client.errors import BoxError, Overloaded

@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 from box_app.base.error_mapping import explain
 from box_app.base.tasks import first_of
 from box_app.boxes import validation
-from box_app.frontends.rest.answers import reported
+from box_app.frontends.http.responses import reported
 from box_app.runtime.commands import Command
 from box_client import exec_framing as framing
 from box_client.errors import Invalid

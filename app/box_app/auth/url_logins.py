@@ -25,7 +25,7 @@ class _Ticket(NamedTuple):
     expiry: float
 
 
-class Logins:
+class UrlLogins:
     def __init__(self, catalog: Catalog, tokens: Tokens) -> None:
         self._catalog = catalog
         self._tokens = tokens

@@ -13,7 +13,7 @@ import anyio
 import httpx
 from litestar.types import ASGIApp, Scope
 
-from box_app.frontends.urls import headers
+from box_app.frontends.http import headers
 from box_app.identity import callers
 from box_client import local
 from box_client.client import AsyncClient

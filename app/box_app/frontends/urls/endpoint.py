@@ -6,14 +6,14 @@ from urllib.parse import parse_qs
 
 import structlog
 
+from box_app.auth.url_logins import COOKIE_LIFETIME, LOGIN_PATH
 from box_app.base.error_mapping import explain
 from box_app.boxes.box import Box
 from box_app.daemon.service import Service
-from box_app.frontends.rest import gate
-from box_app.frontends.rest.answers import Sender, refuse, respond
-from box_app.frontends.urls import headers, proxy
-from box_app.frontends.urls.headers import Headers
-from box_app.frontends.urls.logins import COOKIE_LIFETIME, LOGIN_PATH
+from box_app.frontends.http import gate, headers
+from box_app.frontends.http.headers import Headers
+from box_app.frontends.http.responses import Sender, refuse, respond
+from box_app.frontends.urls import filtering, proxy
 from box_app.identity.callers import Caller
 from box_app.runtime import ports
 from box_client.errors import BoxError, Unauthorized
@@ -52,7 +52,7 @@ async def serve(service: Service, name: str, scope: Any, receive: Any, send: Any
 async def _pass_on(service: Service, box: Box, scope: Any, receive: Any, send: Any) -> None:
     answer = Sender(send)
     try:
-        passed = headers.inwards(scope["headers"], service.domain.scheme, gate.address_of(scope))
+        passed = filtering.inwards(scope["headers"], service.domain.scheme, gate.address_of(scope))
         async with ports.connected(service.boxes, box, box.http_port, "its URL is in use") as channel:
             passing = proxy.pass_request if scope["type"] == "http" else proxy.pass_websocket
             await passing(channel, scope, passed, receive, answer)
@@ -69,7 +69,7 @@ async def _log_in(service: Service, box: Box | None, scope: Any, send: Any) -> N
         raise Unauthorized(SPENT)
     attributes = f"Path=/; Max-Age={COOKIE_LIFETIME}; HttpOnly; SameSite=Lax"
     secure = "; Secure" * (service.domain.scheme == "https")
-    cookie = headers.COOKIE + f"={value}; {attributes}{secure}".encode()
+    cookie = filtering.COOKIE + f"={value}; {attributes}{secure}".encode()
     answer = [(b"set-cookie", cookie), (b"location", b"/"), (b"cache-control", b"no-store")]
     await respond(scope, send, 303, answer, b"")
 
@@ -77,13 +77,13 @@ async def _log_in(service: Service, box: Box | None, scope: Any, send: Any) -> N
 def _identify(service: Service, box: Box | None, scope: Any) -> Caller | None:
     given: Headers = scope["headers"]
     if box and _is_from_own_page(box, scope):
-        for cookie in headers.login_cookies(given):
+        for cookie in filtering.login_cookies(given):
             token = service.logins.token_behind(box, cookie)
             if caller := service.credentials.token_caller(token, gate.address_of(scope)):
                 return caller
     # A bearer token of another shape is for the server in the box, and is no failed log-in.
-    offered = [*headers.values(given, headers.TOKEN_HEADER), *headers.bearer_tokens(given)]
-    ours = next((each for each in offered if headers.TOKEN.search(each.encode("latin-1"))), None)
+    offered = [*headers.values(given, filtering.TOKEN_HEADER), *headers.bearer_tokens(given)]
+    ours = next((each for each in offered if filtering.TOKEN.search(each.encode("latin-1"))), None)
     return gate.token_caller(service, scope, ours) if ours else None
 
 

@@ -1,0 +1,1 @@
+"""The MCP tools, served over HTTP."""
