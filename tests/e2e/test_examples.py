@@ -1,6 +1,7 @@
 """Runs the manual's examples as they are written, with stand-ins for the reader's own files and programs."""
 
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -102,6 +103,20 @@ def test_the_shells_examples_run(service, desk, page):
             desk("bash", "-ec", AS_A_PERSON + line)
             ran += 1
     assert ran
+
+
+def without_figures(text):
+    """Times, sizes, ids and ports differ from run to run, and with them the widths of columns."""
+    return re.sub(r"\d[\d.]*[KMG]?", "N", text).split()
+
+
+def test_the_tutorial_prints_what_it_shows(desk):
+    session = "".join(blocks_of(ROOT / "docs/tutorial.md", "console"))
+    typed = re.findall(r"(?m)^\$ (.*)$", session)
+    script = "".join(f"echo {shlex.quote(f'$ {line}')}\n{line}\n" for line in typed)
+    printed = desk("bash", "-ec", f"exec 2>&1 </dev/null\n{script}")
+    assert typed
+    assert without_figures(printed) == without_figures(session), printed
 
 
 def test_the_sdks_examples_run(service, desk):

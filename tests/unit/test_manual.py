@@ -1,5 +1,6 @@
-"""The manual says only what is so: its links lead somewhere, and its commands and settings exist."""
+"""The manual says only what is so: its links lead somewhere, and what it names or quotes exists."""
 
+import ast
 import re
 import shlex
 from itertools import takewhile
@@ -36,7 +37,7 @@ def test_commands_take_the_options_and_arguments_that_are_shown(page, tmp_path, 
     Path("setup.sh").touch()
     text = re.sub(r"(?s)## From inside.*?\n## ", "", page.read_text())  # That is the guest's own command.
     blocks = "".join(re.findall(r"(?s)```\w*\n(.*?)```", text)).replace("\\\n", "")
-    for line in re.findall(r"(?m)^box ([a-z].*)$", blocks):
+    for line in re.findall(r"(?m)^(?:\$ )?box ([a-z].*)$", blocks):
         words = shlex.split(line, comments=True)
         command, words = box, list(takewhile(lambda word: word not in ("&", "|", ">", ">>"), words))
         while isinstance(command, click.Group):
@@ -50,4 +51,23 @@ def test_the_reference_lists_every_command_and_setting():
     for name in box.list_commands(context):
         for verb in getattr(box.get_command(context, name), "commands", [""]):
             assert f"| `{name} {verb}".rstrip() in listed
-    assert [key for key in PARSERS if f"_{key.upper().removeprefix('KEEP_')}`" not in listed] == []
+    assert [key for key in PARSERS if f"`BOX_{key.upper()}`" not in listed] == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_troubleshooting_quotes_messages_that_box_gives():
+    texts = "\n".join(
+        node.value
+        for folder in ("app", "cli", "hypervisor", "storage")
+        for source in (ROOT / folder).glob("box_*/**/*.py")
+        for node in ast.walk(ast.parse(source.read_text()))
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    )
+    quotes = re.findall(r"(?m)^> (.*)$", (ROOT / "docs/troubleshooting.md").read_text())
+    fixed_parts = [part.strip(" .,:") for quote in quotes for part in quote.split("…")]
+    assert quotes
+    assert [part for part in fixed_parts if part not in texts] == []
