@@ -47,10 +47,9 @@ def test_no_credential_or_framing_of_ours_passes_inwards(given_headers):
         list(headers.bearer_tokens(given_headers))
         passed = filtering.inwards([(b"host", b"dev.localhost"), *given_headers], "http", "127.0.0.1")
     names = [name for name, _ in passed]
-    assert filtering.login_cookies(passed) == [] and headers.values(passed, b"x-forwarded-for") == [
-        "127.0.0.1"
-    ]
-    assert b"host" in names and not headers.HOP_BY_HOP & set(names)
+    assert filtering.login_cookies(passed) == []
+    assert headers.values(passed, b"x-forwarded-for") == ["127.0.0.1"]
+    assert b"host" in names and not filtering.HOP_BY_HOP & set(names)
     assert not (b"content-length" in names and headers.values(given_headers, b"transfer-encoding"))
 
 
