@@ -116,6 +116,9 @@ class Driver(Protocol):
     def fit(self, shape: Shape, fingerprint: str) -> Shape | None:
         """The shape to load a saved VM in, unless this host lacks what it needs. `load` may yet reject it."""
 
+    def warm_up(self) -> None:
+        """Begins, in the background, whatever makes the first `boot` or `load` quicker."""
+
     async def boot(self, folder: MachineFolder, shape: Shape, disk: Disk) -> Vm:
         """A new VM, halted before its first instruction."""
 

@@ -60,9 +60,8 @@ class Host:
         service_file = self.home / local.SERVICE_FILE
         service_file.unlink(missing_ok=True)
         with self.log.open("ab") as log:
-            argv = [*self.prefix, *self.command, "serve", *flags]
-            self.process = subprocess.Popen(
-                argv, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            self.process = self._spawn_service(
+                flags, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
         until(lambda: service_file.exists() or self.process.poll() is not None, "the service listens")
         assert self.process.poll() is None, self.log.read_text()
@@ -74,6 +73,12 @@ class Host:
             base_url=self.url, headers=headers, timeout=300, verify=False, trust_env=False
         )
         return self
+
+    def _spawn_service(self, flags, **options):
+        return subprocess.Popen([*self.prefix, *self.command, "serve", *flags], **options)
+
+    def _client_argv(self, arguments, env):
+        return [*self.prefix, *self.client, *arguments]
 
     def stop(self):
         self.process.terminate()
@@ -119,10 +124,9 @@ class Host:
     def cli(self, *arguments, status=0, text=True, env=None, **options):
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
-        argv = [*self.prefix, *self.client, *map(str, arguments)]
-        done = subprocess.run(
-            argv, env={**self.env, **(env or {})}, capture_output=True, text=text, **options
-        )
+        env = {**self.env, **(env or {})}
+        argv = self._client_argv(list(map(str, arguments)), env)
+        done = subprocess.run(argv, env=env, capture_output=True, text=text, **options)
         assert done.returncode == status, done
         assert "Traceback" not in str(done.stderr)
         return done

@@ -67,7 +67,7 @@ from box_app.vms.guest_calls import Inside
 from box_app.vms.provisioning import Provisioner
 from box_app.vms.scratch import Scratch
 from box_client.types import Status
-from box_hypervisor.qemu.driver import Qemu
+from box_hypervisor.driver import Driver
 from box_storage.archive.documents import Host
 from box_storage.errors import Superseded
 from box_storage.volumes.interface import Volumes
@@ -90,7 +90,7 @@ class Service:
         self,
         settings: Settings,
         home: Home,
-        driver: Qemu,
+        driver: Driver,
         catalog: Catalog,
         volumes: Volumes,
         archives: Archives,
@@ -247,7 +247,7 @@ class Service:
         self._uploads.request_images()
         await self.secrets.sweep()
         self._timers.start()
-        self._driver.launcher.restock(after=0)
+        self._driver.warm_up()
 
     async def close(self) -> None:
         """Leaves VMs running, for the next service to adopt, unless the host is going down."""

@@ -23,7 +23,7 @@ class Qemu:
         self._earlier = earlier
         self._installed_at = os.stat(self._host.program).st_ctime_ns
         self.accelerator = self._host.accelerator
-        self.launcher = Launcher(Cgroups(cgroup) if cgroup else None)
+        self._launcher = Launcher(Cgroups(cgroup) if cgroup else None)
 
     @property
     def host(self) -> host.Host:
@@ -39,6 +39,9 @@ class Qemu:
 
     def fit(self, shape: Shape, fingerprint: str) -> Shape | None:
         return fingerprints.fit(self.host, shape, fingerprint, self._earlier)
+
+    def warm_up(self) -> None:
+        self._launcher.restock(after=0)
 
     async def boot(self, folder: MachineFolder, shape: Shape, disk: Disk) -> QemuVm:
         folder.ram.touch()  # QEMU can create nothing.
@@ -60,15 +63,15 @@ class Qemu:
             raise
 
     async def close(self) -> None:
-        await self.launcher.close()
+        await self._launcher.close()
 
     async def _attach(self, folder: MachineFolder, process: Process) -> QemuVm:
         async with contextlib.AsyncExitStack() as on_failure:
-            listeners = await self.launcher.listen_beside(process.pid)
+            listeners = await self._launcher.listen_beside(process.pid)
             on_failure.callback(listeners.close)
             console = Console(folder, is_new=False)
             on_failure.callback(console.close)
-            vm = QemuVm(folder, process, listeners, console, self.launcher)
+            vm = QemuVm(folder, process, listeners, console, self._launcher)
             on_failure.push_async_callback(vm.release)
             await vm.connect_monitor()
             await vm.abandon_save()
@@ -81,13 +84,13 @@ class Qemu:
         view = command_line.view(found, folder, disk)
         console = Console(folder, is_new=True)
         try:
-            process, listeners = await self.launcher.launch(folder, shape, view, argv, command_line.SOCKETS)
+            process, listeners = await self._launcher.launch(folder, shape, view, argv, command_line.SOCKETS)
         except BaseException:
             console.close()
             raise
         vm = None
         try:
-            vm = QemuVm(folder, process, listeners, console, self.launcher, disk)
+            vm = QemuVm(folder, process, listeners, console, self._launcher, disk)
             await vm.connect_monitor()
             if incoming:
                 await vm.load()

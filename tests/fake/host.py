@@ -1,0 +1,101 @@
+"""A real service on fake VMs, with the interface of `Host`."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.fake import fork_server
+from tests.fake.driver import Controls, why_unavailable
+from tests.support.host import BOX, CACHE, Host
+
+SERVICE = [sys.executable, "-m", "tests.fake.service"]
+# What an interpreter reads as it starts, and so a fork would miss.
+STARTING_VARIABLES = ("PYTHON", "LD_", "LANG", "LC_", "TZ")
+
+# A fake VM's processes survive a sleep, but a memory checkpoint has only its /dev/shm. These count there.
+COUNTER = "\necho 0 > /dev/shm/ask\n"
+NEXT_COUNT = "read n < /dev/shm/ask && echo $((n + 1)) | tee /dev/shm/ask"
+
+
+class FakeHost(Host):
+    def __init__(self, folder, **variables):
+        if reason := why_unavailable():
+            pytest.skip(reason)
+        defaults = {"BOX_CACHE": CACHE / "test-fake", "FAKE_CONTROLS": folder / "fake"}
+        super().__init__(folder, **defaults | variables)
+        paths = [str(fork_server.ROOT), *filter(None, [self.env.get("PYTHONPATH")])]
+        self.env["PYTHONPATH"] = os.pathsep.join(paths)
+        self._usual = _starting_variables(self.env)
+        self.command = SERVICE
+        self.controls = Controls(folder / "fake")
+        self.holding, self.failing = self.controls.holding, self.controls.failing
+
+    def create_small(self, name, **settings):
+        return self.create(name, **settings)
+
+    def close(self):
+        try:
+            super().close()
+        finally:
+            for keeper in self._keepers():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    keeper.kill()
+        log = self.controls.log.read_text() if self.controls.log.exists() else ""
+        assert "Traceback" not in log, log
+
+    def _keepers(self):
+        """And their guests, which outlast the VMs of sleeping boxes."""
+        processes = psutil.process_iter(["cmdline"])
+        return [each for each in processes if str(self.controls.steps) in (each.info["cmdline"] or [])]
+
+    def _can_fork(self, program, env):
+        return program in (SERVICE, [BOX]) and not self.prefix and _starting_variables(env) == self._usual
+
+    def _spawn_service(self, flags, **options):
+        if not self._can_fork(self.command, self.env):
+            return super()._spawn_service(flags, **options)
+        return Forked(["serve", *flags], self.folder / "fake/pid", **options)
+
+    def _client_argv(self, arguments, env):
+        program = self.command if arguments[:1] == ["serve"] and self.client == [BOX] else self.client
+        if self._can_fork(program, env):
+            return [*fork_server.command(), *arguments]
+        return [*self.prefix, *program, *arguments]
+
+
+class Forked:
+    """As much of `Popen` as tests use, for a service that the fork server runs."""
+
+    def __init__(self, arguments, pid_file, **options):
+        pid_file.unlink(missing_ok=True)
+        self._pid_file = pid_file
+        self._client = subprocess.Popen([*fork_server.command(pid_file), *arguments], **options)
+        self.poll, self.wait = self._client.poll, self._client.wait
+
+    @property
+    def pid(self):
+        return int(self._pid_file.read_text())
+
+    @property
+    def returncode(self):
+        return self._client.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
+def _starting_variables(env):
+    return {name: value for name, value in env.items() if name.startswith(STARTING_VARIABLES)}

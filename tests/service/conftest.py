@@ -1,0 +1,46 @@
+"""The real service on fake VMs. The fixtures that build on these, such as `box`, follow them."""
+
+import shutil
+
+import pytest
+
+from tests.fake.host import FakeHost
+
+
+@pytest.fixture
+def new_host(tmp_path):
+    """Makes hosts that are not started yet. They share a bucket, unless they are given one."""
+    hosts = []
+
+    def make(**variables):
+        variables = {"BOX_BUCKET": tmp_path / "bucket", **variables}
+        hosts.append(FakeHost(tmp_path / f"host-{len(hosts)}", **variables))
+        return hosts[-1]
+
+    yield make
+    for host in hosts:
+        host.lose()
+    for host in hosts:
+        host.close()
+    shutil.rmtree(tmp_path, ignore_errors=True)
+
+
+@pytest.fixture
+def bucket(tmp_path):
+    (tmp_path / "bucket").mkdir(exist_ok=True)
+    return tmp_path / "bucket"
+
+
+@pytest.fixture(scope="session")
+def host(tmp_path_factory):
+    """One service for all the tests that leave it running."""
+    folder = tmp_path_factory.mktemp("fake")
+    host = FakeHost(folder, BOX_BUCKET=folder / "bucket", BOX_HOOK_LIMIT="15s").start()
+    yield host
+    host.close()
+
+
+@pytest.fixture(scope="session")
+def shared(host):
+    """A box for tests that leave it as they found it."""
+    return host.create("shared").name
