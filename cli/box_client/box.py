@@ -1,10 +1,11 @@
 """A handle on one box, for everyday work with plain arguments."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
 from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
 
 from box_client import types
-from box_client.calls import Awaited, Blocking, call, stream
+from box_client.calls import Awaited, Blocking, Call, Stream, call, stream
+from box_client.operations import Joined
 from box_client.process import AsyncProcess, Process
 from box_client.routes import ProcessT, Routes, TunnelT
 from box_client.transport import Bytes, Content
@@ -33,13 +34,14 @@ class BaseBox(Generic[BoxT, ProcessT, TunnelT]):
     def __init__(self, client: Routes[Any, Any], name: str) -> None:
         self.name = name
         self._client = client
+        self._transport = client._transport
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
 
     @call
-    async def info(self) -> types.BoxInfo:
-        return await Routes.info(self._client, self.name)
+    def info(self) -> Call[types.BoxInfo]:
+        return Routes.info(self._client, self.name)
 
     @stream
     def events(
@@ -49,15 +51,15 @@ class BaseBox(Generic[BoxT, ProcessT, TunnelT]):
         kinds: Sequence[str] = (),
         last: int | None = None,
         follow: bool = False,
-    ) -> AsyncGenerator[types.Event]:
+    ) -> Stream[types.Event]:
         return Routes.events(self._client, self.name, since=since, kinds=kinds, last=last, follow=follow)
 
     @call
-    async def change(self, **settings: Unpack[Settings]) -> types.BoxInfo:
-        return await Routes.change(self._client, self.name, types.BoxSettings(**settings))
+    def change(self, **settings: Unpack[Settings]) -> Call[types.BoxInfo]:
+        return Routes.change(self._client, self.name, types.BoxSettings(**settings))
 
     @call
-    async def run(
+    def run(
         self,
         command: str | list[str],
         *,
@@ -67,16 +69,16 @@ class BaseBox(Generic[BoxT, ProcessT, TunnelT]):
         timeout: float | str | None = None,
         stdin: str | Bytes = "",
         detach: bool = False,
-    ) -> types.ExecResult:
+    ) -> Call[types.ExecResult]:
         """Takes shell text, or a program and its arguments. A non-zero exit raises nothing."""
         given = cast(str, stdin)  # `Routes.run` sees to bytes.
         request = types.ExecRequest(
             command=command, user=user, cwd=cwd, env=env or {}, timeout=timeout, stdin=given, detach=detach
         )
-        return await Routes.run(self._client, self.name, request)
+        return Routes.run(self._client, self.name, request)
 
     @call
-    async def start(
+    def start(
         self,
         command: str | list[str] | None = None,
         *,
@@ -86,66 +88,63 @@ class BaseBox(Generic[BoxT, ProcessT, TunnelT]):
         timeout: float | str | None = None,
         stdin: bool = False,
         tty: bool = False,
-    ) -> ProcessT:
+    ) -> Call[ProcessT]:
         """Streams a command's bytes. With `stdin` or `tty` it can be written to."""
         request = types.ExecStart(
             command=command, user=user, cwd=cwd, env=env or {}, timeout=timeout, stdin=stdin or tty, tty=tty
         )
-        return cast(ProcessT, await Routes.start(self._client, self.name, request))
+        return cast(Call[ProcessT], Routes.start(self._client, self.name, request))
 
     @call
-    async def connect(self, port: int) -> TunnelT:
-        return cast(TunnelT, await Routes.connect(self._client, self.name, port))
+    def connect(self, port: int) -> Call[TunnelT]:
+        return cast(Call[TunnelT], Routes.connect(self._client, self.name, port))
 
     @call
-    async def read(self, path: str, *, user: str | None = None, checkpoint: str | None = None) -> bytes:
-        pieces = Routes.read_file(self._client, self.name, path, user, checkpoint)
-        return b"".join([piece async for piece in pieces])
+    def read(self, path: str, *, user: str | None = None, checkpoint: str | None = None) -> Call[bytes]:
+        return Joined(Routes.read_file(self._client, self.name, path, user, checkpoint))
 
     @stream
-    def stream(
-        self, path: str, *, user: str | None = None, checkpoint: str | None = None
-    ) -> AsyncGenerator[bytes]:
+    def stream(self, path: str, *, user: str | None = None, checkpoint: str | None = None) -> Stream[bytes]:
         """As `read`, a piece at a time."""
         return Routes.read_file(self._client, self.name, path, user, checkpoint)
 
     @call
-    async def write(
+    def write(
         self, path: str, data: str | Content, *, mode: int | None = None, user: str | None = None
-    ) -> None:
+    ) -> Call[None]:
         """Takes text, bytes, a binary file, or pieces. The file is replaced only once all has arrived."""
         content = data.encode() if isinstance(data, str) else data
-        await Routes.write_file(self._client, self.name, path, content, mode, user)
+        return Routes.write_file(self._client, self.name, path, content, mode, user)
 
     @call
-    async def checkpoint(
+    def checkpoint(
         self, comment: str = "", *, memory: bool = False, wait: bool = False
-    ) -> types.CheckpointInfo:
-        return await Routes.checkpoint(self._client, self.name, comment, memory=memory, wait=wait)
+    ) -> Call[types.CheckpointInfo]:
+        return Routes.checkpoint(self._client, self.name, comment, memory=memory, wait=wait)
 
     @call
-    async def history(self) -> list[types.CheckpointInfo]:
-        return await Routes.history(self._client, self.name)
+    def history(self) -> Call[list[types.CheckpointInfo]]:
+        return Routes.history(self._client, self.name)
 
     @call
-    async def restore(self, checkpoint: str, *, disk_only: bool = False) -> types.Restored:
-        return await Routes.restore(self._client, self.name, checkpoint, disk_only=disk_only)
+    def restore(self, checkpoint: str, *, disk_only: bool = False) -> Call[types.Restored]:
+        return Routes.restore(self._client, self.name, checkpoint, disk_only=disk_only)
 
     @call
-    async def fork(
+    def fork(
         self, name: str, *, checkpoint: str | None = None, memory: bool = False, services: bool = True
-    ) -> BoxT:
+    ) -> Call[BoxT]:
         request = types.Fork(names=[name], checkpoint=checkpoint, memory=memory, services=services)
-        (copy,) = await Routes.fork(self._client, self.name, request)
-        return cast(BoxT, type(self)(self._client, copy.name))
+        forking = Routes.fork(self._client, self.name, request)
+        return forking.then(lambda copies: cast(BoxT, type(self)(self._client, copies[0].name)))
 
     @call
-    async def sleep(self, *, force: bool = False) -> types.BoxInfo:
-        return await Routes.sleep(self._client, self.name, force=force)
+    def sleep(self, *, force: bool = False) -> Call[types.BoxInfo]:
+        return Routes.sleep(self._client, self.name, force=force)
 
     @call
-    async def delete(self, *, purge: bool = False) -> None:
-        await Routes.delete(self._client, self.name, purge=purge)
+    def delete(self, *, purge: bool = False) -> Call[None]:
+        return Routes.delete(self._client, self.name, purge=purge)
 
 
 class Box(BaseBox["Box", Process, Tunnel], Blocking):

@@ -1,21 +1,16 @@
 """The blocking and the asynchronous client."""
 
-import contextlib
-import time
 from collections.abc import Callable
-from typing import Any, Generic, Unpack
+from typing import Any, Generic, Self, Unpack
 
-from box_client import errors, local, types
+from box_client import local, types
 from box_client.box import AsyncBox, Box, BoxT, Settings
-from box_client.calls import AwaitedResource, BlockingResource, call
+from box_client.calls import Awaited, Blocking, Call, call
+from box_client.operations import FindOrCreate
 from box_client.process import AsyncProcess, Process
 from box_client.routes import ProcessT, Routes, TunnelT
 from box_client.transport import AsyncTransport, BlockingTransport, Transport
 from box_client.tunnel import AsyncTunnel, Tunnel
-
-# A name is taken a little before its box can be seen: for a fork, until its checkpoint is ready.
-RIVAL_TIMEOUT = 60
-RIVAL_INTERVAL = 0.2
 
 
 class BaseClient(Routes[ProcessT, TunnelT], Generic[BoxT, ProcessT, TunnelT]):
@@ -32,7 +27,7 @@ class BaseClient(Routes[ProcessT, TunnelT], Generic[BoxT, ProcessT, TunnelT]):
         return self._new_box(self, name.lower())
 
     @call
-    async def get_or_create(
+    def get_or_create(
         self,
         name: str,
         *,
@@ -41,35 +36,43 @@ class BaseClient(Routes[ProcessT, TunnelT], Generic[BoxT, ProcessT, TunnelT]):
         run: bool = False,
         network: types.NetworkPolicy | None = None,
         **settings: Unpack[Settings],
-    ) -> BoxT:
+    ) -> Call[BoxT]:
         """A box that exists is left as it is. Callers that race all get the same one."""
         request = types.CreateBox(name=name, image=image, source=source, run=run, network=network, **settings)
-        deadline = time.monotonic() + RIVAL_TIMEOUT
-        while True:
-            with contextlib.suppress(errors.NotFound):
-                return self.box((await Routes.info(self, name)).name)
-            try:
-                return self.box((await Routes.create(self, request)).name)
-            except errors.NameTaken:
-                if time.monotonic() > deadline:
-                    raise
-            await self._transport.pause(RIVAL_INTERVAL)
+        either = FindOrCreate(Routes.info(self, name), Routes.create(self, request))
+        return either.then(lambda info: self.box(info.name))
 
-    @call
+    def _new_transport(self, endpoint: local.Endpoint) -> Transport:
+        return BlockingTransport(endpoint) if isinstance(self, Blocking) else AsyncTransport(endpoint)
+
+
+class Client(BaseClient[Box, Process, Tunnel], Blocking):
+    """Threads may share one, and a forked process may go on using it."""
+
+    _transport: BlockingTransport
+    _new_box, _new_process, _new_tunnel = Box, Process, Tunnel
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(BaseClient[AsyncBox, AsyncProcess, AsyncTunnel], Awaited):
+    """The same methods as `Client`, for asyncio."""
+
+    _transport: AsyncTransport
+    _new_box, _new_process, _new_tunnel = AsyncBox, AsyncProcess, AsyncTunnel
+
     async def close(self) -> None:
         await self._transport.close()
 
-    def _new_transport(self, endpoint: local.Endpoint) -> Transport:
-        return BlockingTransport(endpoint) if isinstance(self, Client) else AsyncTransport(endpoint)
+    async def __aenter__(self) -> Self:
+        return self
 
-
-class Client(BaseClient[Box, Process, Tunnel], BlockingResource):
-    """Threads may share one."""
-
-    _new_box, _new_process, _new_tunnel = Box, Process, Tunnel
-
-
-class AsyncClient(BaseClient[AsyncBox, AsyncProcess, AsyncTunnel], AwaitedResource):
-    """The same methods as `Client`, for asyncio."""
-
-    _new_box, _new_process, _new_tunnel = AsyncBox, AsyncProcess, AsyncTunnel
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

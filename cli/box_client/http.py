@@ -2,13 +2,13 @@
 
 import contextlib
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
 from typing import Any
 
 import httpx
 
 from box_client import errors
-from box_client.transport import CONNECT_TIMEOUT, Answer, Content, Transport, probe_when_silent
+from box_client.transport import CONNECT_TIMEOUT, Request, Transport, probe_when_silent, requiring_utf8
 
 # Some proxies close a connection that is idle for 5 s, and a request must not race with that.
 LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=3)
@@ -19,17 +19,20 @@ class BlockingHttp:
         self._transport = transport
         self.client = httpx.Client(**_options(transport))
 
-    @contextlib.asynccontextmanager
-    async def request(
-        self, method: str, route: str, content: Content | None, query: dict[str, Any]
-    ) -> AsyncGenerator[Answer]:
+    def exchange(self, request: Request) -> Generator[bytes]:
         with (
             _translating_errors(self._transport),
             self.client.stream(
-                method, route, content=content, params=query, extensions={"trace": _on_event}
+                request.method,
+                request.route,
+                params=request.parameters(),
+                content=request.body(),
+                extensions={"trace": _on_event},
             ) as response,
         ):
-            yield Answer(response.is_success, _each(response.iter_bytes()))
+            if not response.is_success:
+                raise self._transport.refusal(response.read())
+            yield from response.iter_bytes()
 
 
 class AsyncHttp:
@@ -37,22 +40,25 @@ class AsyncHttp:
         self._transport = transport
         self.client = httpx.AsyncClient(**_options(transport), transport=carrier)
 
-    @contextlib.asynccontextmanager
-    async def request(
-        self, method: str, route: str, content: Content | None, query: dict[str, Any]
-    ) -> AsyncGenerator[Answer]:
+    async def exchange(self, request: Request) -> AsyncGenerator[bytes]:
         async def on_event(event: str, details: dict[str, Any]) -> None:
             _on_event(event, details)
 
-        pieces: bytes | AsyncIterable[bytes] | None
-        pieces = (
-            _each(content) if isinstance(content, Iterable) and not isinstance(content, bytes) else content
-        )
         with _translating_errors(self._transport):
+            body = request.body()
+            if isinstance(body, Iterable) and not isinstance(body, bytes):
+                body = _each(body)
             async with self.client.stream(
-                method, route, content=pieces, params=query, extensions={"trace": on_event}
+                request.method,
+                request.route,
+                params=request.parameters(),
+                content=body,
+                extensions={"trace": on_event},
             ) as response:
-                yield Answer(response.is_success, response.aiter_bytes())
+                if not response.is_success:
+                    raise self._transport.refusal(await response.aread())
+                async for data in response.aiter_bytes():
+                    yield data
 
 
 def _options(transport: Transport) -> dict[str, Any]:
@@ -71,7 +77,8 @@ def _options(transport: Transport) -> dict[str, Any]:
 @contextlib.contextmanager
 def _translating_errors(transport: Transport) -> Iterator[None]:
     try:
-        yield
+        with requiring_utf8():
+            yield
     except (httpx.ConnectError, httpx.ConnectTimeout) as error:
         raise transport.not_running(error) from None
     except httpx.TransportError as error:

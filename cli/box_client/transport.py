@@ -1,12 +1,10 @@
 """Carries requests to the service, and turns every failure into a BoxError."""
 
-import abc
 import contextlib
 import functools
 import os
 import socket
-import time
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
@@ -18,7 +16,6 @@ if TYPE_CHECKING:
     import httpx
 
     from box_client.http import AsyncHttp, BlockingHttp
-    from box_client.sockets import Socket
 
 T = TypeVar("T")
 Bytes = bytes | bytearray | memoryview
@@ -31,12 +28,27 @@ PIECE = 256 * 1024
 PROBES = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 
-class Answer(NamedTuple):
-    is_success: bool
-    body: AsyncIterable[bytes]
+class Request(NamedTuple):
+    method: str
+    route: str
+    query: dict[str, Any]
+    content: Content | None = None
+
+    def parameters(self) -> dict[str, Any]:
+        return {key: _as_text(value) for key, value in self.query.items() if value is not None}
+
+    def body(self) -> Content | None:
+        content = self.content
+        if isinstance(content, str | Bytes):
+            return as_bytes(content)
+        if not isinstance(content, Iterable):
+            return content
+        if hasattr(content, "read"):  # Iterating a file goes by lines.
+            return iter(lambda: as_bytes(content.read(PIECE)), b"")
+        return map(as_bytes, content)
 
 
-class Transport(abc.ABC):
+class Transport:
     def __init__(self, endpoint: local.Endpoint) -> None:
         try:
             parts = urlsplit(endpoint.url)
@@ -51,33 +63,16 @@ class Transport(abc.ABC):
         self.may_use_proxy = self.host not in ("localhost", "127.0.0.1", "::1")
         self.headers = {"Authorization": f"Bearer {endpoint.token}"}
 
-    async def json(self, method: str, route: str, kind: type[T], body: object = None, /, **query: Any) -> T:
-        with self.translating_errors():
-            return msgspec.json.decode(await self.send(method, route, body, **query), type=kind)
-
-    async def send(self, method: str, route: str, body: object = None, /, **query: Any) -> bytes:
-        with self.translating_errors():
-            content = None if body is None else encode_request(body)
-        return b"".join([data async for data in self.exchange(method, route, content, **query)])
-
-    async def upload(self, route: str, content: Content, /, **query: Any) -> bytes:
-        return b"".join([data async for data in self.exchange("PUT", route, content, **query)])
-
-    async def exchange(
-        self, method: str, route: str, content: Content | None = None, /, **query: Any
-    ) -> AsyncGenerator[bytes]:
-        """The answer's body, as it arrives."""
-        with self.translating_errors():
-            given = {key: _as_text(value) for key, value in query.items() if value is not None}
-            async with self._http.request(method, route, _as_body(content), given) as (is_success, body):
-                if not is_success:
-                    raise self.refusal(b"".join([data async for data in body]))
-                async for data in body:
-                    yield data
+    def decode(self, body: bytes | bytearray, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(body, type=kind)
+        except (msgspec.DecodeError, UnicodeError):
+            raise errors.Unreachable(
+                f"What answers at {self.endpoint.url} is not Box. Check BOX_URL."
+            ) from None
 
     def refusal(self, body: bytes | bytearray) -> errors.BoxError:
-        with self.translating_errors():
-            refusal = msgspec.json.decode(body, type=types.ErrorBody)
+        refusal = self.decode(body, types.ErrorBody)
         return errors.from_code(refusal.error, refusal.message)
 
     def not_running(self, cause: Exception) -> errors.Unreachable:
@@ -85,48 +80,25 @@ class Transport(abc.ABC):
             f"The service is not running at {self.endpoint.url} ({cause}). {local.NOT_RUNNING}"
         )
 
-    @contextlib.contextmanager
-    def translating_errors(self) -> Iterator[None]:
-        url = self.endpoint.url
-        try:
-            yield
-        except msgspec.DecodeError:
-            raise errors.Unreachable(f"What answers at {url} is not Box. Check BOX_URL.") from None
-        except UnicodeError:
-            raise errors.Invalid("Names, commands and paths must be valid UTF-8.") from None
-
-    @property
-    @abc.abstractmethod
-    def _http(self) -> "BlockingHttp | AsyncHttp": ...
-
-    @abc.abstractmethod
-    def socket(self) -> "Socket":
-        """A WebSocket that is not open yet. Most programs never need that library loaded."""
-
-    @abc.abstractmethod
-    async def pause(self, seconds: float) -> None: ...
-
-    @abc.abstractmethod
-    async def close(self) -> None: ...
-
 
 class BlockingTransport(Transport):
-    @functools.cached_property
+    def __init__(self, endpoint: local.Endpoint) -> None:
+        super().__init__(endpoint)
+        # By process id: a forked child that used its parent's connections would get its parent's answers.
+        self._pools: dict[int, BlockingHttp] = {}
+
+    def exchange(self, request: Request) -> Generator[bytes]:
+        """The answer's body, as it arrives."""
+        return self._http.exchange(request)
+
+    def close(self) -> None:
+        self._http.client.close()
+
+    @property
     def _http(self) -> "BlockingHttp":
         from box_client.http import BlockingHttp
 
-        return BlockingHttp(self)
-
-    def socket(self) -> "Socket":
-        from box_client.sockets import BlockingSocket
-
-        return BlockingSocket(self)
-
-    async def pause(self, seconds: float) -> None:
-        time.sleep(seconds)
-
-    async def close(self) -> None:
-        self._http.client.close()
+        return self._pools.get(os.getpid()) or self._pools.setdefault(os.getpid(), BlockingHttp(self))
 
 
 class AsyncTransport(Transport):
@@ -134,26 +106,28 @@ class AsyncTransport(Transport):
         super().__init__(endpoint)
         self._carrier = carrier
 
+    def exchange(self, request: Request) -> AsyncGenerator[bytes]:
+        return self._http.exchange(request)
+
+    async def close(self) -> None:
+        await self._http.client.aclose()
+
     @functools.cached_property
     def _http(self) -> "AsyncHttp":
         from box_client.http import AsyncHttp
 
         return AsyncHttp(self, self._carrier)
 
-    def socket(self) -> "Socket":
-        from box_client.sockets import AsyncSocket
 
-        return AsyncSocket(self)
-
-    async def pause(self, seconds: float) -> None:
-        import asyncio
-
-        await asyncio.sleep(seconds)
-
-    async def close(self) -> None:
-        await self._http.client.aclose()
+@contextlib.contextmanager
+def requiring_utf8() -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise errors.Invalid("Names, commands and paths must be valid UTF-8.") from None
 
 
+@requiring_utf8()
 def encode_request(request: object) -> bytes:
     """Bytes and paths stand for text. Left to itself, the encoder would turn bytes into base64."""
     kept = (bytes, bytearray, memoryview)
@@ -170,16 +144,6 @@ def _as_text(value: object) -> object:
     if isinstance(value, list | tuple):
         return [_as_text(each) for each in value]
     return str(value, "utf-8") if isinstance(value, Bytes) else value
-
-
-def _as_body(content: str | Bytes | Content | None) -> Content | None:
-    if isinstance(content, str | Bytes):
-        return as_bytes(content)
-    if not isinstance(content, Iterable):
-        return content
-    if hasattr(content, "read"):  # Iterating a file goes by lines.
-        return iter(lambda: as_bytes(content.read(PIECE)), b"")
-    return map(as_bytes, content)
 
 
 def probe_when_silent(connection: Any) -> None:
