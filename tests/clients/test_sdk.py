@@ -222,10 +222,12 @@ async def test_a_service_is_reached_through_a_tunnel(host, client, shared):
             assert [await tunnel.read(), await tunnel.read()] == [b"X", b""]
         client.signal_service(shared, "shout", "CONT")
         assert not client.stop_service(shared, "shout").enabled
-        with pytest.raises(errors.BoxError, match="7411"):
+        with pytest.raises(errors.NotListening, match="7411"):
             client.connect(shared, 7411)
         assert client.start_service(shared, "shout").enabled
-        assert client.restart_service(shared, "shout").name == client.service(shared, "shout").name
+        first = until(lambda: client.service(shared, "shout").pid, "it runs")
+        assert client.restart_service(shared, "shout").name == "shout"
+        until(lambda: client.service(shared, "shout").pid not in (None, first), "it runs again")
     finally:
         client.remove_service(shared, "shout")
     assert "shout" not in [each.name for each in client.services(shared)]
@@ -234,9 +236,9 @@ async def test_a_service_is_reached_through_a_tunnel(host, client, shared):
 async def test_errors_are_typed(host, client, shared):
     with pytest.raises(errors.NotFound, match="Did you mean shared"):
         client.box("shraed").start("true")
-    with pytest.raises(errors.Forbidden):
+    with pytest.raises(errors.Forbidden, match="Permission denied"):
         client.box(shared).read("/etc/shadow")
-    with pytest.raises(errors.Invalid):
+    with pytest.raises(errors.Invalid, match="not a valid name"):
         client.get_or_create("no good")
     with pytest.raises(errors.Invalid, match="not a name"):
         client.box("\udcff").info()

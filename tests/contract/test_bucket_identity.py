@@ -32,7 +32,7 @@ async def test_what_stands_in_for_the_bucket_is_not_adopted(new_service, tmp_pat
         await write(running, box := running.registry.get("box"), 3)
         with pytest.raises(BucketFailed, match=r"--adopt|has gone"):
             await running.checkpoints.create(box, "", memory=False, wait=True)
-        with pytest.raises((BucketFailed, StorageError)):
+        with pytest.raises((BucketFailed, StorageError), match=r"--adopt|has gone"):
             await running.archiver.archive(box)
         assert bucket.exists() == (instead != "nothing")
         assert (bucket / "format.json").exists() == (instead in ("another bucket", "an older copy"))

@@ -24,7 +24,10 @@ async def test_a_forgotten_checkpoint_gives_its_room_back_though_merging_fails(
     new_service, tmp_path, monkeypatch, owner, step, error
 ):
     async def fail(*arguments):
+        failures.append(error)
         raise error
+
+    failures = []
 
     async with new_service("home", None) as running:
         box = await checkpointed(running, "box", 1, 2)
@@ -37,5 +40,5 @@ async def test_a_forgotten_checkpoint_gives_its_room_back_though_merging_fails(
         monkeypatch.setattr(owner, step, fail)
         await running.compactor.forget(box, unwanted)
 
-        assert not layer.exists()
+        assert failures and not layer.exists()
         assert await mark_of(running, "box") == 1

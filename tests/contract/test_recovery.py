@@ -131,6 +131,7 @@ async def test_a_trail_follows_its_box_from_host_to_host_and_goes_with_a_purge(n
             await source.archiver.archive(box)
             await target.recovery.recover(Recover(name="box"))
         assert await comments(there) == ["stop 0", "stop 1", "stop 2"]
+        assert list(tmp_path.glob("bucket/trails/*/*"))
         await there.deleter.delete(there.registry.get("box"), purge=True)
         await there.maintenance.prune()
     assert not list(tmp_path.glob("bucket/trails/*/*"))

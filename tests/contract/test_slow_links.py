@@ -148,7 +148,7 @@ async def test_a_record_is_written_while_chunks_hold_many_connections(archive, u
     proxy.refuse = hold
     downloads = asyncio.gather(*(download(archive, content) for content in contents))
     try:
-        await asyncio.to_thread(lambda: [held.acquire(timeout=60) for _ in range(32)])
+        assert await asyncio.to_thread(lambda: all(held.acquire(timeout=60) for _ in range(32)))
         async with asyncio.timeout(25):  # Sooner than any chunk's request would time out and make room.
             await archive.bucket.put("leases/one.json", b"{}")
     finally:

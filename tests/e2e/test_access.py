@@ -16,11 +16,16 @@ from box_client.client import Client
 from box_client.types import BoxSettings, ChangeRules, CreateBox, ExecStart, Fork, NetworkPolicy
 from tests.support.certificates import self_signed
 from tests.support.host import SMALL
-from tests.support.routes import NEEDS
+from tests.support.routes import ANSWERS, ARGUMENTS, NEEDS
 from tests.support.waiting import until
 
 ROLES = ("read", "use", "manage", "admin")
 OPEN = NetworkPolicy(mode="open")
+OUTSIDE, PUBLIC, LOOSER = (
+    "outside your scope",
+    "Making a URL public needs",
+    "Loosening a network policy needs",
+)
 UPGRADE = {
     "Connection": "Upgrade",
     "Upgrade": "websocket",
@@ -57,13 +62,16 @@ def expired(api):
 
 def status_of(host, route, name, api):
     method, path = route.split()
-    path = re.sub(r"\{\w+\}", "1", path.replace("{name}", name))
+    path = re.sub(r"\{\w+\}", "x", path.replace("{name}", name).replace("{port}", "1"))
+    given = ARGUMENTS.get(route)
+    carried = {"params" if isinstance(given, str) else "json": given}
     headers = {"Authorization": f"Bearer {api.endpoint.token}"} if api else {}
+    headers |= {"Accept": "application/json, text/event-stream"} if path == "/mcp" else {}
     headers |= UPGRADE if method == "WS" else {}
     headers |= {"Host": f"{name}.localhost"} if method == "URL" else {}
     method = "GET" if method in ("WS", "URL") else method
     with httpx.stream(
-        method, host.url + path, headers=headers, trust_env=False, verify=False, timeout=60
+        method, host.url + path, headers=headers, trust_env=False, verify=False, timeout=60, **carried
     ) as answer:
         return answer.status_code
 
@@ -85,12 +93,12 @@ def test_no_route_takes_a_missing_expired_or_revoked_token_another_boxs_or_too_l
     old, revoked = mint("old", expires="1s"), mint("revoked")
     host.api.revoke_token("revoked")
     others = mint("others", boxes=["another", f"{shared}x*"], role="admin")
-    by_role = {role: mint(role + "er", boxes=[shared, "absent"], role=role) for role in ROLES}
+    by_role = {role: mint(role + "er", boxes=[shared, "absent*"], role=role) for role in ROLES}
     until(lambda: expired(old), "the token has expired")
     host.api.sleep(shared)
     for route, role in NEEDS.items():
         if role is None:
-            assert status_of(host, route, shared, None) not in (401, 403, 500), route
+            assert status_of(host, route, shared, None) == ANSWERS[route], route
             continue
         for api in (None, old, revoked):
             assert status_of(host, route, shared, api) == 401, route
@@ -100,7 +108,7 @@ def test_no_route_takes_a_missing_expired_or_revoked_token_another_boxs_or_too_l
         for lower in ROLES[: ROLES.index(role)] if role in ROLES else ROLES:
             assert status_of(host, route, shared, by_role[lower]) == 403, (route, lower)
         if role in ROLES:  # About a box that is not there, so that nothing happens.
-            assert status_of(host, route, "absent", by_role[role]) not in (401, 403, 500), route
+            assert status_of(host, route, "absent", by_role[role]) == ANSWERS[route], route
     assert host.state(shared) == "asleep"
     assert others.boxes() == []
     assert others.status().boxes == {}
@@ -115,9 +123,13 @@ SSH_CHANNELS = {
     "subsystem_requested": lambda ssh: write_over_sftp(ssh),
     "connection_requested": lambda ssh: ssh.open_connection("localhost", 7001),
     "unix_connection_requested": lambda ssh: ssh.open_unix_connection("/dev/shm/walk.sock"),
-    "server_requested": lambda ssh: ssh.start_server(lambda *_: None, "localhost", 7001),
-    "unix_server_requested": lambda ssh: ssh.start_unix_server(lambda: None, "/dev/shm/walk.sock"),
+    "server_requested": lambda ssh: ssh.start_server(lambda *_: hang_up, "localhost", 7001),
+    "unix_server_requested": lambda ssh: ssh.start_unix_server(lambda: hang_up, "/dev/shm/walk.sock"),
 }
+
+
+def hang_up(reader, writer):
+    writer.close()
 
 
 async def write_over_sftp(ssh):
@@ -159,17 +171,14 @@ async def test_no_ssh_channel_opens_for_a_missing_expired_or_revoked_key_another
         log_in(host, shared, new_key(maker, boxes=[shared], role="use")) as user,
         log_in(host, shared, new_key(maker, boxes=[shared], role="read")) as reader,
     ):
-        for name in reversed(
-            SSH_CHANNELS
-        ):  # Listeners come before connections, which then have somewhere to go.
+        # Listeners come before connections, which then have somewhere to go.
+        for name in reversed(SSH_CHANNELS):
             with pytest.raises((asyncssh.Error, asyncssh.ChannelListenError, BrokenPipeError)):
                 await SSH_CHANNELS[name](reader)
             assert host.run(shared, "rm /dev/shm/intruded").exit_code == 1, name
-            if name.endswith("server_requested"):
-                await SSH_CHANNELS[name](user)
-        for name in ("exec_requested", "subsystem_requested"):
-            await SSH_CHANNELS[name](user)
-            host.sh(shared, "rm /dev/shm/intruded")
+            await SSH_CHANNELS[name](user)  # So it was the role that made it fail.
+            if not name.endswith(("server_requested", "connection_requested")):
+                host.sh(shared, "rm /dev/shm/intruded")
 
 
 async def test_revoking_a_token_revokes_what_it_made_and_ends_their_connections(host, shared, mint):
@@ -193,8 +202,9 @@ async def test_revoking_a_token_revokes_what_it_made_and_ends_their_connections(
     assert expired(child)
     assert not any(each.made_by for each in (*host.api.tokens(), *host.api.keys()))
 
-    with pytest.raises((errors.Unreachable, errors.Unauthorized)):
-        list(mint("brief", expires="3s").start(shared, ExecStart(command=["sleep", "612"])).output())
+    command = mint("brief", expires="10s").start(shared, ExecStart(command=["sleep", "612"]))
+    with pytest.raises(errors.Unreachable):
+        list(command.output())
 
 
 def test_a_token_makes_only_narrower_ones(host, mint):
@@ -231,23 +241,31 @@ def test_an_agent_works_within_its_quota_and_cannot_destroy_history_or_publish(h
         made = agent.checkpoint("crew-a").id
         agent.set_network("crew-a", NetworkPolicy(mode="list", allow=["example.com"]))
         owner = mint("owner", boxes=["crew-*"], role="admin")
-        for attempt, refusal in (
-            (lambda: agent.create(CreateBox(name="stray", **SMALL)), errors.Forbidden),
-            (lambda: agent.fork("crew-a", Fork(names=["stray"])), errors.Forbidden),
-            (lambda: agent.create(CreateBox(name="crew-b", source=shared)), errors.Forbidden),
-            (lambda: agent.create(CreateBox(name="crew-b", public=True, **SMALL)), errors.Forbidden),
-            (lambda: agent.change("crew-a", BoxSettings(public=True)), errors.Forbidden),
-            (lambda: agent.change_rules("crew-a", ChangeRules(allow=["example.org"])), errors.Forbidden),
-            (lambda: agent.create(CreateBox(name="crew-b", source="crew-a", network=OPEN)), errors.Forbidden),
-            (lambda: owner.change_rules("crew-a", ChangeRules(allow=["10.0.0.0/8"])), errors.Forbidden),
-            (lambda: agent.forget("crew-a", made), errors.Forbidden),
-            (lambda: agent.delete("crew-a", purge=True), errors.Forbidden),
-            (lambda: mint("user", role="use").change("crew-a", BoxSettings(idle="never")), errors.Forbidden),
-            (lambda: agent.fork("crew-a", Fork(names=["crew-b", "crew-c"])), errors.OverQuota),
-            (lambda: agent.change("crew-a", BoxSettings(memory="2G")), errors.OverQuota),
-            (lambda: sub.create(CreateBox(name="crew-b", memory="768M")), errors.OverQuota),
+        for attempt, cause in (
+            (lambda: agent.create(CreateBox(name="stray", **SMALL)), OUTSIDE),
+            (lambda: agent.fork("crew-a", Fork(names=["stray"])), OUTSIDE),
+            (lambda: agent.create(CreateBox(name="crew-b", source=shared)), OUTSIDE),
+            (lambda: agent.create(CreateBox(name="crew-b", public=True, **SMALL)), PUBLIC),
+            (lambda: agent.change("crew-a", BoxSettings(public=True)), PUBLIC),
+            (lambda: agent.change_rules("crew-a", ChangeRules(allow=["example.org"])), LOOSER),
+            (lambda: agent.create(CreateBox(name="crew-b", source="crew-a", network=OPEN)), LOOSER),
+            (
+                lambda: owner.change_rules("crew-a", ChangeRules(allow=["10.0.0.0/8"])),
+                "Opening private addresses",
+            ),
+            (lambda: agent.forget("crew-a", made), "needs the role admin"),
+            (lambda: agent.delete("crew-a", purge=True), "Purging needs"),
+            (
+                lambda: mint("user", role="use").change("crew-a", BoxSettings(idle="never")),
+                "Changing that needs",
+            ),
+            (lambda: agent.fork("crew-a", Fork(names=["crew-b", "crew-c"])), "your boxes"),
+            (lambda: agent.change("crew-a", BoxSettings(memory="2G")), "your memory"),
+            (lambda: sub.create(CreateBox(name="crew-b", memory="768M")), "your memory"),
         ):
-            with pytest.raises(refusal):
+            with pytest.raises(
+                errors.OverQuota if cause.startswith("your") else errors.Forbidden, match=cause
+            ):
                 attempt()
         assert [(box.name, box.public, box.memory) for box in agent.boxes()] == [("crew-a", False, 512 << 20)]
         assert any(
@@ -308,7 +326,7 @@ def test_the_api_speaks_tls_and_bounds_failed_log_ins(new_host, tmp_path):
     remote["SSL_CERT_FILE"] = str(certificate)
     assert "no box named" in host.cli("exec", "absent", "--", "true", env=remote, status=255).stderr
     plain = subprocess.run(["curl", "-s", "--noproxy", "*", f"http://127.0.0.1:{urlsplit(url).port}/healthz"])
-    assert plain.returncode != 0
+    assert plain.returncode in (52, 56)  # It connected, and got an empty answer or a reset.
 
     def attempt(token):
         return host.http.get("/v1/boxes", headers={"Authorization": f"Bearer {token}"})

@@ -145,7 +145,7 @@ def test_reboot_and_poweroff_do_what_they_say(host, box):
 
 def test_wiping_the_disk_locks_nobody_out(host, box):
     host.run(box, "sudo rm -rf --no-preserve-root / 2>/dev/null")
-    assert host.sh(box, "echo still here") == "still here"
+    assert host.sh(box, "test ! -e /usr/bin && echo still here") == "still here"
     host.api.restart(box)
     assert host.ssh(box, "echo and here").stdout == "and here\n"
 

@@ -149,9 +149,9 @@ def test_written_trimmed_and_overwritten_disks_come_back_the_same_through_a_chan
     first.create_small("holes")
     for step in (
         "head -c 20M /dev/urandom > a; head -c 5M /dev/urandom > b",
-        "rm a; sync; sudo fstrim /",
+        "rm a && sync && sudo fstrim /",
         "dd if=/dev/urandom of=b bs=4k seek=300 count=3 conv=notrunc",
-        "fallocate -p -o 1M -l 2M b; sync; sudo fstrim /; head -c 3M /dev/zero > c",
+        "fallocate -p -o 1M -l 2M b && sync && sudo fstrim / && head -c 3M /dev/zero > c",
         "head -c 10M /dev/urandom > a; rm b",
     ):
         first.sh("holes", step)

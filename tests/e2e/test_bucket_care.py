@@ -168,6 +168,11 @@ def test_an_encrypted_bucket_shows_nothing_and_brings_back_the_hosts_identity(ne
     lost.ssh("confidential", f"echo {secret} > file")
     lost.api.checkpoint("confidential", secret, wait=True)
     token = lost.json("token", "create", "assistant")["token"]
+
+    def credentials():
+        return b"".join(path.read_bytes() for path in bucket.glob("hosts/*/*.json"))
+
+    until(lambda: b"ssh-ed25519" in credentials(), "the public key is in the bucket")
     assert b"PRIVATE KEY" not in b"".join(path.read_bytes() for path in bucket.glob("hosts/*/*"))
     lost.stop()
 
@@ -180,6 +185,7 @@ def test_an_encrypted_bucket_shows_nothing_and_brings_back_the_hosts_identity(ne
     lost.ssh("confidential", "true")
     lost.lose()
     stored = [path for path in sealed.rglob("*") if path.is_file()]
+    assert {"chunks", "pages", "boxes", "hosts"} <= {path.relative_to(sealed).parts[0] for path in stored}
     assert not {path.name for path in stored if "chunks" in path.parts} & {
         path.name for path in bucket.glob("chunks/*/*")
     }

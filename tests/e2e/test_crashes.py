@@ -14,6 +14,7 @@ from box_hypervisor.network.namespace import RELAY_PORT
 from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.marks import slow
 from tests.support.orphans import left_as_zombies
+from tests.support.relay import greeter_for
 from tests.support.waiting import until
 
 
@@ -32,19 +33,22 @@ def test_boxes_outlive_the_service_and_the_next_one_adopts_them(new_host, ending
     host.api.sleep("asleep")
     vm = host.vm_of("awake")
     key = host.api.status().ssh_host_key
-    with subprocess.Popen(
-        host.ssh_argv("awake", "yes"), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
-    ) as flood:
-        flood.stdout.read(100_000)
-        getattr(host, ending)()
-        flood.stdout.read()
-    assert vm.is_running()
+    with greeter_for(host, "awake") as assert_is_relayed:
+        argv = host.ssh_argv("awake", "yes")
+        with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as flood:
+            assert flood.stdout.read(100_000) == b"y\n" * 50_000
+            getattr(host, ending)()
+            flood.stdout.read()
+        assert vm.is_running()
 
-    host.start()
-    assert host.api.status().ssh_host_key == key
-    assert host.ssh("awake", NEXT_COUNT).stdout == "1\n"
-    assert [each.pid for each in host.vms()] == [vm.pid]
-    assert host.sh("awake", "getent hosts localhost.  >/dev/null; pgrep -x yes; echo checked") == "checked"
+        host.start()
+        assert host.api.status().ssh_host_key == key
+        assert host.ssh("awake", NEXT_COUNT).stdout == "1\n"
+        assert [each.pid for each in host.vms()] == [vm.pid]
+        assert_is_relayed()
+    until(
+        lambda: host.run("awake", "/.box/bin/busybox pidof yes").exit_code == 1, "the flood has been hung up"
+    )
     host.api.checkpoint("awake")
     host.api.sleep("awake")
     assert [host.sh(name, NEXT_COUNT) for name in ("awake", "asleep")] == ["2", "1"]
@@ -182,7 +186,9 @@ def test_a_sleep_wake_or_checkpoint_that_is_cut_short_loses_no_file_or_process(c
             host.api.sleep("box")
 
     for step in crashes.of(lambda: getattr(host.api, operation)("box"), prepare):
-        assert host.sh("box", f"cat file; touch writable; sync; {NEXT_COUNT}").split() == [str(step)] * 2
+        assert (
+            host.sh("box", f"cat file && touch writable && sync && {NEXT_COUNT}").split() == [str(step)] * 2
+        )
         host.api.checkpoint("box")
     host.api.stop("box")
     host.check_file_system("box")

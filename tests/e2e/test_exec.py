@@ -176,16 +176,16 @@ def test_the_websocket_speaks_the_documented_framing(host, shared):
 
 
 @pytest.mark.parametrize(
-    "fields",
+    ("fields", "cause"),
     [
-        {"command": ""},
-        {"command": []},
-        {"command": "a\0"},
-        {"env": {"A=B": ""}},
-        {"timeout": "5"},
-        {"timeout": -1},
+        ({"command": ""}, "is empty"),
+        ({"command": []}, "is empty"),
+        ({"command": "a\0"}, "NUL"),
+        ({"env": {"A=B": ""}}, "cannot name an environment variable"),
+        ({"timeout": "5"}, "not a duration"),
+        ({"timeout": -1}, "timeout"),
     ],
 )
-def test_a_command_that_makes_no_sense_is_refused(host, shared, fields):
-    with pytest.raises(errors.Invalid):
+def test_a_command_that_makes_no_sense_is_refused(host, shared, fields, cause):
+    with pytest.raises(errors.Invalid, match=cause):
         host.run(shared, **{"command": "true", **fields})

@@ -62,9 +62,12 @@ def test_a_kill_during_a_copy_leaves_each_file_old_or_new(host, victim):
         crash(host, victim)
 
     host.sh(victim, "mkdir half; echo old | tee half/a half/b half/c; sync")
-    with pytest.raises(errors.BoxError):
+    with pytest.raises(errors.VmFailed, match="stopped"):
         host.api.write_folder(victim, "half", interrupted())
-    assert set(host.sh(victim, "for f in half/*; do wc -c < $f; done").split()) <= {"4", str(1 << 20)}
+    assert set(host.sh(victim, "for f in half/{a,b,c} half/*; do wc -c < $f || exit; done").split()) <= {
+        "4",
+        str(1 << 20),
+    }
 
 
 def sprites(method, route, **fields):

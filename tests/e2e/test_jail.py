@@ -21,7 +21,7 @@ def unruly(host):
 def everything_answers(host, unruly, shared):
     assert host.sh(unruly, ["echo", "here"]) == "here"
     assert host.sh(shared, "echo there") == "there"
-    assert host.api.checkpoint(unruly).id
+    assert host.api.checkpoint(unruly).id == host.api.history(unruly)[-1].id
 
 
 def assert_jailed(host, name):
@@ -74,9 +74,11 @@ def test_an_ordinary_users_service_jails_its_vms_and_adopts_them(new_host, share
 def test_a_layer_that_is_still_open_for_writing_in_the_jail_does_not_become_a_checkpoint(host, unruly):
     host.sh(unruly, "touch file")
     head = Path(f"/proc/{host.vm_of(unruly).pid}/root") / host.disk_of(unruly).relative_to("/")
+    before = [each.id for each in host.api.history(unruly)]
     with head.open("r+b"):
         assert "read-only" in host.cli("checkpoint", unruly, status=1).stderr
-    assert host.api.checkpoint(unruly).id
+    made = host.api.checkpoint(unruly).id
+    assert [each.id for each in host.api.history(unruly)] == [*before, made]
 
 
 def test_endless_writers_hold_up_nothing_and_the_console_log_keeps_only_its_end(host, unruly, shared):

@@ -104,7 +104,7 @@ def test_a_stalled_client_holds_up_nobody_and_is_dropped(strict):
     for where, sent in stalls.items():
         clients[where] = socket.create_connection(("127.0.0.1", urlsplit(strict.url).port), timeout=60)
         clients[where].sendall(sent.encode())
-    until(lambda: strict.api.info("one").awake_because, "the transfers have begun")
+    until(lambda: "copied" in str(strict.api.info("one").awake_because), "the transfers have begun")
     assert strict.sh("one", "echo served") == "served"
     until(lambda: not strict.api.info("one").awake_because, "the transfers have been dropped")
     for where, client in clients.items():
@@ -127,7 +127,7 @@ def test_a_stalled_guest_holds_up_no_other_box_and_carries_on(strict):
             strict.api.sleep("other")
             assert strict.ssh("other", "echo served").stdout == "served\n"
             strict.api.checkpoint("other", wait=True)
-            assert [box.state for box in strict.api.boxes()] == [strict.state("one"), "running"]
+            assert [box.state for box in strict.api.boxes()] == ["running", "running"]
             assert not any(call.done() for call in waiting)
         finally:
             vm.send_signal(signal.SIGCONT)

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.host import COUNTER, NEXT_COUNT, copy_of_cache
 from tests.support.other_qemu import other_qemu
+from tests.support.relay import greeter_for
 from tests.support.story import live_in_a_box_and_lose_its_host
 
 
@@ -34,10 +35,13 @@ def test_the_other_supported_qemu_runs_boxes_and_takes_over_their_disks(new_host
         host.api.checkpoint("moved")
         if round % 5 == 0:
             host.api.sleep("moved")
-    host.kill()
-    host.start()
+    with greeter_for(host, "moved") as assert_is_relayed:
+        host.kill()
+        host.start()
+        assert_is_relayed()
     host.cli("set", "moved", "--disk", "3G")
-    assert host.sh("moved", f"getent hosts localhost >/dev/null; {NEXT_COUNT}") == "12"
+    assert 2800 < int(host.sh("moved", "df --output=size -BM / | tr -dc 0-9")) <= 3072
+    assert host.sh("moved", NEXT_COUNT) == "12"
     assert str(folder.parent) in host.vm_of("moved").exe()
     host.api.restore("moved", "v3")
     assert host.sh("moved", "cat file") == "3"

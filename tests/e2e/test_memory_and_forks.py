@@ -27,8 +27,8 @@ def test_a_memory_checkpoint_rewinds_processes_with_their_disk_again_and_again(h
     assert next(attached.output()).data == b"after"
     attached.close()
 
-    for _ in range(2):
-        assert host.sh(box, f"echo now > file; {NEXT_COUNT}; {NEXT_COUNT}").split()[0] in ("2", "3")
+    for counts in (["2", "3"], ["3", "4"]):
+        assert host.sh(box, f"echo now > file; {NEXT_COUNT}; {NEXT_COUNT}").split() == counts
         host.cli("restore", f"{box}@v1")
         assert host.sh(box, f"cat file; {NEXT_COUNT}").split() == ["then", "2"]
     host.cli("restore", f"{box}@v1", "--disk-only")

@@ -10,7 +10,7 @@ def test_metrics_show_states_wakes_upload_lag_and_errors(new_host, s3, proxy):
     def value(name, **labels):
         families = text_string_to_metric_families(host.http.get("/metrics").text)
         samples = (sample for family in families for sample in family.samples)
-        return next((each.value for each in samples if (each.name, each.labels) == (name, labels)), 0)
+        return next((each.value for each in samples if (each.name, each.labels) == (name, labels)), None)
 
     assert value("box_upload_lag_seconds") == 0
     host.api.sleep(host.create("box").name)

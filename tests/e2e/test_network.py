@@ -123,6 +123,9 @@ def test_the_name_asked_for_must_be_an_allowed_one_that_gave_the_address(clerk, 
     assert DENIED in clerk.curl(f"https://site.test --resolve site.test:443:{ELSEWHERE}")
     assert "it asks for neighbour.test" in clerk.curl("http://site.test -H 'Host: neighbour.test'")
     clerk.wait_for_event("refused", name="neighbour.test", address=PUBLIC, port=443)
+    assert office.sites.requests == []
+    assert "welcome" in clerk.talk("site.test", 8080, get("site.test", more="Connection: close\r\n"))
+    office.sites.requests.clear()
     for text in (
         get("site.test", "http://neighbour.test/"),
         get("site.test", more="Host: neighbour.test\r\n"),
@@ -144,7 +147,7 @@ def test_every_request_on_a_kept_connection_is_checked(clerk, office):
     assert answer.count("welcome") == 2 and "403 Forbidden" in answer
     assert len(office.sites.requests) == 2
     assert "Could not resolve" in clerk.curl("-L http://site.test/redirect?to=http://neighbour.test/")
-    clerk.curl("--http2 http://site.test")
+    assert clerk.curl("--http2 http://site.test") == "welcome to site.test"
     assert office.sites.requests[-1].headers["Upgrade"] is None
     upgrade = get("site.test", "/socket", "Connection: Upgrade\r\nUpgrade: websocket\r\n")
     assert clerk.talk("site.test", 80, upgrade + "either way\n").endswith("EITHER WAY\n")

@@ -84,7 +84,8 @@ def test_only_registered_keys_get_in_and_a_refused_login_wakes_nothing(host, box
     host.cli("key", "add", tmp_path / "keys.txt")
     subprocess.run(argv, check=True)
     host.cli("key", "remove", "guest")
-    assert subprocess.run(argv, capture_output=True).returncode == 255
+    refused = subprocess.run(argv, capture_output=True)
+    assert (refused.returncode, b"Permission denied" in refused.stderr) == (255, True)
 
 
 def test_an_unknown_box_is_named(host, shared):
@@ -144,9 +145,8 @@ def test_local_and_dynamic_forwards_reach_into_the_box_and_wake_it(host, shared)
         until(lambda: accepts(socks), "ssh listens")
         host.api.sleep(shared)
         curl = ["curl", "-sS", "--noproxy", ""]
-        assert (
-            subprocess.run([*curl, f"http://127.0.0.1:{closed}"], env={}, capture_output=True).returncode != 0
-        )
+        refused = subprocess.run([*curl, f"http://127.0.0.1:{closed}"], env={}, capture_output=True)
+        assert refused.returncode in (52, 56)  # ssh took the connection, then closed or reset it.
         assert subprocess.check_output([*curl, f"http://127.0.0.1:{local}/content"], env={}) == CONTENT
         through_socks = ["--socks5-hostname", f"127.0.0.1:{socks}", "http://localhost:8000/content"]
         assert subprocess.check_output([*curl, *through_socks], env={}) == CONTENT

@@ -23,6 +23,15 @@ ROOT = tar(
 SAVED = tar_of(docker_save([tar(file("a"))], ["PATH=/bin"]))
 
 
+def test_the_valid_archives_are_understood():
+    for archive, path in ((ROOT, "./usr/passwd"), (SAVED, "./a")):
+        with tempfile.TemporaryFile() as contents:
+            tree = Tree(Spool(contents))
+            tree.unpack(Tar(io.BufferedReader(io.BytesIO(archive)), "It"), is_layer=False)
+            root = containers.flatten(tree)[0] if containers.is_image(tree) else tree
+            assert path in dict(root.entries())
+
+
 @seeded(600)
 @given(archive=mutated(ROOT) | mutated(SAVED))
 def test_an_archive_gives_paths_inside_its_root_or_is_refused(archive):

@@ -81,6 +81,13 @@ async def download(archive, content):
     return disk.written
 
 
+async def test_the_valid_record_and_disk_are_understood():
+    archive = Archive(MemoryBucket({owner_key(BOX_ID): msgspec.json.encode(OWNER)}), Sealing(), True)
+    assert await archive.owner(BOX_ID) == OWNER
+    page = await store(archive.pages, page_of(await store(archive.chunks, CHUNK)))
+    assert await download(archive, Content(len(CHUNK), {0: page})) == [(0, CHUNK)]
+
+
 @seeded(200)
 @given(data=mutated_json(msgspec.json.encode(OWNER)))
 def test_an_owner_record_that_is_accepted_fits_the_catalog(data):

@@ -7,6 +7,11 @@ from tests.support.garbage import seeded
 GUEST, GATEWAY, ELSEWHERE = bytes([10, 0, 2, 15]), bytes([10, 0, 2, 2]), bytes([127, 0, 0, 1])
 
 
+def test_a_valid_packet_is_understood():
+    header = bytes(12) + b"\x50" + bytes(7)
+    assert Syn.parse(b"\x45" * 12 + GUEST + ELSEWHERE + header).header == header
+
+
 @seeded(300)
 @given(
     start=st.binary(max_size=12),

@@ -50,4 +50,68 @@ TABLE = {
         POST /v1/images/{image}/pull, POST /v1/images/{image}/build, PUT /v1/passphrase
     """,
 }
-NEEDS = {route.strip(): role for role, routes in TABLE.items() for route in routes.split(",")}
+
+
+def by_route(table):
+    return {route.strip(): value for value, routes in table.items() for route in routes.split(",")}
+
+
+NEEDS = by_route(TABLE)
+
+# What a request must carry to be a valid one: a query, or a JSON body.
+ARGUMENTS = {
+    "POST /v1/console/login": {"code": "unknown"},
+    "POST /mcp": {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
+    "POST /v1/keys": {
+        "keys": "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f"
+    },
+    "DELETE /v1/keys": "key=unknown",
+    "POST /v1/tokens": {"name": "narrower"},
+    "POST /v1/boxes": {"name": "absent-copy", "source": "absent"},
+    "POST /v1/sprites": {"name": "absent", "config": {"cpus": 999}},
+    f"PATCH {BOX}": {"after_wake": "true"},
+    f"POST {BOX}/hold": {"duration": "1m"},
+    f"POST {BOX}/fork": {"names": ["absent-copy"]},
+    f"POST {BOX}/exec": {"command": "true"},
+    f"POST {BOX}/sessions": {"command": "true"},
+    f"PUT {BOX}/services/{{id}}": {"command": "true"},
+    f"POST {BOX}/services/{{id}}/signal": {"signal": "HUP"},
+    f"POST {BOX}/wakes": {"when": "1h"},
+    f"PUT {BOX}/network": {"mode": "off"},
+    f"PATCH {BOX}/network": {"deny": ["site.test"]},
+    f"PUT {BOX}/secrets/{{secret}}": {"value": "hush", "hosts": ["site.test"]},
+    f"PUT {SPRITE}": {"labels": ["new"]},
+    f"PUT {SPRITE}/services/{{id}}": {"cmd": "true"},
+    f"POST {SPRITE}/services/{{id}}": {"name": "web", "signal": "HUP"},
+    f"POST {SPRITE}/policy/network": {"rules": []},
+    f"POST {SPRITE}/fs/rename": {"source": "a", "dest": "b"},
+    f"POST {SPRITE}/fs/copy": {"source": "a", "dest": "b"},
+    f"POST {SPRITE}/fs/chmod": {"path": "a", "mode": "600"},
+    **dict.fromkeys(
+        [
+            *(f"GET {BOX}/{what}" for what in ("stat", "files", "folders")),
+            *(f"PUT {BOX}/{what}" for what in ("files", "folders")),
+            *(f"GET {SPRITE}/fs/{verb}" for verb in ("read", "list")),
+            f"PUT {SPRITE}/fs/write",
+            f"DELETE {SPRITE}/fs/delete",
+        ],
+        "path=a",
+    ),
+}
+
+# What that request gets from a caller who is let in, where it is not 404 for a box that is absent, or 200
+# for a route that names no box.
+UNUSUAL_ANSWERS = {
+    101: f"WS {BOX}/ports/{{port}}, WS {BOX}/exec, WS {BOX}/sessions/{{id}}",
+    201: "POST /v1/console/code, POST /v1/keys, POST /v1/tokens",
+    204: "POST /v1/console/logout, POST /v1/console/xterm",
+    400: "POST /v1/sprites",
+    401: "POST /v1/console/login",
+    404: "GET /console/{file}, DELETE /v1/keys, DELETE /v1/tokens/{id}, POST /v1/boxes, URL /",
+    501: f"""
+        GET {SPRITE}/check, POST {SPRITE}/exec, WS {SPRITE}/ports/watch, WS {SPRITE}/fs/watch,
+        POST {SPRITE}/fs/chown,
+        GET {SPRITE}/policy/{{kind}}, POST {SPRITE}/policy/{{kind}}, DELETE {SPRITE}/policy/{{kind}}
+    """,
+}
+ANSWERS = {route: 404 if "{name}" in route else 200 for route in NEEDS} | by_route(UNUSUAL_ANSWERS)

@@ -28,7 +28,7 @@ async def test_names_that_never_resolve_take_only_their_box_s_share_of_the_threa
             asking.cancel()
         async with asyncio.timeout(60):
             assert await other.look_up("quick.test", proxies) == [IPv4Address("127.0.0.1")]
-        assert len(stuck) <= MAX_LOOKUPS
+        assert 0 < len(stuck) <= MAX_LOOKUPS
     finally:
         over.set()
     assert await greedy.look_up("quick.test", proxies) == [IPv4Address("127.0.0.1")]
