@@ -11,6 +11,8 @@ from tests.support.host import Host
 from tests.support.office import Office
 from tests.support.s3 import MINIO, S3Server
 
+pytest_plugins = ["tests.shares"]
+
 
 def pytest_report_header():
     return f"S3 server: {'MinIO' if MINIO else 'moto, since MinIO is not on PATH'}"

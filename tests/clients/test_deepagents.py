@@ -25,7 +25,7 @@ CONTRADICTIONS = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=200)
 class TestLangChainStandard(Standard):
     @pytest.fixture(scope="class")
     @classmethod

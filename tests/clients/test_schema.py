@@ -24,7 +24,7 @@ schemathesis.serializer.alias("application/x-tar", "application/octet-stream")
 """
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=180)
 def test_schemathesis_finds_no_server_error_and_no_answer_that_breaks_the_schema(new_host, bucket, tmp_path):
     host = new_host(BOX_BUCKET=bucket).start()
     host.create("fuzzed")

@@ -13,7 +13,7 @@ WantedBy=multi-user.target
 """
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=240)
 def test_a_box_runs_systemd(host, new_box):
     box = new_box(image="debian-systemd")
 

@@ -76,7 +76,7 @@ async def box_with_noise(running, name, size):
     return box
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=150)
 @pytest.mark.parametrize(("megabits", "size"), [(5, 12 * MIB), (1, 8 * MIB), (0.25, 2 * MIB)])
 async def test_three_boxes_become_durable_over_a_slow_link(service, proxy, megabits, size):
     async with service as running:

@@ -74,7 +74,7 @@ def test_a_kernel_panic_is_reported_and_costs_no_flushed_write(host, box):
     assert host.api.info(box).notice is None
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=40)
 def test_a_kernel_that_patches_itself_while_another_cpu_runs_it_survives(host, new_box):
     box = new_box(cpus=2)
     switch = "/proc/sys/kernel/sched_schedstats"
@@ -174,7 +174,7 @@ def test_losing_the_saved_memory_costs_the_processes_and_no_files(host, box):
     assert "saved memory was missing" in host.api.info(box).notice
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=90)
 def test_an_upgrade_strands_no_sleeping_box(new_host, tmp_path, shared):
     cache = copy_of_cache(tmp_path / "cache")
     host = new_host(BOX_CACHE=cache).start()

@@ -104,7 +104,7 @@ def test_a_disk_that_changes_is_checkpointed_on_the_timer(new_host):
     assert host.sh("busy", "cat file") == "unflushed"
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=70)
 def test_the_layer_chain_stays_short_under_a_writer_and_every_checkpoint_stays_whole(host, box):
     host.sh(box, "(while :; do date >> log; sync log; sleep 0.1; done) >/dev/null 2>&1 &")
     for number in range(1, 41):

@@ -12,7 +12,7 @@ import pytest
 from box_client import errors
 from box_hypervisor.network.namespace import RELAY_PORT
 from tests.support.host import COUNTER, NEXT_COUNT
-from tests.support.marks import slow
+from tests.support.marks import heavy
 from tests.support.orphans import left_as_zombies
 from tests.support.relay import greeter_for
 from tests.support.waiting import until
@@ -155,7 +155,7 @@ def crashes(new_host):
     return Crashes(new_host())
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=70)
 def test_a_create_or_delete_that_is_cut_short_happens_wholly_or_not_at_all(crashes):
     host = crashes.host
 
@@ -174,7 +174,7 @@ def test_a_create_or_delete_that_is_cut_short_happens_wholly_or_not_at_all(crash
     until(lambda: host.catalog("select id from boxes") == [], "the catalog is empty")
 
 
-@pytest.mark.parametrize("operation", ["sleep", *slow("wake", "checkpoint")])
+@pytest.mark.parametrize("operation", ["sleep", *heavy("wake", "checkpoint", seconds=40)])
 def test_a_sleep_wake_or_checkpoint_that_is_cut_short_loses_no_file_or_process(crashes, operation):
     host = crashes.host
     host.create("box")
@@ -194,7 +194,7 @@ def test_a_sleep_wake_or_checkpoint_that_is_cut_short_loses_no_file_or_process(c
     host.check_file_system("box")
 
 
-@pytest.mark.parametrize("operation", ["restore", *slow("restart")])
+@pytest.mark.parametrize("operation", ["restore", *heavy("restart", seconds=40)])
 def test_a_restart_or_restore_that_is_cut_short_loses_no_write(crashes, operation):
     host = crashes.host
     host.create("box")
@@ -221,7 +221,7 @@ def test_a_restart_or_restore_that_is_cut_short_loses_no_write(crashes, operatio
 
 
 @pytest.mark.parametrize(
-    "operation", ["sleep, checkpoint and wake", *slow("checkpoint", "restart", "restore")]
+    "operation", ["sleep, checkpoint and wake", *heavy("checkpoint", "restart", "restore", seconds=40)]
 )
 def test_a_vm_that_dies_at_any_step_is_noticed_and_its_box_starts_again(new_host, operation):
     crashes = Crashes(host := new_host(CRASH_VM=1))

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from tests.support.host import BOX, Host
-from tests.support.marks import slow
+from tests.support.marks import heavy
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README", "events", "secrets", "access", "api", "console"]
-PAGES += slow("boxes", "checkpoints", "living", "network", "images")
+PAGES += heavy("boxes", "checkpoints", "living", "network", "images", seconds=60)
 # Other tests do these with servers of their own, or take many minutes over them.
 LEFT_OUT = re.compile(
     r"^deploy/|^tests/|^box serve|^box login|^curl .*github|^git clone|docker|--package|image (remove )?tools"

@@ -66,7 +66,7 @@ def test_binary_input_comes_back_unchanged(host, shared):
     assert host.cli("exec", shared, "--", "cat", input=data, text=False).stdout == data
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=40)
 def test_hundreds_of_short_commands_lose_no_output(host, shared):
     def run(number):
         result = host.run(

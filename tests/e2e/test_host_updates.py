@@ -36,7 +36,7 @@ def test_processes_resume_wherever_qemu_can_load_them_and_the_cpu_can_run_them(n
     assert "load of migration failed" in host.log.read_text()
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=120)
 def test_the_newest_qemu_saves_and_resumes_boxes(new_host):
     host = new_host(PATH=f"{qemu_of('unstable')}{os.pathsep}{os.environ['PATH']}")
     assert int(re.search(r"QEMU emulator version (\d+)", host.cli("doctor").stdout)[1]) >= 11

@@ -108,7 +108,7 @@ def test_commands_inherit_none_of_the_agents_favour(host, unruly):
     assert int(ours) > int(inits)
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=90)
 def test_a_fork_bomb_run_by_root_meets_a_limit_and_the_box_can_be_stopped(host, unruly, shared):
     bomb = "perl -e 'while (1) { defined fork or sleep 5 }' >/dev/null 2>&1 &"
     host.sh(unruly, f"echo kept > /file; {bomb}", user="root")

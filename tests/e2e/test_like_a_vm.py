@@ -67,7 +67,7 @@ def test_kernel_settings_and_mounts_allow_what_debians_do(host, shared):
     assert host.sh(shared, "unshare -Urpfn --mount-proc id -u") == "0"
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=70)
 def test_the_user_mounts_with_fuse_and_root_loads_a_module(host, box):
     install = "apt-get -q update && apt-get -qy install --no-install-recommends fuse3 bindfs kmod"
     host.sh(box, install, user="root")

@@ -19,7 +19,7 @@ from tests.support.waiting import until
 BOXES, CLIENTS = 20, 200
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=150)
 async def test_twenty_boxes_serve_two_hundred_clients_at_once(new_host):
     host = new_host().start()
     names = [host.create("crowd-0").name, *(f"crowd-{n}" for n in range(1, BOXES))]

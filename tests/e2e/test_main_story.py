@@ -14,7 +14,7 @@ def test_a_box_is_lived_in_rewound_and_recovered_after_its_host_is_lost(new_host
     live_in_a_box_and_lose_its_host(host)
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=120)
 def test_the_other_supported_qemu_runs_boxes_and_takes_over_their_disks(new_host):
     folder, version = other_qemu()
     host = new_host().start()

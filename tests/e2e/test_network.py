@@ -23,7 +23,7 @@ def get(host, path="/", more=""):
     return f"GET {path} HTTP/1.1\r\nHost: {host}\r\n{more}\r\n"
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=70)
 def test_pip_and_npm_install_from_the_hosts_mirrors(host, box):
     host.sh(box, "pip install --quiet six && python -c 'import six'")
     host.cli("network", "set", box, "--allow", "mirrors")

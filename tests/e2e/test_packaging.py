@@ -10,7 +10,7 @@ import pytest
 
 from tests.lab.image import REPOSITORY, sources
 from tests.support.host import BOX, COUNTER, NEXT_COUNT
-from tests.support.marks import slow
+from tests.support.marks import heavy
 
 # As on a Mac: no QEMU, and none of what only Linux or the service has.
 WITHOUT_LINUX = """
@@ -50,7 +50,7 @@ def environment(tmp_path_factory):
     shutil.rmtree(folder)
 
 
-@pytest.mark.parametrize("source", ["wheel", *slow("git")])
+@pytest.mark.parametrize("source", ["wheel", *heavy("git", seconds=90)])
 def test_an_installed_box_does_the_main_job(
     source, environment, clone, new_host, tmp_path, monkeypatch, shared
 ):

@@ -74,7 +74,7 @@ def test_boxes_and_their_copies_share_no_randomness_or_identity(host, new_box):
     assert host.sh(boxes[-1], ask).split()[2:] == answers[-1][2:]
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=50)
 def test_every_command_answers_through_twenty_sleeps_under_traffic(host, box):
     over = threading.Event()
     answered = [0, 0]
@@ -193,7 +193,7 @@ def test_the_least_recently_used_idle_box_makes_room_or_the_start_is_refused(new
         host.wait_for_state("old", "asleep")
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=40)
 def test_a_box_sleeps_through_a_year_of_timers(new_host, bucket):
     host = new_host(BOX_BUCKET=bucket, BOX_CHECKPOINT_INTERVAL="1s").start()
     host.create("sleeper")

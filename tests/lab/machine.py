@@ -5,10 +5,9 @@ import subprocess
 
 from box_client import local
 from box_client.client import Client
-from box_images import mirrors
-from box_images.builder import IMAGE_SIZE, Builder
 from tests.lab import image
-from tests.support.host import CACHE, Host
+from tests.support.host import Host
+from tests.support.images import build_images
 from tests.support.other_qemu import other_qemu
 from tests.support.ports import free_ports
 from tests.support.waiting import until
@@ -110,10 +109,8 @@ class Lab:
 
     def _make_data_disk(self):
         """With the images built out here: the lab would take an hour over them."""
-        builder = Builder(CACHE, mirrors.discover().apt_sources, print)
-        entries = [builder.boot_files().tools.path.parent, builder.image("debian", IMAGE_SIZE).path.parent]
         (seed := self._folder / "tree/images").mkdir(parents=True)
-        subprocess.run(["cp", "-a", "--sparse=always", *entries, seed], check=True)
+        subprocess.run(["cp", "-a", "--sparse=always", *build_images(), seed], check=True)
         subprocess.run(
             ["mke2fs", "-q", "-t", "ext4", "-L", "data", "-d", seed.parent, self._folder / "data", "20G"],
             check=True,

@@ -1,4 +1,7 @@
-"""Real OpenZFS and KVM. These share one lab and one server, and run in order."""
+"""Real OpenZFS and KVM. These share one lab and one server, and run in order.
+
+Any of the heavy ones may be left out, so each counts only on what the main story has left behind.
+"""
 
 import hashlib
 import itertools
@@ -106,6 +109,7 @@ def test_the_installer_sets_up_a_server_on_zfs_and_kvm(server):
     assert "sse2" in history["platforms"]["kvm"]["features"]
 
 
+@pytest.mark.heavy(seconds=120)
 def test_a_vm_on_a_zvol_is_jailed_and_keeps_its_limits_through_a_restart(server):
     lab = server.lab
     assert "each VM has a cgroup" in server.installer_said
@@ -135,7 +139,7 @@ def test_a_vm_on_a_zvol_is_jailed_and_keeps_its_limits_through_a_restart(server)
     server.api.delete("jailed", purge=True)
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=120)
 def test_the_unit_imports_and_builds_images_for_zvols(server):
     server.api.import_image("imported", small_image.archive())
     server.api.build_image(
@@ -155,7 +159,7 @@ def test_the_main_story(server):
     assert "anon_inode:kvm-vm" in server.lab.sh(f"readlink /proc/{pid}/fd/*")
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=240)
 def test_checkpoints_cross_between_qcow2_and_zfs_unchanged(server, new_host, bucket):
     laptop = new_host(**bucket).start()
     laptop.create_small("travel", memory="1G")
@@ -175,7 +179,7 @@ def test_checkpoints_cross_between_qcow2_and_zfs_unchanged(server, new_host, buc
     server.api.delete("travel", purge=True)
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=120)
 def test_a_full_pool_pauses_the_writer_until_there_is_room_and_corrupts_nothing(server):
     lab = server.lab
     server.sh("story", "head -c 2M /dev/urandom > noise; sync")
@@ -197,6 +201,7 @@ def test_a_full_pool_pauses_the_writer_until_there_is_room_and_corrupts_nothing(
     assert server.sh("story", "cat /sys/fs/ext4/vdb/errors_count") == "0"
 
 
+@pytest.mark.heavy(seconds=150)
 def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
     lab = server.lab
     server.sh("story", COUNTER)
@@ -219,6 +224,7 @@ def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
     assert lab.sh("zfs list -Hro name -t all tank/bystander") == "tank/bystander"
 
 
+@pytest.mark.heavy(seconds=300)
 def test_the_volume_contract_and_the_model_hold_on_zfs(lab, server):
     lab.sh("zfs create tank/tests")
     suite = "tests/contract/test_volumes.py tests/contract/test_zfs.py tests/contract/test_model.py"
@@ -233,6 +239,9 @@ def test_the_volume_contract_and_the_model_hold_on_zfs(lab, server):
 @pytest.fixture(scope="module")
 def lasting(server):
     """The server, installed again with TLS, and with its state on a disk that outlasts a boot."""
+    for box in server.api.boxes():  # Whichever tests ran before, the new home starts with an empty pool.
+        server.api.delete(box.name, purge=True)
+    wait_until_no_zvol_is_left(server.lab)
     certificate = self_signed(server.folder / "both.pem")
     server.lab.sh(f"cp -a {LAB_CACHE} /srv/cache; cat > /etc/box/both.pem", input=certificate.read_bytes())
     server.settings |= {
@@ -246,7 +255,7 @@ def lasting(server):
         yield server.install()
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=360)
 def test_a_box_counts_on_through_a_restart_of_the_service_and_a_reboot_of_the_host(lasting):
     lab = lasting.lab
     lasting.create_small("box", memory="1G")
@@ -260,7 +269,7 @@ def test_a_box_counts_on_through_a_restart_of_the_service_and_a_reboot_of_the_ho
     lasting.api.delete("box", purge=True)
 
 
-@pytest.mark.slow
+@pytest.mark.heavy(seconds=480)
 def test_a_power_cut_during_a_sleep_a_checkpoint_and_a_restore_loses_nothing(lasting):
     rounds = {"sleeper": ("wake", "sleep"), "saver": ("checkpoint",), "restorer": ("restore",)}
     users = [User(lasting, lasting.create_small(name, memory="1G"), Random(name)) for name in rounds]

@@ -1,6 +1,6 @@
 import pytest
 
 
-def slow(*cases):
-    """Cases of a parametrized test that only `tests/run --slow` runs."""
-    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
+def heavy(*cases, seconds):
+    """Cases of a parametrized test that are heavy, and take about that long each."""
+    return [pytest.param(case, marks=pytest.mark.heavy(seconds=seconds)) for case in cases]

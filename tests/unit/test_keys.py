@@ -16,6 +16,7 @@ LINE = KEY.export_public_key().decode().strip()
         LINE.replace(" ", "\t", 1),
         KEY.export_public_key("rfc4716").decode(),
     ],
+    ids=["one line", "from Windows", "with a tab", "RFC 4716"],
 )
 def test_keys_are_read_as_people_save_them(text):
     (record,) = keys.parse(text)

@@ -5,8 +5,8 @@ import pytest
 from tests.support.clocks import is_right, needs_root, pause_for_lack_of_room, volume_on_small_disk
 
 
+@pytest.mark.heavy(seconds=40)
 @needs_root
-@pytest.mark.slow
 def test_the_clock_of_a_box_with_its_old_agent_is_corrected(new_host, release):
     host = new_host(release).start()
     host.import_small_image()

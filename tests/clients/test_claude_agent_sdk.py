@@ -12,7 +12,7 @@ import pytest
 from tests.support import sites
 from tests.support.host import BOX
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
+pytestmark = [pytest.mark.heavy(seconds=300), pytest.mark.timeout(2400)]
 
 MANUAL = Path(__file__).parents[2] / "docs/assistants.md"
 KEY = "sk-ant-api03-what-the-box-must-never-hold"

@@ -10,7 +10,7 @@ import pytest
 from tests.support import node
 from tests.support.host import BOX
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.heavy(seconds=240)
 
 RECIPES = Path(__file__).parents[2] / "deploy/openclaw"
 BOX_VARIABLES = ("BOX_HOME", "PYTHONPATH")

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import node
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.heavy(seconds=80)
 
 PROGRAM = """
 import { SpritesClient } from '@fly/sprites';

@@ -1,0 +1,69 @@
+"""A pytest plugin that deals the heavy tests out into shares, of which CI runs one."""
+
+import subprocess
+from collections import Counter
+
+import pytest
+
+SHARES = 10
+# The first two need no image, which may still be being built. The small files of those that are not named
+# come last, and keep every core busy to the end.
+FOLDERS = ("contract", "service", "upgrade", "e2e", "clients")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--share",
+        choices=["commit", *map(str, range(1, SHARES + 1))],
+        help="run only this share of the heavy tests, or the share that the present commit chooses",
+    )
+
+
+def pytest_configure(config):
+    if config.option.share == "commit":
+        commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=config.rootpath, text=True)
+        config.option.share = str(share_for(commit))
+
+
+def pytest_report_header(config):
+    if share := config.option.share:
+        return f"heavy tests: share {share} of {SHARES}. To run the same again: tests/run --ci {share}"
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -k and -m choose tests, which must not change the shares.
+def pytest_collection_modifyitems(config, items):
+    parts = {item: part for item in items if (part := _heavy_part(item))}
+    if share := config.option.share:
+        shares = deal(dict(parts.values()))
+        others = {item for item, (name, _) in parts.items() if shares[name] != int(share)}
+        config.hook.pytest_deselected(items=list(others))
+        items[:] = [item for item in items if item not in others]
+
+    # Long files start first, so that no core is left to finish one alone. The lab's is the longest.
+    seconds = Counter()
+    for path, _, cost in {(item.path, *parts[item]) for item in items if item in parts}:
+        seconds[path] += cost
+    ranks = {folder: rank for rank, folder in enumerate(FOLDERS)}
+    items.sort(key=lambda item: ranks.get(item.path.parent.name, len(ranks)))
+    items.sort(key=lambda item: (not item.get_closest_marker("lab"), -seconds[item.path]))
+
+
+def share_for(commit):
+    """By its hash, which a shallow clone knows too, and which no habit of committing can skew."""
+    return int(commit, 16) % SHARES + 1
+
+
+def deal(seconds):
+    """The share of each part. The longest part goes first, each to the share that has least so far."""
+    totals, shares = dict.fromkeys(range(1, SHARES + 1), 0), {}
+    for name in sorted(seconds, key=lambda name: (-seconds[name], name)):
+        shares[name] = min(totals, key=totals.get)
+        totals[shares[name]] += seconds[name]
+    return shares
+
+
+def _heavy_part(item):
+    """The name and seconds of the test, class or module that has the marker. It is dealt out whole."""
+    for node, marker in item.iter_markers_with_node("heavy"):
+        return node.nodeid, marker.kwargs["seconds"]
+    return None
