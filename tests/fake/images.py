@@ -12,10 +12,10 @@ from tests.fake.machine.store import MAGIC, Entry, Store
 AGENT = 1000
 FOLDERS = """
     .box dev etc/alternatives etc/apt/sources.list.d etc/profile.d etc/ssl/certs home/agent mnt opt proc
-    root run srv tmp usr/local/bin usr/local/sbin usr/local/share var/lib var/log var/tmp workspace
+    root run sbin srv tmp usr/local/bin usr/local/sbin usr/local/share var/lib var/log var/tmp workspace
 """
 LINKS = {
-    **{name: f"usr/{name}" for name in ("bin", "sbin", "lib", "lib64")},
+    **{name: f"usr/{name}" for name in ("bin", "lib", "lib64")},  # /sbin would have the host's init.
     "usr/local/bin/box": "/.box/bin/box",
     "usr/local/bin/python": "/usr/bin/python3",
     "var/run": "/run",
@@ -29,6 +29,7 @@ FILES = {
     "etc/passwd": "root:x:0:0::/root:/bin/bash\nnobody:x:65534:65534::/:/usr/sbin/nologin\n"
     f"agent:x:{AGENT}:{AGENT}::/home/agent:/bin/bash\n",
     "etc/group": f"root:x:0:\ntty:x:5:\nnogroup:x:65534:\nagent:x:{AGENT}:\n",
+    "etc/shadow": "root:*:::::::\nagent:*:::::::\n",
     "etc/profile": 'PATH=/usr/local/bin:/usr/bin:/bin PS1="\\u@\\h:\\w\\$ "\n'
     'for each in /etc/profile.d/*.sh; do . "$each"; done\n',
     "usr/local/bin/sudo": SUDO,
@@ -53,6 +54,7 @@ def _entries():
         add(name, stat.S_IFLNK | 0o777, target)
     for name, text in FILES.items():
         add(name, stat.S_IFREG | (0o755 if text.startswith("#!") else 0o644), text)
+    entries["./etc/shadow"] = entries["./etc/shadow"]._replace(mode=stat.S_IFREG | 0o640)
     return entries
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ctypes
+import encodings.idna  # noqa: F401 - loaded now, while Python's own files can be read
 import errno
 import json
 import os
