@@ -2,12 +2,16 @@
 
 import gc
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
 from box_cli.output import counted, json_option, report, table
 from box_client.client import Client
 from box_client.errors import BoxError
+
+if TYPE_CHECKING:
+    from box_app.daemon.platform import Platform
 
 
 @click.command()
@@ -25,16 +29,18 @@ from box_client.errors import BoxError
 @click.option("--memory-limit", metavar="SIZE", help="For all running boxes together.")
 @click.option("--moved", flag_value="true", help="BOX_HOME is not a copy: its original is out of use.")
 @click.option("--as-copy", flag_value="true", help="If BOX_HOME is a copy, make it a host of its own.")
-def serve(**flags: str | None) -> None:
+@click.pass_obj
+def serve(platform: "Platform | None", /, **flags: str | None) -> None:
     """Run the service. Boxes keep running when it stops."""
     _require_linux()
     # Modules never become garbage, so no collection need look at them, now or later.
     gc.disable()
+    from box_app.daemon.platform import Platform
     from box_app.daemon.serve import serve
 
     gc.freeze()
     gc.enable()
-    serve(flags)
+    serve(flags, platform or Platform())
 
 
 @click.command()

@@ -85,11 +85,12 @@ def box() -> None:
     """Durable, named Linux computers for AI agents. Start with `box serve`, then `box create NAME`."""
 
 
-def main() -> None:
+def main(platform: object = None) -> None:
+    """`platform` is for `box serve`, in place of this machine's clock and VMs."""
     # httpx would otherwise load a command line of its own, which takes longer than all of this one.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
     atexit.register(gc.freeze)  # Collecting garbage on the way out would be a fifth of `box exec`.
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    box()
+    box(obj=platform)

@@ -6,7 +6,9 @@ import pytest
 from box_app.config import settings
 from box_app.config.home import Home
 from box_app.daemon import service
+from box_app.daemon.platform import Platform
 from box_app.host.vm_files import VmFiles
+from box_app.identity.callers import SYSTEM
 from box_app.power.power import Power
 from box_client.types import CreateBox
 from box_images import mirrors
@@ -40,11 +42,10 @@ def new_service(tmp_path, monkeypatch):
         return image
 
     async def stay_stopped(self, box):
-        await self.bring_back(box)
+        await self.make_reachable(box)
 
     monkeypatch.setattr(VmFiles, "image", only_image)
     monkeypatch.setattr(Power, "ensure_running", stay_stopped)
-    monkeypatch.setattr(mirrors, "discover", mirrors.Mirrors)
     monkeypatch.setattr(leases, "POLL_INTERVAL", 0.02)
     for name in [name for name in os.environ if name.startswith("BOX_")]:
         monkeypatch.delenv(name)
@@ -60,7 +61,7 @@ def new_service(tmp_path, monkeypatch):
         }
         chosen = settings.load({**places, "passphrase": passphrase, "checkpoint_interval": "1d", **given})
         with (home := Home(chosen.home)).locked():
-            async with service.running(chosen, home) as running:
+            async with service.running(chosen, home, Platform(discover_mirrors=mirrors.Mirrors)) as running:
                 yield running
 
     return new_service
@@ -70,8 +71,8 @@ def new_service(tmp_path, monkeypatch):
 def stored_disk(new_service):
     async def store(passphrase):
         async with new_service("home", passphrase) as running:
-            box = await running.creator.create(CreateBox(name="box"))
-            await running.checkpoints.create(box, "", memory=False, wait=True)
+            box = await running.creator.create(SYSTEM, CreateBox(name="box"))
+            await running.checkpointer.create(box, "", memory=False, wait=True)
         return IMAGE
 
     return store

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from box_app.replication import uploads
+from box_app.replication import upload_queue
 from box_client.errors import BucketFailed, Busy, Invalid
 from box_client.types import Recover
 from box_storage.archive import markers
@@ -20,7 +20,7 @@ from tests.support.stopped_boxes import checkpointed, contents, drained, mark_of
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(uploads, "PATIENCE", 0)
+    monkeypatch.setattr(upload_queue, "PATIENCE", 0)
 
 
 @pytest.mark.parametrize("when", ["between services", "under a service"])
@@ -31,7 +31,7 @@ async def test_what_stands_in_for_the_bucket_is_not_adopted(new_service, tmp_pat
     async def refuses(running):
         await write(running, box := running.registry.get("box"), 3)
         with pytest.raises(BucketFailed, match=r"--adopt|has gone"):
-            await running.checkpoints.create(box, "", memory=False, wait=True)
+            await running.checkpointer.create(box, "", memory=False, wait=True)
         with pytest.raises((BucketFailed, StorageError), match=r"--adopt|has gone"):
             await running.archiver.archive(box)
         assert bucket.exists() == (instead != "nothing")
@@ -56,7 +56,7 @@ async def test_what_stands_in_for_the_bucket_is_not_adopted(new_service, tmp_pat
         if instead == "an older copy":
             subprocess.run(["cp", "-a", bucket, stand_in])
         await write(running, box, 2)
-        await running.checkpoints.create(box, "", memory=False, wait=True)
+        await running.checkpointer.create(box, "", memory=False, wait=True)
         if when == "under a service":
             await running.maintenance.verify(read_data=False)
             swap()
@@ -89,7 +89,7 @@ async def test_what_was_written_to_a_stand_in_does_not_make_the_real_bucket_look
         assert decoy.client.list_objects_v2(Bucket=bucket)["KeyCount"]
         proxy.refuse, proxy.upstream = lambda request: None, real
         await write(running, box, 2)
-        await running.checkpoints.create(box, "", memory=False, wait=True)
+        await running.checkpointer.create(box, "", memory=False, wait=True)
 
 
 async def test_nothing_is_stored_under_a_folder_that_is_unmounted_for_a_moment(
@@ -112,7 +112,7 @@ async def test_nothing_is_stored_under_a_folder_that_is_unmounted_for_a_moment(
         await drained(running)
         await write(running, box, 2)
         monkeypatch.setattr(Blobs, "put", put_while_unmounted)
-        await running.checkpoints.create(box, "", memory=False, wait=False)
+        await running.checkpointer.create(box, "", memory=False, wait=False)
         await drained(running)
     assert unmounted
     async with new_service("other", None) as running:
@@ -276,11 +276,11 @@ async def test_verify_names_once_each_checkpoint_that_it_made_whole(
         earlier = set(bucket.glob("chunks/*/*"))
         await write(running, box, 2)
         for _ in ("v2", "v3"):
-            await running.checkpoints.create(box, "", memory=False, wait=True)
+            await running.checkpointer.create(box, "", memory=False, wait=True)
         await drained(running)
         for shared_by_both in set(bucket.glob("chunks/*/*")) - earlier:
             shared_by_both.unlink()
-        digest = (await running.checkpoints.find(box, without_manifest)).manifest
+        digest = (await running.history.find(box, without_manifest)).manifest
         (manifest,) = bucket.glob(f"boxes/{box.id}/manifests/{digest}*")
         harm(manifest)
         (bucket / f"boxes/{box.id}/owner.json").write_text("rot")

@@ -32,11 +32,11 @@ async def test_a_forgotten_checkpoint_gives_its_room_back_though_merging_fails(
     async with new_service("home", None) as running:
         box = await checkpointed(running, "box", 1, 2)
         _, undo = await running.restorer.restore(box, "v1", disk_only=True)
-        unwanted = await running.checkpoints.find(box, undo)
+        unwanted = await running.history.find(box, undo)
         layer = tmp_path / "home/volumes" / box.id / unwanted.snapshot
         assert layer.exists()
 
-        await box.chores.close(grace=30)
+        await box.end_chores(grace=30)
         monkeypatch.setattr(owner, step, fail)
         await running.compactor.forget(box, unwanted)
 

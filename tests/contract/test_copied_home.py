@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from box_app.identity.callers import SYSTEM
 from box_client.errors import Displaced, Invalid
 from box_client.types import CreateBox, NetworkPolicy, Recover
 from box_storage.errors import StorageError
@@ -48,10 +49,10 @@ async def test_a_copy_that_is_opened_as_one_has_its_disks_and_cannot_purge_the_o
     await with_an_archived_box(new_service)
     copy(tmp_path / "home", tmp_path / "copy")
     async with new_service("copy", None, as_copy="true") as running:
-        assert "here: This BOX_HOME is a copy" in " ".join((await running.status()).warnings)
+        assert "here: This BOX_HOME is a copy" in " ".join((await running.status(SYSTEM)).warnings)
         with pytest.raises(Displaced):
-            await running.checkpoints.create(running.registry.get("here"), "", memory=False, wait=True)
-        await running.creator.create(CreateBox(name="rescued", source="here"))
+            await running.checkpointer.create(running.registry.get("here"), "", memory=False, wait=True)
+        await running.creator.create(SYSTEM, CreateBox(name="rescued", source="here"))
         assert await mark_of(running, "rescued") == 1
         for name in ("here", "away"):
             await running.deleter.delete(running.registry.get(name), purge=True)
@@ -59,7 +60,7 @@ async def test_a_copy_that_is_opened_as_one_has_its_disks_and_cannot_purge_the_o
     await start(new_service, "copy")
     async with new_service("home", None, as_copy="true") as running:  # Which the original ignores.
         assert await mark_of(running, "away") == 2
-        await running.checkpoints.create(running.registry.get("here"), "", memory=False, wait=True)
+        await running.checkpointer.create(running.registry.get("here"), "", memory=False, wait=True)
 
 
 @pytest.mark.parametrize("taken", ["while it ran", "while it was stopped"])
@@ -69,10 +70,10 @@ async def test_a_restored_backup_does_not_put_an_older_policy_back(new_service, 
         copy(tmp_path / "home", tmp_path / "backup")
     async with new_service("home", None) as running:
         box = running.registry.get("here")
-        await running.checkpoints.create(box, "", memory=False, wait=True)
+        await running.checkpointer.create(box, "", memory=False, wait=True)
         if taken == "while it ran":
             copy(tmp_path / "home", tmp_path / "backup")
-        await running.egress.set_policy(box, NetworkPolicy(mode="off"))
+        await running.egress.set_policy(SYSTEM, box, NetworkPolicy(mode="off"))
     shutil.rmtree(tmp_path / "home")
     (tmp_path / "backup").rename(tmp_path / "home")
     with pytest.raises(Invalid, match="restored from a backup"):
@@ -109,7 +110,7 @@ async def test_an_old_catalog_that_is_put_back_alone_tidies_no_later_work_away(n
         (tmp_path / "bucket").rename(tmp_path / "away")
     async with new_service("home", None) as running:
         await write(running, box := running.registry.get("here"), 9)
-        await running.checkpoints.create(box, "", memory=False, wait=False)
+        await running.checkpointer.create(box, "", memory=False, wait=False)
     shutil.copy(catalog, tmp_path / "new.db")
     shutil.copy(tmp_path / "old.db", catalog)
     with pytest.raises(Invalid, match="restored from a backup"):
@@ -133,7 +134,7 @@ async def test_a_home_that_was_only_moved_works(new_service, tmp_path, how, buck
     keeps = {"moved": "true"} if how == "cp, keeping the original" else {}
     async with new_service("moved", None, **flags, **keeps) as running:
         assert await mark_of(running, "away") == 2
-        await running.checkpoints.create(running.registry.get("here"), "", memory=False, wait=True)
+        await running.checkpointer.create(running.registry.get("here"), "", memory=False, wait=True)
         assert (await running.maintenance.verify(read_data=True)).damaged == []
         await drained(running)
     if keeps and bucket == "outside":
@@ -147,7 +148,7 @@ async def test_a_copy_with_a_bucket_of_its_own_runs_and_says_what_it_is(new_serv
     copy(tmp_path / "home", tmp_path / "copy")
     before = contents(tmp_path / "home")
     async with new_service("copy", None, bucket=None) as running:
-        assert f"is a copy of {tmp_path / 'home'}" in " ".join((await running.status()).warnings)
+        assert f"is a copy of {tmp_path / 'home'}" in " ".join((await running.status(SYSTEM)).warnings)
         assert await mark_of(running, "away") == 2
         await running.deleter.delete(running.registry.get("away"), purge=True)
         await running.maintenance.prune()

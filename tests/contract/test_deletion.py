@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from box_app.host.vm_files import VmFiles
+from box_app.identity.callers import SYSTEM
 from box_client.errors import NotFound
 from box_client.types import CreateBox, Recover
 
@@ -24,8 +25,8 @@ async def test_a_purge_that_meets_the_deletion_leaves_nothing_to_recover(new_ser
                 "box"
             )
 
-        box = await running.creator.create(CreateBox(name="box"))
-        await running.checkpoints.create(box, "", memory=False, wait=True)
+        box = await running.creator.create(SYSTEM, CreateBox(name="box"))
+        await running.checkpointer.create(box, "", memory=False, wait=True)
         monkeypatch.setattr(VmFiles, "remove", remove_later)
         deleting = asyncio.create_task(running.deleter.delete(box, purge=False))
         await is_held.wait()

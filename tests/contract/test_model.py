@@ -9,6 +9,7 @@ import random
 
 import pytest
 
+from box_app.identity.callers import SYSTEM
 from box_client.errors import Busy
 from box_client.types import CreateBox, Fork, Recover
 from tests.support.disks import IMAGE, KIB, ZFS_DATASET, Disk
@@ -29,7 +30,7 @@ class Model:
         weights = {self.write: 6, self.trim: 3, self.checkpoint: 6, self.restore: 3, self.fork: 2}
         weights |= {self.forget: 3, self.delete: 1, self.prune: 2, self.archive: 1}
         if not self.disks:
-            await self.service.creator.create(CreateBox(name=(name := self.new_name())))
+            await self.service.creator.create(SYSTEM, CreateBox(name=(name := self.new_name())))
             self.disks[name], self.checkpoints[name] = IMAGE, {}
         (action,) = self.chance.choices(list(weights), list(weights.values()))
         box = self.service.registry.get(self.chance.choice(sorted(self.disks)))
@@ -42,10 +43,11 @@ class Model:
 
     async def on_disk(self, box, change):
         async def change_head():
-            await self.service.archiver.bring_back(box)
+            await self.service.power.make_reachable(box)
             disk = Disk(self.service.volumes, box.id).starting_as(box.record.head, self.disks[box.name])
             await change(disk)
-            self.disks[box.name], box.disk_changed = bytes(disk.content), True
+            self.disks[box.name] = bytes(disk.content)
+            box.mark_disk_changed()
 
         await box.operate("write", change_head)
 
@@ -60,7 +62,7 @@ class Model:
         await self.on_disk(box, lambda disk: disk.trim(*self.span()))
 
     async def checkpoint(self, box):
-        made = await self.service.checkpoints.create(box, "", memory=False, wait=self.chance.random() < 0.3)
+        made = await self.service.checkpointer.create(box, "", memory=False, wait=self.chance.random() < 0.3)
         self.checkpoints[box.name][made.id] = self.disks[box.name]
 
     def any_checkpoint(self, box):
@@ -74,14 +76,16 @@ class Model:
 
     async def fork(self, box):
         if len(self.disks) < 4 and (chosen := self.any_checkpoint(box)):
-            await self.service.creator.fork(box, Fork(names=[name := self.new_name()], checkpoint=chosen))
+            await self.service.creator.fork(
+                SYSTEM, box, Fork(names=[name := self.new_name()], checkpoint=chosen)
+            )
             self.disks[name] = self.checkpoints[box.name][chosen]
             self.checkpoints[name] = {"auto-1": self.disks[name]}
 
     async def forget(self, box):
         if chosen := self.any_checkpoint(box):
             with contextlib.suppress(Busy):  # An archived box's own disk cannot go.
-                await self.service.compactor.forget(box, await self.service.checkpoints.find(box, chosen))
+                await self.service.compactor.forget(box, await self.service.history.find(box, chosen))
                 del self.checkpoints[box.name][chosen]
 
     async def delete(self, box):
@@ -99,12 +103,12 @@ class Model:
     async def assert_agrees(self, running):
         assert [box.name for box in running.registry] == sorted(self.disks)
         for box in running.registry:
-            assert {each.id for each in await running.checkpoints.history(box)} == self.checkpoints[
+            assert {each.id for each in await running.history.list_all(box)} == self.checkpoints[
                 box.name
             ].keys()
             for name, content in self.checkpoints[box.name].items():
-                await running.restorer.fetch(box, await running.checkpoints.find(box, name), memory=False)
-                snapshot = (await running.checkpoints.find(box, name)).snapshot
+                await running.restorer.fetch(box, await running.history.find(box, name), memory=False)
+                snapshot = (await running.history.find(box, name)).snapshot
                 assert hash(await Disk(running.volumes, box.id).read(snapshot)) == hash(content), (
                     box.name,
                     name,

@@ -7,6 +7,7 @@ import errno
 import pytest
 
 from box_app.host.capacity import Capacity
+from box_app.identity.callers import SYSTEM
 from box_app.replication.uploads import Uploads
 from box_client.errors import NotFound
 from box_client.types import Recover
@@ -47,7 +48,7 @@ async def test_the_undo_of_an_archived_box_outlasts_the_checkpoint_that_it_repea
         await running.archiver.archive(box := await checkpointed(running, "box", 1, 2))
         monkeypatch.setattr(Uploads, "request", lambda self, box: None)
         _, undo = await running.restorer.restore(box, "v1", disk_only=False)
-        await running.compactor.forget(box, await running.checkpoints.find(box, "v2"))
+        await running.compactor.forget(box, await running.history.find(box, "v2"))
         await running.maintenance.prune()
         assert await mark_of(running, "box", undo) == 2
 
@@ -66,14 +67,14 @@ async def test_a_deleted_boxs_only_copy_outlasts_a_shortage_of_room(new_service,
         box = await checkpointed(running, "box", 1)
         with chunks_held_up(monkeypatch), monkeypatch.context() as patch:
             await write(running, box, 2)
-            await running.checkpoints.create(box, "", memory=False, wait=False)
+            await running.checkpointer.create(box, "", memory=False, wait=False)
             await write(running, box, 3)
             if room_runs_out == "before":
                 patch.setattr(Capacity, "disk_left", no_room)
             await running.deleter.delete(box, purge=False)
             patch.setattr(Capacity, "disk_left", no_room)
             await eventually(has_looked_often)
-            warnings = (await running.status()).warnings
+            warnings = (await running.status(SYSTEM)).warnings
         done = await running.recovery.recover(Recover(name="box"))
         assert [await mark_of(running, "box", each) for each in ("v2", None)] == [2, 3]
         assert (done.problems, done.boxes[0].notice) == ([], None)
@@ -99,7 +100,7 @@ async def test_a_recovery_that_is_behind_says_by_how_much(new_service, monkeypat
         box = await checkpointed(lost, "box", 1)
         with chunks_held_up(monkeypatch) as is_held:
             await write(lost, box, 2)
-            await lost.checkpoints.create(box, "", memory=False, wait=False)
+            await lost.checkpointer.create(box, "", memory=False, wait=False)
             await is_held.wait()
             done = await new.recovery.recover(Recover(take_over=True))
         assert [(each.name, each.message[:49]) for each in done.problems] == [
@@ -127,7 +128,7 @@ async def test_a_trail_follows_its_box_from_host_to_host_and_goes_with_a_purge(n
         await checkpointed(here, "box")
         for number, (source, target) in enumerate([(here, there), (there, here), (here, there)]):
             box = source.registry.get("box")
-            await source.checkpoints.create(box, f"stop {number}", memory=False, wait=True)
+            await source.checkpointer.create(box, f"stop {number}", memory=False, wait=True)
             await source.archiver.archive(box)
             await target.recovery.recover(Recover(name="box"))
         assert await comments(there) == ["stop 0", "stop 1", "stop 2"]

@@ -11,6 +11,7 @@ import time
 
 import pytest
 
+from box_app.identity.callers import SYSTEM
 from box_client.types import CreateBox
 from box_storage.archive import disks
 from box_storage.archive.archive import Archive
@@ -69,8 +70,8 @@ def service(new_service, s3, proxy, monkeypatch):
 
 
 async def box_with_noise(running, name, size):
-    box = await running.creator.create(CreateBox(name=name))
-    await running.checkpoints.create(box, "", memory=False, wait=True)
+    box = await running.creator.create(SYSTEM, CreateBox(name=name))
+    await running.checkpointer.create(box, "", memory=False, wait=True)
     disk = Disk(running.volumes, box.id).starting_as(box.record.head, IMAGE)
     await box.operate("write", lambda: disk.write_noise(4 * MIB, size))
     return box
@@ -85,7 +86,7 @@ async def test_three_boxes_become_durable_over_a_slow_link(service, proxy, megab
         proxy.refuse = lambda request: sent.append(request.path) if is_chunk(request, "PUT") else None
         proxy.link = SlowLink(megabits * MEGABIT)
         made = await asyncio.gather(
-            *(running.checkpoints.create(box, "", memory=False, wait=True) for box in boxes)
+            *(running.checkpointer.create(box, "", memory=False, wait=True) for box in boxes)
         )
     assert all(each.durable for each in made)
     assert len(sent) <= 3 * size // MIB + 2, "chunks were sent again"
@@ -99,12 +100,12 @@ async def test_a_small_checkpoint_does_not_wait_for_three_large_ones(service, pr
         proxy.refuse = lambda request: sent.append(request.path) if is_chunk(request, "PUT") else None
         proxy.link = SlowLink(5 * MEGABIT)
         for box in large:
-            await running.checkpoints.create(box, "", memory=False, wait=False)
-        assert (await running.checkpoints.create(small, "", memory=False, wait=True)).durable
+            await running.checkpointer.create(box, "", memory=False, wait=False)
+        assert (await running.checkpointer.create(small, "", memory=False, wait=True)).durable
         proxy.link = None
         assert len(sent) < 24
         for box in large:
-            assert not (await running.checkpoints.history(box))[-1].durable
+            assert not (await running.history.list_all(box))[-1].durable
 
 
 async def test_chunks_in_flight_follow_the_speed_of_the_link(upload, proxy, monkeypatch):

@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
-from box_app.daemon import service
-from box_app.host import vm_files
+from box_app.daemon.platform import Platform
 from box_cli import main as command
 from box_hypervisor import launcher_process
 from box_hypervisor.launcher import SEARCH_PATH, Launcher
@@ -40,13 +39,16 @@ def _launcher_with_forked_helper():
 
 
 def main():
+    platform = None
     if "serve" in sys.argv[1:2]:
         controls = Controls(Path(os.environ["FAKE_CONTROLS"]))
         launcher = _launcher_with_forked_helper()
-        service.open_driver = lambda settings: FakeDriver(controls, launcher)
-        vm_files.Builder = FakeBuilder
-        mirrors.discover = mirrors.Mirrors
-    command.main()
+        platform = Platform(
+            open_driver=lambda settings: FakeDriver(controls, launcher),
+            new_builder=FakeBuilder,
+            discover_mirrors=mirrors.Mirrors,
+        )
+    command.main(platform)
 
 
 if __name__ == "__main__":

@@ -2,24 +2,25 @@
 
 import asyncio
 
+from box_app.identity.callers import SYSTEM
 from box_client.types import CreateBox
 from tests.support.disks import IMAGE, KIB, Disk
 
 
 async def checkpointed(running, name, *marks):
     """A box with a durable checkpoint for each mark, which is the first byte of its disk."""
-    box = await running.creator.create(CreateBox(name=name))
+    box = await running.creator.create(SYSTEM, CreateBox(name=name))
     for mark in marks:
         await write(running, box, mark)
-        await running.checkpoints.create(box, "", memory=False, wait=True)
+        await running.checkpointer.create(box, "", memory=False, wait=True)
     return box
 
 
 async def write(running, box, mark):
     async def change():
-        await running.archiver.bring_back(box)
+        await running.power.make_reachable(box)
         await Disk(running.volumes, box.id).starting_as(box.record.head, IMAGE).write(0, 64 * KIB, mark)
-        box.disk_changed = True
+        box.mark_disk_changed()
 
     await box.operate("write", change)
 
@@ -28,7 +29,7 @@ async def mark_of(running, name, checkpoint=None):
     """By default, of the checkpoint that the box carries on from."""
     box = running.registry.get(name)
     checkpoint = checkpoint or box.record.parent
-    await running.restorer.fetch(box, await running.checkpoints.find(box, checkpoint), memory=False)
+    await running.restorer.fetch(box, await running.history.find(box, checkpoint), memory=False)
     _, snapshot = await running.restorer.fetched(box, checkpoint)
     return (await Disk(running.volumes, box.id).read(snapshot))[0]
 
@@ -42,14 +43,14 @@ async def eventually(condition):
 
 async def drained(running):
     async def is_drained():
-        return (await running.status()).upload_backlog == 0
+        return (await running.status(SYSTEM)).upload_backlog == 0
 
     await eventually(is_drained)
 
 
 async def upload_error(running):
     async def error():
-        return (await running.status()).last_upload_error
+        return (await running.status(SYSTEM)).last_upload_error
 
     return await eventually(error)
 

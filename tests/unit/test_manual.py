@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import pytest
 
-from box_app.config.settings import PARSERS
+from box_app.config.settings import DECLARED
 from box_cli.main import box
 
 ROOT = Path(__file__).parents[2]
@@ -51,7 +51,7 @@ def test_the_reference_lists_every_command_and_setting():
     for name in box.list_commands(context):
         for verb in getattr(box.get_command(context, name), "commands", [""]):
             assert f"| `{name} {verb}".rstrip() in listed
-    assert [key for key in PARSERS if f"`BOX_{key.upper()}`" not in listed] == []
+    assert [key for key in DECLARED if f"`BOX_{key.upper()}`" not in listed] == []
 
 
 def test_the_readme_leads_to_every_page():

@@ -17,6 +17,6 @@ async def test_a_service_that_comes_up_just_after_a_refusal_is_reached():
             "services.return_value": [service],
         }
     )
-    boxes = SimpleNamespace(use=lambda *_: contextlib.nullcontext(guest))
-    async with ports.connected(boxes, box, 80, ports.FORWARDING) as reached:
+    guests = SimpleNamespace(use=lambda *_: contextlib.nullcontext(guest))
+    async with ports.connected(guests, box, 80, ports.FORWARDING) as reached:
         assert reached is channel

@@ -2,6 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 from box_app.catalog.records import CheckpointRecord
 from box_app.checkpoints.retention import Retention, thin_out
+from box_app.config.settings import DECLARED
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -21,7 +22,9 @@ def made(at, kind="automatic"):
 
 
 def thinned(history, now):
-    unwanted = thin_out(history, now, Retention())
+    unwanted = thin_out(
+        history, now, Retention(*(DECLARED[f"keep_{name}"].default for name in Retention._fields))
+    )
     return [each for each in history if each.id not in unwanted]
 
 

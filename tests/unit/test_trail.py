@@ -10,27 +10,27 @@ import psutil
 import pytest
 
 from box_app.audit import segments
+from box_app.audit.actor import SERVICE, Actor, acting_as
 from box_app.audit.trail import Trail
 from box_app.audit.trails import Trails
-from box_app.identity import callers
+from box_app.base.clock import Clock
 
-OWNER = callers.Caller("token ci from 127.0.0.1")
-GUEST = callers.Caller("inside the box", inside=object())
+OWNER = Actor("token ci from 127.0.0.1")
+GUEST = Actor("inside the box", is_inside=True)
 
 
 @pytest.fixture
 async def trail(tmp_path, monkeypatch):
     monkeypatch.setattr("box_app.audit.trail.PACE", 0)
     monkeypatch.setattr("box_app.audit.trail.RETRY_INTERVAL", 0)
-    trail = Trail(tmp_path / "trail")
+    trail = Trail(tmp_path / "trail", Clock())
     yield trail
     await trail.close()
 
 
 def note(trail, caller, kind, **details):
-    before = callers.current.set(caller)
-    trail.note(kind, details)
-    callers.current.reset(before)
+    with acting_as(caller):
+        trail.note(kind, details)
 
 
 async def read(trail, *kinds, after=0, limit=10**6, oldest=False):
@@ -53,7 +53,7 @@ async def test_lanes_are_read_as_one_in_order_from_memory_and_from_disk(trail):
     assert await read(trail, after=events[9].id, limit=3, oldest=True) == events[10:13]
     assert await read(trail, "login", "process") == [e for e in events if e.kind in ("login", "process")]
     await trail.close()
-    assert await read(Trail(trail.folder)) == events
+    assert await read(Trail(trail.folder, Clock())) == events
 
 
 async def test_what_the_guest_does_is_not_put_down_to_the_caller(trail):
@@ -67,7 +67,7 @@ async def test_what_the_guest_does_is_not_put_down_to_the_caller(trail):
 
 
 async def test_a_credential_s_first_act_is_a_login(trail):
-    near, far = (callers.Caller(f"token ci from {place}", (("digest", None),)) for place in ("near", "far"))
+    near, far = (Actor(f"token ci from {place}", has_credential=True) for place in ("near", "far"))
     for caller, kind in [(near, "command"), (near, "settings"), (far, "denied"), (far, "command")]:
         note(trail, caller, kind)
     assert [each.kind for each in await read(trail)] == [
@@ -88,17 +88,17 @@ async def test_a_deleted_box_s_trail_goes_when_it_is_old_or_there_are_too_many(t
         (tmp_path / name).mkdir()
         (tmp_path / name / "lane").write_bytes(os.urandom(size))
         os.utime(tmp_path / name, (time.time() - days * 86400,) * 2)
-    await Trails(tmp_path).expire({"live"})
+    await Trails(tmp_path, Clock()).expire({"live"})
     assert sorted(os.listdir(tmp_path)) == ["b.new", "live"]
     os.utime(tmp_path / "b.new", (0, 0))
-    await Trails(tmp_path).expire({"live"})
+    await Trails(tmp_path, Clock()).expire({"live"})
     assert os.listdir(tmp_path) == ["live"]
 
 
 async def test_no_flood_pushes_out_who_logged_in_or_what_changed(trail):
     for kind in ("login", "settings", "command", "checkpoint"):
         note(trail, OWNER, kind)
-    floods = [(GUEST, "settings"), (GUEST, "checkpoint"), (None, "command"), (OWNER, "process")]
+    floods = [(GUEST, "settings"), (GUEST, "checkpoint"), (SERVICE, "command"), (OWNER, "process")]
     for _ in range(30):
         for caller, kind in floods * 60:
             note(trail, caller, kind, text="x" * 4000)
@@ -159,7 +159,7 @@ async def test_events_wait_for_a_disk_that_takes_no_more(trail):
         signal.signal(signal.SIGXFSZ, handler)
     assert size_when_full in (size, size + 20) and len(seen) == 2
     await written_out()
-    assert await read(Trail(trail.folder)) == seen
+    assert await read(Trail(trail.folder, Clock())) == seen
     assert path.read_bytes().count(b"\n") == 2
 
 
@@ -174,7 +174,7 @@ async def test_a_torn_line_costs_only_itself(trail):
 
 
 async def test_trails_at_rest_hold_no_files_or_tasks(trail, tmp_path):
-    trails = [Trail(tmp_path / str(number)) for number in range(1000)]
+    trails = [Trail(tmp_path / str(number), Clock()) for number in range(1000)]
     for each in trails:
         each.note("slept", {})
     await written_out()

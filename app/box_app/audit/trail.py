@@ -6,7 +6,6 @@ import contextvars
 import heapq
 import itertools
 import os
-import time
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
@@ -17,8 +16,9 @@ import msgspec
 import structlog
 
 from box_app.audit import kinds, segments
+from box_app.audit.actor import current_actor
 from box_app.audit.details import fitted
-from box_app.identity.callers import current
+from box_app.base.clock import Clock
 from box_client.types import Event
 
 # Seconds between writes. A lane takes half a file's worth in that time, which bounds what a flood costs.
@@ -46,8 +46,9 @@ class Lane(NamedTuple):
 class Trail:
     """At rest it holds no file, task or event."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, clock: Clock) -> None:
         self.folder = folder
+        self._clock = clock
         self.last_id = 0
         self._waiting: dict[str, bytearray] = {}
         self._unsynced: set[str] = set()
@@ -63,10 +64,10 @@ class Trail:
         try:
             lane, by = kinds.LANES[kind], None
             if kind not in kinds.UNATTRIBUTED:
-                by = caller.label if (caller := current.get()) else None
+                by = (actor := current_actor()).label
                 # A box can cause these too, by a call or through a timer, so it gets lanes of its own.
-                lane += "-unasked" if caller is None else "-inside" if caller.inside else ""
-                if caller and caller.id and kind not in ("login", "denied"):  # Outlasts what they then do.
+                lane += "-unasked" if by is None else "-inside" if actor.is_inside else ""
+                if actor.has_credential and kind not in ("login", "denied"):  # Outlasts what they then do.
                     self.note_unless_recent("login", {}, LOGIN_LENGTH)
             if self._dropped[lane] or not self._has_room(lane):
                 self._dropped[lane] += 1
@@ -77,10 +78,7 @@ class Trail:
 
     def note_unless_recent(self, kind: str, details: Mapping[str, object], seconds: float) -> None:
         """For what one caller does over and over."""
-        key, now = (
-            hash((kind, (caller := current.get()) and caller.label, *details.values())),
-            time.monotonic(),
-        )
+        key, now = hash((kind, current_actor().label, *details.values())), self._clock.monotonic()
         if now >= self._quiet_until.get(key, now):
             self._quiet_until[key] = now + seconds
             if len(self._quiet_until) > MAX_RECENT:
@@ -96,8 +94,8 @@ class Trail:
 
     async def written(self) -> None:
         """Waits until what a token or key has done is in the files. A box's own calls keep to the pace."""
-        caller = current.get()
-        if self._waiting and caller and caller.id and not (caller.inside or self.is_closed):
+        actor = current_actor()
+        if self._waiting and actor.has_credential and not (actor.is_inside or self.is_closed):
             await asyncio.wait([asyncio.create_task(self._write())], timeout=WRITE_PATIENCE)
 
     async def read(self, after: int, wanted: Collection[str], limit: int, *, oldest: bool) -> list[Event]:
@@ -174,7 +172,7 @@ class Trail:
     def _add(
         self, lane: str, kind: str, by: str | None, details: Mapping[str, object], seconds_ago: float = 0
     ) -> None:
-        self.last_id = max(self.last_id + 1, time.time_ns() // 1000)
+        self.last_id = max(self.last_id + 1, id_at(self._clock.now()))
         event = Event(
             id=self.last_id,
             at=EPOCH + timedelta(microseconds=self.last_id) - timedelta(seconds=seconds_ago),

@@ -3,25 +3,26 @@
 import asyncio
 import contextlib
 import shutil
-import time
 from collections.abc import Collection
 from pathlib import Path
 
 from box_app.audit.trail import Trail
+from box_app.base.clock import Clock
 
 DELETED_KEPT_FOR = 30 * 86400
 DELETED_SIZE = 1 << 30
 
 
 class Trails:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, clock: Clock) -> None:
         self._folder = folder
+        self._clock = clock
 
     def of(self, box_id: str) -> Trail:
-        return Trail(self._folder / box_id)
+        return Trail(self._folder / box_id, self._clock)
 
     async def of_deleted(self, name: str) -> list[Trail]:
-        return [Trail(folder) for folder in await asyncio.to_thread(self._named, name)]
+        return [Trail(folder, self._clock) for folder in await asyncio.to_thread(self._named, name)]
 
     async def retire(self, trail: Trail, box_id: str, name: str, *, purge: bool) -> None:
         await trail.close()
@@ -44,10 +45,10 @@ class Trails:
             gone = sorted(
                 (path.stat().st_mtime, path) for path in self._folder.iterdir() if path.name not in live
             )
-            size = 0
+            size, now = 0, self._clock.now().timestamp()
             for deleted_at, folder in reversed(gone):
                 size += sum(file.stat().st_blocks * 512 for file in folder.glob("*"))
-                if size > DELETED_SIZE or time.time() - deleted_at > DELETED_KEPT_FOR:
+                if size > DELETED_SIZE or now - deleted_at > DELETED_KEPT_FOR:
                     _remove([folder])
 
         with contextlib.suppress(FileNotFoundError):  # A purge came between.

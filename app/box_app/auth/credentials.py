@@ -3,17 +3,16 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
 
 from msgspec.structs import asdict, replace
 
-from box_app.boxes import policies
+from box_app.base.clock import Clock
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.boxes.validation import valid_name
 from box_app.catalog.records import KeyRecord, TokenRecord
 from box_app.identity import keys as key_files
-from box_app.identity import scopes
+from box_app.identity import permissions, scopes
 from box_app.identity.callers import Caller, covers
 from box_app.identity.keys import Keys
 from box_app.identity.tokens import ADMIN, Tokens
@@ -31,7 +30,8 @@ Lineage = tuple[tuple[str, Scope], ...]
 
 
 class Credentials:
-    def __init__(self, tokens: Tokens, keys: Keys, registry: Registry) -> None:
+    def __init__(self, tokens: Tokens, keys: Keys, registry: Registry, clock: Clock) -> None:
+        self._clock = clock
         self._tokens = tokens
         self._keys = keys
         self._registry = registry
@@ -64,7 +64,7 @@ class Credentials:
         try:
             caller.require(role, name)
             if box and role != "read":
-                policies.require_to_drive(caller, box)
+                permissions.require_to_drive(caller, box)
         except Forbidden as refusal:
             self.note_refusal(caller, name, refusal)
             raise
@@ -78,7 +78,7 @@ class Credentials:
     def still_reaches(self, caller: Caller, name: str | None) -> bool:
         """A grant ends with the box that holds it, and reaches no further than that box's policy."""
         box = None if name is None else self._registry.find(name)
-        is_beyond = box and policies.stricter_holder(caller, box.record.config.network)
+        is_beyond = box and permissions.stricter_holder(caller, box.record.config.network)
         return not (is_beyond or any(holder.is_deleted for holder in caller.holders))
 
     @contextlib.contextmanager
@@ -93,7 +93,7 @@ class Credentials:
             timers["check"] = loop.call_later(CHECK_INTERVAL, lambda: check_again() if is_let_in() else end())
 
         if caller.scope and caller.scope.expires_at:
-            left = (caller.scope.expires_at - datetime.now(UTC)).total_seconds()
+            left = (caller.scope.expires_at - self._clock.now()).total_seconds()
             timers["expiry"] = loop.call_later(left, end)
         if caller.holders or caller.id is None:  # What others may do rests on their credential alone.
             check_again()
@@ -114,8 +114,8 @@ class Credentials:
             scope = await self._scope_for(caller, request, 1)
             if request.grant is not None:
                 caller.require("manage", request.grant)
-                holder = self._registry.get(request.grant)
-                policies.require_to_drive(caller, holder)
+                holder = self._registry.get(request.grant, caller.sees)
+                permissions.require_to_drive(caller, holder)
                 if scope.boxes is None:
                     raise Invalid("Say which boxes it may drive, such as with --boxes 'team-*'.")
                 if present := self._grant_of(holder):
@@ -169,7 +169,7 @@ class Credentials:
 
     def _caller(self, label: str, credential: str, scope: Scope) -> Caller | None:
         lineage = self._lineage(credential, scope)
-        if lineage is None or _has_expired(scope):
+        if lineage is None or self._has_expired(scope):
             return None
         wanted = [each.granted_to for _, each in lineage if each.granted_to]
         holders = tuple(box for box_id in wanted for box in self._registry if box.id == box_id)
@@ -212,7 +212,7 @@ class Credentials:
     async def _scope_for(self, caller: Caller, request: CreateToken | AddKeys, how_many: int) -> Scope:
         caller.require("read")
         assert caller.scope
-        scope = scopes.narrowed(caller.scope, request)
+        scope = scopes.narrowed(caller.scope, request, self._clock.now())
         if how_many:
             await self._sweep()
         for ancestor, its in caller.lineage if how_many else ():
@@ -232,7 +232,7 @@ class Credentials:
 
     async def _sweep(self) -> None:
         """Ends the connections of what is void or has expired, and removes it."""
-        good = {each[0] for each in self._all() if self._lineage(*each) and not _has_expired(each[1])}
+        good = {each[0] for each in self._all() if self._lineage(*each) and not self._has_expired(each[1])}
         for end, caller in self._watchers.items():
             if caller.id is not None and caller.id not in good:
                 asyncio.get_running_loop().call_later(LAST_WORDS, self._end_if_watching, end)
@@ -273,6 +273,5 @@ class Credentials:
         parent = self._tokens.with_digest(scope.parent or "")
         return parent.name if parent else None
 
-
-def _has_expired(scope: Scope) -> bool:
-    return scope.expires_at is not None and scope.expires_at <= datetime.now(UTC)
+    def _has_expired(self, scope: Scope) -> bool:
+        return scope.expires_at is not None and scope.expires_at <= self._clock.now()

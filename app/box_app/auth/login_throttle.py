@@ -2,7 +2,6 @@
 
 import ipaddress
 import math
-import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import TypeVar
 
 import structlog
 
+from box_app.base.clock import Clock
 from box_client.errors import TooManyAttempts
 
 T = TypeVar("T")
@@ -29,7 +29,8 @@ class _Record:
 
 
 class LoginThrottle:
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._by_address: OrderedDict[str, _Record] = OrderedDict()
 
     def trust(self, address: str, credential: str) -> None:
@@ -40,7 +41,7 @@ class LoginThrottle:
 
     def attempt(self, address: str, credential: str, check: Callable[[], T | None]) -> T | None:
         """Past the bound, only a credential that has worked from that address is even looked at."""
-        record, now = self._record(address), time.monotonic()
+        record, now = self._record(address), self._clock.monotonic()
         if now - record.began >= WINDOW:
             record.wrong.clear()
         if len(record.wrong) >= MAX_FAILURES and credential not in record.known:

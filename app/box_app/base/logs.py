@@ -28,6 +28,5 @@ def configure() -> None:
         formatter(processors=[formatter.remove_processors_meta, *render], foreign_pre_chain=common)
     )
     logging.basicConfig(handlers=[libraries], level=logging.WARNING, force=True)
-    # Both report as errors what the service handles: a VM that ended, a timer that overran.
+    # It reports as an error what the service handles: a VM that ended.
     logging.getLogger("qemu.qmp").setLevel(logging.CRITICAL)
-    logging.getLogger("apscheduler").setLevel(logging.ERROR)

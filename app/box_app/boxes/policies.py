@@ -2,12 +2,7 @@
 
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
-from box_app.boxes.box import Box
-from box_app.identity import callers
-from box_app.identity.callers import Caller
-from box_client.errors import Forbidden, Invalid
+from box_client.errors import Invalid
 from box_client.types import NetworkPolicy
 from box_hypervisor.network import rules
 from box_hypervisor.network.policy import Policy
@@ -50,35 +45,3 @@ def compiled(policy: Network, mirror_urls: Iterable[str] = ()) -> Policy:
 def is_within(policy: Network, bound: Network) -> bool:
     """Whether `policy` allows nothing that `bound` does not. In doubt, it is not."""
     return compiled(policy).is_within(compiled(bound))
-
-
-def require_allowed(policy: Network, before: Network) -> None:
-    """That the caller may put `policy` in the place of `before`."""
-    if (caller := callers.current.get()) is None:
-        return
-    if not is_within(policy, before):
-        caller.require("admin", doing="Loosening a network policy")
-        added = replace(policy, allow=[rule for rule in policy.allow if rule not in before.allow])
-        if compiled(added).opens_private_addresses:
-            caller.require_operator("Opening private addresses")
-    _require_within_reach(caller, policy, "That policy")
-
-
-def require_to_drive(caller: Caller, box: Box) -> None:
-    _require_within_reach(caller, box.record.config.network, f"The network policy of {box.name}")
-
-
-def stricter_holder(caller: Caller, policy: Network) -> Box | None:
-    """A box that holds the caller's grant, and could get round its own policy by way of this one."""
-    return next((box for box in caller.holders if not is_within(policy, box.record.config.network)), None)
-
-
-def _require_within_reach(caller: Caller, policy: Network, whose: str) -> None:
-    if holder := stricter_holder(caller, policy):
-        raise Forbidden(f"{whose} is looser than that of {holder.name}, which holds the grant.")
-
-
-def for_a_new_box() -> Network:
-    """Open, unless it is a box that makes it."""
-    holders = callers.asking().holders
-    return holders[0].record.config.network if holders else Network()

@@ -10,11 +10,10 @@ from typing import Any
 
 import msgspec
 import psutil
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from box_app.boxes import policies
-from box_app.catalog.records import BoxRecord
-from box_app.identity import callers
+from box_app.catalog.records import Resources
 from box_client import units
 from box_client.errors import Invalid
 from box_client.types import BoxSettings, CreateBox
@@ -84,10 +83,7 @@ def changed_config(request: BoxSettings, config: Config) -> Config:
     fields: dict[str, Any] = {}
     if isinstance(request, CreateBox):
         fields["network"] = config.network if request.network is None else policies.valid(request.network)
-        policies.require_allowed(fields["network"], config.network)
     if request.public is not None:
-        if request.public and not config.public:
-            callers.require("admin", doing="Making a URL public")
         fields["public"] = request.public
     if request.http_port is not None:
         fields["http_port"] = request.http_port or None
@@ -113,41 +109,35 @@ def changed_config(request: BoxSettings, config: Config) -> Config:
     return replace(config, **fields)
 
 
-def default_settings() -> dict[str, Any]:
+def default_resources(least_disk: int = 0) -> Resources:
     half_of_host = psutil.virtual_memory().total // 2 // MIN_MEMORY * MIN_MEMORY
-    return {
-        "memory": max(MIN_MEMORY, min(4 << 30, half_of_host)),
-        "cpus": min(2, len(os.sched_getaffinity(0))),
-        "disk": USUAL_DISK_SIZE,
-        "idle_seconds": 120,
-    }
+    return Resources(
+        memory=max(MIN_MEMORY, min(4 << 30, half_of_host)),
+        cpus=min(2, len(os.sched_getaffinity(0))),
+        disk=max(USUAL_DISK_SIZE, least_disk),
+        idle_seconds=120,
+    )
 
 
-def settings_of(record: BoxRecord) -> dict[str, Any]:
-    return {key: getattr(record, key) for key in default_settings()}
-
-
-def given_settings(request: BoxSettings, present_disk: int = 0) -> dict[str, Any]:
-    """The catalog's fields for the settings that the request names."""
-    fields: dict[str, Any] = {}
+def changed_resources(request: BoxSettings, resources: Resources, *, has_disk: bool) -> Resources:
+    """`has_disk` says that a disk of the present size exists already."""
+    memory, cpus, disk, idle = astuple(resources)
     if request.memory is not None:
-        fields["memory"] = _size(request.memory, "Memory", MIN_MEMORY, psutil.virtual_memory().total)
-    if request.cpus is not None:
-        if not 1 <= request.cpus <= MAX_CPUS:
-            raise Invalid(f"A box has between 1 and {MAX_CPUS} cpus, not {request.cpus}.")
-        fields["cpus"] = request.cpus
+        memory = _size(request.memory, "Memory", MIN_MEMORY, psutil.virtual_memory().total)
+    if request.cpus is not None and not 1 <= (cpus := request.cpus) <= MAX_CPUS:
+        raise Invalid(f"A box has between 1 and {MAX_CPUS} cpus, not {request.cpus}.")
     if request.disk is not None:
-        fields["disk"] = _size(request.disk, "A disk", IMAGE_SIZE, MAX_DISK)
-        if fields["disk"] < present_disk:
+        disk = _size(request.disk, "A disk", IMAGE_SIZE, MAX_DISK)
+        if has_disk and disk < resources.disk:
             raise Invalid(
-                f"A disk cannot shrink, and this one is {units.format_size(present_disk)}. "
+                f"A disk cannot shrink, and this one is {units.format_size(resources.disk)}. "
                 "It takes room on the host only for what it holds."
             )
     if isinstance(request.idle, str) and request.idle.strip().lower() == "never":
-        fields["idle_seconds"] = None
+        idle = None
     elif request.idle is not None:
-        fields["idle_seconds"] = seconds(request.idle, "The idle time, unless it is `never`,", least=1)
-    return fields
+        idle = seconds(request.idle, "The idle time, unless it is `never`,", least=1)
+    return Resources(memory, cpus, disk, idle)
 
 
 def _size(size: int | str, what: str, least: int, most: int) -> int:

@@ -1,14 +1,23 @@
 """Reads and writes the catalog. Each call is one durable transaction."""
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import TypedDict, TypeVar, Unpack
 
+import msgspec
 from msgspec.structs import asdict
 from sqlalchemy import Executable, delete, func, insert, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from box_app.catalog.records import Backlog, BoxRecord, CheckpointRecord, ImageRecord, KeyRecord, TokenRecord
+from box_app.catalog.records import (
+    Backlog,
+    BoxRecord,
+    CheckpointRecord,
+    HistoryEdit,
+    ImageRecord,
+    KeyRecord,
+    TokenRecord,
+)
 from box_app.catalog.schema import boxes, checkpoints, facts, images, keys, tokens
 from box_storage.buckets.location import Location
 
@@ -16,6 +25,19 @@ T = TypeVar("T")
 
 # The fact that names the volume which a recovery is filling, before its box has a row.
 RECOVERING = "recovering"
+# The fact that names the bucket which last worked.
+LAST_BUCKET = "bucket"
+
+
+class CheckpointPlaces(TypedDict, total=False):
+    """All that ever changes of a checkpoint but its parent: where its copies are, and whether it is whole."""
+
+    snapshot: str | None
+    memory: str | None
+    manifest: str | None
+    stored_in: Location | None
+    stored_under: str | None
+    damage: str | None
 
 
 class Catalog:
@@ -31,6 +53,10 @@ class Catalog:
             delete(facts).where(facts.c.name == name), insert(facts).values(name=name, value=value)
         )
 
+    async def last_bucket(self) -> Location | None:
+        text = await self.fact(LAST_BUCKET)
+        return msgspec.json.decode(text, type=Location) if text else None
+
     async def boxes(self) -> list[BoxRecord]:
         return await self._read(select(boxes), BoxRecord)
 
@@ -40,36 +66,22 @@ class Catalog:
             *(insert(checkpoints).values(asdict(checkpoint)) for checkpoint in history),
         )
 
-    async def update_box(
-        self, box_id: str, fields: Mapping[str, Any], new_checkpoints: Sequence[CheckpointRecord] = ()
-    ) -> None:
-        await self._write(
-            update(boxes).where(boxes.c.id == box_id).values(dict(fields)),
-            *(insert(checkpoints).values(asdict(checkpoint)) for checkpoint in new_checkpoints),
-        )
-
-    async def forget(
-        self,
-        box_id: str,
-        names: Collection[str],
-        new_parents: Mapping[str, str | None],
-        fields: Mapping[str, Any],
-    ) -> None:
+    async def update_box(self, box_id: str, fields: Mapping[str, object], history: HistoryEdit) -> None:
+        """While the service runs, only `Box.apply` calls this."""
         own = checkpoints.c.box_id == box_id
         await self._write(
-            *(delete(checkpoints).where(own, checkpoints.c.id == name) for name in names),
+            update(boxes).where(boxes.c.id == box_id).values({"id": box_id, **fields}),
+            *(insert(checkpoints).values(asdict(checkpoint)) for checkpoint in history.added),
+            *(delete(checkpoints).where(own, checkpoints.c.id == name) for name in history.forgotten),
             *(
                 update(checkpoints).where(own, checkpoints.c.id == name).values(parent=to)
-                for name, to in new_parents.items()
+                for name, to in history.new_parents.items()
             ),
-            update(boxes).where(boxes.c.id == box_id).values({"id": box_id, **fields}),
+            *([_dropping_local_copies(box_id)] if history.drops_local_copies else []),
         )
 
-    async def disown_local_copies(self, box_id: str, fields: Mapping[str, Any]) -> None:
-        await self._write(
-            update(checkpoints).where(checkpoints.c.box_id == box_id).values(snapshot=None, memory=None),
-            update(boxes).where(boxes.c.id == box_id).values({"id": box_id, **fields}),
-        )
+    async def drop_local_copies(self, box_id: str) -> None:
+        await self._write(_dropping_local_copies(box_id))
 
     async def remove_box(self, box_id: str) -> None:
         await self._write(delete(boxes).where(boxes.c.id == box_id))
@@ -82,9 +94,11 @@ class Catalog:
         query = select(checkpoints).where(checkpoints.c.box_id == box_id, checkpoints.c.id == checkpoint_id)
         return next(iter(await self._read(query, CheckpointRecord)), None)
 
-    async def update_checkpoint(self, checkpoint: CheckpointRecord, **fields: Any) -> None:
+    async def update_checkpoint(
+        self, checkpoint: CheckpointRecord, **fields: Unpack[CheckpointPlaces]
+    ) -> None:
         which = checkpoints.c.box_id == checkpoint.box_id, checkpoints.c.id == checkpoint.id
-        await self._write(update(checkpoints).where(*which).values(fields))
+        await self._write(update(checkpoints).where(*which).values(**fields))
 
     async def backlog(self, bucket: Location) -> Backlog:
         """The checkpoints that are still to be stored there."""
@@ -148,3 +162,7 @@ class Catalog:
                     await connection.execute(statement)
 
         await asyncio.shield(write())
+
+
+def _dropping_local_copies(box_id: str) -> Executable:
+    return update(checkpoints).where(checkpoints.c.box_id == box_id).values(snapshot=None, memory=None)

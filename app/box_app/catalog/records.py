@@ -1,5 +1,6 @@
 """The catalog's rows."""
 
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -7,6 +8,20 @@ from msgspec import Struct, field
 
 from box_storage.archive.documents import Config, Kind, Scope
 from box_storage.buckets.location import Location
+
+# A deleted box keeps its row until the bucket has been told.
+State = Literal["running", "asleep", "stopped", "archived", "deleted"]
+# What start-up must undo (create) or finish (stop, restart) if the service dies meanwhile.
+Intent = Literal["create", "stop", "restart"]
+
+
+class Resources(Struct, frozen=True):
+    """What a box is given, and how long it may be idle before it sleeps."""
+
+    memory: int
+    cpus: int
+    disk: int
+    idle_seconds: float | None
 
 
 class Machine(Struct, frozen=True):
@@ -28,13 +43,11 @@ class BoxRecord(Struct, frozen=True, kw_only=True):
     idle_seconds: float | None
     created_at: datetime
     config: Config = field(default_factory=Config)
-    # A deleted box keeps its row until the bucket has been told.
-    state: Literal["running", "asleep", "stopped", "archived", "deleted"] = "stopped"
+    state: State = "stopped"
     purge: bool = False
     # When it last stopped running.
     rested_at: datetime
-    # What start-up must undo (create) or finish (stop, restart) if the service dies meanwhile.
-    intent: Literal["create", "stop", "restart"] | None = None
+    intent: Intent | None = None
     head: str = ""
     parent: str | None = None
     # Whether the disk is known to differ from the parent checkpoint.
@@ -47,6 +60,10 @@ class BoxRecord(Struct, frozen=True, kw_only=True):
     held_until: datetime | None = None
     displaced_by: str | None = None
     notice: str | None = None
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.memory, self.cpus, self.disk, self.idle_seconds)
 
 
 class CheckpointRecord(Struct, frozen=True, kw_only=True):
@@ -72,6 +89,15 @@ class CheckpointRecord(Struct, frozen=True, kw_only=True):
     @property
     def is_local(self) -> bool:
         return self.snapshot is not None and (self.machine is None or self.memory is not None)
+
+
+class HistoryEdit(Struct, frozen=True):
+    """What one transaction does to a box's checkpoints."""
+
+    added: Sequence[CheckpointRecord] = ()
+    forgotten: Collection[str] = ()
+    new_parents: Mapping[str, str | None] = {}
+    drops_local_copies: bool = False
 
 
 class ImageDefaults(Struct, frozen=True):

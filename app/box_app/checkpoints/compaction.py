@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Collection
-from datetime import UTC, datetime
 from functools import partial
 
 import structlog
 
+from box_app.boxes import changes
 from box_app.boxes.box import Box
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
@@ -42,13 +42,13 @@ class Compactor:
         box.require_owned()
         await box.operate("forget", partial(self._forget, box, {checkpoint.id}))
         is_held_up = box.disk_lock.locked()  # By a download, perhaps, which the caller need not wait for.
-        tidying = box.chores.spawn(self._compact(box, release=True), "tidying", box=box.name)
+        tidying = box.spawn("tidying", self._compact(box, release=True))
         await asyncio.wait([tidying], timeout=5 if is_held_up else None)
 
     async def drop_fetched(self, box: Box) -> None:
         async def drop() -> None:
             if box.record.state == "archived":
-                await box.leave_host()
+                await box.apply(changes.DropLocalCopies())
                 await self.tidy(box)
 
         async with box.disk_lock:
@@ -63,7 +63,7 @@ class Compactor:
             ):
                 return False
             whole = [each for each in history if not each.damage]
-            if unwanted := thin_out(whole, datetime.now(UTC), self._retention) - {box.record.parent}:
+            if unwanted := thin_out(whole, box.clock.now(), self._retention) - {box.record.parent}:
                 await self._forget(box, unwanted)
             return bool(unwanted)
 
@@ -84,18 +84,7 @@ class Compactor:
         if box.record.state == "archived" and box.record.parent in unwanted:
             raise Busy(f"{box.name} is archived, and {box.record.parent} is its only disk. Wake it first.")
         parents = {each.id: each.parent for each in await self._catalog.checkpoints(box.id)}
-
-        def survivor(name: str | None) -> str | None:
-            while name is not None and name in unwanted:
-                name = parents.get(name)
-            return name
-
-        adopted = {name: survivor(parent) for name, parent in parents.items() if parent in unwanted}
-        fields = (
-            {"parent": survivor(box.record.parent), "changed": True} if box.record.parent in unwanted else {}
-        )
-        await box.forget(unwanted, adopted, **fields)
-        box.disk_changed |= bool(fields)
+        await box.apply(changes.Forget(unwanted, parents))
         box.note("forgotten", checkpoints=sorted(unwanted))
         log.info("forgotten", box=box.name, ids=sorted(unwanted))
         self._uploads.request(box)

@@ -13,9 +13,9 @@ UNDO_KEPT_FOR = 30 * DAY
 class Retention(NamedTuple):
     """Up to what age, in seconds, to keep all, one an hour, and one a day."""
 
-    all: float = DAY
-    hourly: float = 7 * DAY
-    daily: float = 90 * DAY
+    all: float
+    hourly: float
+    daily: float
 
 
 def thin_out(history: Sequence[CheckpointRecord], now: datetime, retention: Retention) -> set[str]:

@@ -1,4 +1,9 @@
-"""The service's settings: a flag, then a BOX_* variable, then config.toml, then the default."""
+"""The service's settings. Each is one field of `Settings`, which gives its variable and its key their names.
+
+A flag comes first, then the BOX_* variable, then config.toml, and then the default.
+"""
+
+# ruff: noqa: RUF009 - `_setting` gives a field, not a default
 
 import difflib
 import ipaddress
@@ -7,11 +12,10 @@ import re
 import socket
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
-from box_app.checkpoints.retention import DAY, Retention
 from box_app.config.domain import Domain
 from box_client import local, paths, units
 from box_client.errors import Invalid
@@ -19,6 +23,10 @@ from box_client.text import read_text_file
 from box_hypervisor.driver import Accelerator
 from box_storage.buckets.location import Location
 from box_storage.errors import BucketMisconfigured
+
+T = TypeVar("T")
+
+DAY = 86400
 
 
 class Address(NamedTuple):
@@ -37,43 +45,6 @@ class Address(NamedTuple):
         except (OSError, UnicodeError):
             return False  # Nor can it be listened on.
         return not all(ipaddress.ip_address(each[4][0]).is_loopback for each in found)
-
-
-@dataclass(frozen=True)
-class Settings:
-    home: Path
-    cache: Path
-    bucket: Location
-    listen: Address
-    ssh_listen: Address
-    tls_cert: Path | None
-    tls_key: Path | None
-    plain_http: bool
-    accelerator: Accelerator | None
-    domain: Domain
-    max_requests: int
-    stall_limit: float
-    hook_limit: float
-    checkpoint_interval: float
-    memory_limit: int | None
-    cgroup: Path | None
-    zfs_dataset: str | None
-    passphrase: str | None = field(repr=False)
-    encryption: Literal["off"] | None
-    archive_after: float | None
-    prune_interval: float | None
-    retention: Retention
-    # What the operator says of a home that looks like a copy. Only flags, since each is for one start.
-    moved: bool
-    as_copy: bool
-
-    @property
-    def has_bucket_in_home(self) -> bool:
-        """Blocks."""
-        folder = self.bucket.folder
-        if folder is None or not folder.is_relative_to(self.home):
-            return False
-        return folder.resolve().is_relative_to(self.home.resolve())
 
 
 def _address(text: str) -> Address:
@@ -99,13 +70,13 @@ def _interval_or_never(text: str) -> float | None:
     return None if text.lower() == "never" else _interval(text)
 
 
-def _accelerator(text: str) -> str:
+def _accelerator(text: str) -> Accelerator:
     if text.lower() not in ("kvm", "tcg"):
         raise Invalid(f"{text!r} is not an accelerator. Give kvm, or tcg for emulation.")
-    return text.lower()
+    return "kvm" if text.lower() == "kvm" else "tcg"
 
 
-def _encryption(text: str) -> str:
+def _encryption(text: str) -> Literal["off"]:
     if text.lower() != "off":
         raise Invalid(f"{text!r} is not a choice. Give off, or leave this out and set BOX_PASSPHRASE.")
     return "off"
@@ -123,61 +94,69 @@ def _dataset(text: str) -> str:
     return text
 
 
-PARSERS: dict[str, Callable[[str], Any]] = {
-    "cache": Path,
-    "bucket": Location.parse,
-    "listen": _address,
-    "ssh_listen": _address,
-    "tls_cert": Path,
-    "tls_key": Path,
-    "plain_http": units.parse_switch,
-    "accelerator": _accelerator,
-    "domain": Domain.parse,
-    "max_requests": _count,
-    "stall_limit": _interval,
-    "hook_limit": _interval,
-    "checkpoint_interval": _interval,
-    "memory_limit": units.parse_size,
-    "cgroup": _cgroup,
-    "zfs_dataset": _dataset,
-    "passphrase": str,
-    "encryption": _encryption,
-    "archive_after": _interval_or_never,
-    "prune_interval": _interval_or_never,
-    **{f"keep_{name}": _interval for name in Retention._fields},
+def _setting(parse: Callable[[str], T], default: T | Callable[[Path], T], *, is_path: bool = False) -> T:
+    """A default that is a function is given BOX_HOME."""
+    return cast(T, field(metadata={"declared": _Declared(parse, default, is_path)}))
+
+
+class _Declared(NamedTuple):
+    parse: Callable[[str], object]
+    default: object
+    is_path: bool
+
+
+# With no repr, since that would show the passphrase.
+@dataclass(frozen=True, repr=False)
+class Settings:
+    home: Path
+    # What the operator says of a home that looks like a copy. Only flags, since each is for one start.
+    moved: bool
+    as_copy: bool
+
+    cache: Path = _setting(Path, lambda _: local.xdg_folder("XDG_CACHE_HOME", ".cache"), is_path=True)
+    bucket: Location = _setting(Location.parse, lambda home: Location(str(home / "bucket")), is_path=True)
+    listen: Address = _setting(_address, Address("127.0.0.1", 7070))
+    ssh_listen: Address = _setting(_address, Address("127.0.0.1", 2222))
+    tls_cert: Path | None = _setting(Path, None, is_path=True)
+    tls_key: Path | None = _setting(Path, None, is_path=True)
+    plain_http: bool = _setting(units.parse_switch, False)
+    accelerator: Accelerator | None = _setting(_accelerator, None)
+    domain: Domain = _setting(Domain.parse, Domain())
+    max_requests: int = _setting(_count, 1000)
+    stall_limit: float = _setting(_interval, 300)
+    hook_limit: float = _setting(_interval, 600)
+    checkpoint_interval: float = _setting(_interval, 300)
+    memory_limit: int | None = _setting(units.parse_size, None)
+    cgroup: Path | None = _setting(_cgroup, None)
+    zfs_dataset: str | None = _setting(_dataset, None)
+    passphrase: str | None = _setting(str, None)
+    encryption: Literal["off"] | None = _setting(_encryption, None)
+    archive_after: float | None = _setting(_interval_or_never, 14 * DAY)
+    prune_interval: float | None = _setting(_interval_or_never, DAY)
+    keep_all: float = _setting(_interval, DAY)
+    keep_hourly: float = _setting(_interval, 7 * DAY)
+    keep_daily: float = _setting(_interval, 90 * DAY)
+
+    @property
+    def has_bucket_in_home(self) -> bool:
+        """Blocks."""
+        folder = self.bucket.folder
+        if folder is None or not folder.is_relative_to(self.home):
+            return False
+        return folder.resolve().is_relative_to(self.home.resolve())
+
+
+DECLARED: dict[str, _Declared] = {
+    each.name: each.metadata["declared"] for each in fields(Settings) if each.metadata
 }
-PATH_KEYS = ("cache", "bucket", "tls_cert", "tls_key")
 
 
 def load(flags: Mapping[str, str | None]) -> Settings:
     home = local.home()
     config = home / "config.toml"
     from_file = _read_config(config)
-    values: dict[str, Any] = {
-        "cache": local.xdg_folder("XDG_CACHE_HOME", ".cache"),
-        "bucket": Location(str(home / "bucket")),
-        "listen": Address("127.0.0.1", 7070),
-        "ssh_listen": Address("127.0.0.1", 2222),
-        "tls_cert": None,
-        "tls_key": None,
-        "plain_http": False,
-        "accelerator": None,
-        "domain": Domain(),
-        "max_requests": 1000,
-        "stall_limit": 300,
-        "hook_limit": 600,
-        "checkpoint_interval": 300,
-        "memory_limit": None,
-        "cgroup": None,
-        "zfs_dataset": None,
-        "passphrase": None,
-        "encryption": None,
-        "moved": bool(flags.get("moved")),
-        "as_copy": bool(flags.get("as_copy")),
-        "archive_after": 14 * DAY,
-        "prune_interval": DAY,
-    }
-    for key, parse in PARSERS.items():
+    values: dict[str, Any] = {}
+    for key, (parse, default, _) in DECLARED.items():
         variable = f"BOX_{key.upper()}"
         sources = (
             (f"--{key.replace('_', '-')}", flags.get(key)),
@@ -195,13 +174,14 @@ def load(flags: Mapping[str, str | None]) -> Settings:
                 values[key] = parse(_in_full(key, given[1].strip(), home if given == sources[-1] else Path()))
             except (Invalid, BucketMisconfigured) as error:
                 raise Invalid(f"{given[0]}: {error}") from None
-    kept = {name: values.pop(f"keep_{name}") for name in Retention._fields if f"keep_{name}" in values}
-    return Settings(home=home, retention=Retention(**kept), **values)
+        else:
+            values[key] = default(home) if callable(default) else default
+    return Settings(home=home, moved=bool(flags.get("moved")), as_copy=bool(flags.get("as_copy")), **values)
 
 
 def unknown_variables() -> list[str]:
     """Only warnings: other programs use the BOX_ prefix too."""
-    known = [f"BOX_{key.upper()}" for key in (*PARSERS, "home", "url", "token")]
+    known = [f"BOX_{key.upper()}" for key in (*DECLARED, "home", "url", "token")]
     return [
         f"{name} is not a setting of Box.{_suggestion(name, known)}"
         for name in os.environ
@@ -210,7 +190,7 @@ def unknown_variables() -> list[str]:
 
 
 def _in_full(key: str, text: str, relative_to: Path) -> str:
-    if key not in PATH_KEYS or (key == "bucket" and "://" in text):
+    if not DECLARED[key].is_path or (key == "bucket" and "://" in text):
         return text
     hint = "Give a folder's path or s3://BUCKET/PREFIX." if key == "bucket" else ""
     return str(paths.parse(text, relative_to, hint))
@@ -227,10 +207,10 @@ def _read_config(path: Path) -> dict[str, str]:
         ) from None
     settings = {}
     for key, value in table.items():
-        if key not in PARSERS:
-            hint = _suggestion(key.lower().removeprefix("box_"), list(PARSERS))
-            raise Invalid(f"{key!r} in {path} is not a setting.{hint or ' They are: ' + ', '.join(PARSERS)}")
-        is_switch = PARSERS[key] is units.parse_switch
+        if key not in DECLARED:
+            hint = _suggestion(key.lower().removeprefix("box_"), list(DECLARED))
+            raise Invalid(f"{key!r} in {path} is not a setting.{hint or ' They are: ' + ', '.join(DECLARED)}")
+        is_switch = DECLARED[key].parse is units.parse_switch
         if (isinstance(value, bool) and not is_switch) or not isinstance(value, str | int):
             raise Invalid(f"{key} in {path} must be text in quotes.")
         settings[key] = str(value)

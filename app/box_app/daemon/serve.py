@@ -12,6 +12,7 @@ import ssl
 import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NoReturn
 
 import msgspec
@@ -30,9 +31,11 @@ from box_app.config.home import Home
 from box_app.config.settings import Address, Settings
 from box_app.config.tls import context_for
 from box_app.daemon import service
+from box_app.daemon.platform import Platform
 from box_app.frontends.app import MAX_BODY, create_app
 from box_app.frontends.http.timeouts import HEAD_DEADLINE, impatient_protocol
 from box_app.frontends.ssh import gateway
+from box_app.identity.callers import SYSTEM
 from box_client.errors import Invalid
 from box_client.local import Endpoint
 from box_storage import durable
@@ -49,7 +52,7 @@ class _HttpServer(uvicorn.Server):
         yield  # The service has its own shutdown, of which this server's is one step.
 
 
-def serve(flags: Mapping[str, str | None]) -> NoReturn:
+def serve(flags: Mapping[str, str | None], platform: Platform) -> NoReturn:
     chosen = settings.load(flags)
     tls = context_for(chosen)
     logs.configure()
@@ -65,7 +68,7 @@ def serve(flags: Mapping[str, str | None]) -> NoReturn:
         _listen(chosen.ssh_listen, "BOX_SSH_LISTEN") as ssh,
     ):
         try:
-            uvloop.new_event_loop().run_until_complete(_serve(chosen, home, http, ssh, tls))
+            uvloop.new_event_loop().run_until_complete(_serve(chosen, home, platform, http, ssh, tls))
         except Exception as error:
             raise explain(error) from None
     sys.stderr.flush()
@@ -73,13 +76,18 @@ def serve(flags: Mapping[str, str | None]) -> NoReturn:
 
 
 async def _serve(
-    chosen: Settings, home: Home, http: socket.socket, ssh: socket.socket, tls: ssl.SSLContext | None
+    chosen: Settings,
+    home: Home,
+    platform: Platform,
+    http: socket.socket,
+    ssh: socket.socket,
+    tls: ssl.SSLContext | None,
 ) -> None:
     # The usual handful would let merges and builds hold up a checkpoint that has frozen its guest.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(64))
     scheme = "https" if tls else "http"
     chosen = dataclasses.replace(chosen, domain=chosen.domain.served_on(http.getsockname()[1], scheme))
-    async with service.running(chosen, home) as running, gateway.listening(running, ssh):
+    async with service.running(chosen, home, platform) as running, gateway.listening(running, ssh):
         running.url = _url(http, scheme)
         running.ssh_port = ssh.getsockname()[1]
         running.is_exposed_in_the_clear = (
@@ -91,9 +99,14 @@ async def _serve(
         servers = {local: (plain := _http_server(app, None, protocol))}
         if tls:
             servers[http] = _http_server(app, tls, protocol)
-        running.inside.protocol_for.set_result(
-            lambda box: protocol(plain.config, plain.server_state, app_state={"inside": box})
-        )
+
+        async def serve_boxes() -> None:
+            while True:
+                box, connection = await running.guest_calls.accept()
+                factory = partial(protocol, plain.config, plain.server_state, app_state={"inside": box})
+                await asyncio.get_running_loop().connect_accepted_socket(factory, connection)
+
+        running.tasks.spawn(serve_boxes(), "serving boxes")
 
         def stop() -> None:
             for server in servers.values():
@@ -110,7 +123,7 @@ async def _serve(
         asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, sleep_boxes_and_stop)
         durable.write(home.service_file, msgspec.json.encode(Endpoint(_url(local, "http"))))
         try:
-            for warning in (await running.status()).warnings:
+            for warning in (await running.status(SYSTEM)).warnings:
                 log.warning(warning)
             log.info("listening", url=running.url, ssh_port=running.ssh_port, home=str(home.path))
             await asyncio.gather(*(server.serve([listener]) for listener, server in servers.items()))

@@ -6,22 +6,22 @@ from msgspec.structs import asdict, replace
 
 from box_app.boxes import policies
 from box_app.boxes.box import Box
-from box_app.replication.uploads import Uploads
-from box_app.vms.control import Vms
+from box_app.identity import permissions
+from box_app.identity.callers import Caller
+from box_app.operations.configuration import Configurator
 from box_client.errors import NotFound
 from box_client.types import ChangeRules, NetworkPolicy
 from box_storage.archive.documents import Config, Network
 
 
 class Egress:
-    def __init__(self, vms: Vms, uploads: Uploads) -> None:
-        self._vms = vms
-        self._uploads = uploads
+    def __init__(self, configurator: Configurator) -> None:
+        self._configurator = configurator
 
-    async def set_policy(self, box: Box, request: NetworkPolicy) -> NetworkPolicy:
-        return await self._change(box, lambda _: policies.valid(request))
+    async def set_policy(self, caller: Caller, box: Box, request: NetworkPolicy) -> NetworkPolicy:
+        return await self._change(caller, box, lambda _: policies.valid(request))
 
-    async def change_rules(self, box: Box, request: ChangeRules) -> NetworkPolicy:
+    async def change_rules(self, caller: Caller, box: Box, request: ChangeRules) -> NetworkPolicy:
         def edit(policy: Network) -> Network:
             allow, deny, remove = map(policies.spelt, (request.allow, request.deny, request.remove))
             if unknown := [rule for rule in remove if rule not in (*policy.allow, *policy.deny)]:
@@ -36,22 +36,19 @@ class Egress:
                 )
             )
 
-        return await self._change(box, edit)
+        return await self._change(caller, box, edit)
 
-    async def _change(self, box: Box, edit: Callable[[Network], Network]) -> NetworkPolicy:
+    async def _change(self, caller: Caller, box: Box, edit: Callable[[Network], Network]) -> NetworkPolicy:
         """Every change to the policy of a box that exists comes through here."""
 
         def changed(config: Config) -> Config:
-            policies.require_allowed(policy := edit(config.network), config.network)
+            permissions.require_to_set_policy(caller, policy := edit(config.network), config.network)
             return replace(config, network=policy)
 
         async def change() -> NetworkPolicy:
-            await box.change_config(changed)
+            await self._configurator.change(box, changed)
             policy = box.record.config.network
             box.note("policy", **asdict(policy))
-            self._vms.enforce(box)
-            self._uploads.request(box)
             return policies.describe(policy)
 
-        box.require_owned()
         return await box.chore("policy", change())

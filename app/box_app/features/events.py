@@ -11,6 +11,7 @@ from box_app.audit import kinds
 from box_app.audit.trail import PACE, Trail, id_at
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
+from box_app.identity.callers import Caller
 from box_app.vms import process_audit
 from box_client import units
 from box_client.errors import Invalid, NotFound
@@ -24,7 +25,9 @@ COLLECTION_PATIENCE = 2
 
 async def read(
     registry: Registry,
+    caller: Caller,
     name: str,
+    now: datetime,
     *,
     after: int | None,
     since: str | None,
@@ -44,16 +47,16 @@ async def read(
         return EventPage(sorted(events, key=lambda event: event.at), following, len(found) > limit)
 
     _check(wanted, limit, wait)
-    start = max(after or 0, 0 if since is None else id_at(_moment(since)))
+    start = max(after or 0, 0 if since is None else id_at(_moment(since, now)))
     if deleted:
         if not (trails := await registry.trails.of_deleted(name.lower())):
             raise NotFound(f"This host has no events of a deleted box named {name[:80]!r}.")
         return await page(trails)
-    box, deadline = await _find(registry, name), time.monotonic() + wait
+    box, deadline = await _find(registry, caller, name), time.monotonic() + wait
     with box.trail.listening() as news:
         while True:
             if box.is_ready and (not wanted or set(wanted) & set(kinds.GUESTS_WORD)):
-                collecting = box.chores.spawn(process_audit.collect(box), "collecting", box=box.name)
+                collecting = box.spawn("collecting", process_audit.collect(box))
                 await asyncio.wait([collecting], timeout=COLLECTION_PATIENCE)
             news.clear()
             found = await page([box.trail])
@@ -65,9 +68,9 @@ async def read(
                     await news.wait()
 
 
-async def _find(registry: Registry, name: str) -> Box:
+async def _find(registry: Registry, caller: Caller, name: str) -> Box:
     try:
-        return registry.get(name)
+        return registry.get(name, caller.sees)
     except NotFound:
         if await registry.trails.of_deleted(name.lower()):
             raise NotFound(f"{name} has been deleted. For its events: box events {name} --deleted") from None
@@ -86,9 +89,9 @@ def _check(wanted: Sequence[str], limit: int, wait: float) -> None:
         raise Invalid(f"The wait must be between 0 and {MAX_WAIT} seconds.")
 
 
-def _moment(text: str) -> datetime:
+def _moment(text: str, now: datetime) -> datetime:
     with contextlib.suppress(Invalid, OverflowError):
-        return datetime.now(UTC) - timedelta(seconds=units.parse_duration(text))
+        return now - timedelta(seconds=units.parse_duration(text))
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:

@@ -8,20 +8,22 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from box_app.base.progress import Progress
 from box_app.boxes import validation
 from box_app.boxes.registry import Registry
-from box_app.catalog.records import BoxRecord, ImageDefaults
+from box_app.catalog.records import BoxRecord, ImageDefaults, Resources
+from box_app.checkpoints.history import History
 from box_app.host.image_library import ImageLibrary, Made
-from box_app.operations.checkpointing import Checkpoints
+from box_app.identity.callers import Caller
+from box_app.operations.checkpointing import Checkpointer
 from box_app.operations.restoring import Restorer
-from box_app.runtime.files import SHELL
 from box_app.vms.provisioning import Provisioner
 from box_app.vms.scratch import Scratch
+from box_app.vms.tools import SHELL
 from box_client.errors import BuildFailed, Invalid
 from box_client.types import BoxSettings, BuildImage, ImageInfo
 from box_hypervisor.driver import Shape
@@ -51,8 +53,7 @@ COPY_SIZE = 1 << 20
 
 class Base(NamedTuple):
     label: str
-    # Those of a box, for the VM.
-    settings: dict[str, Any]
+    resources: Resources
     config: Config
     command: list[str]
     # Gives a volume a head that starts as this.
@@ -66,7 +67,8 @@ class ImageBuilder:
         registry: Registry,
         volumes: Volumes,
         scratch: Scratch,
-        checkpoints: Checkpoints,
+        history: History,
+        checkpointer: Checkpointer,
         restorer: Restorer,
         provisioner: Provisioner,
         progress: Progress,
@@ -75,14 +77,15 @@ class ImageBuilder:
         self._registry = registry
         self._volumes = volumes
         self._scratch = scratch
-        self._checkpoints = checkpoints
+        self._history = history
+        self._checkpointer = checkpointer
         self._restorer = restorer
         self._provisioner = provisioner
         self._progress = progress
         # No build is refused for lack of memory, so they take turns.
         self._turn = asyncio.Lock()
 
-    async def build(self, name: str, request: BuildImage) -> ImageInfo:
+    async def build(self, caller: Caller, name: str, request: BuildImage) -> ImageInfo:
         if request.image is not None and request.source is not None:
             raise Invalid("An image starts from another image or from a box. Give only one of them.")
         for package in request.packages:
@@ -94,7 +97,7 @@ class ImageBuilder:
             if request.source is None:
                 base = self._from_image(request.image, sizes, holding)
             else:
-                base = await self._from_box(request.source, sizes)
+                base = await self._from_box(caller, request.source, sizes)
             now = datetime.now(UTC)
             record = BoxRecord(
                 id=secrets.token_hex(16),
@@ -103,34 +106,33 @@ class ImageBuilder:
                 created_at=now,
                 rested_at=now,
                 config=validation.changed_config(BoxSettings(env=request.env), base.config),
-                **base.settings,
+                **asdict(base.resources),
             )
             make = partial(self._make, base, record, request, lambda line: report(f"Building {name}: {line}"))
             return await self._library.add(name, base.label, make, replace=request.replace)
 
     def _from_image(self, name: str | None, sizes: BoxSettings, holding: contextlib.ExitStack) -> Base:
         image = holding.enter_context(self._library.using(name or validation.DEFAULT_IMAGE))
-        settings = validation.default_settings()
-        settings |= {"disk": max(BUILD_DISK_SIZE, image.min_disk)} | validation.given_settings(sizes)
-        fill = partial(self._library.new_head, image, disk_size=settings["disk"])
-        return Base(image.name, settings, image.config, image.defaults.command, fill)
+        defaults = replace(validation.default_resources(), disk=max(BUILD_DISK_SIZE, image.min_disk))
+        resources = validation.changed_resources(sizes, defaults, has_disk=False)
+        fill = partial(self._library.new_head, image, disk_size=resources.disk)
+        return Base(image.name, resources, image.config, image.defaults.command, fill)
 
-    async def _from_box(self, source: str, sizes: BoxSettings) -> Base:
+    async def _from_box(self, caller: Caller, source: str, sizes: BoxSettings) -> Base:
         name, _, checkpoint_id = source.partition("@")
-        box = self._registry.get(name)
-        settings = validation.settings_of(box.record)
-        settings |= validation.given_settings(sizes, box.record.disk)
+        box = self._registry.get(name, caller.sees)
+        resources = validation.changed_resources(sizes, box.record.resources, has_disk=True)
         if checkpoint_id:
-            checkpoint = await self._checkpoints.find(box, checkpoint_id)
+            checkpoint = await self._history.find(box, checkpoint_id)
         else:
             checkpoint = await box.operate(
-                "checkpoint", partial(self._checkpoints.present, box, "for an image")
+                "checkpoint", partial(self._checkpointer.present, box, "for an image")
             )
         # With its network policy, since the programs on its disk are about to run.
         own = box.record.config
         config = Config(env=own.env, user=own.user, workdir=own.workdir, network=own.network)
         fill = partial(self._restorer.clone, box, checkpoint.id)
-        return Base(f"{box.name}@{checkpoint.id}", settings, config, [], fill)
+        return Base(f"{box.name}@{checkpoint.id}", resources, config, [], fill)
 
     async def _make(
         self, base: Base, record: BoxRecord, request: BuildImage, report: Callable[[str], None], disk: Path

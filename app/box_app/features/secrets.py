@@ -4,7 +4,7 @@ import asyncio
 import re
 import uuid
 from collections.abc import Awaitable, Callable, Collection
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 
 from msgspec.structs import replace
@@ -12,9 +12,7 @@ from msgspec.structs import replace
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.identity import vault
-from box_app.operations.deletion import Deleter
-from box_app.replication.uploads import Uploads
-from box_app.vms.control import Vms
+from box_app.operations.configuration import Configurator
 from box_client.errors import Invalid, NotFound
 from box_client.types import SecretInfo, SetSecret
 from box_hypervisor.network import rules, swapping
@@ -27,14 +25,10 @@ FRAMING_HEADERS = ("host", "content-length", "transfer-encoding", "connection", 
 
 
 class Secrets:
-    def __init__(
-        self, store: vault.Vault, registry: Registry, deleter: Deleter, vms: Vms, uploads: Uploads
-    ) -> None:
+    def __init__(self, store: vault.Vault, registry: Registry, configurator: Configurator) -> None:
         self._vault = store
         self._registry = registry
-        self._deleter = deleter
-        self._vms = vms
-        self._uploads = uploads
+        self._configurator = configurator
         self._changing = asyncio.Lock()
 
     def list_all(self, box: Box) -> list[SecretInfo]:
@@ -43,7 +37,7 @@ class Secrets:
         ]
 
     async def set(self, box: Box, name: str, request: SetSecret) -> SecretInfo:
-        secret = _valid(name, request)
+        secret = _valid(name, request, box.clock.now())
 
         def add(signer: Authority, config: Config) -> Config:
             others = [each for each in config.secrets if each.name != name]
@@ -81,35 +75,21 @@ class Secrets:
 
         await self._apply(box, store)
 
-    async def sweep(self) -> None:
-        """For start-up. At any other time, a recovery may have stored values for a box still to come."""
-        await self._release(self._vault.ids())
-
-    async def release(self, deleted: Box) -> None:
-        await self._release(vault.ids([deleted.record.config]))
-
     async def _apply(self, box: Box, store: Callable[[], Awaitable[None]]) -> None:
         """The relay follows at once. The guest's variables follow when the box has its turn."""
 
         async def apply() -> None:
             await store()
-            await box.operate("secret", partial(self._vms.configure, box))
+            await box.operate("secret", partial(self._configurator.tell_guest, box))
 
-        box.require_owned()
         await box.chore("secret", apply())
 
     async def _change(self, box: Box, change: Callable[[Config], Config], new: Collection[str] = ()) -> None:
         before = box.record.config
         try:
-            await box.change_config(change)
-            self._vms.enforce(box)
-            self._uploads.request(box)
+            await self._configurator.change(box, change)
         finally:
-            await self._release({*vault.ids([before]), *new})
-
-    async def _release(self, ids: Collection[str]) -> None:
-        boxes = (*self._registry, *self._deleter.lingering.values())
-        await self._vault.remove({*ids} - vault.ids(box.record.config for box in boxes))
+            await self._vault.release({*vault.ids([before]), *new}, self._registry.configs())
 
     def _describe(self, secret: Secret) -> SecretInfo:
         return SecretInfo(
@@ -123,7 +103,7 @@ class Secrets:
         )
 
 
-def _valid(name: str, request: SetSecret) -> Secret:
+def _valid(name: str, request: SetSecret, now: datetime) -> Secret:
     """No message quotes the value."""
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,127}", name):
         raise Invalid(
@@ -143,7 +123,6 @@ def _valid(name: str, request: SetSecret) -> Secret:
     if not 0 < len(request.hosts) <= MAX_HOSTS:
         raise Invalid(f"A secret is bound to between 1 and {MAX_HOSTS} hosts.")
     hosts = list(dict.fromkeys(map(_valid_host, request.hosts)))
-    now = datetime.now(UTC)
     return Secret(uuid.uuid4().hex, name, hosts, None if request.in_url else header, now)
 
 

@@ -9,9 +9,9 @@ from msgspec.structs import asdict, replace
 
 from box_app.boxes import validation
 from box_app.boxes.box import Box
+from box_app.operations.configuration import Configurator
 from box_app.power.power import Power
-from box_app.replication.uploads import Uploads
-from box_app.runtime.boxes import Boxes
+from box_app.runtime.guests import Guests
 from box_app.vms import audit_details
 from box_client.errors import Busy, Invalid, NotFound
 from box_client.types import DefineService, ServiceInfo
@@ -27,10 +27,10 @@ ByName = dict[str, Service]
 
 
 class Services:
-    def __init__(self, boxes: Boxes, power: Power, uploads: Uploads) -> None:
-        self._boxes = boxes
+    def __init__(self, guests: Guests, power: Power, configurator: Configurator) -> None:
+        self._guests = guests
         self._power = power
-        self._uploads = uploads
+        self._configurator = configurator
 
     async def list_all(self, box: Box) -> list[ServiceInfo]:
         """Never wakes the box."""
@@ -104,14 +104,14 @@ class Services:
         if not service.enabled or box.record.machine is None:
             return await self.start(box, name)
         box.note("signal", service=service.name, signal="restart")
-        async with self._boxes.use(box, "a service is being restarted") as guest:
+        async with self._guests.use(box, "a service is being restarted") as guest:
             await guest.restart_service(service.name)
         return await self.get(box, name)
 
     async def signal(self, box: Box, name: str, signal: str) -> None:
         service, number = _find(box, _by_name(box.record.config), name), validation.signal_number(signal)
         box.note("signal", service=service.name, signal=signal)
-        async with self._boxes.use(box, "a service is being signalled") as guest:
+        async with self._guests.use(box, "a service is being signalled") as guest:
             await guest.signal_service(service.name, number)
 
     @contextlib.asynccontextmanager
@@ -121,7 +121,7 @@ class Services:
         if not 0 <= lines <= MAX_LOG_LINES:
             raise Invalid(f"The number of lines must be between 0 and {MAX_LOG_LINES:,}.")
         async with contextlib.AsyncExitStack() as keeping_awake:
-            guest = await keeping_awake.enter_async_context(self._boxes.use(box, "a log is being read"))
+            guest = await keeping_awake.enter_async_context(self._guests.use(box, "a log is being read"))
             with contextlib.closing(await guest.service_log(service.name, lines, follow)) as channel:
                 if follow:
                     await keeping_awake.aclose()
@@ -135,14 +135,12 @@ class Services:
             return replace(config, services=list(services.values()))
 
         async def apply() -> None:
-            box.require_owned()
             if wake:  # First, so that a box that cannot run is left as it was; but not for bad input.
                 changed(box.record.config)
                 await self._power.ensure_running(box)
-            await box.change_config(changed)
+            await self._configurator.change(box, changed)
             box.note("service", **noted)
-            self._uploads.request(box)
-            await self._power.vms.configure(box)
+            await self._configurator.tell_guest(box)
 
         await box.operate("services", apply, "a service is being started")
 

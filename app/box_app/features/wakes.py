@@ -1,9 +1,7 @@
 """Wakes boxes at set times. A wake that was missed runs once, however many times it came due."""
 
 import secrets
-import time
 from collections.abc import Callable
-from datetime import UTC, datetime
 
 import structlog
 from msgspec.structs import asdict, replace
@@ -12,8 +10,8 @@ from box_app.base.error_mapping import explain
 from box_app.boxes import validation
 from box_app.boxes.box import Box
 from box_app.features import schedules
-from box_app.replication.uploads import Uploads
-from box_app.runtime.boxes import Boxes
+from box_app.operations.configuration import Configurator
+from box_app.runtime.guests import Guests
 from box_app.vms import audit_details, outcomes
 from box_client.errors import Invalid, NotFound
 from box_client.types import AddWake, WakeInfo
@@ -28,9 +26,9 @@ log = structlog.get_logger()
 
 
 class Wakes:
-    def __init__(self, boxes: Boxes, uploads: Uploads) -> None:
-        self._boxes = boxes
-        self._uploads = uploads
+    def __init__(self, guests: Guests, configurator: Configurator) -> None:
+        self._guests = guests
+        self._configurator = configurator
         # By box: while its wakes are running, and for a time after they have failed.
         self._not_before: dict[str, float] = {}
 
@@ -40,9 +38,8 @@ class Wakes:
 
     async def add(self, box: Box, request: AddWake) -> WakeInfo:
         """The same schedule and command again changes nothing, so that a set-up script can be rerun."""
-        box.require_owned()
         validation.check_command(request.command, None, {})
-        due, cron = schedules.parse(request.when, request.timezone, datetime.now(UTC))
+        due, cron = schedules.parse(request.when, request.timezone, box.clock.now())
         wake = Wake(secrets.token_hex(3), due, cron, request.timezone, request.command)
 
         def add(wakes: list[Wake]) -> list[Wake]:
@@ -55,37 +52,36 @@ class Wakes:
                 raise Invalid(f"A box has at most {MAX_WAKES} timed wakes. Cancel one first.")
             return [*wakes, wake]
 
-        await self._change(box, add)
-        box.note(
-            "schedule",
-            action="added",
-            id=wake.id,
-            when=cron or due,
-            command=audit_details.as_text(wake.command),
-        )
-        await box.trail.written()
+        async def change() -> None:
+            await self._change(box, add)
+            command = audit_details.as_text(wake.command)
+            box.note("schedule", action="added", id=wake.id, when=cron or due, command=command)
+
+        await box.chore("schedule", change())
         return WakeInfo(**asdict(wake))
 
     async def remove(self, box: Box, wake_id: str) -> None:
+        async def change() -> None:
+            await self._replace(box, wake_id, None)
+            box.note("schedule", action="removed", id=wake_id)
+
         if all(wake.id != wake_id for wake in box.record.config.wakes):
             raise NotFound(f"{box.name} has no wake {wake_id[:80]!r}. `box wake-at {box.name}` lists them.")
-        await self._replace(box, wake_id, None)
-        box.note("schedule", action="removed", id=wake_id)
-        await box.trail.written()
+        await box.chore("schedule", change())
 
-    def run_due(self, box: Box, now: datetime) -> None:
-        if box.record.displaced_by or time.monotonic() < self._not_before.get(box.id, 0):
+    def run_due(self, box: Box) -> None:
+        if box.record.displaced_by or box.clock.monotonic() < self._not_before.get(box.id, 0):
             return
-        if due := [wake for wake in box.record.config.wakes if wake.next_at <= now]:
+        if due := [wake for wake in box.record.config.wakes if wake.next_at <= box.clock.now()]:
             self._not_before[box.id] = float("inf")
-            box.chores.spawn(self._run_all(box, due), "timed wake", box=box.name)
+            box.spawn("timed wake", self._run_all(box, due))
 
     async def _run_all(self, box: Box, due: list[Wake]) -> None:
         try:
             for wake in sorted(due, key=lambda wake: wake.next_at):
                 await self._run(box, wake)
         except Exception as error:
-            self._not_before[box.id] = time.monotonic() + RETRY_INTERVAL
+            self._not_before[box.id] = box.clock.monotonic() + RETRY_INTERVAL
             if (cause := str(explain(error))) != wake.last_error:
                 await self._replace(box, wake.id, replace(wake, last_error=cause))
             raise
@@ -94,7 +90,7 @@ class Wakes:
     async def _run(self, box: Box, wake: Wake) -> None:
         # Named for this very run, so that a service that died before recording it cannot repeat it.
         session = Session(f"wake-{wake.id}-{wake.next_at:%Y%m%d-%H%M}")
-        async with self._boxes.use(box, "a timed wake is due") as guest:
+        async with self._guests.use(box, "a timed wake is due") as guest:
             has_command = wake.command and any(each.id == wake.id for each in box.record.config.wakes)
             refusal = None
             if has_command:
@@ -118,7 +114,7 @@ class Wakes:
                 wake, next_at=next_at, last_at=now, last_error=wake.last_error if wake.command else None
             )
 
-        now = datetime.now(UTC)
+        now = box.clock.now()
         if next_at := schedules.next_due(ran.cron, ran.timezone, now) if ran.cron else None:
             await self._change(
                 box, lambda wakes: [advanced(each) if each.id == ran.id else each for each in wakes]
@@ -132,5 +128,4 @@ class Wakes:
         )
 
     async def _change(self, box: Box, change: Callable[[list[Wake]], list[Wake]]) -> None:
-        await box.change_config(lambda config: replace(config, wakes=change(config.wakes)))
-        self._uploads.request(box)
+        await self._configurator.change(box, lambda config: replace(config, wakes=change(config.wakes)))

@@ -21,6 +21,7 @@ from box_app.daemon.service import Service
 from box_app.frontends import sprites
 from box_app.frontends.console import logins, pages
 from box_app.frontends.http import gate, headers, spooling, validation
+from box_app.frontends.http.current import asking
 from box_app.frontends.http.responses import Sender, headers_of, refuse, reported
 from box_app.frontends.mcp.endpoint import WithMcp
 from box_app.frontends.rest import (
@@ -40,7 +41,6 @@ from box_app.frontends.rest import (
 )
 from box_app.frontends.rest.schema import openapi_config
 from box_app.frontends.urls import endpoint as urls
-from box_app.identity import callers
 from box_client import errors
 from box_client.types import ErrorBody
 
@@ -71,7 +71,7 @@ log = structlog.get_logger()
 def create_app(service: Service, spools: Spools) -> ASGIApp:
     def respond_to(request: Request[Any, Any, Any], error: Exception) -> Response[ErrorBody]:
         if isinstance(error, errors.Forbidden):
-            service.credentials.note_refusal(callers.asking(), request.path_params.get("name"), error)
+            service.credentials.note_refusal(asking(), request.path_params.get("name"), error)
         return _respond_to(request, error)
 
     app = Litestar(

@@ -30,7 +30,7 @@ async def open_volumes(settings: Settings, home: Home, catalog: Catalog, host_id
         else Qcow2Volumes(home.volumes)
     )
     for box in boxes:
-        await catalog.disown_local_copies(box.id, {})
+        await catalog.drop_local_copies(box.id)
     if present != wanted:
         await catalog.set_fact(DATASET_FACT, wanted)
     return volumes

@@ -58,7 +58,7 @@ class ImageLibrary:
     def __init__(
         self, folder: Path, catalog: Catalog, volumes: Volumes, vm_files: VmFiles, capacity: Capacity
     ) -> None:
-        self.on_change: Callable[[], None] = lambda: None
+        self.changed = asyncio.Event()
         self._folder = folder
         self._catalog = catalog
         self._volumes = volumes
@@ -148,7 +148,7 @@ class ImageLibrary:
                 await self._catalog.set_image(name, record)
                 previous = self._records.pop(name, None)
                 self._records |= {name: record} if record else {}
-        self.on_change()
+        self.changed.set()
         if previous:
             self._drop_if_unused(self.file_of(previous))
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import msgspec
 
 from box_app.catalog.catalog import Catalog
+from box_app.catalog.records import HistoryEdit
 from box_app.config.home import Home
 from box_app.config.settings import Settings
 from box_app.host.stamps import RECOVER, Stamps
-from box_app.replication import archives
 from box_client.errors import Invalid
 from box_hypervisor import process
 from box_hypervisor.driver import MachineFolder
@@ -91,7 +91,7 @@ class Provenance:
         self._disown(self._foreign_vms())
         for box in await self._catalog.boxes():
             fields = {"displaced_by": "that it was copied from", "notice": COPIED_BOX.format(name=box.name)}
-            await self._catalog.update_box(box.id, fields)
+            await self._catalog.update_box(box.id, fields, HistoryEdit())
         return await self._new_host_id()
 
     async def note_place(self, *, is_serving: bool) -> None:
@@ -101,7 +101,7 @@ class Provenance:
 
     async def _shares_nothing(self, original: Path | None) -> bool:
         """Whether its disks and bucket were inside the original, and so were copied too."""
-        last = await archives.last_used(self._catalog)
+        last = await self._catalog.last_bucket()
         if self._settings.zfs_dataset or not (original and last and last.folder):
             return False
         return self._settings.has_bucket_in_home and last.folder.resolve().is_relative_to(original.resolve())

@@ -1,6 +1,5 @@
 """What boxes cost the host. It is all measured from outside, so it wakes none and takes no guest's word."""
 
-import time
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -37,11 +36,16 @@ class Usage:
             resting_since=None if box.record.state == "running" else box.record.rested_at,
         )
 
+    async def size_on_host(self, box: Box) -> int:
+        return await self._measure(box) + ram.size(box.folder)
+
+    async def _measure(self, box: Box) -> int:
+        return await self._volumes.used(box.id) + self._memory_snapshots.used(box.id)
+
     async def _disk(self, box: Box) -> int:
         last = self._disks.get(box)
-        if last is None or time.monotonic() - last.at >= DISK_INTERVAL:
-            size = await self._volumes.used(box.id) + self._memory_snapshots.used(box.id)
-            self._disks[box] = last = _Measured(size, time.monotonic())
+        if last is None or box.clock.monotonic() - last.at >= DISK_INTERVAL:
+            self._disks[box] = last = _Measured(await self._measure(box), box.clock.monotonic())
         return last.size
 
 

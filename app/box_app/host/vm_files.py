@@ -5,7 +5,7 @@ import contextlib
 import os
 import secrets
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -13,7 +13,7 @@ import structlog
 
 from box_app.base.progress import Progress
 from box_app.config.home import Home
-from box_app.vms.provisioning import Provisioner
+from box_app.host.mirrors import HostMirrors
 from box_client.units import format_size
 from box_hypervisor import process, ram
 from box_hypervisor.driver import Driver, MachineFolder, Shape
@@ -25,17 +25,27 @@ from box_storage import durable
 BOOT_DIGESTS = "boot.json"
 MAX_NEARBY_FILES = 9
 
+# Takes the cache's folder, a function that gives apt's sources, and one that reports each step.
+NewBuilder = Callable[[Path, Callable[[], Sequence[str]], Callable[[str], None]], Builder]
+
 log = structlog.get_logger()
 
 
 class VmFiles:
     def __init__(
-        self, home: Home, cache_folder: Path, driver: Driver, provisioner: Provisioner, progress: Progress
+        self,
+        home: Home,
+        cache_folder: Path,
+        driver: Driver,
+        new_builder: NewBuilder,
+        mirrors: HostMirrors,
+        progress: Progress,
     ) -> None:
         self._home = home
         self._cache = cache_folder
         self._driver = driver
-        self._provisioner = provisioner
+        self._new_builder = new_builder
+        self._mirrors = mirrors
         self._progress = progress
         # Callers queue here, where they can be cancelled, and not in threads. Each build has its own queue.
         self._building: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -93,7 +103,7 @@ class VmFiles:
             log.info("building", step=step)
             report(step)
 
-        return Builder(self._cache, self._provisioner.apt_sources, announce)
+        return self._new_builder(self._cache, lambda: self._mirrors.result().apt_sources(), announce)
 
     def _keep(self, kind: str, artifact: Artifact) -> Path:
         """Brings it into BOX_HOME, so that deleting the cache harms no box."""

@@ -1,16 +1,12 @@
-"""Who is asking, and the one check of what they may do. Every front end sets `current`."""
+"""Who is asking, and what their credential allows."""
 
-import contextlib
-from collections.abc import Iterable, Iterator
-from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
+from box_app.audit.actor import SERVICE, Actor
+from box_app.boxes.box import Box
 from box_client.errors import Forbidden
 from box_storage.archive.documents import Role, Scope
-
-if TYPE_CHECKING:
-    from box_app.boxes.box import Box
 
 ROLES: tuple[Role, ...] = get_args(Role)
 
@@ -21,9 +17,9 @@ class Caller:
     # Its token's digest or its key's fingerprint, with its scope; then those of the tokens that made it.
     lineage: tuple[tuple[str, Scope], ...] = ()
     # The box that it calls from.
-    inside: "Box | None" = None
+    inside: Box | None = None
     # Boxes that were granted it, or a token that made it, nearest first. It reaches no further than they do.
-    holders: tuple["Box", ...] = ()
+    holders: tuple[Box, ...] = ()
 
     @property
     def id(self) -> str | None:
@@ -33,6 +29,11 @@ class Caller:
     def account(self) -> str:
         """Whose allowances it uses. A token shares them with those that stem from it."""
         return self.lineage[-1][0] if self.lineage else self.inside.id if self.inside else self.label
+
+    @property
+    def actor(self) -> Actor:
+        """Its name in the audit trail."""
+        return SERVICE if self is SYSTEM else Actor(self.label, self.id is not None, self.inside is not None)
 
     @property
     def scope(self) -> Scope | None:
@@ -68,23 +69,8 @@ class Caller:
             raise Forbidden(f"{doing} concerns the whole host, and your scope is limited to some boxes.")
 
 
-# None for what the service does unasked.
-current: ContextVar[Caller | None] = ContextVar("caller", default=None)
-
-
-def asking() -> Caller:
-    """For front ends, where there always is one."""
-    return current.get() or Caller("nobody")
-
-
-def require(role: Role, name: str | None = None, doing: str = "This") -> None:
-    if caller := current.get():
-        caller.require(role, name, doing)
-
-
-def visible(boxes: Iterable["Box"]) -> list["Box"]:
-    caller = current.get()
-    return [box for box in boxes if caller is None or caller.sees(box.name)]
+# For what the service does of its own accord. No credential leads to it.
+SYSTEM = Caller("the service", (("system", Scope()),))
 
 
 def covers(scope: Scope, name_or_pattern: str) -> bool:
@@ -93,13 +79,3 @@ def covers(scope: Scope, name_or_pattern: str) -> bool:
         name_or_pattern.startswith(each[:-1]) if each.endswith("*") else name_or_pattern == each
         for each in scope.boxes
     )
-
-
-@contextlib.contextmanager
-def unasked() -> Iterator[None]:
-    """For what the service does of its own accord, in a task that some request happened to start."""
-    before = current.set(None)
-    try:
-        yield
-    finally:
-        current.reset(before)

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import asyncssh
@@ -45,7 +45,7 @@ def parse(text: str) -> list[KeyRecord]:
 class Keys:
     def __init__(self, catalog: Catalog) -> None:
         self.records: dict[str, KeyRecord] = {}
-        self.on_change: Callable[[], None] = lambda: None
+        self.changed = asyncio.Event()
         self._catalog = catalog
         self._changing = asyncio.Lock()
 
@@ -61,11 +61,11 @@ class Keys:
             if new:
                 await self._catalog.add_keys(list(new.values()))
                 self.records |= new
-                self.on_change()
+                self.changed.set()
             return len(new)
 
     async def remove(self, fingerprint: str) -> None:
         async with self._changing:
             await self._catalog.remove_key(fingerprint)
             self.records.pop(fingerprint, None)
-            self.on_change()
+            self.changed.set()

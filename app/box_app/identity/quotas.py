@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from box_app.boxes.registry import Registry
-from box_app.identity import callers
+from box_app.catalog.records import Resources
+from box_app.identity.callers import Caller, covers
 from box_client.errors import OverQuota
 from box_client.units import format_size
 from box_storage.archive.documents import Scope
@@ -24,9 +25,9 @@ class Quotas:
         self._claims: dict[str, Usage] = {}
 
     @contextlib.contextmanager
-    def claiming(self, name: str, memory: int, disk: int) -> Iterator[None]:
-        claim, caller = Usage(1, memory, disk), callers.current.get()
-        for _, scope in caller.lineage if caller else ():
+    def claiming(self, caller: Caller, name: str, resources: Resources) -> Iterator[None]:
+        claim = Usage(1, resources.memory, resources.disk)
+        for _, scope in caller.lineage:
             self._check(scope, name, claim)
         self._claims[name] = claim
         try:
@@ -42,7 +43,7 @@ class Quotas:
             box.name: Usage(1, box.record.memory, box.record.disk) for box in self._registry
         } | self._claims
         before = used.pop(name, Usage(0, 0, 0))
-        others = [usage for each, usage in used.items() if callers.covers(scope, each)]
+        others = [usage for each, usage in used.items() if covers(scope, each)]
         for index, (what, limit) in enumerate(zip(Usage._fields, limits, strict=True)):
             total = claim[index] + sum(usage[index] for usage in others)
             if limit is not None and total > limit and claim[index] > before[index]:

@@ -1,7 +1,7 @@
 """The scope of a new token or key: what was asked for, provided that its maker has as much."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -16,7 +16,7 @@ MAX_PATTERNS = 100
 MAX_QUOTA = 1 << 60
 
 
-def narrowed(maker: Scope, request: CreateToken | AddKeys) -> Scope:
+def narrowed(maker: Scope, request: CreateToken | AddKeys, now: datetime) -> Scope:
     """What the request leaves out is as the maker has it."""
     scope = replace(maker, role=_role(maker, request), granted_to=None)
     if request.boxes is not None:
@@ -27,7 +27,7 @@ def narrowed(maker: Scope, request: CreateToken | AddKeys) -> Scope:
             raise _wider(f"{beyond[0]} is outside {', '.join(maker.boxes or ())}")
     if request.expires is not None:
         lifetime = timedelta(seconds=validation.seconds(request.expires, "An expiry", least=1))
-        expiry = datetime.now(UTC) + lifetime
+        expiry = now + lifetime
         if maker.expires_at and expiry > maker.expires_at:
             raise _wider(f"yours expires at {maker.expires_at:%Y-%m-%d %H:%M:%S} UTC")
         scope = replace(scope, expires_at=expiry)

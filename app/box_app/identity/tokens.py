@@ -4,12 +4,12 @@ import asyncio
 import hashlib
 import itertools
 import secrets
-from collections.abc import Callable, Collection
-from datetime import UTC, datetime
+from collections.abc import Collection
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from box_app.base.clock import Clock
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import TokenRecord
 from box_client.errors import Invalid, NameTaken
@@ -22,8 +22,9 @@ TOKEN_PATTERN = r"\bbox_[A-Za-z0-9_-]{43}(?![A-Za-z0-9_-])"
 
 
 class Tokens:
-    def __init__(self, catalog: Catalog, admin_file: Path) -> None:
-        self.on_change: Callable[[], None] = lambda: None
+    def __init__(self, catalog: Catalog, admin_file: Path, clock: Clock) -> None:
+        self.changed = asyncio.Event()
+        self._clock = clock
         self._catalog = catalog
         self._admin_file = admin_file
         self._by_digest: dict[str, TokenRecord] = {}
@@ -70,18 +71,18 @@ class Tokens:
             raise Invalid(f"To replace the admin token, remove {self._admin_file} and restart the service.")
         await self._catalog.remove_token(name)
         self._forget(name)
-        self.on_change()
+        self.changed.set()
 
     async def _mint(self, name: str, scope: Scope) -> tuple[str, TokenRecord]:
         token = f"box_{secrets.token_urlsafe(32)}"
-        await self._store(record := TokenRecord(name, digest(token), datetime.now(UTC), scope))
+        await self._store(record := TokenRecord(name, digest(token), self._clock.now(), scope))
         return token, record
 
     async def _store(self, record: TokenRecord) -> None:
         await self._catalog.put_token(record)
         self._forget(record.name)
         self._by_digest[record.digest] = record
-        self.on_change()
+        self.changed.set()
 
     def _forget(self, name: str) -> None:
         self._by_digest = {record.digest: record for record in self.records() if record.name != name}

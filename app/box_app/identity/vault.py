@@ -72,8 +72,9 @@ class Vault:
     def ids(self) -> set[str]:
         return set(self._sealed)
 
-    async def remove(self, unwanted: Collection[str]) -> None:
-        for name in unwanted:
+    async def release(self, unwanted: Collection[str], in_use: Iterable[Config]) -> None:
+        """Removes those entries that none of the configurations names."""
+        for name in {*unwanted} - ids(in_use):
             self._sealed.pop(name, None)
             await asyncio.to_thread((self._folder / name).unlink, missing_ok=True)
 

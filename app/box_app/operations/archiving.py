@@ -1,4 +1,4 @@
-"""Moves a box off this host into the bucket, and back."""
+"""Moves a box off this host into the bucket. `power/unarchiving.py` brings it back."""
 
 import contextlib
 from functools import partial
@@ -6,20 +6,20 @@ from functools import partial
 import structlog
 
 from box_app.base.progress import Progress
+from box_app.boxes import states
 from box_app.boxes.box import Box
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
 from box_app.checkpoints.compaction import Compactor
 from box_app.host.vm_files import VmFiles
-from box_app.operations.checkpointing import Checkpoints
+from box_app.operations.checkpointing import Checkpointer
 from box_app.power.power import Power
+from box_app.power.saved_vms import SavedVms
 from box_app.replication.archives import Archives
-from box_app.replication.downloads import Downloads
 from box_app.replication.uploads import Uploads
+from box_app.vms.control import Vms
 from box_client.errors import BucketFailed, Busy, NotFound
 from box_storage.archive.checking import Checker
-from box_storage.errors import Damaged
-from box_storage.volumes.interface import Volumes
 
 log = structlog.get_logger()
 
@@ -28,25 +28,25 @@ class Archiver:
     def __init__(
         self,
         catalog: Catalog,
-        volumes: Volumes,
         vm_files: VmFiles,
+        saved_vms: SavedVms,
+        vms: Vms,
         power: Power,
-        checkpoints: Checkpoints,
+        checkpointer: Checkpointer,
         compactor: Compactor,
         archives: Archives,
         uploads: Uploads,
-        downloads: Downloads,
         progress: Progress,
     ) -> None:
         self._catalog = catalog
-        self._volumes = volumes
         self._vm_files = vm_files
+        self._saved_vms = saved_vms
+        self._vms = vms
         self._power = power
-        self._checkpoints = checkpoints
+        self._checkpointer = checkpointer
         self._compactor = compactor
         self._archives = archives
         self._uploads = uploads
-        self._downloads = downloads
         self._progress = progress
 
     async def archive(self, box: Box) -> None:
@@ -61,7 +61,10 @@ class Archiver:
         async def leave() -> None:
             history = await self._catalog.checkpoints(box.id)
             record = box.record
-            is_unused = box.running is None and (record.rested_at, record.parent) == (rested_at, last.id)
+            is_unused = record.state != "running" and (record.rested_at, record.parent) == (
+                rested_at,
+                last.id,
+            )
             if not (is_unused and all(each.id in checked or not each.snapshot for each in history)):
                 raise Busy(f"{box.name} was used while it was being archived, so it stays on this host.")
             await self._leave(box)
@@ -70,35 +73,12 @@ class Archiver:
             await box.operate("archive", leave)
         await self._uploads.wait_until_idle(box.id)  # Then another host can have it.
 
-    async def bring_back(self, box: Box) -> None:
-        """For operations. Leaves an archived box asleep or stopped, as it was before."""
-        if box.record.state != "archived":
-            return
-        box.require_owned()
-        checkpoint = await self._checkpoints.find(box, box.record.parent or "")
-        machine, notice = box.record.machine, None
-        async with self._uploads.reclaiming(box):
-            snapshot = checkpoint.snapshot or await self._downloads.fetch_disk(checkpoint, box.id, box.name)
-            await self._catalog.update_checkpoint(checkpoint, snapshot=snapshot)
-            try:
-                if machine and self._power.fits(machine):
-                    await self._downloads.fetch_memory(checkpoint, box.folder, box.name)
-            except Damaged as error:
-                machine, notice = None, f"It came back without its processes. {error}"
-                await self._vm_files.drop_ram(box.folder)
-            head = await self._volumes.branch(box.id, snapshot)
-            await box.update(state="stopped", machine=None, head=head, notice=notice)
-        if machine:
-            await self._power.record_saved_vm(box, machine)
-        box.note("unarchived", why=box.why)
-        log.info("brought back", box=box.name)
-
     async def _save(self, box: Box) -> CheckpointRecord:
         if box.record.state == "running":
             raise Busy(f"{box.name} was woken, so it stays on this host.")
-        if box.record.state == "asleep" and self._power.why_not_resumable(box):
+        if box.record.state == "asleep" and self._saved_vms.why_not_resumable(box):
             await self._power.stop(box)
-        return await self._checkpoints.present(box, "archived", memory=box.record.machine is not None)
+        return await self._checkpointer.present(box, "archived", memory=box.record.machine is not None)
 
     async def _wait_until_whole(self, box: Box) -> set[str]:
         """This host's copies are about to go, so the bucket is asked for every chunk of them."""
@@ -122,8 +102,8 @@ class Archiver:
         return whole
 
     async def _leave(self, box: Box) -> None:
-        await box.leave_host(state="archived", head="", ram=None, intent=None)
-        await self._power.vms.kill(box)
+        await box.apply(states.Archive())
+        await self._vms.kill(box)
         await self._vm_files.remove(box.folder)
         await self._compactor.tidy(box)
         box.note("archived")

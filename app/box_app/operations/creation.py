@@ -4,21 +4,24 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from datetime import UTC, datetime
 from functools import partial
-from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from box_app.boxes import policies, validation
-from box_app.boxes.box import Box, check_size
+from box_app.base.clock import Clock
+from box_app.boxes import changes, validation
+from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
-from box_app.catalog.records import BoxRecord, CheckpointRecord
+from box_app.catalog.records import BoxRecord, CheckpointRecord, Resources
+from box_app.checkpoints.history import History
+from box_app.checkpoints.snapshots import Snapshots
 from box_app.host.image_library import Image, ImageLibrary
 from box_app.host.vm_files import VmFiles
-from box_app.identity import callers
+from box_app.identity import permissions
+from box_app.identity.callers import Caller
 from box_app.identity.quotas import Quotas
-from box_app.operations.checkpointing import Checkpoints
+from box_app.operations.checkpointing import Checkpointer
+from box_app.operations.configuration import Configurator
 from box_app.operations.deletion import Deleter
 from box_app.operations.restoring import Restorer
 from box_app.power.power import Power
@@ -39,26 +42,36 @@ class Creator:
         registry: Registry,
         volumes: Volumes,
         vm_files: VmFiles,
-        power: Power,
-        checkpoints: Checkpoints,
-        restorer: Restorer,
-        uploads: Uploads,
-        deleter: Deleter,
-        quotas: Quotas,
         images: ImageLibrary,
+        quotas: Quotas,
+        power: Power,
+        history: History,
+        snapshots: Snapshots,
+        checkpointer: Checkpointer,
+        configurator: Configurator,
+        restorer: Restorer,
+        deleter: Deleter,
+        uploads: Uploads,
+        clock: Clock,
     ) -> None:
         self._registry = registry
         self._volumes = volumes
         self._vm_files = vm_files
-        self._power = power
-        self._checkpoints = checkpoints
-        self._restorer = restorer
-        self._uploads = uploads
-        self._deleter = deleter
-        self._quotas = quotas
         self._images = images
+        self._quotas = quotas
+        self._power = power
+        self._history = history
+        self._snapshots = snapshots
+        self._checkpointer = checkpointer
+        self._configurator = configurator
+        self._restorer = restorer
+        self._deleter = deleter
+        self._uploads = uploads
+        self._clock = clock
 
-    async def create(self, request: CreateBox, warn: variables.Warn = variables.unheard) -> Box:
+    async def create(
+        self, caller: Caller, request: CreateBox, warn: variables.Warn = variables.unheard
+    ) -> Box:
         name = validation.valid_name(request.name)
         if request.source is not None:
             if request.image is not None:
@@ -66,87 +79,93 @@ class Creator:
             if request.run:
                 raise Invalid("--run starts an image's command. A copy of a box has that box's services.")
             source, _, checkpoint_id = request.source.partition("@")
-            callers.require("manage", source)
-            policies.require_to_drive(callers.asking(), original := self._registry.get(source))
+            caller.require("manage", source)
+            permissions.require_to_drive(caller, original := self._registry.get(source, caller.sees))
             fork = Fork(names=[name], checkpoint=checkpoint_id or None)
-            return (await self.fork(original, fork, request, warn))[0]
+            return (await self.fork(caller, original, fork, request, warn))[0]
         with self._images.using(request.image or validation.DEFAULT_IMAGE) as image:
-            settings = validation.default_settings()
-            settings |= {"disk": max(settings["disk"], image.min_disk)} | validation.given_settings(request)
-            image.require_fit(settings["disk"])
+            defaults = validation.default_resources(least_disk=image.min_disk)
+            resources = validation.changed_resources(request, defaults, has_disk=False)
+            image.require_fit(resources.disk)
             services = [_service_of(image)] if request.run else []
-            config = replace(image.config, services=services, network=policies.for_a_new_box())
-            settings["config"] = check_size(validation.changed_config(request, config))
-            with self._reserving(name, settings):
+            base = replace(image.config, services=services, network=permissions.policy_for_a_new_box(caller))
+            config = _allowed_config(caller, request, base)
+            with self._reserving(caller, name, resources):
                 fill = self._expanding(request, warn, partial(self._fill_from_image, image))
-                return await self._make(name, image.name, settings, fill)
+                return await self._make(name, image.name, resources, config, fill)
 
     async def fork(
         self,
+        caller: Caller,
         source: Box,
         request: Fork,
-        changes: BoxSettings | None = None,
+        settings: BoxSettings | None = None,
         warn: variables.Warn = variables.unheard,
     ) -> Sequence[Box]:
         """Makes all of them, or none."""
         names = [validation.valid_name(name) for name in request.names]
         if not 0 < len(set(names)) == len(names) <= MAX_FORKS:
             raise Invalid(f"Give between 1 and {MAX_FORKS} names, all different.")
-        settings = validation.settings_of(source.record)
-        settings |= validation.given_settings(changes := changes or BoxSettings(), source.record.disk)
-        _config_for_a_fork(source, request, changes)  # Refuses bad changes before a checkpoint is taken.
+        settings = settings or BoxSettings()
+        resources = validation.changed_resources(settings, source.record.resources, has_disk=True)
+        _config_for_a_fork(caller, source, request, settings)  # Refuses bad settings before a checkpoint.
         with contextlib.ExitStack() as reservations:
             for name in names:
-                reservations.enter_context(self._reserving(name, settings))
+                reservations.enter_context(self._reserving(caller, name, resources))
             checkpoint = await self._starting_point(source, request, names)
             # Only now, since the policy may have been tightened during a download.
-            settings["config"] = _config_for_a_fork(source, request, changes)
+            config = _config_for_a_fork(caller, source, request, settings)
             fill = self._expanding(
-                changes, warn, partial(self._fill_from_box, source, checkpoint.id, request.memory)
+                settings, warn, partial(self._fill_from_box, source, checkpoint.id, request.memory)
             )
-            making = (self._make(name, source.record.image, settings, fill) for name in names)
+            making = (self._make(name, source.record.image, resources, config, fill) for name in names)
             outcomes = await asyncio.gather(*making, return_exceptions=True)
         made = [outcome for outcome in outcomes if isinstance(outcome, Box)]
         for failure in (outcome for outcome in outcomes if isinstance(outcome, BaseException)):
-            purge = callers.asking().has("admin")  # They may have been used, and a purge erases their trails.
+            purge = caller.has("admin")  # They may have been used, and a purge erases their trails.
             await asyncio.gather(*(self._deleter.delete(box, purge=purge) for box in made))
             raise failure
         return made
 
     @contextlib.contextmanager
-    def _reserving(self, name: str, settings: dict[str, Any]) -> Iterator[None]:
-        callers.require("manage", name)
+    def _reserving(self, caller: Caller, name: str, resources: Resources) -> Iterator[None]:
+        caller.require("manage", name)
         with (
             self._registry.reserving(name),
-            self._quotas.claiming(name, settings["memory"], settings["disk"]),
+            self._quotas.claiming(caller, name, resources),
         ):
             yield
 
     async def _starting_point(self, source: Box, request: Fork, names: list[str]) -> CheckpointRecord:
         if request.checkpoint is None:
             comment = f"forked to {', '.join(names)}"[:200]
-            taking = partial(self._checkpoints.present, source, comment, memory=request.memory)
+            taking = partial(self._checkpointer.present, source, comment, memory=request.memory)
             checkpoint = await source.operate("checkpoint", taking)
         else:
-            checkpoint = await self._checkpoints.find(source, request.checkpoint)
+            checkpoint = await self._history.find(source, request.checkpoint)
         if request.memory and checkpoint.machine is None:
             raise Invalid(f"{source.name}@{checkpoint.id} holds no processes. Leave out --memory.")
         await self._restorer.fetch(source, checkpoint, memory=request.memory)
         return checkpoint
 
     async def _make(
-        self, name: str, image: str, settings: dict[str, Any], fill: Callable[[Box], Awaitable[None]]
+        self,
+        name: str,
+        image: str,
+        resources: Resources,
+        config: Config,
+        fill: Callable[[Box], Awaitable[None]],
     ) -> Box:
         async def fill_and_start() -> None:
             try:
                 await fill(box)
                 await self._power.ensure_running(box)
-                await box.update(intent=None)
+                await box.apply(changes.SetIntent(None))
             except Exception:
-                box.is_deleted = True  # Those waiting their turn must not use what there is of it.
+                box.abandon()
                 raise
 
-        now = datetime.now(UTC)
+        now = self._clock.now()
         record = BoxRecord(
             id=secrets.token_hex(16),
             name=name,
@@ -154,7 +173,8 @@ class Creator:
             created_at=now,
             rested_at=now,
             intent="create",
-            **settings,
+            config=config,
+            **asdict(resources),
         )
         box = await self._registry.add(record)
         box.note("created", image=image, memory=record.memory, cpus=record.cpus, disk=record.disk)
@@ -175,29 +195,28 @@ class Creator:
         async def fill_and_expand(box: Box) -> None:
             await fill(box)
             config = box.record.config
-            await box.change_config(partial(replace, services=[]))
+            await self._configurator.change(box, partial(replace, services=[]))
             wake = partial(self._power.ensure_running, box)
             settings = BoxSettings(env=(await variables.expanded(request, config.env, wake, warn)).env)
-            await box.change_config(
-                lambda now: validation.changed_config(settings, replace(now, services=config.services))
+            await self._configurator.change(
+                box, lambda now: validation.changed_config(settings, replace(now, services=config.services))
             )
-            await self._power.vms.configure(box)
+            await self._configurator.tell_guest(box)
 
         return fill_and_expand if request.env_templates else fill
 
     async def _fill_from_image(self, image: Image, box: Box) -> None:
-        await box.update(head=await self._images.new_head(image, box.id, box.record.disk))
+        await box.apply(changes.MoveHead(await self._images.new_head(image, box.id, box.record.disk)))
 
     async def _fill_from_box(self, source: Box, checkpoint_id: str, with_memory: bool, box: Box) -> None:
         async def copy() -> None:
             box.require_present()
             checkpoint, snapshot = await self._restorer.fetched(source, checkpoint_id)
-            await box.update(head=await self._volumes.fork(box.id, source.id, snapshot))
+            await box.apply(changes.MoveHead(await self._volumes.fork(box.id, source.id, snapshot)))
             # The fork's history starts with this, so that only what it changes is ever read and uploaded.
-            stored = ("manifest", "stored_in", "stored_under") if self._uploads.is_durable(checkpoint) else ()
-            known = {name: getattr(checkpoint, name) for name in stored}
-            await self._checkpoints.take(
-                box, "automatic", f"forked from {source.name}@{checkpoint.id}", **known
+            same_as = checkpoint if self._uploads.is_durable(checkpoint) else None
+            await self._snapshots.take(
+                box, "automatic", f"forked from {source.name}@{checkpoint.id}", same_as=same_as
             )
             for each in (source, box):
                 each.note(
@@ -228,7 +247,13 @@ def _service_of(image: Image) -> Service:
     return Service(IMAGE_SERVICE, command, None, image.defaults.workdir or "/", {}, [], None)
 
 
-def _config_for_a_fork(source: Box, request: Fork, changes: BoxSettings) -> Config:
+def _config_for_a_fork(caller: Caller, source: Box, request: Fork, settings: BoxSettings) -> Config:
     config = source.record.config.for_a_copy()
-    config = config if request.services else replace(config, services=[])
-    return check_size(validation.changed_config(changes, config))
+    return _allowed_config(caller, settings, config if request.services else replace(config, services=[]))
+
+
+def _allowed_config(caller: Caller, request: BoxSettings, base: Config) -> Config:
+    config = validation.changed_config(request, base)
+    permissions.require_to_set_policy(caller, config.network, base.network)
+    permissions.require_to_publish(caller, config, base)
+    return changes.check_size(config)

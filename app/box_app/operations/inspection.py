@@ -10,10 +10,12 @@ from weakref import WeakKeyDictionary
 
 from box_app.base.progress import Progress
 from box_app.boxes.box import Box
-from box_app.operations.checkpointing import Checkpoints
+from box_app.checkpoints.history import History
+from box_app.operations.checkpointing import Checkpointer
 from box_app.operations.restoring import Restorer
-from box_app.runtime.files import BUSYBOX, SHELL, checked, output_of
+from box_app.runtime.files import checked
 from box_app.vms.scratch import Scratch
+from box_app.vms.tools import BUSYBOX, SHELL, output_of
 from box_client.errors import Busy, Invalid, NotFound, VmFailed
 from box_client.types import Change, Diff
 from box_hypervisor.driver import Shape
@@ -44,12 +46,14 @@ class Inspector:
     def __init__(
         self,
         scratch: Scratch,
-        checkpoints: Checkpoints,
+        history: History,
+        checkpointer: Checkpointer,
         restorer: Restorer,
         progress: Progress,
     ) -> None:
         self._scratch = scratch
-        self._checkpoints = checkpoints
+        self._history = history
+        self._checkpointer = checkpointer
         self._restorer = restorer
         self._progress = progress
         self._looks = asyncio.Semaphore(MAX_LOOKS_AT_ONCE)
@@ -61,11 +65,11 @@ class Inspector:
             yield guest
 
     async def diff(self, box: Box, earlier_id: str, later_id: str | None, path: str) -> Diff:
-        earlier = await self._checkpoints.find(box, earlier_id)
+        earlier = await self._history.find(box, earlier_id)
         if later_id is None:
-            later = await box.operate("checkpoint", partial(self._checkpoints.present, box, ""))
+            later = await box.operate("checkpoint", partial(self._checkpointer.present, box, ""))
         else:
-            later = await self._checkpoints.find(box, later_id)
+            later = await self._history.find(box, later_id)
         path = checked(posixpath.normpath(f"/{path.lstrip('/')}"))
         with self._progress.reporting() as report:
             report(f"Comparing {box.name}@{earlier.id} with {later.id}")

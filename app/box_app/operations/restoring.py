@@ -3,17 +3,19 @@
 import contextlib
 from functools import partial
 
-from msgspec.structs import replace
-
 from box_app.base.error_mapping import explain
+from box_app.boxes import states
 from box_app.boxes.box import Box
 from box_app.catalog.records import CheckpointRecord
+from box_app.checkpoints.history import History
+from box_app.checkpoints.snapshots import Snapshots
 from box_app.host.memory_snapshots import MemorySnapshots
 from box_app.host.vm_files import VmFiles
-from box_app.operations.checkpointing import Checkpoints
 from box_app.power.power import Power
+from box_app.power.saved_vms import SavedVms
 from box_app.replication.downloads import Downloads
 from box_app.replication.uploads import Uploads
+from box_app.vms.control import Vms
 from box_client.errors import Busy
 from box_storage.volumes.interface import Volumes
 
@@ -24,35 +26,41 @@ class Restorer:
         volumes: Volumes,
         vm_files: VmFiles,
         memory_snapshots: MemorySnapshots,
+        saved_vms: SavedVms,
+        vms: Vms,
         power: Power,
-        checkpoints: Checkpoints,
+        history: History,
+        snapshots: Snapshots,
         uploads: Uploads,
         downloads: Downloads,
     ) -> None:
         self._volumes = volumes
         self._vm_files = vm_files
         self._memory_snapshots = memory_snapshots
+        self._saved_vms = saved_vms
+        self._vms = vms
         self._power = power
-        self._checkpoints = checkpoints
+        self._history = history
+        self._snapshots = snapshots
         self._uploads = uploads
         self._downloads = downloads
 
     async def restore(self, box: Box, checkpoint_id: str, *, disk_only: bool) -> tuple[str, str]:
         """Returns the ids of the checkpoint, and of the one that holds what it replaced."""
         box.require_owned()
-        checkpoint = await self._checkpoints.find(box, checkpoint_id)
+        checkpoint = await self._history.find(box, checkpoint_id)
         await self.fetch(box, checkpoint, memory=not disk_only)
         return checkpoint.id, await box.operate(
             "restore", partial(self._restore, box, checkpoint.id, disk_only)
         )
 
     async def fetch(self, box: Box, checkpoint: CheckpointRecord, *, memory: bool) -> None:
-        can_resume = checkpoint.machine is not None and self._power.fits(checkpoint.machine)
+        can_resume = checkpoint.machine is not None and self._saved_vms.fits(checkpoint.machine)
         await self._downloads.ensure_local(box, checkpoint, memory=memory and can_resume)
 
     async def fetched(self, box: Box, checkpoint_id: str) -> tuple[CheckpointRecord, str]:
         """The checkpoint as an operation finds it, with its snapshot."""
-        checkpoint = await self._checkpoints.find(box, checkpoint_id)
+        checkpoint = await self._history.find(box, checkpoint_id)
         if checkpoint.snapshot is None:
             raise Busy(f"{box.name} was archived meanwhile. Try again.")
         return checkpoint, checkpoint.snapshot
@@ -63,17 +71,17 @@ class Restorer:
         async def fork() -> str:
             return await self._volumes.fork(volume, box.id, (await self.fetched(box, checkpoint_id))[1])
 
-        await self.fetch(box, await self._checkpoints.find(box, checkpoint_id), memory=False)
+        await self.fetch(box, await self._history.find(box, checkpoint_id), memory=False)
         return await box.operate("clone", fork)
 
     async def give_memory(self, box: Box, checkpoint: CheckpointRecord) -> None:
         """Turns a stopped box, whose disk is the checkpoint's, into one that sleeps with its processes."""
         if checkpoint.machine:
-            if checkpoint.memory and self._power.fits(checkpoint.machine):
+            if checkpoint.memory and self._saved_vms.fits(checkpoint.machine):
                 await self._memory_snapshots.copy(
                     self._memory_snapshots.folder(checkpoint.box_id, checkpoint.memory), box.folder
                 )
-            await self._power.record_saved_vm(box, checkpoint.machine)
+            await self._saved_vms.record(box, checkpoint.machine)
 
     async def _restore(self, box: Box, checkpoint_id: str, disk_only: bool) -> str:
         checkpoint, snapshot = await self.fetched(box, checkpoint_id)
@@ -82,7 +90,7 @@ class Restorer:
         async with self._uploads.reclaiming(box) if is_archived else contextlib.nullcontext():
             undo = await self._swap_disk(box, checkpoint.id, snapshot, runs_again)
         try:
-            await self._power.vms.kill(box)
+            await self._vms.kill(box)
             await self._vm_files.drop_ram(box.folder)
             if not disk_only:
                 await self.give_memory(box, checkpoint)
@@ -98,32 +106,19 @@ class Restorer:
 
     async def _swap_disk(self, box: Box, checkpoint_id: str, snapshot: str, runs_again: bool) -> str:
         new_head = await self._volumes.branch(box.id, snapshot)
-        notice = await self._power.vms.flush(box, end_processes=False)
+        notice = await self._power.flush(box, end_processes=False)
         if box.record.state == "running":
-            await self._power.vms.kill(box)
-        is_archived = box.record.state == "archived"
-        replaced = None if is_archived else await self._volumes.seal(box.id, box.record.head)
-        undo, counter = await self._checkpoints.next_record(
-            box, "undo", f"before restoring {checkpoint_id}", replaced
-        )
-        if is_archived:  # All that it replaces is in the bucket already.
-            last = await self._checkpoints.find(box, box.record.parent or "")
-            undo = replace(
-                undo, manifest=last.manifest, stored_in=last.stored_in, stored_under=last.stored_under
-            )
-        # One transaction changes the disk, spends the saved RAM and keeps what was there.
-        await box.update(
-            [undo],
-            head=new_head,
-            parent=checkpoint_id,
-            changed=False,
-            state="stopped",
-            machine=None,
-            ram=None,
-            notice=notice,
-            intent="restart" if runs_again else None,
-            **counter,
+            await self._vms.kill(box)
+        comment = f"before restoring {checkpoint_id}"
+        if box.record.state == "archived":  # All that it replaces is in the bucket already.
+            last = await self._history.find(box, box.record.parent or "")
+            undo = await self._snapshots.next_record(box, "undo", comment, None, same_as=last)
+        else:
+            replaced = await self._volumes.seal(box.id, box.record.head)
+            undo = await self._snapshots.next_record(box, "undo", comment, replaced)
+        await box.apply(
+            states.Restore(checkpoint_id, new_head, undo, "restart" if runs_again else None, notice)
         )
         box.note("restored", checkpoint=checkpoint_id, undo=undo.id)
-        self._checkpoints.follow_up(box)
+        self._snapshots.follow_up(box)
         return undo.id

@@ -2,15 +2,18 @@
 
 from functools import partial
 
+from box_app.boxes import changes, states
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import RECOVERING, Catalog
 from box_app.checkpoints.compaction import Compactor
+from box_app.checkpoints.snapshots import Snapshots
 from box_app.host.vm_files import VmFiles
-from box_app.operations.checkpointing import Checkpoints
+from box_app.identity.vault import Vault
 from box_app.operations.deletion import Deleter
 from box_app.power.power import Power
 from box_app.replication.uploads import Uploads
+from box_app.vms.control import Vms
 from box_app.vms.scratch import SCRATCH_PREFIX
 from box_client.errors import BoxError
 from box_hypervisor import process
@@ -25,8 +28,10 @@ class Startup:
         registry: Registry,
         volumes: Volumes,
         vm_files: VmFiles,
+        vault: Vault,
+        vms: Vms,
         power: Power,
-        checkpoints: Checkpoints,
+        snapshots: Snapshots,
         compactor: Compactor,
         uploads: Uploads,
         deleter: Deleter,
@@ -35,8 +40,10 @@ class Startup:
         self._registry = registry
         self._volumes = volumes
         self._vm_files = vm_files
+        self._vault = vault
+        self._vms = vms
         self._power = power
-        self._checkpoints = checkpoints
+        self._snapshots = snapshots
         self._compactor = compactor
         self._uploads = uploads
         self._deleter = deleter
@@ -45,13 +52,14 @@ class Startup:
         """Leaves the work on each box queued, so that callers wait only for the box that they use."""
         for box in (boxes := await self._registry.load()):
             if box.record.intent == "create":
-                await box.mark_deleted(purge=True)
+                await box.apply(states.Delete(purge=True))
             if box.is_deleted:
                 await self._deleter.finish(box, may_linger=not (box.record.purge or box.record.displaced_by))
         await self._sweep({box.id for box in boxes})
         for box in self._registry:
             box.queue("adoption", partial(self._take_charge, box), "finishing what the last service began")
-        self._uploads.request_access()
+        # Only now: at any other time, a recovery may have stored values for a box still to come.
+        await self._vault.release(self._vault.ids(), self._registry.configs())
 
     async def _sweep(self, known: set[str]) -> None:
         """Only what is known to be scratch goes. Any other disk may be someone's only copy."""
@@ -70,7 +78,7 @@ class Startup:
     async def _take_charge(self, box: Box) -> None:
         try:
             if box.record.state == "running":
-                await self._power.vms.adopt(box)
+                await self._vms.adopt(box)
             elif box.record.state == "archived":
                 await self._vm_files.remove(box.folder)
             else:
@@ -81,7 +89,7 @@ class Startup:
             if not box.disk_lock.locked():  # Its holder may be waiting for this operation.
                 async with box.disk_lock:
                     if box.record.state == "archived":
-                        await box.leave_host()
+                        await box.apply(changes.DropLocalCopies())
                     await self._compactor.tidy(box)
         finally:
             self._uploads.request(box)
@@ -93,4 +101,4 @@ class Startup:
         elif box.record.intent == "restart" and box.running:
             await self._power.restart(box)
         if box.running is None:
-            self._checkpoints.take_if_changed(box)
+            self._snapshots.take_if_changed(box)

@@ -1,9 +1,9 @@
 """The rules for when a box is busy."""
 
 import time
-from datetime import UTC, datetime
 
-from box_app.boxes.box import Box, Running
+from box_app.boxes.box import Box
+from box_app.boxes.running import Running
 from box_app.vms.control import unless_out_of_disk
 from box_client.errors import DiskFull
 from box_hypervisor.errors import GuestRefused, HypervisorError
@@ -27,7 +27,7 @@ async def look(box: Box) -> None:
     running, guest = box.running, box.guest
     if running is None or guest is None or running.hook.is_running:
         return
-    running.looked_at = time.monotonic()
+    running.looked_at = box.clock.monotonic()
     try:
         seen = await unless_out_of_disk(box, guest.activity())
     except (HypervisorError, GuestRefused, DiskFull):
@@ -37,11 +37,11 @@ async def look(box: Box) -> None:
             *(f"a terminal is running {job}" for job in seen.foreground_jobs),
             *(f"a detached command is running: {command}" for command in seen.detached_commands),
         ]
-        _measure_load(running, seen)
-        if box.running is running:
-            box.disk_changed |= seen.disk_changed
+        _measure_load(running, seen, box.clock.monotonic())
+        if box.running is running and seen.disk_changed:
+            box.mark_disk_changed()
     if _work(box):
-        box.touch()
+        box.uses.touch()
 
 
 def reasons(box: Box) -> list[str]:
@@ -50,8 +50,8 @@ def reasons(box: Box) -> list[str]:
         return []
     idle = box.record.idle_seconds
     hook = box.running.hook
-    is_put_off = time.monotonic() < hook.asked_again_at
-    typed = time.monotonic() - box.typed_at < min(idle or RECENT_INPUT, RECENT_INPUT)
+    is_put_off = box.clock.monotonic() < hook.asked_again_at
+    typed = box.clock.monotonic() - box.uses.typed_at < min(idle or RECENT_INPUT, RECENT_INPUT)
     return [
         *_work(box),
         *(["a session had input just now"] if typed else []),
@@ -64,24 +64,23 @@ def reasons(box: Box) -> list[str]:
 def is_due_to_sleep(box: Box) -> bool:
     idle = box.record.idle_seconds
     is_quiet = box.running is not None and not reasons(box)
-    return is_quiet and idle is not None and time.monotonic() - box.active_at >= idle
+    return is_quiet and idle is not None and box.clock.monotonic() - box.uses.active_at >= idle
 
 
 def _work(box: Box) -> list[str]:
     if box.running is None:
         return []
-    found = [*dict.fromkeys(box.uses.values()), *box.running.jobs, *box.running.load]
-    recently = time.monotonic() - CONNECTION_QUIET
+    found = [*box.uses.doing, *box.running.jobs, *box.running.load]
+    recently = time.monotonic() - CONNECTION_QUIET  # The relay keeps the system's time.
     busy = (c.to for c in box.running.relay.connections if c.has_moved_bytes_since(recently))
     peers = {f"{to.address}:{to.port}" for to in busy}
     found += [f"it has a connection to {peer}" for peer in sorted(peers)[:MAX_CONNECTIONS_SHOWN]]
-    if (until := box.record.held_until) and until > datetime.now(UTC):
+    if (until := box.record.held_until) and until > box.clock.now():
         found.append(f"it is held until {until:%Y-%m-%d %H:%M:%S} UTC")
     return found
 
 
-def _measure_load(running: Running, seen: Activity) -> None:
-    now = time.monotonic()
+def _measure_load(running: Running, seen: Activity, now: float) -> None:
     if running.counters is not None:
         then, before = running.counters
         if now - then < SHORTEST_RATE_WINDOW:

@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import secrets
-import time
 from collections.abc import AsyncIterator
 
 import structlog
 
-from box_app.boxes.box import Box, Running
-from box_app.identity.callers import unasked
+from box_app.audit.actor import SERVICE, acting_as
+from box_app.boxes.box import Box
+from box_app.boxes.running import Running
 from box_app.power import activity
 from box_app.vms import audit_details, outcomes
 from box_client.text import printable
@@ -52,7 +52,7 @@ class Hooks:
         async def run(guest: Guest, command: str) -> None:
             session = Session(f"after-wake-{secrets.token_hex(3)}")
             spec = Exec(command, timeout=self._limit, session=session)
-            with unasked():
+            with acting_as(SERVICE):
                 audit_details.command(box, spec, outcomes.AFTER_WAKE)
             try:
                 await guest.start_detached(spec)
@@ -62,18 +62,18 @@ class Hooks:
                 outcomes.expect(box, session.id)
 
         if box.guest and (command := box.record.config.after_wake):
-            box.chores.spawn(run(box.guest, command), "after-wake hook", box=box.name)
+            box.spawn("after-wake hook", run(box.guest, command))
 
     async def _ask(
         self, box: Box, running: Running, guest: Guest, command: str, patience: float
     ) -> str | None:
         hook = running.hook
-        if hook.first_asked_at is None or hook.first_asked_at < box.active_at:
-            hook.first_asked_at = time.monotonic()
+        if hook.first_asked_at is None or hook.first_asked_at < box.uses.active_at:
+            hook.first_asked_at = box.clock.monotonic()
         limit = hook.first_asked_at + self._limit
         excuse = None
-        if (left := limit - time.monotonic()) > 0:
-            with unasked():
+        if (left := limit - box.clock.monotonic()) > 0:
+            with acting_as(SERVICE):
                 audit_details.command(box, Exec(command), outcomes.BEFORE_SLEEP)
             hook.is_running = True
             try:
@@ -81,12 +81,12 @@ class Hooks:
             finally:
                 hook.is_running = False
                 running.counters, running.load = None, []  # The hook's own work keeps nothing awake.
-        if excuse is None or time.monotonic() >= limit:
+        if excuse is None or box.clock.monotonic() >= limit:
             return None
         log.info("sleep put off", box=box.name, cause=excuse)
         hook.excuse, hook.asked_again_at = (
             excuse,
-            min(time.monotonic() + 2 * activity.look_interval(box), limit),
+            min(box.clock.monotonic() + 2 * activity.look_interval(box), limit),
         )
         return excuse
 

@@ -5,8 +5,9 @@ from collections import defaultdict
 
 import msgspec
 
-from box_app.catalog.catalog import Catalog
+from box_app.catalog.catalog import LAST_BUCKET, Catalog
 from box_app.catalog.database import peek_fact
+from box_app.catalog.records import CheckpointRecord
 from box_app.config.home import Home
 from box_app.config.settings import Settings
 from box_app.replication.witness import Witnesses
@@ -27,8 +28,6 @@ from box_storage.errors import (
 )
 
 CHECK_DEADLINE, PATIENT_CHECK_DEADLINE = 5, 60
-# The fact that names the bucket which last worked.
-LAST_USED = "bucket"
 
 
 class Archives:
@@ -50,13 +49,18 @@ class Archives:
     def serves_one_host(self) -> bool:
         return self.location in self._archives and not self._archives[self.location].fences_hosts
 
+    def is_durable(self, checkpoint: CheckpointRecord) -> bool:
+        """Whether the present bucket holds it whole, under its own box."""
+        is_here = checkpoint.stored_in == self.location and checkpoint.stored_under == checkpoint.box_id
+        return is_here and checkpoint.damage is None
+
     async def locate(self) -> None:
         """In a thread, since a folder may be on a mount that hangs."""
         self.is_backup = await asyncio.to_thread(self.location.is_apart_from, self._settings.home)
 
     async def check(self, *, patiently: bool) -> None:
         """A mistyped setting is refused at once. Trouble with a bucket already in use stops no box."""
-        is_new = await last_used(self._catalog) != self.location
+        is_new = await self._catalog.last_bucket() != self.location
         self._checking = opening = asyncio.ensure_future(self.current())
         opening.add_done_callback(lambda done: done.cancelled() or done.exception())  # Uploads report it.
         try:
@@ -129,7 +133,7 @@ class Archives:
             await asyncio.to_thread(_require_a_choice_of_encryption, self._settings)
         archive = await Archive.for_writing(bucket, self._passphrase, expected, self._witnesses.advance)
         await (self._witnesses.accept_older if adopting else self._witnesses.check)(archive)
-        facts = {_identity_fact(self.location): archive.id or "", LAST_USED: _text(self.location)}
+        facts = {_identity_fact(self.location): archive.id or "", LAST_BUCKET: _text(self.location)}
         for name, value in facts.items():
             if await self._catalog.fact(name) != value:  # The disk may be full.
                 await self._catalog.set_fact(name, value)
@@ -154,11 +158,6 @@ class Archives:
                 raise
             self._archives[location] = current  # Each try at a dead address is slow.
         return self._archives[location]
-
-
-async def last_used(catalog: Catalog) -> Location | None:
-    text = await catalog.fact(LAST_USED)
-    return msgspec.json.decode(text, type=Location) if text else None
 
 
 async def examine(settings: Settings, bucket: Bucket) -> bool:

@@ -1,50 +1,33 @@
 """The host's keys, tokens and SSH identity, as the bucket holds them."""
 
-from collections.abc import Callable
+import asyncio
 from datetime import UTC, datetime
-from pathlib import Path
 
-import asyncssh
 from msgspec.structs import asdict, replace
 
 from box_app.catalog.records import TokenRecord
 from box_app.identity import keys as key_files
+from box_app.identity.host_key import HostKey
 from box_app.identity.keys import Keys
 from box_app.identity.tokens import Tokens
 from box_client.errors import Invalid
 from box_client.types import Problem, Recovered
-from box_storage import durable
 from box_storage.archive import documents
 from box_storage.archive.archive import Archive
 from box_storage.errors import Damaged, NewerFormat
 
 
-class HostKey:
-    def __init__(self, path: Path) -> None:
-        self.on_change: Callable[[], None] = lambda: None
-        self._path = path
-        if not path.exists():
-            durable.write(path, asyncssh.generate_private_key("ssh-ed25519").export_private_key())
-        try:
-            self.key = asyncssh.import_private_key(path.read_bytes())
-        except ValueError:
-            raise Invalid(
-                f"{path} is not a private key. Put it back, or remove it to get a new one."
-            ) from None
-
-    def replace(self, private_key: str) -> None:
-        key = asyncssh.import_private_key(private_key)
-        durable.write(self._path, private_key.encode())
-        self.key = key
-        self.on_change()
-
-
-class Access:
+class CredentialBackup:
     def __init__(self, host_id: str, keys: Keys, tokens: Tokens, host_key: HostKey) -> None:
         self._host_id = host_id
         self._keys = keys
         self._tokens = tokens
         self._host_key = host_key
+
+    @property
+    def changes(self) -> tuple[asyncio.Event, ...]:
+        """Each is set when the bucket's copy falls behind."""
+        return self._keys.changed, self._tokens.changed
 
     @property
     def is_set_up(self) -> bool:

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
-import time
+import math
 from collections.abc import AsyncIterator, Callable, Iterable
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from box_app.base.progress import Progress
 from box_app.boxes.box import Box
@@ -27,6 +28,8 @@ from box_storage.volumes.interface import SnapshotReader, Volumes
 
 # Each one costs a read and a hash for every chunk that none of them has.
 MAX_NEARBY_SNAPSHOTS = 6
+# Seconds, for the checkpoints of an archived box that were downloaded for a diff, a copy or a fork.
+FETCHED_KEPT_FOR = 600
 
 
 class Downloads:
@@ -47,13 +50,20 @@ class Downloads:
         self._vm_files = vm_files
         self._memory_snapshots = memory_snapshots
         self._progress = progress
+        self._fetched_at: WeakKeyDictionary[Box, float] = WeakKeyDictionary()
+
+    def claim_stale(self, box: Box) -> bool:
+        """Whether what was last fetched for the box has gone unused for long. It says so only once."""
+        if is_stale := box.clock.monotonic() - self._fetched_at.get(box, math.inf) >= FETCHED_KEPT_FOR:
+            del self._fetched_at[box]
+        return is_stale
 
     async def ensure_local(self, box: Box, checkpoint: CheckpointRecord, *, memory: bool = False) -> None:
         """Fetches what this host lacks of it. The box carries on meanwhile."""
 
         async def fetch() -> None:
             async with box.disk_lock:
-                box.fetched_at = float("inf")
+                self._fetched_at.pop(box, None)
                 present = await self._catalog.checkpoint(box.id, checkpoint.id)
                 if present and not present.snapshot:
                     snapshot = await self.fetch_disk(present, box.id, box.name)
@@ -63,9 +73,9 @@ class Downloads:
                         present, folder := self._memory_snapshots.new_folder(box.id), box.name
                     )
                     await self._catalog.update_checkpoint(present, memory=folder.path.name)
-                box.fetched_at = time.monotonic()
+                self._fetched_at[box] = box.clock.monotonic()
 
-        box.fetched_at = time.monotonic()
+        self._fetched_at[box] = box.clock.monotonic()
         if not checkpoint.snapshot or (memory and not checkpoint.memory):
             await box.chore("download", fetch())
 
@@ -126,7 +136,9 @@ class Downloads:
         """The likeliest to share its data: its own neighbours, then the newest of the boxes used last."""
         own = [each for each in await self._catalog.checkpoints(wanted.box_id) if each.snapshot]
         found = sorted(own, key=lambda each: abs(each.position - wanted.position))[:2]
-        for box in sorted(self._registry, key=lambda box: (box.id != wanted.stored_under, -box.active_at)):
+        for box in sorted(
+            self._registry, key=lambda box: (box.id != wanted.stored_under, -box.uses.active_at)
+        ):
             if len(found) < MAX_NEARBY_SNAPSHOTS and box.id != wanted.box_id and box.record.parent:
                 newest = await self._catalog.checkpoint(box.id, box.record.parent)
                 found += [newest] if newest and newest.snapshot else []

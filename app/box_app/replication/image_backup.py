@@ -34,6 +34,11 @@ class ImageBackup:
         self._publishing = asyncio.Lock()
 
     @property
+    def changed(self) -> asyncio.Event:
+        """Set when the bucket's list falls behind."""
+        return self._library.changed
+
+    @property
     def backlog(self) -> int:
         return sum(record not in self._settled for record in self._library.records())
 

@@ -1,32 +1,38 @@
 """Makes the bucket agree with the catalog about one box. Every step can be repeated."""
 
+import asyncio
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import UTC, datetime
-from typing import get_args
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from box_app.boxes.box import Box
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord
-from box_app.host.memory_snapshots import MemorySnapshots
 from box_app.identity.vault import Vault, ids
 from box_app.replication import trail_backup
 from box_app.replication.archives import Archives
+from box_app.replication.transfers import FILES_GONE, Transfers, manifest_of
 from box_storage.archive import disks, leases, pruning
 from box_storage.archive.archive import Archive
-from box_storage.archive.documents import Content, Entry, Host, Manifest, Owner, SavedVm, Settings, VmFile
-from box_storage.errors import Damaged, NotOwner, VolumeError
-from box_storage.threads import opened_in_thread
-from box_storage.volumes.extents import FileReader
-from box_storage.volumes.interface import Volumes
+from box_storage.archive.documents import Entry, Host, Owner, Settings
+from box_storage.errors import Damaged, NotOwner
 
 History = Mapping[str, CheckpointRecord]
 
-# Forgetting a checkpoint takes its files away without waiting for an upload.
-_FILES_GONE = (VolumeError, FileNotFoundError)
+
+@dataclass
+class _Writing:
+    """How the writing of one box's owner record stands."""
+
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # An archived box that is being brought back is no longer on offer to other hosts.
+    is_returning: bool = False
+    # Once the bucket is told of its deletion, any other write to its record would bring it back.
+    is_buried: bool = False
 
 
 class _NoOwnerRecord(Exception):
@@ -35,25 +41,25 @@ class _NoOwnerRecord(Exception):
 
 class Publisher:
     def __init__(
-        self,
-        catalog: Catalog,
-        volumes: Volumes,
-        memory_snapshots: MemorySnapshots,
-        archives: Archives,
-        vault: Vault,
-        host: Host,
+        self, catalog: Catalog, archives: Archives, transfers: Transfers, vault: Vault, host: Host
     ) -> None:
         self._catalog = catalog
-        self._volumes = volumes
-        self._memory_snapshots = memory_snapshots
         self._archives = archives
+        self._transfers = transfers
         self._vault = vault
         self.host = host
+        self._writings: WeakKeyDictionary[Box, _Writing] = WeakKeyDictionary()
 
-    def is_durable(self, checkpoint: CheckpointRecord) -> bool:
-        is_in_this_bucket = checkpoint.stored_in == self._archives.location
-        is_here = is_in_this_bucket and checkpoint.stored_under == checkpoint.box_id
-        return is_here and checkpoint.damage is None
+    def is_buried(self, box: Box) -> bool:
+        return self._writing(box).is_buried
+
+    @contextlib.contextmanager
+    def returning(self, box: Box) -> Iterator[None]:
+        self._writing(box).is_returning = True
+        try:
+            yield
+        finally:
+            self._writing(box).is_returning = False
 
     async def publish(self, box: Box, on_progress: Callable[[], None]) -> None:
         """Raises NotOwner if the box's history in the bucket is no longer this host's to write."""
@@ -66,19 +72,19 @@ class Publisher:
         while waiting := [
             each
             for each in history.values()
-            if each.damage is None and not (self.is_durable(each) and each.id in owner.checkpoints)
+            if each.damage is None and not (self._archives.is_durable(each) and each.id in owner.checkpoints)
         ]:
             # This host's own come first: nothing else holds them.
             checkpoint = min(waiting, key=lambda each: (not each.is_local, each.position))
             parent = history.get(checkpoint.parent or "")
             async with leases.shared(archive) as lease:
                 try:
-                    digest = await self._store(
+                    digest = await self._transfers.store(
                         archive, checkpoint, parent, copied.setdefault(lease.generation, {})
                     )
                 except Damaged as error:
                     await self._catalog.update_checkpoint(checkpoint, damage=str(error))
-                except _FILES_GONE:
+                except FILES_GONE:
                     if history.keys() <= (await self._history(box)).keys():
                         raise
                 else:
@@ -101,7 +107,7 @@ class Publisher:
                 raise NotOwner(present.host.name)
             # Written even if there is none, so that a first write still on its way finds its place taken.
             owner = present or self._owner(None, box.record, {}, {}, released=True)
-            owner = replace(owner, released=True, deleted_at=owner.deleted_at or datetime.now(UTC))
+            owner = replace(owner, released=True, deleted_at=owner.deleted_at or box.clock.now())
             if not box.record.displaced_by:  # A policy tightened just now must hold if it is recovered.
                 owner = replace(
                     owner,
@@ -110,8 +116,8 @@ class Publisher:
                 )
             return pruning.purged(owner) if box.record.purge or present is None else owner
 
-        async with box.committing:
-            box.is_buried = True
+        async with self._writing(box).turn:
+            self._writing(box).is_buried = True
             archive = await self._archives.current()
             if not (await archive.update_owner(box.id, mark)).purged:
                 await self.publish_trails([box])
@@ -134,7 +140,7 @@ class Publisher:
             for each in (await self._history(box)).values()
             if each.stored_in == self._archives.location and each.damage is None
         ]
-        if not here or box.is_buried:
+        if not here or self._writing(box).is_buried:
             return []
         if (owner := await archive.owner(box.id)) and owner.host.id != self.host.id:
             raise NotOwner(owner.host.name)
@@ -151,9 +157,10 @@ class Publisher:
             try:
                 original = await archive.manifest(each.stored_under or "", each.manifest or "")
             except Damaged as error:
-                fields = {"stored_in": None} if each.is_local else {"damage": str(error)}
-                return await self._catalog.update_checkpoint(each, **fields)
-            manifest = _manifest(each, original.disk, original.vm.files if original.vm else {})
+                if each.is_local:
+                    return await self._catalog.update_checkpoint(each, stored_in=None)
+                return await self._catalog.update_checkpoint(each, damage=str(error))
+            manifest = manifest_of(each, original.disk, original.vm.files if original.vm else {})
             copies.append((each, await archive.put_manifest(each.box_id, manifest)))
 
         await disks.each(checkpoints, copy)
@@ -164,9 +171,10 @@ class Publisher:
     ) -> Owner:
         owner, _ = await self._commit(box, {checkpoint.id: digest for checkpoint, digest in stored})
         if await lease.is_undisturbed():
-            place = {"stored_in": self._archives.location, "stored_under": box.id}
             for checkpoint, digest in stored:
-                await self._catalog.update_checkpoint(checkpoint, manifest=digest, **place)
+                await self._catalog.update_checkpoint(
+                    checkpoint, manifest=digest, stored_in=self._archives.location, stored_under=box.id
+                )
         return owner
 
     async def _commit(self, box: Box, stored: Mapping[str, str]) -> tuple[Owner, History]:
@@ -179,17 +187,20 @@ class Publisher:
                 raise _NoOwnerRecord
             return self._owner(present, record, history, {**(survivors or {}), **stored}, released)
 
-        async with box.committing:
-            if box.is_buried:
+        async with self._writing(box).turn:
+            if self._writing(box).is_buried:
                 box.require_present()
             record = box.record
-            released = record.state == "archived" and not box.is_returning
+            released = record.state == "archived" and not self._writing(box).is_returning
             history = await self._history(box)
             try:
                 return await archive.update_owner(box.id, change), history
             except _NoOwnerRecord:
                 survivors = await self._survivors(archive, record, history)
                 return await archive.update_owner(box.id, change), history
+
+    def _writing(self, box: Box) -> _Writing:
+        return self._writings.setdefault(box, _Writing())
 
     async def _history(self, box: Box) -> History:
         return {each.id: each for each in await self._catalog.checkpoints(box.id)}
@@ -206,18 +217,6 @@ class Publisher:
                 if int(number) >= (record.next_version if series == "v" else record.next_automatic):
                     raise NotOwner("that wrote its later checkpoints")
         return own
-
-    async def mend(self, checkpoint: CheckpointRecord) -> None:
-        """Stores again what the bucket lacks of the parts that this host has. The caller holds a lease."""
-        archive = await self._archives.current()
-        try:
-            if checkpoint.is_local:
-                await archive.put_manifest(checkpoint.box_id, await self._upload(archive, checkpoint, None))
-            elif checkpoint.snapshot:
-                await self._upload_disk(archive, checkpoint, None)
-        except _FILES_GONE:
-            if await self._catalog.checkpoint(checkpoint.box_id, checkpoint.id):
-                raise
 
     def _owner(
         self,
@@ -251,62 +250,6 @@ class Publisher:
             unstored={name: each.created_at for name, each in history.items() if name not in listed},
             secrets=_kept(present, record) | self._vault.values(record.config),
         )
-
-    async def _store(
-        self,
-        archive: Archive,
-        checkpoint: CheckpointRecord,
-        parent: CheckpointRecord | None,
-        copied: dict[str, str],
-    ) -> str:
-        """Stores the chunks, then the manifest. Returns its digest."""
-        manifest = None
-        if checkpoint.stored_in == self._archives.location or not checkpoint.is_local:
-            with contextlib.suppress(*([Damaged] if checkpoint.is_local else [])):
-                manifest = await self._copy(archive, checkpoint, copied)
-        manifest = manifest or await self._upload(archive, checkpoint, parent)
-        return await archive.put_manifest(checkpoint.box_id, manifest)
-
-    async def _copy(self, archive: Archive, checkpoint: CheckpointRecord, copied: dict[str, str]) -> Manifest:
-        """From an earlier bucket, or from the box that this one is a fork of."""
-        assert checkpoint.stored_in and checkpoint.stored_under and checkpoint.manifest
-        source = await self._archives.at(checkpoint.stored_in)
-        original = await source.manifest(checkpoint.stored_under, checkpoint.manifest)
-        files = original.vm.files if original.vm and checkpoint.machine else {}
-        return _manifest(
-            checkpoint,
-            await disks.copy(source, archive, original.disk, copied),
-            {name: await disks.copy(source, archive, content, copied) for name, content in files.items()},
-        )
-
-    async def _upload(
-        self, archive: Archive, checkpoint: CheckpointRecord, parent: CheckpointRecord | None
-    ) -> Manifest:
-        disk, files = None, {}
-        if parent and parent.snapshot and self.is_durable(parent):
-            with contextlib.suppress(Damaged):  # Damage to the past must not stop new work being stored.
-                disk = await self._upload_disk(archive, checkpoint, parent)
-        disk = disk or await self._upload_disk(archive, checkpoint, None)
-        for name in get_args(VmFile) if checkpoint.memory else ():
-            path = self._memory_snapshots.folder(checkpoint.box_id, checkpoint.memory or "").path / name
-            async with opened_in_thread(FileReader, path) as reader:
-                files[name] = await disks.upload(archive, reader, None)
-        return _manifest(checkpoint, disk, files)
-
-    async def _upload_disk(
-        self, archive: Archive, checkpoint: CheckpointRecord, base: CheckpointRecord | None
-    ) -> Content:
-        assert checkpoint.snapshot
-        earlier = (await archive.manifest(base.box_id, base.manifest or "")).disk if base else None
-        async with self._volumes.read(
-            checkpoint.box_id, checkpoint.snapshot, base.snapshot if base else None
-        ) as reader:
-            return await disks.upload(archive, reader, earlier)
-
-
-def _manifest(checkpoint: CheckpointRecord, disk: Content, files: dict[VmFile, Content]) -> Manifest:
-    vm = SavedVm(**asdict(checkpoint.machine), files=files) if checkpoint.machine else None
-    return Manifest(checkpoint.id, checkpoint.kind, checkpoint.comment, checkpoint.written, disk, vm)
 
 
 def _kept(owner: Owner | None, record: BoxRecord) -> dict[str, str]:

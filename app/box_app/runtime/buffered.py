@@ -11,9 +11,8 @@ from msgspec.structs import replace
 
 from box_app.base.spools import Spool, Spools
 from box_app.boxes.box import Box
-from box_app.identity import callers
-from box_app.runtime.boxes import Boxes
 from box_app.runtime.commands import RUNNING, Command, new_session, specify, started
+from box_app.runtime.guests import Guests
 from box_app.vms import audit_details
 from box_client.errors import Invalid
 from box_client.types import ExecRequest, ExecResult
@@ -36,14 +35,13 @@ class Outcome:
 
 
 @contextlib.contextmanager
-def new_outcome(spools: Spools) -> Iterator[Outcome]:
-    account = callers.asking().account
+def new_outcome(spools: Spools, account: str) -> Iterator[Outcome]:
     spools.require_room(account, 2 * MAX_BUFFERED_OUTPUT)
     with spools.opened(account) as stdout, spools.opened(account) as stderr:
         yield Outcome(stdout, stderr, ExecResult(0, "", "", truncated=False, timed_out=False))
 
 
-async def run(boxes: Boxes, box: Box, request: ExecRequest, outcome: Outcome) -> None:
+async def run(guests: Guests, box: Box, request: ExecRequest, outcome: Outcome) -> None:
     async def feed(command: Command) -> None:
         await command.write(stdin)
         await command.close_stdin()
@@ -52,8 +50,8 @@ async def run(boxes: Boxes, box: Box, request: ExecRequest, outcome: Outcome) ->
     if request.detach:
         if stdin:
             raise Invalid("A detached command takes no input. Write it to a file first.")
-        return await _run_detached(boxes, box, spec, outcome)
-    async with started(boxes, box, spec) as command:
+        return await _run_detached(guests, box, spec, outcome)
+    async with started(guests, box, spec) as command:
         feeding = asyncio.create_task(feed(command))
         try:
             await _keep_output(command, outcome)
@@ -61,10 +59,10 @@ async def run(boxes: Boxes, box: Box, request: ExecRequest, outcome: Outcome) ->
             feeding.cancel()
 
 
-async def _run_detached(boxes: Boxes, box: Box, spec: Exec, outcome: Outcome) -> None:
+async def _run_detached(guests: Guests, box: Box, spec: Exec, outcome: Outcome) -> None:
     """A shell starts even if its command cannot, so shell text is watched for an early failure."""
     audit_details.command(box, spec := replace(spec, session=(session := new_session())))
-    async with boxes.use(box, RUNNING) as guest:
+    async with guests.use(box, RUNNING) as guest:
         began = time.monotonic()
         outcome.result.pid, outcome.result.session = await guest.start_detached(spec), session.id
         if not isinstance(spec.command, str):
@@ -73,20 +71,20 @@ async def _run_detached(boxes: Boxes, box: Box, spec: Exec, outcome: Outcome) ->
         watch = min(SHORTEST_WATCH + WATCH_PER_START * (time.monotonic() - began), LONGEST_WATCH)
         # It has started, so nothing that goes wrong with watching it may pass for its failure.
         with contextlib.suppress(TimeoutError, GuestRefused, HypervisorError):
-            async with asyncio.timeout(watch), _following(boxes, box, guest, session) as command:
+            async with asyncio.timeout(watch), _following(guests, box, guest, session) as command:
                 async for _ in command.output():
                     pass
             if command.exit_code:
                 outcome.result.exit_code = command.exit_code
-                async with _following(boxes, box, guest, session) as command:
+                async with _following(guests, box, guest, session) as command:
                     await _keep_output(command, outcome)
 
 
 @contextlib.asynccontextmanager
-async def _following(boxes: Boxes, box: Box, guest: Guest, session: Session) -> AsyncIterator[Command]:
+async def _following(guests: Guests, box: Box, guest: Guest, session: Session) -> AsyncIterator[Command]:
     channel, _ = await guest.attach(session.id)
     with contextlib.closing(channel):
-        yield Command(boxes, box, guest, channel, session.id, None)
+        yield Command(guests, box, guest, channel, session.id, None)
 
 
 async def _keep_output(command: Command, outcome: Outcome) -> None:

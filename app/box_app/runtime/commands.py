@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from box_app.boxes import validation
 from box_app.boxes.box import Box
-from box_app.runtime.boxes import Boxes
+from box_app.runtime.guests import Guests
 from box_app.vms import audit_details
 from box_client.errors import BoxError
 from box_client.types import ExecRequest, ExecStart, StartSession
@@ -47,7 +47,7 @@ def exit_code(ending: Exit) -> int:
 
 class Command:
     def __init__(
-        self, boxes: Boxes, box: Box, guest: Guest, channel: Channel, label: str, terminal: Terminal | None
+        self, guests: Guests, box: Box, guest: Guest, channel: Channel, label: str, terminal: Terminal | None
     ) -> None:
         # Its session's id, if it is one.
         self.id = label
@@ -56,7 +56,7 @@ class Command:
         self.exit = Exit(255)
         # Set for a session that the box may sleep under. Hears why, when input fails to wake it.
         self.on_stuck: Messenger | None = None
-        self._boxes = boxes
+        self._guests = guests
         self._box = box
         self._guest = guest
         self._channel = channel
@@ -103,14 +103,14 @@ class Command:
     async def _rouse(self) -> None:
         if self.on_stuck:
             try:
-                await self._boxes.rouse(self._box, self._guest)
+                await self._guests.rouse(self._box, self._guest)
             except BoxError as error:
                 await self.on_stuck(f"box: {error}{self._line_end}")
 
 
 @contextlib.asynccontextmanager
 async def started(
-    boxes: Boxes, box: Box, spec: Exec, on_stuck: Messenger | None = None
+    guests: Guests, box: Box, spec: Exec, on_stuck: Messenger | None = None
 ) -> AsyncIterator[Command]:
     """Leaving the block hangs the command up, unless it is a session.
 
@@ -118,11 +118,11 @@ async def started(
     """
     audit_details.command(box, spec)
     async with contextlib.AsyncExitStack() as keeping_awake:
-        guest = await keeping_awake.enter_async_context(boxes.use(box, RUNNING))
+        guest = await keeping_awake.enter_async_context(guests.use(box, RUNNING))
         channel, process = await guest.exec(spec)
         with contextlib.closing(channel):
             label = spec.session.id if spec.session else str(process.pid)
-            command = Command(boxes, box, guest, channel, label, spec.terminal)
+            command = Command(guests, box, guest, channel, label, spec.terminal)
             words = spec.command if isinstance(spec.command, list) else [spec.command or ""]
             command.text = " ".join(words)[:MAX_TEXT]
             if on_stuck:
@@ -132,15 +132,15 @@ async def started(
 
 
 @contextlib.asynccontextmanager
-async def attached(boxes: Boxes, box: Box, session_id: str, on_stuck: Messenger) -> AsyncIterator[Command]:
+async def attached(guests: Guests, box: Box, session_id: str, on_stuck: Messenger) -> AsyncIterator[Command]:
     """Its output begins with what is recent. The box may sleep under a terminal."""
     async with contextlib.AsyncExitStack() as keeping_awake:
-        guest = await keeping_awake.enter_async_context(boxes.use(box, RUNNING))
+        guest = await keeping_awake.enter_async_context(guests.use(box, RUNNING))
         channel, session = await guest.attach(session_id)
         box.note("attach", session=session_id)
         with contextlib.closing(channel):
             command = Command(
-                boxes, box, guest, channel, session_id, Terminal(24, 80) if session.tty else None
+                guests, box, guest, channel, session_id, Terminal(24, 80) if session.tty else None
             )
             command.text, command.created_at = session.command, session.created_at
             if session.tty:

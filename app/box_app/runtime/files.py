@@ -7,26 +7,17 @@ import inspect
 from collections.abc import AsyncIterable, AsyncIterator
 
 from box_app.boxes.box import Box
+from box_app.vms.tools import BUSYBOX, LOADER, SHELL, output_of
 from box_client import trees
 from box_client.errors import Invalid, VmFailed
 from box_client.types import FileInfo
 from box_hypervisor.errors import GuestRefused
-from box_hypervisor.guest import FLUSH_DEADLINE, Channel, Guest
+from box_hypervisor.guest import Channel, Guest
 from box_hypervisor.guest_messages import Exec, Exit, FileStatus
 
 TRANSFER = "a file is being copied"
 MAX_COMPLAINT = 2000
-MAX_OUTPUT = 1 << 20
-# The second folder has the modules that an image's nsswitch.conf may name.
-LIBRARIES = "/.box/lib:/.box/usr/lib/x86_64-linux-gnu"
-# From the tools disk, so that they work whatever the box holds. No path reaches `cd` looking like an option.
-SHELL, BUSYBOX = "/.box/bin/sh", "/.box/bin/busybox"
-LOADER = ["/.box/lib/ld-linux-x86-64.so.2", "--library-path", LIBRARIES]
-# It starts in the home folder even in a box with a working folder, since that is what clients take `~` for.
-SFTP = [*LOADER, "/.box/lib/sftp-server", "-d", "%d"]
-READ_ONLY_SFTP_SERVER = [*SFTP, "-R"]
-# scp and sftp wait for the session's end, so what they report as copied has been flushed.
-SFTP_SERVER = [SHELL, "-c", f'"$@"; s=$?; {BUSYBOX} sync; exit $s', "sftp", *SFTP]
+# No path reaches `cd` looking like an option.
 EXPAND = 'case $1 in "~"|"~/"*) d=$HOME${1#"~"};; /*) d=$1;; *) d=./$1;; esac; '
 PACK = EXPAND + f'cd "$d" && exec {BUSYBOX} tar -c .'
 # Its source comes ahead of its input, which keeps it out of `ps` and the trail.
@@ -119,20 +110,6 @@ async def flush(guest: Guest) -> None:
     """Returns once all that has been written in the box is on its disk."""
     if (await output_of(guest, Exec([BUSYBOX, "sync"], "root")))[0] != 0:
         raise VmFailed("The change was made, but the box could not flush it to its disk.")
-
-
-async def output_of(guest: Guest, command: Exec) -> tuple[int, bytes]:
-    """The status and standard output of a short command of Box's own."""
-    channel, _ = await guest.exec(command)
-    output = b""
-    with contextlib.closing(channel):
-        try:
-            async with asyncio.timeout(FLUSH_DEADLINE):
-                while chunk := await channel.read():
-                    output += b"" if chunk.is_stderr else chunk.data[: MAX_OUTPUT - len(output)]
-                return (await channel.receive(Exit)).code, output
-        except TimeoutError:
-            raise VmFailed(f"The box did not answer in {FLUSH_DEADLINE} s. Try `box restart`.") from None
 
 
 def _note(box: Box, guest: Guest, action: str, path: str, user: str | None) -> None:

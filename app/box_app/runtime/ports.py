@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator
 
 from box_app.boxes.box import Box
-from box_app.runtime.boxes import Boxes
+from box_app.runtime.guests import Guests
 from box_client.errors import Invalid, NotListening
 from box_hypervisor.errors import GuestRefused
 from box_hypervisor.guest import Channel, Guest
@@ -21,7 +21,7 @@ VISIT_LENGTH = 600
 
 @contextlib.asynccontextmanager
 async def connected(
-    boxes: Boxes, box: Box, port: int, doing: str, host: str = "localhost"
+    guests: Guests, box: Box, port: int, doing: str, host: str = "localhost"
 ) -> AsyncIterator[Channel]:
     """Wakes the box, and keeps it awake."""
     if not 1 <= port <= 65535:
@@ -30,7 +30,7 @@ async def connected(
         box.note("forward", to=f"{host}:{port}")
     else:  # Each request to its URL is a connection.
         box.trail.note_unless_recent("visit", {"port": port}, VISIT_LENGTH)
-    async with boxes.use(box, doing) as guest:
+    async with guests.use(box, doing) as guest:
         with contextlib.closing(await _dial(box, guest, host, port)) as channel:
             yield channel
 

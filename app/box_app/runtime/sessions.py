@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from box_app.boxes import validation
 from box_app.boxes.box import Box
 from box_app.runtime import commands
-from box_app.runtime.boxes import Boxes
+from box_app.runtime.guests import Guests
 from box_app.vms import audit_details
 from box_client.errors import Invalid, NotFound
 from box_client.types import KillSession, SessionInfo, StartSession
@@ -17,12 +17,12 @@ LOOKING = "its sessions are being looked at"
 MAX_GRACE = 600
 
 
-async def start(boxes: Boxes, box: Box, request: StartSession) -> SessionInfo:
+async def start(guests: Guests, box: Box, request: StartSession) -> SessionInfo:
     if request.command is None and not request.tty:
         raise Invalid("Give a command, or set `tty` for a login shell.")
     spec = replace(commands.specify(request), session=(session := commands.new_session()))
     audit_details.command(box, spec)
-    async with boxes.use(box, commands.RUNNING) as guest:
+    async with guests.use(box, commands.RUNNING) as guest:
         await guest.start_detached(spec)
         found = [each for each in await guest.sessions() if each.id == session.id]
     if not found:
@@ -30,18 +30,18 @@ async def start(boxes: Boxes, box: Box, request: StartSession) -> SessionInfo:
     return _describe(found[0])
 
 
-async def list_all(boxes: Boxes, box: Box) -> list[SessionInfo]:
-    if box.record.machine is None and not box.operations:
+async def list_all(guests: Guests, box: Box) -> list[SessionInfo]:
+    if box.record.machine is None and not box.is_busy:
         return []  # It has no processes, so there is no need to start it.
-    async with boxes.use(box, LOOKING) as guest:
+    async with guests.use(box, LOOKING) as guest:
         return [_describe(each) for each in await guest.sessions()]
 
 
-async def kill(boxes: Boxes, box: Box, session_id: str, request: KillSession) -> SessionInfo:
+async def kill(guests: Guests, box: Box, session_id: str, request: KillSession) -> SessionInfo:
     number = None if request.signal is None else validation.signal_number(request.signal)
     grace = validation.seconds(request.grace, "The grace", most=MAX_GRACE)
     box.note("signal", session=session_id, signal=request.signal)
-    async with boxes.use(box, LOOKING) as guest:
+    async with guests.use(box, LOOKING) as guest:
         return _describe(await guest.kill_session(session_id, number, grace))
 
 

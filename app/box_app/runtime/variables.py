@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from msgspec.structs import replace
 
 from box_app.boxes.validation import MAX_ENVIRONMENT
-from box_app.runtime.files import BUSYBOX, output_of
+from box_app.vms.tools import BUSYBOX, output_of
 from box_client.errors import Invalid, VmFailed
 from box_client.types import BoxSettings
 from box_hypervisor.guest import Guest

@@ -3,7 +3,7 @@
 import shlex
 
 from box_app.boxes.box import Box
-from box_app.runtime.files import READ_ONLY_SFTP_SERVER, SFTP_SERVER
+from box_app.vms.tools import READ_ONLY_SFTP_SERVER, SFTP_SERVER
 from box_client.types import BoxSettings
 from box_hypervisor.guest_messages import Exec
 

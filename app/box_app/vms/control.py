@@ -2,17 +2,21 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Coroutine
-from datetime import UTC, datetime
+from collections.abc import AsyncIterator, Coroutine
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import structlog
 from msgspec.structs import replace
 
+from box_app.audit.actor import SERVICE, acting_as
 from box_app.base.error_mapping import HOST_DISK_FULL
 from box_app.base.tasks import first_of
-from box_app.boxes.box import Box, Running
+from box_app.boxes import changes
+from box_app.boxes.box import Box
+from box_app.boxes.running import Running
 from box_app.vms import process_audit
+from box_app.vms.guest_calls import GuestCalls
 from box_app.vms.provisioning import Provisioner
 from box_client.errors import DiskFull
 from box_hypervisor import process
@@ -33,16 +37,17 @@ log = structlog.get_logger()
 
 class Vms:
     def __init__(
-        self,
-        driver: Driver,
-        volumes: Volumes,
-        provisioner: Provisioner,
-        on_link: Callable[[Box, Guest], None],
+        self, driver: Driver, volumes: Volumes, provisioner: Provisioner, guest_calls: GuestCalls
     ) -> None:
         self._driver = driver
         self._volumes = volumes
         self._provisioner = provisioner
-        self._on_link = on_link
+        self._guest_calls = guest_calls
+        self._without_init: WeakSet[Box] = WeakSet()
+
+    def skip_init_once(self, box: Box) -> None:
+        """The box's next start runs a stand-in for its /sbin/init."""
+        self._without_init.add(box)
 
     async def use_head(self, box: Box) -> None:
         """Makes sure that the VM, if there is one, writes where the catalog says."""
@@ -53,7 +58,7 @@ class Vms:
         """The VM saved in the box's folder, still halted."""
         await self._provisioner.ready()
         vm = await self._driver.load(box.folder, shape, await self._disk(box))
-        box.running = Running(vm, self._relay(box, vm))
+        self._attach(box, vm)
         return vm
 
     async def run(self, box: Box) -> None:
@@ -71,14 +76,14 @@ class Vms:
         vm = await self._driver.adopt(box.folder)
         if vm is None:
             return
-        box.running = Running(vm, self._relay(box, vm))
-        box.disk_changed = True  # The last service may have seen a change and not recorded it.
+        self._attach(box, vm)
+        box.mark_disk_changed()  # The last service may have seen a change and not recorded it.
         await self.use_head(box)
         await vm.run()
         log.info("adopted", box=box.name)
 
-    async def connect(self, box: Box) -> None:
-        """Carries on the link that was open before a sleep, if any. A fresh VM gets its disk here."""
+    async def connect(self, box: Box) -> Guest | None:
+        """Carries on the link that was open before a sleep, or returns a new one. A new VM gets its disk."""
         assert box.running
         running, vm = box.running, box.running.vm
         guest = box.guest if box.guest and not box.guest.is_lost else Guest()
@@ -88,19 +93,27 @@ class Vms:
             if hello.machine_id is None:
                 await self._resize(box)
                 provision = await self._provisioner.provision(box.record)
-                await unless_out_of_disk(box, guest.start(replace(provision, run_init=not box.init_failed)))
+                await unless_out_of_disk(
+                    box, guest.start(replace(provision, run_init=box not in self._without_init))
+                )
                 running.setup_digest = provision.setup.digest
-                box.init_failed = False
-                box.disk_changed = True
+                self._without_init.discard(box)
+                box.mark_disk_changed()
             elif hello.machine_id != box.id:  # These processes were saved in another box.
                 await unless_out_of_disk(box, guest.rename(await self._provisioner.provision(box.record)))
-                box.disk_changed = True
+                box.mark_disk_changed()
         except BaseException:
             guest.disconnect()
             raise
-        if guest is not box.guest:
-            box.guest = guest
-            self._on_link(box, guest)
+        if guest is box.guest:
+            return None
+        box.link(guest)
+        with acting_as(SERVICE):
+            self._guest_calls.offer(box, guest)
+        return guest
+
+    async def catch_up(self, box: Box) -> None:
+        """Tells a guest that has just been connected what was changed while it could not hear."""
         await self.configure(box)
         with contextlib.suppress(GuestRefused):  # A file system with errors cannot grow, but can be used.
             await self.grow_disk(box)
@@ -123,17 +136,10 @@ class Vms:
             await self.use_head(box)
             await self._resize(box)
             await unless_out_of_disk(box, box.guest.grow_disk(size))
-            await box.update(machine=replace(machine, disk=size))
+            await box.apply(changes.GrowDisk(size))
 
     async def flush(self, box: Box, *, end_processes: bool) -> str | None:
         """Gets all that the guest has written onto its disk, before a kill. Returns a notice if it cannot."""
-        if box.record.state != "running":
-            return None
-        with contextlib.suppress(HypervisorError, GuestRefused):
-            if box.running is None:
-                await self.adopt(box)
-            if box.running and (box.guest is None or box.guest.is_lost):
-                await self.connect(box)
         deadline = FLUSH_DEADLINE
         if guest := box.guest:
             try:
@@ -145,24 +151,24 @@ class Vms:
         try:
             await freeze(box, deadline)
         except (HypervisorError, GuestRefused):
-            box.disk_changed = True
-            return dated(UNFLUSHED)
+            box.mark_disk_changed()
+            return dated(box, UNFLUSHED)
         return None
 
     async def kill(self, box: Box, *, keep_link: bool = False) -> None:
-        if box.guest and not keep_link:
-            box.guest.disconnect()
-            box.guest = None
-        if running := box.running:
-            box.running = None
+        if not keep_link:
+            box.unlink()
+        if running := box.detach_vm():
             try:
                 await running.relay.close()
             finally:
                 await running.vm.kill()
         await process.kill_recorded(box.folder.process)  # One that could not be adopted.
 
-    def _relay(self, box: Box, vm: Vm) -> Relay:
-        return Relay(vm.listeners, self._provisioner.terms(box.record), box.address_book, box.note)
+    def _attach(self, box: Box, vm: Vm) -> None:
+        relay = Relay(vm.listeners, self._provisioner.terms(box.record), box.address_book, box.note)
+        now = box.clock.monotonic()
+        box.attach_vm(Running(vm, relay, looked_at=now, collect_at=now + process_audit.FIRST_COLLECTION))
 
     async def _disk(self, box: Box) -> Disk:
         return Disk(*await self._volumes.device(box.id, box.record.head))
@@ -173,19 +179,20 @@ class Vms:
         await box.running.vm.resize_disk(box.record.disk)
 
 
-def dated(notice: str) -> str:
-    return f"At {datetime.now(UTC):%Y-%m-%d %H:%M} UTC {notice}"
+def dated(box: Box, notice: str) -> str:
+    return f"At {box.clock.now():%Y-%m-%d %H:%M} UTC {notice}"
 
 
 async def freeze(box: Box, deadline: float = FLUSH_DEADLINE) -> None:
     if box.guest is None:
         raise GuestUnreachable(f"The box is not answering. Try `box restart {box.name}`.")
     try:
-        box.disk_changed |= await unless_out_of_disk(box, box.guest.freeze(deadline))
+        if await unless_out_of_disk(box, box.guest.freeze(deadline)):
+            box.mark_disk_changed()
     except Exception:
-        box.disk_changed = True
+        box.mark_disk_changed()
         # The freeze may yet happen, with nobody waiting to undo it.
-        box.chores.spawn(box.guest.thaw(), "thaw", box=box.name)
+        box.spawn("thaw", box.guest.thaw())
         raise
     await process_audit.collect(box)  # Every sleep, stop and restore comes through here.
 

@@ -1,9 +1,8 @@
-"""Carries HTTP requests from inside each box to the API, which knows them by the link that they came on."""
+"""Accepts the connections of the `box` command inside each box. The link that they come on says who calls."""
 
 import asyncio
 import contextlib
-from collections.abc import Callable
-from functools import partial
+import socket
 
 from box_app.base import bridge
 from box_app.boxes.box import Box
@@ -16,15 +15,20 @@ MAX_CONNECTIONS = 16
 PACE = 0.02
 
 
-class Inside:
+class GuestCalls:
+    """A listener, for the front end that serves the API to boxes. Calls wait until that is there."""
+
     def __init__(self) -> None:
-        # Set once the API is there. Adopted boxes are linked before that.
-        self.protocol_for: asyncio.Future[Callable[[Box], asyncio.Protocol]] = asyncio.Future()
+        self._waiting: asyncio.Queue[tuple[Box, socket.socket]] = asyncio.Queue()
+
+    async def accept(self) -> tuple[Box, socket.socket]:
+        """The socket is the caller's to close."""
+        return await self._waiting.get()
 
     def offer(self, box: Box, guest: Guest) -> None:
-        box.chores.spawn(self._accept(box, guest), "serving the box's own calls", box=box.name)
+        box.spawn("serving the box's own calls", self._listen(box, guest))
 
-    async def _accept(self, box: Box, guest: Guest) -> None:
+    async def _listen(self, box: Box, guest: Guest) -> None:
         places = asyncio.Semaphore(MAX_CONNECTIONS)
         with (
             contextlib.suppress(HypervisorError, GuestRefused),
@@ -33,16 +37,15 @@ class Inside:
             while True:
                 accepted = await listener.receive(Accepted)
                 await places.acquire()
-                serving = box.chores.spawn(self._serve(box, guest, accepted), "call", box=box.name)
+                serving = box.spawn("call", self._serve(box, guest, accepted))
                 serving.add_done_callback(lambda _: places.release())
                 await asyncio.sleep(PACE)
 
     async def _serve(self, box: Box, guest: Guest, accepted: Accepted) -> None:
-        protocol = partial(await asyncio.shield(self.protocol_for), box)
         with (
             contextlib.suppress(HypervisorError, GuestRefused),
             contextlib.closing(await guest.claim(accepted)) as channel,
         ):
             async with bridge.as_socket(channel) as (connection, closed):
-                await asyncio.get_running_loop().connect_accepted_socket(protocol, connection)
+                self._waiting.put_nowait((box, connection))
                 await closed

@@ -2,14 +2,13 @@
 
 import contextlib
 import re
-import time
-from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from box_app.audit.actor import SERVICE, acting_as
+from box_app.boxes import changes
 from box_app.boxes.box import Box
-from box_app.identity.callers import unasked
-from box_client.errors import TooLarge
+from box_client.errors import Displaced, TooLarge
 from box_hypervisor.errors import GuestRefused
 from box_hypervisor.guest import Guest
 from box_hypervisor.guest_messages import Exit
@@ -24,25 +23,25 @@ EVENTS_SEARCHED = 5000
 
 
 def expect(box: Box, session: str) -> None:
-    box.awaited_sessions.add(session)
+    box.awaited_sessions.ids.add(session)
     if box.running:
-        box.running.collect_at = min(box.running.collect_at, time.monotonic() + FIRST_LOOK)
+        box.running.collect_at = min(box.running.collect_at, box.clock.monotonic() + FIRST_LOOK)
 
 
 async def collect(box: Box, guest: Guest) -> None:
-    if box.knows_awaited_sessions and not box.awaited_sessions:
+    if box.awaited_sessions.is_complete and not box.awaited_sessions.ids:
         return
-    awaited = set(box.awaited_sessions)  # One that starts from here on may be missing from the answer.
+    awaited = set(box.awaited_sessions.ids)  # One that starts from here on may be missing from the answer.
     endings = {each.id: each.exit for each in await guest.sessions() if SESSION_ID.fullmatch(each.id)}
-    if not box.knows_awaited_sessions:
+    if not box.awaited_sessions.is_complete:
         earlier = endings.keys() & await _unfinished_in_trail(box) if endings else set()
         awaited |= earlier
-        box.awaited_sessions |= earlier
-        box.knows_awaited_sessions = True
+        box.awaited_sessions.ids |= earlier
+        box.awaited_sessions.is_complete = True
     for session in sorted(awaited):
         if session not in endings or endings[session]:
             await _record(box, session, ending := endings.get(session), _failure(ending))
-            box.awaited_sessions.discard(session)
+            box.awaited_sessions.ids.discard(session)
 
 
 async def record_refusal(box: Box, session: str, refusal: GuestRefused) -> None:
@@ -50,7 +49,7 @@ async def record_refusal(box: Box, session: str, refusal: GuestRefused) -> None:
 
 
 def note_before_sleep(box: Box, ending: Exit) -> None:
-    with unasked():
+    with acting_as(SERVICE):
         box.note("exited", why=BEFORE_SLEEP, exit_code=ending.code, error=_failure(ending))
 
 
@@ -71,15 +70,15 @@ async def _record(box: Box, session: str, ending: Exit | None, failure: str | No
 
     wake_id = (match := SESSION_ID.fullmatch(session)) and match["wake"]
     if any(each.id == wake_id for each in box.record.config.wakes):
-        with contextlib.suppress(TooLarge):
-            await box.change_config(with_outcome)
+        with contextlib.suppress(TooLarge, Displaced):
+            await box.apply(changes.Configure(with_outcome))
     elif failure:
         what = f"the {TIMED_WAKE} {wake_id}" if wake_id else f"its {AFTER_WAKE}"
         other = EARLIER_FAILURE.sub("", box.record.notice or "").strip()
-        dated = f"At {datetime.now(UTC):%Y-%m-%d %H:%M} UTC {what} failed. {failure}"
-        await box.update(notice=f"{other} {dated}".strip())
+        dated = f"At {box.clock.now():%Y-%m-%d %H:%M} UTC {what} failed. {failure}"
+        await box.apply(changes.SetNotice(f"{other} {dated}".strip()))
     why = TIMED_WAKE if wake_id else AFTER_WAKE
-    with unasked():
+    with acting_as(SERVICE):
         box.note("exited", why=why, session=session, exit_code=ending and ending.code, error=failure)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import shlex
-import time
 
 from sqlalchemy.exc import OperationalError
 
@@ -12,6 +11,8 @@ from box_client.errors import BoxError
 from box_hypervisor.errors import GuestRefused, HypervisorError
 
 DEADLINE = 5
+# Seconds until a guest is first asked what it has started: not while it serves whatever woke it.
+FIRST_COLLECTION = 2
 # Seconds between collections, after one that found something and after one that did not.
 BUSY_INTERVAL, QUIET_INTERVAL = 2, 10
 MAX_AT_ONCE = 2000
@@ -20,7 +21,7 @@ MAX_AGE = 60
 
 
 def is_due(box: Box) -> bool:
-    return box.is_ready and box.running is not None and time.monotonic() >= box.running.collect_at
+    return box.is_ready and box.running is not None and box.clock.monotonic() >= box.running.collect_at
 
 
 async def collect(box: Box) -> None:
@@ -28,7 +29,7 @@ async def collect(box: Box) -> None:
     running, guest = box.running, box.guest
     if running is None or guest is None:
         return
-    running.collect_at = time.monotonic() + QUIET_INTERVAL
+    running.collect_at = box.clock.monotonic() + QUIET_INTERVAL
     async with running.collecting:
         if box.running is not running:
             return
@@ -45,5 +46,5 @@ async def collect(box: Box) -> None:
     box.trail.note_dropped("process", doings.dropped + len(starts[MAX_AT_ONCE:]))
     for kill in doings.kills:
         box.note("out_of_memory", program=kill.program, memory=kill.memory)
-    if starts or box.awaited_sessions:
-        running.collect_at = time.monotonic() + BUSY_INTERVAL
+    if starts or box.awaited_sessions.ids:
+        running.collect_at = box.clock.monotonic() + BUSY_INTERVAL

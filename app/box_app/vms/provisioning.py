@@ -1,11 +1,9 @@
 """What a box is told: its own settings, its host's package mirrors and the authorities that it trusts."""
 
-import asyncio
 import functools
 import hashlib
 import ssl
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
 
 import certifi
 import msgspec
@@ -13,6 +11,7 @@ from msgspec.structs import replace
 
 from box_app.boxes import policies
 from box_app.catalog.records import BoxRecord
+from box_app.host.mirrors import HostMirrors
 from box_app.identity.vault import Vault
 from box_hypervisor.guest_messages import Provision, Service, Setup
 from box_hypervisor.network import swapping
@@ -27,20 +26,13 @@ CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 
 
 class Provisioner:
-    def __init__(self, vault: Vault) -> None:
+    def __init__(self, vault: Vault, host_mirrors: HostMirrors) -> None:
         self._vault = vault
         self._proxies = Proxies(urllib.request.getproxies_environment())
-        # Asking the package managers takes seconds, which the service's start need not wait for.
-        asking = ThreadPoolExecutor(1)
-        self._mirrors = asking.submit(mirrors.discover)
-        asking.shutdown(wait=False)
-
-    def apt_sources(self) -> list[str]:
-        """Blocks."""
-        return self._mirrors.result().apt_sources()
+        self._mirrors = host_mirrors
 
     async def ready(self) -> None:
-        await self._found()
+        await self._mirrors.found()
 
     def terms(self, record: BoxRecord) -> Terms:
         """Once it is `ready`. It waits for nothing, so that no change to the box can be missed meanwhile."""
@@ -48,7 +40,7 @@ class Provisioner:
         return Terms(policy, self._proxies, self._swapper(record.config))
 
     async def provision(self, record: BoxRecord) -> Provision:
-        found = await self._found()
+        found = await self._mirrors.found()
         files = {
             "/etc/hostname": f"{record.name}\n",
             "/etc/hosts": f"127.0.0.1 localhost\n127.0.1.1 {record.name}\n::1 localhost ip6-localhost\n",
@@ -65,7 +57,7 @@ class Provisioner:
     async def setup(self, record: BoxRecord) -> Setup:
         environment = {"LANG": "C.UTF-8"}
         authority = record.config.authority.certificate if record.config.authority else ""
-        if authority or (await self._found()).private_authorities:
+        if authority or (await self._mirrors.found()).private_authorities:
             # Many programs carry their own unless told.
             variables = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
             environment |= dict.fromkeys(variables, CA_BUNDLE)
@@ -103,11 +95,6 @@ class Provisioner:
         )
         context.set_alpn_protocols(["http/1.1"])
         return context
-
-    async def _found(self) -> mirrors.Mirrors:
-        if not self._mirrors.done():
-            await asyncio.shield(asyncio.wrap_future(self._mirrors))
-        return self._mirrors.result()
 
 
 def _pip_config(found: mirrors.Mirrors) -> str:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from box_app.daemon.service import Service
 from box_app.frontends.http import browser, gate
-from box_app.identity import callers
+from box_app.frontends.http.current import asking
 from box_app.identity.callers import Caller
 from box_client import types
 from box_client.errors import Forbidden, Invalid, Unauthorized
@@ -34,12 +34,12 @@ class Identity(Struct):
 @post("/v1/console/code", needs="read")
 async def console_code(service: Service) -> types.ConsoleCode:
     """Opening `/#code=CODE` logs one browser in to the console, with the caller's scope."""
-    return service.console_logins.new_code(_token_digest(callers.asking()))
+    return service.console_logins.new_code(_token_digest(asking()))
 
 
 @post("/v1/console/login", status_code=200, include_in_schema=False)
 async def log_in(service: Service, request: Request[Any, Any, Any], data: LogIn) -> Response[Key]:
-    _require_outside(callers.asking())
+    _require_outside(asking())
     browser.require_own_page(request.scope)
     if (data.code is None) == (data.token is None):
         raise Invalid("Give either a code or a token.")
@@ -62,7 +62,7 @@ async def log_out(service: Service, request: Request[Any, Any, Any]) -> Response
 
 @get("/v1/console/identity", needs="read", include_in_schema=False)
 async def identity(service: Service) -> Identity:
-    if (token := service.tokens.with_digest(_token_digest(callers.asking()))) is None:
+    if (token := service.tokens.with_digest(_token_digest(asking()))) is None:
         raise Unauthorized(WRONG)
     return Identity(token.name, token.scope.role, token.scope.boxes)
 

@@ -13,10 +13,11 @@ from typing import Any
 from litestar.types import ASGIApp
 
 from box_app.daemon.service import Service
-from box_app.frontends.http import browser, headers, validation
+from box_app.frontends.http import browser, current, headers, validation
+from box_app.frontends.http.current import asking
 from box_app.frontends.http.responses import Sender, refuse
 from box_app.frontends.http.timeouts import Exchange
-from box_app.identity import callers, tokens
+from box_app.identity import tokens
 from box_app.identity.callers import Caller
 from box_client.errors import BoxError, Overloaded, Stalled, Unauthorized
 
@@ -93,7 +94,7 @@ async def serve_as(
         if not lifetime.expired():
             lifetime.reschedule(0)
 
-    callers.current.set(caller)
+    current.begin(caller)
     exchange = Exchange(scope, receive, answer := Sender(send), service.stall_limit, end)
     with contextlib.ExitStack() as place, contextlib.suppress(TimeoutError):
         try:
@@ -125,7 +126,7 @@ def authorizing(service: Service) -> Callable[..., ASGIApp]:
 
 
 def _check(service: Service, scope: Any) -> None:
-    caller, stated = callers.asking(), scope["route_handler"].opt
+    caller, stated = asking(), scope["route_handler"].opt
     name = scope["path_params"].get("name")
     is_about_itself = caller.inside and stated.get("inside") and str(name).lower() == caller.inside.name
     if OPEN_PATHS.fullmatch(scope["path"]) or (is_about_itself and name is not None):

@@ -12,8 +12,8 @@ import msgspec
 
 from box_app.base.error_mapping import explain
 from box_app.base.spools import PIECE, Spool, Spools
+from box_app.frontends.http.current import asking
 from box_app.frontends.http.responses import refuse, respond
-from box_app.identity import callers
 from box_app.runtime.buffered import Outcome
 from box_client.errors import BoxError, Overloaded
 from box_client.types import Encoding
@@ -27,7 +27,7 @@ async def spooling(spools: Spools, app: Any, scope: Any, receive: Any, send: Any
     if scope["type"] != "http":
         await app(scope, receive, send)
         return
-    account = callers.asking().account
+    account = asking().account
     start: Any = None
     failure: BoxError | None = None
 

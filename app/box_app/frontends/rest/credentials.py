@@ -3,7 +3,7 @@
 from litestar import delete, get, post
 
 from box_app.daemon.service import Service
-from box_app.identity.callers import asking
+from box_app.frontends.http.current import asking
 from box_client import types
 
 

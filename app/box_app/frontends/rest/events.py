@@ -4,6 +4,7 @@ from litestar import get
 
 from box_app.daemon.service import Service
 from box_app.features import events
+from box_app.frontends.http.current import asking
 from box_app.frontends.rest.boxes import BOX
 from box_client.types import EventPage
 
@@ -27,7 +28,9 @@ async def list_events(
     wanted = [each for listed in kind or () for each in listed.split(",")]
     return await events.read(
         service.registry,
+        asking(),
         name,
+        service.clock.now(),
         after=after,
         since=since,
         wanted=wanted,

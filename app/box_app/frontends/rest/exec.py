@@ -11,6 +11,7 @@ from box_app.base.spools import Spools
 from box_app.base.tasks import first_of
 from box_app.daemon.service import Service
 from box_app.frontends.http import spooling
+from box_app.frontends.http.current import asking
 from box_app.frontends.http.exec_query import QUERY, request_in_query
 from box_app.frontends.http.websockets import Socket
 from box_app.frontends.rest.boxes import BOX
@@ -26,12 +27,12 @@ async def run(service: Service, spools: Spools, name: str, data: ExecRequest) ->
     """Keeps the first 4 MiB of each output. A disconnect hangs the command up, unless it is detached."""
 
     async def answer(scope: Any, receive: Any, send: Any) -> None:
-        with buffered.new_outcome(spools) as outcome:
-            running = buffered.run(service.boxes, box, data, outcome)
+        with buffered.new_outcome(spools, asking().account) as outcome:
+            running = buffered.run(service.guests, box, data, outcome)
             await (running if data.detach else first_of(running, _notice_disconnect(receive)))
             await spooling.send_outcome(scope, send, outcome, data.encoding)
 
-    box = service.registry.get(name)
+    box = service.registry.get(name, asking().sees)
     return answer
 
 
@@ -45,9 +46,9 @@ async def _notice_disconnect(receive: Any) -> None:
 async def stream(service: Service, socket: WebSocket[Any, Any, Any], name: str) -> None:
     async def carry() -> None:
         request = await _read_request(socket, client)
-        box, spec = service.registry.get(name), commands.specify(request)
+        box, spec = service.registry.get(name, asking().sees), commands.specify(request)
         async with commands.started(
-            service.boxes, box, spec, client.show if request.tty else None
+            service.guests, box, spec, client.show if request.tty else None
         ) as command:
             if not (request.stdin or request.tty):
                 await command.close_stdin()

@@ -10,6 +10,7 @@ from litestar.response import Stream
 from box_app.boxes import validation
 from box_app.boxes.box import Box
 from box_app.daemon.service import Service
+from box_app.frontends.http.current import asking
 from box_app.frontends.http.streaming import BYTES, streamed
 from box_app.frontends.rest.boxes import BOX
 from box_app.runtime import files
@@ -36,7 +37,12 @@ async def read_file(
 ) -> Stream:
     """With `checkpoint`, the file as it was then. That does not wake the box."""
     return await _stream(
-        service.registry.get(name), _guest(service, name, checkpoint), files.reading_file, path, user, BYTES
+        service.registry.get(name, asking().sees),
+        _guest(service, name, checkpoint),
+        files.reading_file,
+        path,
+        user,
+        BYTES,
     )
 
 
@@ -52,7 +58,9 @@ async def write_file(
     """The body is the content. Makes missing folders, and replaces the file only once all has arrived."""
     bits = None if mode is None else validation.mode_bits(mode)
     async with _guest(service, name) as guest:
-        return await files.write_file(service.registry.get(name), guest, path, user, bits, request.stream())
+        return await files.write_file(
+            service.registry.get(name, asking().sees), guest, path, user, bits, request.stream()
+        )
 
 
 @get(f"{BOX}/folders", media_type=TAR, needs="read")
@@ -61,7 +69,12 @@ async def read_folder(
 ) -> Stream:
     """A tar archive of what the folder holds. It breaks off if anything cannot be read."""
     return await _stream(
-        service.registry.get(name), _guest(service, name, checkpoint), files.reading_folder, path, user, TAR
+        service.registry.get(name, asking().sees),
+        _guest(service, name, checkpoint),
+        files.reading_folder,
+        path,
+        user,
+        TAR,
     )
 
 
@@ -77,13 +90,15 @@ async def write_folder(
     """The body is a tar archive, which is unpacked into the folder. `mode` is for the folder itself."""
     bits = None if mode is None else validation.mode_bits(mode)
     async with _guest(service, name) as guest:
-        await files.write_folder(service.registry.get(name), guest, path, user, bits, request.stream())
+        await files.write_folder(
+            service.registry.get(name, asking().sees), guest, path, user, bits, request.stream()
+        )
 
 
 def _guest(service: Service, name: str, checkpoint: str | None = None) -> AbstractAsyncContextManager[Guest]:
-    box = service.registry.get(name)
+    box = service.registry.get(name, asking().sees)
     return (
-        service.boxes.use(box, files.TRANSFER)
+        service.guests.use(box, files.TRANSFER)
         if checkpoint is None
         else service.inspector.visit(box, checkpoint)
     )

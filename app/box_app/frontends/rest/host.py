@@ -4,7 +4,7 @@ from litestar import get, post, put
 
 from box_app.base import metrics
 from box_app.daemon.service import Service
-from box_app.identity import callers
+from box_app.frontends.http.current import asking, visible
 from box_client import types
 
 
@@ -16,25 +16,25 @@ async def health() -> dict[str, str]:
 
 @get("/v1/status", needs="read")
 async def status(service: Service) -> types.Status:
-    return await service.status()
+    return await service.status(asking())
 
 
 @get("/metrics", needs="read", media_type=metrics.MEDIA_TYPE)
 async def scrape(service: Service) -> bytes:
     """For Prometheus."""
-    return metrics.Scrape(await service.status(), (await service.backlog()).since).text()
+    return metrics.Scrape(await service.status(asking()), (await service.backlog()).since).text()
 
 
 @get("/v1/progress", needs="read")
 async def progress(service: Service) -> list[str]:
     """A line for each long piece of work under way. A token that is limited to some boxes gets none."""
-    return service.progress.lines() if callers.asking().sees("*") else []
+    return service.progress.lines() if asking().sees("*") else []
 
 
 @get("/v1/usage", needs="read")
 async def usage(service: Service) -> list[types.BoxUsage]:
     """What each box costs the host. Never wakes one."""
-    return [await service.usage.of(box) for box in callers.visible(service.registry)]
+    return [await service.usage.of(box) for box in visible(service.registry)]
 
 
 @post("/v1/recover", status_code=200)

@@ -5,6 +5,7 @@ from typing import Any
 from litestar import Request, delete, get, post, put
 
 from box_app.daemon.service import Service
+from box_app.frontends.http.current import asking
 from box_client import types
 
 IMAGE = "/v1/images/{image:str}"
@@ -32,7 +33,7 @@ async def pull_image(service: Service, image: str, data: types.PullImage) -> typ
 @post(f"{IMAGE}/build")
 async def build_image(service: Service, image: str, data: types.BuildImage) -> types.ImageInfo:
     """From another image or from a box's checkpoint, with any packages and set-up script."""
-    return await service.tasks.finish(service.image_builder.build(image, data), "build")
+    return await service.tasks.finish(service.image_builder.build(asking(), image, data), "build")
 
 
 @delete(IMAGE)

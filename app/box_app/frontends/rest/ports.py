@@ -8,9 +8,9 @@ from litestar import WebSocket, post, websocket
 
 from box_app.base.tasks import first_of
 from box_app.daemon.service import Service
+from box_app.frontends.http.current import asking
 from box_app.frontends.http.websockets import Control, Socket
 from box_app.frontends.rest.boxes import BOX
-from box_app.identity import callers
 from box_app.runtime import ports
 from box_client.types import LoginLink
 from box_hypervisor.errors import GuestRefused, HypervisorError
@@ -20,14 +20,14 @@ from box_hypervisor.guest import Channel
 @post(f"{BOX}/login-link", needs="use")
 async def login_link(service: Service, name: str) -> LoginLink:
     """Lets a browser in to this box's URL alone, for 7 days or until the token is revoked."""
-    return service.logins.link(service.registry.get(name), callers.asking())
+    return service.logins.link(service.registry.get(name, asking().sees), asking())
 
 
 @websocket(f"{BOX}/ports/{{port:int}}", needs="use")
 async def forward(service: Service, socket: WebSocket[Any, Any, Any], name: str, port: int) -> None:
     async def carry() -> None:
         async with ports.connected(
-            service.boxes, service.registry.get(name), port, ports.FORWARDING
+            service.guests, service.registry.get(name, asking().sees), port, ports.FORWARDING
         ) as channel:
             await client.tell(type="connected")
             await first_of(_pass_outwards(channel, client), _pass_inwards(channel, client))

@@ -8,9 +8,9 @@ from msgspec import Struct
 from box_app.boxes.box import Box
 from box_app.boxes.validation import MIB
 from box_app.daemon.service import Service
+from box_app.frontends.http.current import asking, visible
 from box_app.frontends.sprites.wire import NDJSON, SPRITE, SPRITES, Fields, Unsupported
-from box_app.identity import callers
-from box_app.runtime.boxes import describe
+from box_app.operations.descriptions import describe
 from box_client.types import BoxSettings, CreateBox
 
 GIB = 1024 * MIB
@@ -56,7 +56,7 @@ async def create(service: Service, data: Create) -> Fields:
         labels=data.labels,
         env=data.environment,
     )
-    return _describe(await service.tasks.finish(service.creator.create(request), "create"))
+    return _describe(await service.tasks.finish(service.creator.create(asking(), request), "create"))
 
 
 @get(SPRITES, needs="read")
@@ -69,7 +69,7 @@ async def list_sprites(
 ) -> Fields:
     if request.headers.get("accept") == NDJSON:
         raise Unsupported("watching the list of sprites", "Ask for it again instead.")
-    boxes = [box for box in callers.visible(service.registry) if box.name.startswith(prefix.lower())]
+    boxes = [box for box in visible(service.registry) if box.name.startswith(prefix.lower())]
     rest = [box for box in boxes if box.name > continuation_token]
     page = rest[: max_results if 0 < max_results < MAX_PAGE else MAX_PAGE]
     statuses = [_status(box) for box in boxes]
@@ -85,26 +85,28 @@ async def list_sprites(
 
 @get(SPRITE, needs="read")
 async def info(service: Service, name: str) -> Fields:
-    return _describe(service.registry.get(name))
+    return _describe(service.registry.get(name, asking().sees))
 
 
 @put(SPRITE, needs="manage")
 async def change(service: Service, name: str, data: Change) -> Fields:
     settings = BoxSettings(public=data.public, labels=[] if data.clear_labels else data.labels)
-    await service.boxes.change(box := service.registry.get(name), settings)
+    await service.configurator.change_settings(
+        asking(), box := service.registry.get(name, asking().sees), settings
+    )
     return _describe(box)
 
 
 @delete(SPRITE, needs="manage")
 async def destroy(service: Service, name: str) -> None:
-    box = service.registry.get(name)
+    box = service.registry.get(name, asking().sees)
     await service.tasks.finish(service.deleter.delete(box, purge=False), "delete", box=box.name)
 
 
 @post([f"{SPRITE}/restart", f"{SPRITE}/upgrade"], status_code=200)
 async def restart(service: Service, name: str) -> Fields:
     """A box gets the host's present kernel and agent when it starts, so a restart is its upgrade."""
-    await service.boxes.restart(box := service.registry.get(name))
+    await service.controls.restart(box := service.registry.get(name, asking().sees))
     return {"sprite_name": box.name, "machine_id": box.id, "message": f"{box.name} was restarted."}
 
 

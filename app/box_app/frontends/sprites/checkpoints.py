@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from box_app.catalog.records import CheckpointRecord
 from box_app.daemon.service import Service
+from box_app.frontends.http.current import asking
 from box_app.frontends.sprites.wire import SPRITE, Fields, Unsupported, line, report
 from box_client.types import MAX_COMMENT, CheckpointInfo
 
@@ -22,7 +23,9 @@ class Create(Struct):
 @post(f"{SPRITE}/checkpoint")
 async def create(service: Service, name: str, data: Create | None = None) -> Response[bytes]:
     comment = (data and data.comment) or ""
-    made = await service.checkpoints.create(service.registry.get(name), comment, memory=False, wait=False)
+    made = await service.checkpointer.create(
+        service.registry.get(name, asking().sees), comment, memory=False, wait=False
+    )
     # No field holds the id, so programs look for it in lines of just these forms.
     return report(
         _step("info", f"  ID: {made.id}"), _step("complete", f"Checkpoint {made.id} created successfully")
@@ -40,20 +43,22 @@ async def list_checkpoints(
         raise Unsupported("the `history` filter", "Each checkpoint's `source_id` is its parent.")
     return [
         _describe(each, each.automatic)
-        for each in reversed(await service.checkpoints.history(service.registry.get(name)))
+        for each in reversed(await service.history.list_all(service.registry.get(name, asking().sees)))
         if include_automatic or not each.automatic
     ]
 
 
 @get(CHECKPOINT, needs="read")
 async def info(service: Service, name: str, id: str) -> Fields:
-    found = await service.checkpoints.find(service.registry.get(name), id)
+    found = await service.history.find(service.registry.get(name, asking().sees), id)
     return _describe(found, found.kind != "manual")
 
 
 @post(f"{CHECKPOINT}/restore", needs="manage")
 async def restore(service: Service, name: str, id: str) -> Response[bytes]:
-    restored, undo = await service.restorer.restore(service.registry.get(name), id, disk_only=False)
+    restored, undo = await service.restorer.restore(
+        service.registry.get(name, asking().sees), id, disk_only=False
+    )
     return report(
         _step("info", f"What it replaced is kept as {undo}"), _step("complete", f"Restored {restored}")
     )

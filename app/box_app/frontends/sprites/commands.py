@@ -12,7 +12,7 @@ from box_app.boxes.box import Box
 from box_app.frontends.http.exec_query import request_in_query
 from box_app.frontends.http.websockets import ClientLeft, Socket
 from box_app.runtime import commands, sessions
-from box_app.runtime.boxes import Boxes
+from box_app.runtime.guests import Guests
 from box_client import exec_framing as framing
 from box_client.errors import BOX_FAILED, NotFound
 
@@ -31,7 +31,7 @@ class NewCommand:
         self._has_input = request.stdin or request.tty
         self._spec = replace(commands.specify(request), session=commands.new_session(linger))
 
-    async def carry(self, boxes: Boxes, box: Box, client: Socket) -> int:
+    async def carry(self, boxes: Guests, box: Box, client: Socket) -> int:
         async with commands.started(boxes, box, self._spec, client.show if self.tty else None) as command:
             if not self._has_input:
                 await command.close_stdin()
@@ -44,7 +44,7 @@ class Attachment:
         self.tty = tty
         self._session_id = session_id
 
-    async def carry(self, boxes: Boxes, box: Box, client: Socket) -> int:
+    async def carry(self, boxes: Guests, box: Box, client: Socket) -> int:
         async with commands.attached(boxes, box, self._session_id, client.show) as command:
             await client.carry(command)
             return command.exit_code
@@ -53,7 +53,7 @@ class Attachment:
 Plan = NewCommand | Attachment
 
 
-async def plan(boxes: Boxes, box: Box, query: MultiDict[Any], session_id: str | None = None) -> Plan:
+async def plan(boxes: Guests, box: Box, query: MultiDict[Any], session_id: str | None = None) -> Plan:
     """Raises for what can be known to be wrong before anything starts."""
     if not (session_id := session_id or query.get("id")):
         return NewCommand(query)
@@ -67,7 +67,7 @@ async def accept(socket: WebSocket[Any, Any, Any]) -> None:
     await socket.accept(headers={"x-sprite-capabilities": "signal"})
 
 
-async def run(boxes: Boxes, box: Box, planned: Plan, client: Socket) -> int:
+async def run(boxes: Guests, box: Box, planned: Plan, client: Socket) -> int:
     """Returns the exit code. Box's own failure ends it as in `box exec`: the SDKs show no other cause."""
     try:
         return await planned.carry(boxes, box, client)

@@ -9,11 +9,12 @@ from litestar.datastructures import MultiDict
 from box_app.base.error_mapping import explain
 from box_app.boxes.box import Box
 from box_app.daemon.service import Service
+from box_app.frontends.http.current import asking
 from box_app.frontends.http.responses import refuse
 from box_app.frontends.http.websockets import ClientLeft, Socket
 from box_app.frontends.sprites import commands
 from box_app.frontends.sprites.wire import GO_SDK, SPRITE, Unsupported, is_from
-from box_app.runtime.boxes import Boxes
+from box_app.runtime.guests import Guests
 from box_client.errors import BoxError, Invalid, NotFound
 
 PREFIX = "control:"
@@ -63,7 +64,7 @@ async def control(service: Service, socket: WebSocket[Any, Any, Any], name: str)
             envelope = await client.next_envelope()
             try:
                 # By name each time: a pooled socket may outlive its box, and meet another of that name.
-                await _operate(service.boxes, service.registry.get(name), envelope, client)
+                await _operate(service.guests, service.registry.get(name, asking().sees), envelope, client)
             except Abandoned:
                 continue
             except ClientLeft:
@@ -72,7 +73,7 @@ async def control(service: Service, socket: WebSocket[Any, Any, Any], name: str)
                 await client.conclude("op.error", error=str(explain(error)))
 
     try:
-        service.registry.get(name)
+        service.registry.get(name, asking().sees)
         if is_from(socket, GO_SDK):  # It speaks another dialect here, and falls back when refused.
             raise NotFound("Box has no control socket for the Go SDK. Use the exec route.")
     except BoxError as error:
@@ -82,7 +83,7 @@ async def control(service: Service, socket: WebSocket[Any, Any, Any], name: str)
     await client.serve(carry())
 
 
-async def _operate(boxes: Boxes, box: Box, envelope: str, client: ControlSocket) -> None:
+async def _operate(boxes: Guests, box: Box, envelope: str, client: ControlSocket) -> None:
     try:
         start = msgspec.json.decode(envelope, type=Start)
     except msgspec.DecodeError as error:

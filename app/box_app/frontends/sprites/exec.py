@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from box_app.base.error_mapping import explain
 from box_app.daemon.service import Service
+from box_app.frontends.http.current import asking
 from box_app.frontends.http.responses import refuse
 from box_app.frontends.http.websockets import Socket
 from box_app.frontends.sprites import commands
@@ -39,13 +40,13 @@ class _EarlyEndSocket(Socket):
 @websocket([EXEC, f"{EXEC}/{{id:str}}"])
 async def stream(service: Service, socket: WebSocket[Any, Any, Any], name: str) -> None:
     async def carry() -> None:
-        exit_code = await commands.run(service.boxes, box, planned, client)
+        exit_code = await commands.run(service.guests, box, planned, client)
         if planned.tty and exit_code:
             await client.close(CLOSE_EXITED + exit_code)
 
     try:
-        box = service.registry.get(name)
-        planned = await commands.plan(service.boxes, box, socket.query_params, socket.path_params.get("id"))
+        box = service.registry.get(name, asking().sees)
+        planned = await commands.plan(service.guests, box, socket.query_params, socket.path_params.get("id"))
     except Exception as error:
         return await refuse(socket.scope, socket.send, explain(error))
     ends_early = planned.tty and "tty" not in socket.query_params and is_from(socket, PYTHON_SDK)
@@ -66,7 +67,7 @@ async def list_sessions(service: Service, name: str) -> Fields:
             "is_active": True,
             "tty": session.tty,
         }
-        for session in await sessions.list_all(service.boxes, service.registry.get(name))
+        for session in await sessions.list_all(service.guests, service.registry.get(name, asking().sees))
         if session.exit_code is None
     ]
     return {"sessions": running, "count": len(running)}
@@ -91,7 +92,7 @@ async def kill(
     request = KillSession(signal=asked.signal or None)
     if asked.timeout is not None:
         request.grace = asked.timeout
-    session = await sessions.kill(service.boxes, service.registry.get(name), id, request)
+    session = await sessions.kill(service.guests, service.registry.get(name, asking().sees), id, request)
     sent = line(type="signal", message="The signal was sent.", signal=request.signal, pid=session.pid)
     if session.exit_code is None:
         return report(sent, line(type="complete"))

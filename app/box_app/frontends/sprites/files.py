@@ -15,6 +15,7 @@ from msgspec import Struct
 from box_app.base.error_mapping import explain
 from box_app.boxes import validation
 from box_app.daemon.service import Service
+from box_app.frontends.http.current import asking
 from box_app.frontends.http.streaming import BYTES, streamed
 from box_app.frontends.sprites.wire import PYTHON_SDK, SPRITE, Fields, is_from
 from box_app.runtime import file_operations, files
@@ -52,7 +53,9 @@ async def read(service: Service, name: str, path: str, folder: Folder = "") -> S
     async def content() -> AsyncGenerator[bytes]:
         async with (
             _guest(service, name, files.TRANSFER) as guest,
-            files.reading_file(service.registry.get(name), guest, _within(folder, path), None) as source,
+            files.reading_file(
+                service.registry.get(name, asking().sees), guest, _within(folder, path), None
+            ) as source,
         ):
             yield b""
             async for data in source:
@@ -74,7 +77,7 @@ async def write(
     path, bits = _within(folder, path), validation.mode_bits(mode) if mode else None
     async with _guest(service, name, files.TRANSFER) as guest:
         written = await files.write_file(
-            service.registry.get(name), guest, path, None, bits, request.stream()
+            service.registry.get(name, asking().sees), guest, path, None, bits, request.stream()
         )
     return {"path": path, "size": written.size, "mode": written.mode.zfill(4)}
 
@@ -112,7 +115,7 @@ async def delete_path(
     path = _within(folder, path)
     async with _guest(service, name) as guest:
         await file_operations.delete(
-            service.registry.get(name), guest, path, _user(as_root), recursive=recursive
+            service.registry.get(name, asking().sees), guest, path, _user(as_root), recursive=recursive
         )
     return {"deleted": [path], "count": 1}
 
@@ -121,7 +124,9 @@ async def delete_path(
 async def rename(service: Service, name: str, data: Transfer) -> Fields:
     source, target = _within(data.working_dir, data.source), _within(data.working_dir, data.dest)
     async with _guest(service, name) as guest:
-        await file_operations.move(service.registry.get(name), guest, source, target, _user(data.as_root))
+        await file_operations.move(
+            service.registry.get(name, asking().sees), guest, source, target, _user(data.as_root)
+        )
     return {"source": source, "dest": target}
 
 
@@ -130,7 +135,7 @@ async def copy(service: Service, name: str, data: Transfer) -> Fields:
     source, target = _within(data.working_dir, data.source), _within(data.working_dir, data.dest)
     async with _guest(service, name) as guest:
         await file_operations.copy(
-            service.registry.get(name),
+            service.registry.get(name, asking().sees),
             guest,
             source,
             target,
@@ -146,7 +151,12 @@ async def chmod(service: Service, name: str, data: SetMode) -> Fields:
     path, bits = _within(data.working_dir, data.path), validation.mode_bits(data.mode)
     async with _guest(service, name) as guest:
         await file_operations.set_mode(
-            service.registry.get(name), guest, path, _user(data.as_root), bits, recursive=data.recursive
+            service.registry.get(name, asking().sees),
+            guest,
+            path,
+            _user(data.as_root),
+            bits,
+            recursive=data.recursive,
         )
     return {"path": path, "mode": f"{bits:04o}"}
 
@@ -154,7 +164,7 @@ async def chmod(service: Service, name: str, data: SetMode) -> Fields:
 def _guest(
     service: Service, name: str, doing: str = file_operations.WORKING
 ) -> AbstractAsyncContextManager[Guest]:
-    return service.boxes.use(service.registry.get(name), doing)
+    return service.guests.use(service.registry.get(name, asking().sees), doing)
 
 
 def _within(folder: str, path: str) -> str:

@@ -6,6 +6,7 @@ from litestar import get, post
 from msgspec import Struct
 
 from box_app.daemon.service import Service
+from box_app.frontends.http.current import asking
 from box_app.frontends.sprites.wire import SPRITE
 from box_client.errors import Invalid
 from box_client.types import NetworkPolicy
@@ -27,7 +28,7 @@ class Rules(Struct):
 
 @get(NETWORK, needs="read")
 async def network(service: Service, name: str) -> Rules:
-    policy = service.registry.get(name).record.config.network
+    policy = service.registry.get(name, asking().sees).record.config.network
     if policy.mode == "open":
         return Rules([])
     allowed = (Rule(include="defaults") if each == MIRRORS else Rule(each, "allow") for each in policy.allow)
@@ -44,7 +45,7 @@ async def set_network(service: Service, name: str, data: Rules) -> None:
             (policy.allow if rule.action == "allow" else policy.deny).append(rule.domain)
         else:
             raise Invalid("A rule has a `domain` and an `action`, or only `include`.")
-    await service.egress.set_policy(service.registry.get(name), policy)
+    await service.egress.set_policy(asking(), service.registry.get(name, asking().sees), policy)
 
 
 ROUTES = [network, set_network]

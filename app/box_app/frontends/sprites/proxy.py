@@ -10,11 +10,12 @@ from box_app.base.error_mapping import explain
 from box_app.base.tasks import first_of
 from box_app.boxes.box import Box
 from box_app.daemon.service import Service
+from box_app.frontends.http.current import asking
 from box_app.frontends.http.responses import refuse
 from box_app.frontends.http.websockets import CLOSE_DONE, CLOSE_FAILED, ClientLeft, Socket
 from box_app.frontends.sprites.wire import SPRITE
 from box_app.runtime import ports
-from box_app.runtime.boxes import Boxes
+from box_app.runtime.guests import Guests
 from box_client.errors import BoxError, Invalid
 from box_hypervisor.guest import Channel
 
@@ -28,16 +29,16 @@ class Target(msgspec.Struct):
 async def proxy(service: Service, socket: WebSocket[Any, Any, Any], name: str) -> None:
     """Sends no keepalives: a client could take them for the connection's own bytes."""
     try:
-        box = service.registry.get(name)
+        box = service.registry.get(name, asking().sees)
     except BoxError as error:
         return await refuse(socket.scope, socket.send, error)
     await socket.accept()
     client = Socket(socket)
     with contextlib.suppress(ClientLeft):
-        await client.close(await _connect(service.boxes, box, client))
+        await client.close(await _connect(service.guests, box, client))
 
 
-async def _connect(boxes: Boxes, box: Box, client: Socket) -> int:
+async def _connect(boxes: Guests, box: Box, client: Socket) -> int:
     """Returns the code to close with."""
     is_connected = False
     try:

@@ -16,6 +16,7 @@ from box_app.base.error_mapping import explain
 from box_app.boxes import validation
 from box_app.boxes.box import Box
 from box_app.daemon.service import Service
+from box_app.frontends.http.current import asking
 from box_app.frontends.http.streaming import streamed
 from box_app.frontends.sprites.wire import NDJSON, SPRITE, Fields, line, report
 from box_client.errors import Busy, NotFound
@@ -45,17 +46,19 @@ class Signal(Struct):
 
 @get(f"{SPRITE}/services", needs="read")
 async def list_services(service: Service, name: str) -> list[Fields]:
-    return [_describe(each) for each in await service.services.list_all(service.registry.get(name))]
+    return [
+        _describe(each) for each in await service.services.list_all(service.registry.get(name, asking().sees))
+    ]
 
 
 @get(ONE, needs="read")
 async def info(service: Service, name: str, id: str) -> Fields:
-    return _describe(await service.services.get(service.registry.get(name), id))
+    return _describe(await service.services.get(service.registry.get(name, asking().sees), id))
 
 
 @put(ONE)
 async def define(service: Service, name: str, id: str, data: Definition, duration: str = WATCH) -> Stream:
-    box = service.registry.get(name)
+    box = service.registry.get(name, asking().sees)
     request = DefineService(
         command=[data.cmd, *(data.args or [])],
         cwd=data.dir or None,
@@ -68,24 +71,24 @@ async def define(service: Service, name: str, id: str, data: Definition, duratio
 
 @delete(ONE)
 async def remove(service: Service, name: str, id: str) -> None:
-    await service.services.remove(service.registry.get(name), id)
+    await service.services.remove(service.registry.get(name, asking().sees), id)
 
 
 @post(f"{ONE}/start", status_code=200)
 async def start(service: Service, name: str, id: str, duration: str = WATCH) -> Stream:
-    box = service.registry.get(name)
+    box = service.registry.get(name, asking().sees)
     return await _watch(service, box, id, duration, partial(service.services.start, box, id))
 
 
 @post(f"{ONE}/restart", status_code=200)
 async def restart(service: Service, name: str, id: str, duration: str = WATCH) -> Stream:
-    box = service.registry.get(name)
+    box = service.registry.get(name, asking().sees)
     return await _watch(service, box, id, duration, partial(service.services.restart, box, id))
 
 
 @post(f"{ONE}/stop")
 async def stop(service: Service, name: str, id: str) -> Response[bytes]:
-    if not (await service.services.get(box := service.registry.get(name), id)).enabled:
+    if not (await service.services.get(box := service.registry.get(name, asking().sees), id)).enabled:
         raise Busy(f"The service {id} is not running.")
     stopping = _event("stopping")
     await service.services.stop(box, id)
@@ -97,7 +100,7 @@ async def send_signal(service: Service, name: str, id: str, data: Signal) -> Non
     """At `services/signal`. With a route of its own, it would hide a service of that name."""
     if id != "signal":
         raise NotFound("To signal a service, POST to services/signal. To define one, use PUT.")
-    await service.services.signal(service.registry.get(name), data.name, data.signal)
+    await service.services.signal(service.registry.get(name, asking().sees), data.name, data.signal)
 
 
 @get(f"{ONE}/logs", needs="read")
@@ -105,7 +108,9 @@ async def logs(
     service: Service, name: str, id: str, lines: int = RECENT_LINES, duration: str = "0"
 ) -> Stream:
     async def content() -> AsyncGenerator[bytes]:
-        async with service.services.log(service.registry.get(name), id, lines, follow=seconds > 0) as log:
+        async with service.services.log(
+            service.registry.get(name, asking().sees), id, lines, follow=seconds > 0
+        ) as log:
             yield b""
             async for event in _output(log, seconds or None):
                 yield event

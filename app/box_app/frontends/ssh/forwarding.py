@@ -10,7 +10,7 @@ from box_app.base.error_mapping import explain
 from box_app.base.tasks import Tasks, first_of
 from box_app.boxes.box import Box
 from box_app.frontends.ssh.pipe import Pipe
-from box_app.runtime.boxes import Boxes
+from box_app.runtime.guests import Guests
 from box_app.runtime.ports import FORWARDING
 from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_hypervisor.guest import Channel, Guest
@@ -24,7 +24,7 @@ Opener = Callable[[Pipe], Awaitable[object]]
 
 
 async def dial(
-    boxes: Boxes, find_box: Callable[[], Box], address: tuple[str, int] | str, tasks: Tasks
+    boxes: Guests, find_box: Callable[[], Box], address: tuple[str, int] | str, tasks: Tasks
 ) -> Pipe:
     pipe = Pipe()
     try:
@@ -51,7 +51,7 @@ async def dial(
 class Listener(asyncssh.SSHListener):
     """A socket in the box. It lasts through sleeps, and keeps the box awake only while it is connected to."""
 
-    def __init__(self, boxes: Boxes, box: Box, guest: Guest, channel: Channel, port: int) -> None:
+    def __init__(self, boxes: Guests, box: Box, guest: Guest, channel: Channel, port: int) -> None:
         super().__init__()
         self._boxes = boxes
         self._box = box
@@ -62,7 +62,7 @@ class Listener(asyncssh.SSHListener):
         self._places = asyncio.Semaphore(MAX_PER_LISTENER)
 
     @classmethod
-    async def open(cls, boxes: Boxes, box: Box, address: int | str) -> "Listener":
+    async def open(cls, boxes: Guests, box: Box, address: int | str) -> "Listener":
         async with boxes.use(box, FORWARDING) as guest:
             channel, listening = await guest.listen(address)
         box.note("forward", listening=listening.port or address)

@@ -11,11 +11,12 @@ import asyncssh
 from box_app.base.tasks import Tasks
 from box_app.boxes.box import Box
 from box_app.daemon.service import Service
+from box_app.frontends.http import current
+from box_app.frontends.http.current import asking
 from box_app.frontends.ssh import forwarding
 from box_app.frontends.ssh.forwarding import Listener, Opener
 from box_app.frontends.ssh.pipe import Pipe
 from box_app.frontends.ssh.session import Session
-from box_app.identity import callers
 from box_app.identity.callers import Caller
 from box_client.errors import BoxError, Overloaded
 from box_hypervisor.errors import GuestRefused, HypervisorError
@@ -43,7 +44,13 @@ async def listening(service: Service, listener: socket.socket) -> AsyncIterator[
         keepalive_interval=60,  # A client that has vanished must not keep its box awake for ever.
         keepalive_count_max=10,
     )
-    service.host_key.on_change = lambda: server.update(server_host_keys=[service.host_key.key])
+
+    async def follow_host_key() -> None:
+        while await service.host_key.changed.wait():
+            service.host_key.changed.clear()
+            server.update(server_host_keys=[service.host_key.key])
+
+    tasks.spawn(follow_host_key(), "following the host key")
     try:
         yield
     finally:
@@ -104,7 +111,7 @@ class _Connection(asyncssh.SSHServer):
             self._connection.abort()
 
     def session_requested(self) -> Session:
-        return Session(self._service.boxes, self._box, self._tasks)
+        return Session(self._service.guests, self._box, self._tasks)
 
     def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> Any:
         return self._dial((dest_host, dest_port))
@@ -129,12 +136,12 @@ class _Connection(asyncssh.SSHServer):
 
     def _box(self, role: Role = "use") -> Box:
         """Each channel's task calls this first."""
-        callers.current.set(self._caller)
+        current.begin(self._caller)
         self._service.credentials.admit(self._caller, role, self._name)
-        return self._service.registry.get(self._name)
+        return self._service.registry.get(self._name, asking().sees)
 
     def _dial(self, address: tuple[str, int] | str) -> Awaitable[Pipe]:
-        return forwarding.dial(self._service.boxes, self._box, address, self._tasks)
+        return forwarding.dial(self._service.guests, self._box, address, self._tasks)
 
     async def _listen(self, address: int | str, open_to_client: Opener) -> Listener | bool:
         async def serve() -> None:
@@ -142,7 +149,7 @@ class _Connection(asyncssh.SSHServer):
                 self._connection.close()  # As a reboot would: the client must ask for the port again.
 
         try:
-            listener = await Listener.open(self._service.boxes, self._box(), address)
+            listener = await Listener.open(self._service.guests, self._box(), address)
         except (BoxError, HypervisorError, GuestRefused):
             return False
         if self._connection.is_closed():

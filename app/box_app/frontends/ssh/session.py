@@ -13,13 +13,13 @@ from asyncssh import constants
 from box_app.base.error_mapping import explain
 from box_app.base.tasks import Tasks, first_of
 from box_app.boxes.box import Box
+from box_app.frontends.http.current import asking
 from box_app.frontends.ssh.forwarding import Listener
 from box_app.frontends.ssh.pipe import Pipe
-from box_app.identity import callers
 from box_app.runtime import commands
-from box_app.runtime.boxes import Boxes
 from box_app.runtime.commands import Command
-from box_app.runtime.files import READ_ONLY_SFTP_SERVER, SFTP_SERVER
+from box_app.runtime.guests import Guests
+from box_app.vms.tools import READ_ONLY_SFTP_SERVER, SFTP_SERVER
 from box_client.errors import BOX_FAILED
 from box_client.local import SIGNAL_AS_STATUS
 from box_client.text import printable
@@ -33,7 +33,7 @@ KNOWN_LOCALES = ("C", "C.UTF-8", "C.utf8", "POSIX")
 
 
 class Session(Pipe, asyncssh.SSHServerSession[bytes]):
-    def __init__(self, boxes: Boxes, find_box: Callable[[Role], Box], tasks: Tasks) -> None:
+    def __init__(self, boxes: Guests, find_box: Callable[[Role], Box], tasks: Tasks) -> None:
         super().__init__()
         self._boxes = boxes
         self._find_box = find_box
@@ -100,7 +100,7 @@ class Session(Pipe, asyncssh.SSHServerSession[bytes]):
     async def _run(self) -> None:
         is_sftp = self._command_line is SFTP_SERVER
         box, environment = self._find_box("read" if is_sftp else "use"), self._environment()
-        if not callers.asking().has("use"):
+        if not asking().has("use"):
             # With nothing of the client's choosing, such as variables that would load other code.
             return await self._carry(box, Exec(READ_ONLY_SFTP_SERVER), is_interactive=True)
         signal_as_status = environment.pop(SIGNAL_AS_STATUS, None)

@@ -11,6 +11,7 @@ from box_app.base.error_mapping import explain
 from box_app.boxes.box import Box
 from box_app.daemon.service import Service
 from box_app.frontends.http import gate, headers
+from box_app.frontends.http.current import asking
 from box_app.frontends.http.headers import Headers
 from box_app.frontends.http.responses import Sender, refuse, respond
 from box_app.frontends.urls import filtering, proxy
@@ -37,7 +38,7 @@ async def serve(service: Service, name: str, scope: Any, receive: Any, send: Any
             caller = Caller(f"anyone from {gate.address_of(scope)}")
         elif found := _identify(service, box, scope):
             service.credentials.admit(caller := found, "use", name)
-            box = service.registry.get(name)
+            box = service.registry.get(name, asking().sees)
         else:
             raise Unauthorized(PRIVATE)
     except BoxError as error:
@@ -53,7 +54,7 @@ async def _pass_on(service: Service, box: Box, scope: Any, receive: Any, send: A
     answer = Sender(send)
     try:
         passed = filtering.inwards(scope["headers"], service.domain.scheme, gate.address_of(scope))
-        async with ports.connected(service.boxes, box, box.http_port, "its URL is in use") as channel:
+        async with ports.connected(service.guests, box, box.http_port, "its URL is in use") as channel:
             passing = proxy.pass_request if scope["type"] == "http" else proxy.pass_websocket
             await passing(channel, scope, passed, receive, answer)
     except Exception as error:

@@ -19,14 +19,14 @@ def unstored(owner: Owner) -> str | None:
     return f"{which} had not reached the bucket, so it is at least {behind} behind."
 
 
-def age(owner: Owner, checkpoint: str) -> str | None:
+def age(owner: Owner, checkpoint: str, now: datetime) -> str | None:
     """For a box whose host did not let go of it, and so may have had work that was never stored."""
     if owner.released and not owner.unstored:
         return None
     taken = owner.checkpoints[checkpoint].created_at
     return (
         f"Its disk is as it was at {taken.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC ({checkpoint}), "
-        f"{_length(datetime.now(UTC), taken)} before the recovery. Later work is not in it."
+        f"{_length(now, taken)} before the recovery. Later work is not in it."
     )
 
 

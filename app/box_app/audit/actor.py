@@ -1,0 +1,38 @@
+"""Whose name goes on the events that a task adds to a trail. It grants nothing."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import NamedTuple
+
+
+class Actor(NamedTuple):
+    label: str | None
+    has_credential: bool = False
+    is_inside: bool = False
+
+
+# The service, acting of its own accord.
+SERVICE = Actor(None)
+
+_current = ContextVar("actor", default=SERVICE)
+
+
+def current_actor() -> Actor:
+    return _current.get()
+
+
+def act_as(actor: Actor) -> None:
+    """For the rest of the present task."""
+    _current.set(actor)
+
+
+@contextlib.contextmanager
+def acting_as(actor: Actor) -> Iterator[None]:
+    """Tasks that the block starts keep the name."""
+    before = _current.get()
+    _current.set(actor)
+    try:
+        yield
+    finally:
+        _current.set(before)

@@ -1,0 +1,90 @@
+"""What the service knows of a box only in memory. It is all found out again after a restart."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from box_app.base.clock import Clock
+from box_hypervisor.driver import Vm
+from box_hypervisor.guest_messages import Activity
+from box_hypervisor.network.relay import Relay
+
+
+class Uses:
+    """The commands, transfers and connections that keep a box awake, and when it was last busy."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._open: dict[object, str] = {}
+        self._none_open = asyncio.Event()
+        self._none_open.set()
+        self._active_at, self._typed_at = clock.monotonic(), float("-inf")
+
+    @property
+    def doing(self) -> list[str]:
+        return list(dict.fromkeys(self._open.values()))
+
+    @property
+    def active_at(self) -> float:
+        return self._active_at
+
+    @property
+    def typed_at(self) -> float:
+        return self._typed_at
+
+    def begin(self, key: object, doing: str) -> None:
+        self._open[key] = doing
+        self._none_open.clear()
+
+    def end(self, key: object) -> None:
+        self._open.pop(key, None)
+        if not self._open:
+            self._none_open.set()
+        self.touch()
+
+    def touch(self) -> None:
+        """Restarts the idle time."""
+        self._active_at = self._clock.monotonic()
+
+    def note_input(self) -> None:
+        self._typed_at = self._active_at = self._clock.monotonic()
+
+    async def ended(self) -> None:
+        await self._none_open.wait()
+
+
+@dataclass
+class AwaitedSessions:
+    """Those of timed wakes and hooks, until their end is recorded."""
+
+    ids: set[str] = field(default_factory=set)
+    # Whether those that an earlier service started have been found.
+    is_complete: bool = False
+
+
+@dataclass
+class SleepHook:
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    is_running: bool = False
+    first_asked_at: float | None = None
+    # Why it last put the sleep off, and until when that holds.
+    excuse: str = ""
+    asked_again_at: float = float("-inf")
+
+
+@dataclass
+class Running:
+    """What lasts as long as one VM process."""
+
+    vm: Vm
+    relay: Relay
+    looked_at: float
+    # When the guest is next asked what it has started.
+    collect_at: float
+    collecting: asyncio.Lock = field(default_factory=asyncio.Lock)
+    out_of_disk: bool = False
+    setup_digest: str | None = None
+    hook: SleepHook = field(default_factory=SleepHook)
+    # What the guest was last seen doing, and the counters that its rates are measured from.
+    jobs: list[str] = field(default_factory=list)
+    load: list[str] = field(default_factory=list)
+    counters: tuple[float, Activity] | None = None

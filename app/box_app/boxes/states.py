@@ -1,0 +1,144 @@
+"""A box's state machine. Each class is one transition, from any of its `sources` to its `target`.
+
+Nothing else changes a box's state. docs/concepts.md draws these, and a test holds the two together.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import ClassVar
+
+from msgspec.structs import replace
+
+from box_app.boxes.changes import Change, counting, with_notice
+from box_app.catalog.records import BoxRecord, CheckpointRecord, HistoryEdit, Intent, Machine, State
+
+
+class Transition(Change):
+    """`Box.apply` sets the state, so `applied_to` gives only what changes with it."""
+
+    target: ClassVar[State]
+
+
+@dataclass(frozen=True)
+class Start(Transition):
+    """Committed before the guest runs. That spends the saved RAM, so it can never be resumed twice."""
+
+    sources = ("stopped", "asleep")
+    target = "running"
+    needs_ownership = True
+
+    machine: Machine
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        intent = "create" if record.intent == "create" else None
+        notice = record.notice if record.state == "stopped" else None  # It says why processes were lost.
+        return replace(record, machine=self.machine, ram=None, intent=intent, notice=notice)
+
+
+@dataclass(frozen=True)
+class Sleep(Transition):
+    sources = ("running",)
+    target = "asleep"
+
+    ram: str | None
+    disk_changed: bool
+    intent: Intent | None
+    at: datetime
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        return replace(record, ram=self.ram, changed=self.disk_changed, intent=self.intent, rested_at=self.at)
+
+
+@dataclass(frozen=True)
+class Stop(Transition):
+    """On request, after a crash, or when saved RAM cannot be resumed."""
+
+    sources = ("running", "asleep", "stopped")
+    target = "stopped"
+
+    disk_changed: bool
+    intent: Intent | None
+    notice: str | None
+    at: datetime
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        record = replace(with_notice(record, self.notice), machine=None, ram=None)
+        return replace(record, changed=self.disk_changed, intent=self.intent, rested_at=self.at)
+
+
+@dataclass(frozen=True)
+class GiveMemory(Transition):
+    """The box's folder has been given the saved VM of the checkpoint that its disk came from."""
+
+    sources = ("stopped",)
+    target = "asleep"
+
+    machine: Machine
+    ram: str | None
+    at: datetime
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        return replace(record, machine=self.machine, ram=self.ram, rested_at=self.at)
+
+
+@dataclass(frozen=True)
+class Restore(Transition):
+    """One transaction changes the disk, spends the saved RAM, and keeps what was there as `undo`."""
+
+    sources = ("running", "asleep", "stopped", "archived")
+    target = "stopped"
+    saves_disk = True
+
+    checkpoint_id: str
+    head: str
+    undo: CheckpointRecord
+    intent: Intent | None
+    notice: str | None
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        record = replace(with_notice(counting(record, self.undo), self.notice), machine=None, ram=None)
+        return replace(record, head=self.head, parent=self.checkpoint_id, changed=False, intent=self.intent)
+
+    def history(self) -> HistoryEdit:
+        return HistoryEdit(added=[self.undo])
+
+
+class Archive(Transition):
+    """The record keeps its `machine`, if it has one, so that the box comes back asleep."""
+
+    sources = ("asleep", "stopped", "archived")
+    target = "archived"
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        return replace(record, head="", ram=None, intent=None)
+
+    def history(self) -> HistoryEdit:
+        return HistoryEdit(drops_local_copies=True)
+
+
+@dataclass(frozen=True)
+class Unarchive(Transition):
+    sources = ("archived",)
+    target = "stopped"
+    needs_ownership = True
+
+    head: str
+    notice: str | None
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        return replace(record, machine=None, head=self.head, notice=self.notice)
+
+
+@dataclass(frozen=True)
+class Delete(Transition):
+    """Users never see the target. The row stays until the bucket has been told, and can yet be purged."""
+
+    sources = ("running", "asleep", "stopped", "archived", "deleted")
+    target = "deleted"
+
+    purge: bool
+    # Whether its disk has writes that no checkpoint holds.
+    disk_changed: bool = False
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        return replace(record, purge=self.purge, changed=self.disk_changed)

@@ -1,0 +1,41 @@
+"""Lists and finds a box's checkpoints."""
+
+from box_app.boxes.box import Box
+from box_app.catalog.catalog import Catalog
+from box_app.catalog.records import CheckpointRecord
+from box_app.replication.archives import Archives
+from box_client.errors import NotFound
+from box_client.types import CheckpointInfo
+
+
+class History:
+    def __init__(self, catalog: Catalog, archives: Archives) -> None:
+        self._catalog = catalog
+        self._archives = archives
+
+    async def list_all(self, box: Box) -> list[CheckpointInfo]:
+        return [self.describe(checkpoint) for checkpoint in await self._catalog.checkpoints(box.id)]
+
+    async def find(self, box: Box, checkpoint_id: str) -> CheckpointRecord:
+        if checkpoint := await self._catalog.checkpoint(box.id, checkpoint_id.lower()):
+            return checkpoint
+        raise NotFound(
+            f"{box.name} has no checkpoint {checkpoint_id[:80]!r}. `box history {box.name}` lists them."
+        )
+
+    async def parent(self, box: Box) -> CheckpointRecord | None:
+        """The one that the box's disk was last the same as."""
+        return await self._catalog.checkpoint(box.id, box.record.parent) if box.record.parent else None
+
+    def describe(self, checkpoint: CheckpointRecord) -> CheckpointInfo:
+        return CheckpointInfo(
+            id=checkpoint.id,
+            parent=checkpoint.parent,
+            comment=checkpoint.comment,
+            created_at=checkpoint.created_at,
+            automatic=checkpoint.kind != "manual",
+            memory=checkpoint.machine is not None,
+            size=checkpoint.written,
+            durable=self._archives.is_durable(checkpoint),
+            damage=checkpoint.damage,
+        )

@@ -1,0 +1,207 @@
+"""Builds the layers below the facade, from the bottom up."""
+
+from box_app.base.progress import Progress
+from box_app.boxes.registry import Registry
+from box_app.catalog.catalog import Catalog
+from box_app.checkpoints.compaction import Compactor
+from box_app.checkpoints.history import History
+from box_app.checkpoints.retention import Retention
+from box_app.checkpoints.snapshots import Snapshots
+from box_app.config.home import Home
+from box_app.config.settings import Settings
+from box_app.daemon.platform import Platform
+from box_app.features.egress import Egress
+from box_app.features.image_builds import ImageBuilder
+from box_app.features.image_imports import Importer
+from box_app.features.secrets import Secrets
+from box_app.features.services import Services
+from box_app.features.wakes import Wakes
+from box_app.host.capacity import Capacity
+from box_app.host.image_library import ImageLibrary
+from box_app.host.memory_snapshots import MemorySnapshots
+from box_app.host.mirrors import HostMirrors
+from box_app.host.usage import Usage
+from box_app.host.vm_files import VmFiles
+from box_app.identity.host_key import HostKey
+from box_app.identity.keys import Keys
+from box_app.identity.quotas import Quotas
+from box_app.identity.tokens import Tokens
+from box_app.identity.vault import Vault
+from box_app.operations.archiving import Archiver
+from box_app.operations.auto_archiving import AutoArchiver
+from box_app.operations.checkpointing import Checkpointer
+from box_app.operations.configuration import Configurator
+from box_app.operations.controls import Controls
+from box_app.operations.creation import Creator
+from box_app.operations.deletion import Deleter
+from box_app.operations.inspection import Inspector
+from box_app.operations.recovery.claiming import Claimer
+from box_app.operations.recovery.fetching import Fetcher
+from box_app.operations.recovery.recovery import Recovery
+from box_app.operations.restoring import Restorer
+from box_app.operations.startup import Startup
+from box_app.power.admission import Admission
+from box_app.power.hooks import Hooks
+from box_app.power.power import Power
+from box_app.power.saved_vms import SavedVms
+from box_app.power.supervisor import Supervisor
+from box_app.power.unarchiving import Unarchiver
+from box_app.replication.archives import Archives
+from box_app.replication.credential_backup import CredentialBackup
+from box_app.replication.downloads import Downloads
+from box_app.replication.image_backup import ImageBackup
+from box_app.replication.maintenance import Maintenance
+from box_app.replication.publishing import Publisher
+from box_app.replication.transfers import Transfers
+from box_app.replication.upload_queue import UploadQueue
+from box_app.replication.uploads import Uploads
+from box_app.replication.verification import Verifier
+from box_app.runtime.guests import Guests
+from box_app.vms.control import Vms
+from box_app.vms.guest_calls import GuestCalls
+from box_app.vms.provisioning import Provisioner
+from box_app.vms.scratch import Scratch
+from box_hypervisor.driver import Driver
+from box_storage.archive.documents import Host
+from box_storage.volumes.interface import Volumes
+
+
+class Core:
+    """Each part is given only parts that were built before it."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        home: Home,
+        platform: Platform,
+        driver: Driver,
+        catalog: Catalog,
+        volumes: Volumes,
+        archives: Archives,
+        host: Host,
+    ) -> None:
+        self.clock = clock = platform.clock
+        self.volumes = volumes
+        self.archives = archives
+        self.progress = progress = Progress()
+
+        # boxes and identity
+        self.registry = registry = Registry(catalog, home, settings.domain, clock)
+        self.tokens = tokens = Tokens(catalog, home.admin_token, clock)
+        self.keys = keys = Keys(catalog)
+        self.host_key = HostKey(home.ssh_host_key)
+        vault = Vault(home.secrets, home.secrets_key)
+        quotas = Quotas(registry)
+
+        # host
+        mirrors = HostMirrors(platform.discover_mirrors)
+        vm_files = VmFiles(home, settings.cache, driver, platform.new_builder, mirrors, progress)
+        memory_snapshots = MemorySnapshots(home.memories)
+        capacity = Capacity(home, registry, volumes, settings.memory_limit)
+        self.images = images = ImageLibrary(home.images, catalog, volumes, vm_files, capacity)
+        self.usage = Usage(volumes, memory_snapshots)
+
+        # replication
+        credential_backup = CredentialBackup(host.id, keys, tokens, self.host_key)
+        self.image_backup = image_backup = ImageBackup(images, archives, progress, host.id)
+        transfers = Transfers(catalog, volumes, memory_snapshots, archives)
+        publisher = Publisher(catalog, archives, transfers, vault, host)
+        self.uploads = uploads = Uploads(
+            catalog, archives, publisher, credential_backup, image_backup, UploadQueue(clock)
+        )
+        downloads = Downloads(catalog, registry, archives, volumes, vm_files, memory_snapshots, progress)
+        verifier = Verifier(
+            catalog, registry, archives, publisher, transfers, uploads, image_backup, progress
+        )
+        self.maintenance = Maintenance(
+            registry, archives, publisher, uploads, image_backup, verifier, progress
+        )
+
+        # vms
+        provisioner = Provisioner(vault, mirrors)
+        self.guest_calls = GuestCalls()
+        vms = Vms(driver, volumes, provisioner, self.guest_calls)
+        scratch = Scratch(driver, volumes, vm_files, capacity)
+
+        # checkpoints
+        self.history = history = History(catalog, archives)
+        retention = Retention(settings.keep_all, settings.keep_hourly, settings.keep_daily)
+        self.compactor = compactor = Compactor(catalog, volumes, memory_snapshots, vms, uploads, retention)
+        self.snapshots = snapshots = Snapshots(volumes, vms, uploads, compactor, settings.checkpoint_interval)
+
+        # power and runtime
+        hooks = Hooks(settings.hook_limit)
+        saved_vms = SavedVms(driver)
+        unarchiver = Unarchiver(catalog, volumes, vm_files, history, saved_vms, uploads, downloads)
+        admission = Admission(capacity, registry, hooks)
+        self.power = power = Power(
+            vms, vm_files, saved_vms, unarchiver, capacity, admission, hooks, snapshots, uploads
+        )
+        self.supervisor = Supervisor(registry, capacity, power, hooks)
+        self.guests = guests = Guests(power)
+
+        # operations
+        self.controls = Controls(power, hooks)
+        self.configurator = configurator = Configurator(vms, power, uploads, quotas)
+        self.checkpointer = checkpointer = Checkpointer(
+            history, snapshots, memory_snapshots, saved_vms, power, uploads
+        )
+        self.restorer = restorer = Restorer(
+            volumes, vm_files, memory_snapshots, saved_vms, vms, power, history, snapshots, uploads, downloads
+        )
+        self.inspector = Inspector(scratch, history, checkpointer, restorer, progress)
+        self.deleter = deleter = Deleter(
+            catalog,
+            registry,
+            volumes,
+            vm_files,
+            memory_snapshots,
+            vault,
+            capacity,
+            vms,
+            snapshots,
+            checkpointer,
+            uploads,
+        )
+        self.creator = Creator(
+            registry,
+            volumes,
+            vm_files,
+            images,
+            quotas,
+            power,
+            history,
+            snapshots,
+            checkpointer,
+            configurator,
+            restorer,
+            deleter,
+            uploads,
+            clock,
+        )
+        self.archiver = archiver = Archiver(
+            catalog, vm_files, saved_vms, vms, power, checkpointer, compactor, archives, uploads, progress
+        )
+        self.auto_archiver = AutoArchiver(
+            registry, capacity, archives, uploads, downloads, compactor, archiver, settings.archive_after
+        )
+        fetcher = Fetcher(volumes, vm_files, images, saved_vms, archives, downloads, clock)
+        claimer = Claimer(
+            catalog, registry, volumes, vm_files, vault, saved_vms, fetcher, deleter, publisher, uploads
+        )
+        self.recovery = Recovery(
+            catalog, registry, archives, uploads, credential_backup, image_backup, claimer
+        )
+        self.startup = Startup(
+            catalog, registry, volumes, vm_files, vault, vms, power, snapshots, compactor, uploads, deleter
+        )
+
+        # features
+        self.services = Services(guests, power, configurator)
+        self.wakes = Wakes(guests, configurator)
+        self.egress = Egress(configurator)
+        self.secrets = Secrets(vault, registry, configurator)
+        self.importer = Importer(images, progress)
+        self.image_builder = ImageBuilder(
+            images, registry, volumes, scratch, history, checkpointer, restorer, provisioner, progress
+        )

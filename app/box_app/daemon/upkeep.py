@@ -1,0 +1,85 @@
+"""What the service does unasked, and how often. The rules are in the parts that it calls."""
+
+import asyncio
+import contextlib
+import ctypes
+
+from box_app.base.clock import Clock
+from box_app.base.tasks import Tasks
+from box_app.base.timers import Timers
+from box_app.config.settings import Settings
+from box_app.daemon.core import Core
+from box_app.vms import clock_sync, process_audit
+from box_client.errors import BoxError
+
+
+class Upkeep:
+    def __init__(self, settings: Settings, core: Core, clock: Clock) -> None:
+        self._settings = settings
+        self._core = core
+        self._timers = Timers(clock)
+        self._tasks = Tasks()
+
+    def start(self) -> None:
+        settings, core, every = self._settings, self._core, self._timers.every
+        every(0.5, core.supervisor.guard_disk)
+        every(1, self._tend_boxes)
+        every(5, core.supervisor.guard_memory)
+        every(clock_sync.INTERVAL, self._correct_clocks)
+        every(10, core.volumes.collect)
+        every(min(settings.archive_after or 10, 10), core.auto_archiver.archive_one)
+        every(30, self._check_ownership)
+        every(30, self._store_trails)
+        every(30, _give_back_memory)
+        every(3600, self._expire_trails)
+        every(min(settings.keep_all, 3600), self._thin)
+        if settings.prune_interval:
+            every(settings.prune_interval, core.maintenance.prune)
+        self._tasks.spawn(core.supervisor.stop_displaced(core.uploads.displaced), "stopping displaced boxes")
+
+    async def stop(self) -> None:
+        await self._timers.stop()
+        await self._tasks.close()
+
+    async def _tend_boxes(self) -> None:
+        """Each step may queue an operation, and the later ones then wait for the next round."""
+        core = self._core
+        for box in core.registry:
+            if process_audit.is_due(box):
+                box.spawn("collecting", process_audit.collect(box))
+            for step in (
+                core.wakes.run_due,
+                core.supervisor.start_if_due,
+                core.snapshots.take_if_due,
+                core.supervisor.sleep_if_idle,
+                core.auto_archiver.drop_stale_downloads,
+            ):
+                if not box.is_busy:
+                    step(box)
+
+    async def _correct_clocks(self) -> None:
+        for box in self._core.registry:
+            if box.is_ready:
+                box.spawn("correcting the clock", clock_sync.keep_right(box))
+
+    async def _check_ownership(self) -> None:
+        for box in self._core.registry:
+            if box.running:
+                self._core.uploads.request(box)
+
+    async def _store_trails(self) -> None:
+        self._core.uploads.request_trails(self._core.registry)
+
+    async def _expire_trails(self) -> None:
+        await self._core.registry.trails.expire({box.id for box in self._core.registry})
+
+    async def _thin(self) -> None:
+        for box in self._core.registry:
+            with contextlib.suppress(BoxError):
+                await box.chore("thinning", self._core.compactor.thin(box))
+
+
+async def _give_back_memory() -> None:
+    """glibc would keep for good what the threads of an upload have freed."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        await asyncio.to_thread(trim, 0)

@@ -1,0 +1,1 @@
+"""Brings boxes back from the bucket alone."""

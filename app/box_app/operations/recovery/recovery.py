@@ -1,0 +1,129 @@
+"""`box recover`: chooses the boxes, and brings back their hosts' credentials and images with them."""
+
+import asyncio
+from datetime import UTC, datetime
+
+from box_app.base.error_mapping import explain
+from box_app.boxes.registry import Registry
+from box_app.catalog.catalog import Catalog
+from box_app.operations.recovery.claiming import Claimer
+from box_app.replication.archives import Archives
+from box_app.replication.credential_backup import CredentialBackup
+from box_app.replication.image_backup import ImageBackup
+from box_app.replication.owners import read_owners
+from box_app.replication.uploads import Uploads
+from box_client.errors import Invalid, NameTaken, NotFound
+from box_client.types import Problem, Recover, Recovered
+from box_storage.archive.archive import Archive
+from box_storage.archive.documents import Owner
+
+ADOPTED_HOSTS = "adopted_hosts"
+NOT_IN_A_PLAIN_BUCKET = (
+    "The bucket is not encrypted, so it has no tokens, secrets, audit trails or SSH host key."
+)
+
+
+class Recovery:
+    def __init__(
+        self,
+        catalog: Catalog,
+        registry: Registry,
+        archives: Archives,
+        uploads: Uploads,
+        credentials: CredentialBackup,
+        image_backup: ImageBackup,
+        claimer: Claimer,
+    ) -> None:
+        self._catalog = catalog
+        self._registry = registry
+        self._archives = archives
+        self._uploads = uploads
+        self._credentials = credentials
+        self._image_backup = image_backup
+        self._claimer = claimer
+        self._recovering = asyncio.Lock()
+
+    async def recover(self, request: Recover) -> Recovered:
+        if request.copy_as is not None and (request.name is None or request.take_over):
+            raise Invalid("--as copies one box and claims nothing: give a name, and leave out --take-over.")
+        async with self._recovering:
+            archive, result = await self._archives.current(), Recovered([], 0, 0, False, [])
+            await self._uploads.wait_for_deletions()
+            owners = await read_owners(archive, result.problems)
+            if request.name is None:
+                owners = {box_id: owner for box_id, owner in owners.items() if owner.deleted_at is None}
+            else:
+                box_id = _choose(owners, request.name.lower(), result.problems, self._archives.location.url)
+                owners, result.problems = {box_id: owners[box_id]}, []
+            # First, since a claim erases whose the boxes were.
+            await self._recover_credentials(archive, owners, request, result)
+            if request.name is None:
+                hosts = await (archive.host_ids() if request.take_over else self._adopted_hosts())
+                await self._image_backup.recover(hosts, result)
+                await self._recover_all(archive, owners, request, result)
+                if request.take_over:
+                    await self._image_backup.take_over(hosts)
+            else:
+                await self._claimer.recover(archive, box_id, request, result)
+                if request.take_over:
+                    await self._image_backup.mention(owners[box_id].host.id, result)
+            if result.boxes and not (archive.is_encrypted or request.copy_as):
+                result.notes.append(NOT_IN_A_PLAIN_BUCKET)
+            return result
+
+    async def _recover_credentials(
+        self, archive: Archive, owners: dict[str, Owner], request: Recover, result: Recovered
+    ) -> None:
+        """Keys and tokens open every box, so one box that moves to a host in use brings none."""
+        is_empty = not any(self._registry)
+        if request.name is not None and (request.copy_as or self._credentials.is_set_up or not is_empty):
+            return
+        # Each host's only once, or what has been revoked here would come back.
+        adopted = set(await self._adopted_hosts())
+        hosts = {
+            owner.host.id for owner in owners.values() if self._claimer.may_claim(owner, request)
+        } - adopted
+        if hosts or not (owners or adopted):
+            problems = len(result.problems)
+            await self._credentials.recover(
+                archive, hosts, result, is_successor=request.name is None and is_empty
+            )
+            if len(result.problems) == problems:
+                await self._catalog.set_fact(ADOPTED_HOSTS, " ".join(adopted | hosts))
+
+    async def _adopted_hosts(self) -> list[str]:
+        return (await self._catalog.fact(ADOPTED_HOSTS) or "").split()
+
+    async def _recover_all(
+        self, archive: Archive, owners: dict[str, Owner], request: Recover, result: Recovered
+    ) -> None:
+        here = {box.id for box in self._registry if not box.record.displaced_by}
+        for box_id in sorted(
+            owners.keys() - here, key=lambda each: owners[each].settings.created_at, reverse=True
+        ):
+            name = owners[box_id].settings.name
+            try:
+                await self._claimer.recover(archive, box_id, request, result)
+            except NameTaken as error:
+                result.problems.append(Problem(name, f"{error} Or: box recover {box_id} --as NEW"))
+            except Exception as error:
+                result.problems.append(Problem(name, str(explain(error))))
+
+
+def _choose(owners: dict[str, Owner], wanted: str, unread: list[Problem], bucket: str) -> str:
+    """By id; else the live box of that name; else the one deleted last."""
+    if wanted in owners:
+        return wanted
+    named = {box_id: owner for box_id, owner in owners.items() if owner.settings.name == wanted}
+    live = [box_id for box_id, owner in named.items() if owner.deleted_at is None]
+    if len(live) > 1:
+        choices = ", ".join(f"{box_id} (on {named[box_id].host.name})" for box_id in live)
+        raise Invalid(f"{len(live)} boxes in the bucket are named {wanted}. Give an id instead: {choices}")
+    if not named:
+        names = sorted(
+            {owner.settings.name + " (deleted)" * bool(owner.deleted_at) for owner in owners.values()}
+        )
+        held = f"It holds: {', '.join(names)}." if names else "It holds none: check BOX_BUCKET."
+        damage = "".join(f" {problem.message}" for problem in unread)
+        raise NotFound(f"There is no box {wanted[:80]!r} in {bucket}. {held}{damage}")
+    return live[0] if live else max(named, key=lambda box_id: named[box_id].deleted_at or datetime.now(UTC))

@@ -1,0 +1,82 @@
+"""Lets a box start only if the host has room for it, and puts idle boxes to sleep to make some."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+
+import structlog
+
+from box_app.audit.actor import SERVICE, acting_as
+from box_app.boxes.box import Box
+from box_app.boxes.registry import Registry
+from box_app.host.capacity import Capacity
+from box_app.power import activity
+from box_app.power.hooks import Hooks
+from box_client.errors import BoxError, DiskFull, NoMemory
+from box_client.units import format_size
+
+# How long a box that waits for room waits for another's before-sleep hook.
+EVICTION_PATIENCE = 30
+EVICTED = "evicted, to make room in the host's memory"
+
+Sleep = Callable[[Box], Awaitable[None]]
+
+log = structlog.get_logger()
+
+
+class Admission:
+    def __init__(self, capacity: Capacity, registry: Registry, hooks: Hooks) -> None:
+        self._capacity = capacity
+        self._registry = registry
+        self._hooks = hooks
+        self._admitting = asyncio.Lock()
+
+    @contextlib.asynccontextmanager
+    async def admitted(self, box: Box, sleep: Sleep) -> AsyncIterator[None]:
+        async with self._admitting:
+            if (short := -self._capacity.disk_left(joining=box)) > 0:
+                raise DiskFull(
+                    f"The host's disk is too full to run {box.name}. "
+                    f"Free at least {format_size(short)} there, or delete a box with --purge."
+                )
+            while (short := self._capacity.memory_needed(box.folder) - self._capacity.memory_left()) > 0:
+                if not any(other.running for other in self._registry):
+                    break  # Its RAM is a file, so the host can page what does not fit.
+                if not await self.evict_one(sleep):
+                    raise NoMemory(
+                        f"The host needs {format_size(short)} more memory to run {box.name}, and no running "
+                        "box is idle. Put one to sleep with `box sleep NAME`, or try again later."
+                    )
+            self._capacity.starting.add(box)
+        try:
+            yield
+        finally:
+            self._capacity.starting.discard(box)
+
+    async def evict_one(self, sleep: Sleep) -> bool:
+        """Puts the least recently used idle box to sleep. False if there is none."""
+
+        async def evict(box: Box) -> bool:
+            if box.running is None or activity.reasons(box):
+                return False
+            log.info("sleeping to make room", box=box.name)
+            with acting_as(SERVICE):
+                await sleep(box)
+            return True
+
+        for box in sorted(self._registry, key=lambda box: box.uses.active_at):
+            # One with an operation may be waiting for room itself, so it cannot be waited for.
+            if box.is_ready and not box.uses.doing and box.record.idle_seconds is not None:
+                with contextlib.suppress(BoxError):
+                    await box.operate("look", partial(activity.look, box))
+                    if activity.reasons(box):
+                        continue
+                    async with self._hooks.before_sleep(box, EVICTION_PATIENCE) as excuse:
+                        if (
+                            not excuse
+                            and box.is_ready
+                            and await box.operate("eviction", partial(evict, box), EVICTED)
+                        ):
+                            return True
+        return False

@@ -1,0 +1,88 @@
+"""Starts and stops boxes unasked: when they are idle, meant to run, short of room or another host's."""
+
+import asyncio
+import math
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import structlog
+
+from box_app.boxes.box import Box
+from box_app.boxes.registry import Registry
+from box_app.host.capacity import Capacity
+from box_app.power import activity
+from box_app.power.hooks import Hooks
+from box_app.power.power import Power
+
+RETRY_INTERVAL = 10
+
+log = structlog.get_logger()
+
+
+class Supervisor:
+    def __init__(self, registry: Registry, capacity: Capacity, power: Power, hooks: Hooks) -> None:
+        self._registry = registry
+        self._capacity = capacity
+        self._power = power
+        self._hooks = hooks
+        self._tried_at: WeakKeyDictionary[Box, float] = WeakKeyDictionary()
+
+    def start_if_due(self, box: Box) -> None:
+        """For a box that is meant to be running, and does not answer."""
+
+        async def start() -> None:
+            if box.record.intent == "restart" and not box.record.displaced_by:
+                await self._power.ensure_running(box)
+            else:
+                await self._power.mend(box)
+
+        is_meant_to_run = box.record.state == "running" or box.record.intent == "restart"
+        if is_meant_to_run and not box.is_answering and self._may_try(box, RETRY_INTERVAL):
+            box.queue("start", start, "it is meant to be running")
+
+    def sleep_if_idle(self, box: Box) -> None:
+        if box.is_ready and box.running:
+            now = box.clock.monotonic()
+            is_look_due = now - box.running.looked_at >= activity.look_interval(box) - 0.1
+            if is_look_due or activity.is_due_to_sleep(box):
+                box.running.looked_at = now
+                box.spawn("idle check", self._look_and_sleep(box))
+
+    async def guard_disk(self) -> None:
+        """Puts boxes to sleep before their RAM files run out of room. They wake when there is some."""
+        if self._capacity.disk_left() >= 0:
+            return self._capacity.lay_ballast()
+        if self._capacity.is_disk_full():
+            self._capacity.drop_ballast()
+        for box in self._registry:
+            if box.is_ready and self._may_try(box, 1):
+                log.warning("sleeping because the host's disk is nearly full", box=box.name)
+                sleep = partial(self._power.sleep, box, "restart" if activity.reasons(box) else None)
+                box.queue("sleep", sleep, "the host's disk is nearly full")
+
+    async def guard_memory(self) -> None:
+        if self._capacity.memory_left() < 0:
+            await self._power.evict_one()
+
+    async def stop_displaced(self, displaced: asyncio.Queue[Box]) -> None:
+        """Runs for as long as the service does."""
+        while box := await displaced.get():
+            box.queue("stop", partial(self._power.stop, box), "another host took it over")
+
+    async def _look_and_sleep(self, box: Box) -> None:
+        async def sleep() -> None:
+            if activity.is_due_to_sleep(box):
+                box.uses.touch()  # A sleep that fails is not tried again at once.
+                await self._power.sleep(box)
+
+        await activity.look(box)
+        if activity.is_due_to_sleep(box):
+            async with self._hooks.before_sleep(box) as excuse:
+                if excuse is None:
+                    await asyncio.wait([box.queue("idle sleep", sleep, "idle")])
+
+    def _may_try(self, box: Box, interval: float) -> bool:
+        """Counts as a try if it says yes."""
+        if is_due := (now := box.clock.monotonic()) - self._tried_at.get(box, -math.inf) >= interval:
+            self._tried_at[box] = now
+        return is_due

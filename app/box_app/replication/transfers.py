@@ -1,0 +1,99 @@
+"""Puts one checkpoint's chunks and manifest in the bucket. The caller holds a lease, and commits it."""
+
+import contextlib
+from typing import get_args
+
+from msgspec.structs import asdict
+
+from box_app.catalog.catalog import Catalog
+from box_app.catalog.records import CheckpointRecord
+from box_app.host.memory_snapshots import MemorySnapshots
+from box_app.replication.archives import Archives
+from box_storage.archive import disks
+from box_storage.archive.archive import Archive
+from box_storage.archive.documents import Content, Manifest, SavedVm, VmFile
+from box_storage.errors import Damaged, VolumeError
+from box_storage.threads import opened_in_thread
+from box_storage.volumes.extents import FileReader
+from box_storage.volumes.interface import Volumes
+
+# Forgetting a checkpoint takes its files away without waiting for an upload.
+FILES_GONE = (VolumeError, FileNotFoundError)
+
+
+class Transfers:
+    def __init__(
+        self, catalog: Catalog, volumes: Volumes, memory_snapshots: MemorySnapshots, archives: Archives
+    ) -> None:
+        self._catalog = catalog
+        self._volumes = volumes
+        self._memory_snapshots = memory_snapshots
+        self._archives = archives
+
+    async def store(
+        self,
+        archive: Archive,
+        checkpoint: CheckpointRecord,
+        parent: CheckpointRecord | None,
+        copied: dict[str, str],
+    ) -> str:
+        """Stores the chunks, then the manifest. Returns its digest."""
+        manifest = None
+        if checkpoint.stored_in == self._archives.location or not checkpoint.is_local:
+            with contextlib.suppress(*([Damaged] if checkpoint.is_local else [])):
+                manifest = await self._copy(archive, checkpoint, copied)
+        manifest = manifest or await self._upload(archive, checkpoint, parent)
+        return await archive.put_manifest(checkpoint.box_id, manifest)
+
+    async def mend(self, checkpoint: CheckpointRecord) -> None:
+        """Stores again what the bucket lacks of the parts that this host has."""
+        archive = await self._archives.current()
+        try:
+            if checkpoint.is_local:
+                await archive.put_manifest(checkpoint.box_id, await self._upload(archive, checkpoint, None))
+            elif checkpoint.snapshot:
+                await self._upload_disk(archive, checkpoint, None)
+        except FILES_GONE:
+            if await self._catalog.checkpoint(checkpoint.box_id, checkpoint.id):
+                raise
+
+    async def _copy(self, archive: Archive, checkpoint: CheckpointRecord, copied: dict[str, str]) -> Manifest:
+        """From an earlier bucket, or from the box that this one is a fork of."""
+        assert checkpoint.stored_in and checkpoint.stored_under and checkpoint.manifest
+        source = await self._archives.at(checkpoint.stored_in)
+        original = await source.manifest(checkpoint.stored_under, checkpoint.manifest)
+        files = original.vm.files if original.vm and checkpoint.machine else {}
+        return manifest_of(
+            checkpoint,
+            await disks.copy(source, archive, original.disk, copied),
+            {name: await disks.copy(source, archive, content, copied) for name, content in files.items()},
+        )
+
+    async def _upload(
+        self, archive: Archive, checkpoint: CheckpointRecord, parent: CheckpointRecord | None
+    ) -> Manifest:
+        disk, files = None, {}
+        if parent and parent.snapshot and self._archives.is_durable(parent):
+            with contextlib.suppress(Damaged):  # Damage to the past must not stop new work being stored.
+                disk = await self._upload_disk(archive, checkpoint, parent)
+        disk = disk or await self._upload_disk(archive, checkpoint, None)
+        for name in get_args(VmFile) if checkpoint.memory else ():
+            path = self._memory_snapshots.folder(checkpoint.box_id, checkpoint.memory or "").path / name
+            async with opened_in_thread(FileReader, path) as reader:
+                files[name] = await disks.upload(archive, reader, None)
+        return manifest_of(checkpoint, disk, files)
+
+    async def _upload_disk(
+        self, archive: Archive, checkpoint: CheckpointRecord, base: CheckpointRecord | None
+    ) -> Content:
+        assert checkpoint.snapshot
+        earlier = (await archive.manifest(base.box_id, base.manifest or "")).disk if base else None
+        async with self._volumes.read(
+            checkpoint.box_id, checkpoint.snapshot, base.snapshot if base else None
+        ) as reader:
+            return await disks.upload(archive, reader, earlier)
+
+
+def manifest_of(checkpoint: CheckpointRecord, disk: Content, files: dict[VmFile, Content]) -> Manifest:
+    vm = SavedVm(**asdict(checkpoint.machine), files=files) if checkpoint.machine else None
+    return Manifest(checkpoint.id, checkpoint.kind, checkpoint.comment, checkpoint.written, disk, vm)
