@@ -166,17 +166,19 @@ class Guest:
         """The channel takes `add`, in seconds, and answers once the clock is corrected."""
         return await self._open("clock", messages.Clock, deadline)
 
-    async def doings(self, deadline: float) -> tuple[messages.Doings, list[started_programs.Start]]:
+    async def process_report(
+        self, deadline: float
+    ) -> tuple[messages.ProcessReport, list[started_programs.Start]]:
         """What has happened since the last call that returned. One call at a time."""
         async with _deadline(deadline):
-            channel, doings = await self._open("doings", messages.Doings, None)
+            channel, report = await self._open("doings", messages.ProcessReport, None)
             with contextlib.closing(channel):
                 records = bytearray()
-                while len(records) < doings.size and (chunk := await channel.read()):
+                while len(records) < report.size and (chunk := await channel.read()):
                     records += chunk.data
-                starts, taken = started_programs.parse(bytes(records[: doings.size]), doings.now)
+                starts, taken = started_programs.parse(bytes(records[: report.size]), report.now)
                 channel.send(taken=taken)
-        return doings, starts
+        return report, starts
 
     async def stat(self, path: str, user: str | None) -> messages.FileStatus:
         return await self._call("stat", messages.FileStatus, path=path, user=user)

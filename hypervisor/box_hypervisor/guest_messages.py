@@ -108,7 +108,7 @@ class Kill(Struct):
     memory: Count
 
 
-class Doings(Struct):
+class ProcessReport(Struct):
     """`size` bytes of records follow it."""
 
     size: Annotated[int, Meta(ge=0, le=RING_SIZE)]

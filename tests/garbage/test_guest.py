@@ -22,7 +22,7 @@ SESSION = messages.SessionStatus("a1", "bash", "/", True, 7, 1e9, 1e9, 1, messag
 ANSWERS = [
     messages.Hello(1, "a", "b"),
     messages.Activity(1.5, 10, ["vim"], ["make"], True),
-    messages.Doings(64, 10**9, 2, [messages.Kill("tail", 4096)]),
+    messages.ProcessReport(64, 10**9, 2, [messages.Kill("tail", 4096)]),
     messages.SessionList([SESSION]),
     messages.ServiceList([messages.ServiceStatus("web", "running", 1, 7, 1e9, 1e9, "failed")]),
     messages.FileStatus(10, 0o644, False),
@@ -31,9 +31,11 @@ ANSWERS = [
 ]
 START = RECORD.pack(10**9, 1000, 7, b"echo", 5) + b"echo\0hi\0"
 RECORDS = (RING_HEADER.pack(len(START)) + START) * 3
-DOINGS = b"".join(
+REPORT = b"".join(
     [
-        encode(Kind.MESSAGE, 2, msgspec.json.encode(messages.Doings(len(RECORDS), 10**9, 0, [])) + b"\n"),
+        encode(
+            Kind.MESSAGE, 2, msgspec.json.encode(messages.ProcessReport(len(RECORDS), 10**9, 0, [])) + b"\n"
+        ),
         encode(Kind.DATA, 2, RECORDS[:50]),
         encode(Kind.DATA, 2, RECORDS[50:]),
         encode(Kind.CLOSE, 2),
@@ -43,7 +45,7 @@ frames = st.builds(encode, st.sampled_from(list(Kind)), st.integers(0, 3), st.bi
 
 
 @seeded(150)
-@given(wire=mutated(SYNC_MARK + bytes(16) + DOINGS), piece=st.sampled_from([7, 100, 100_000]))
+@given(wire=mutated(SYNC_MARK + bytes(16) + REPORT), piece=st.sampled_from([7, 100, 100_000]))
 def test_frames_do_not_depend_on_how_the_bytes_arrive(wire, piece):
     decoder = Decoder()
     with within(MIB):
@@ -82,18 +84,18 @@ async def ask(script):
     await guest.connect(Agent(script))
     reading = guest._link._reading
     try:
-        return await guest.doings(deadline=None)
+        return await guest.process_report(deadline=None)
     finally:
         await asyncio.wait([reading])  # It ends by itself.
         assert guest.is_lost and (reading.cancelled() or reading.exception() is None)
 
 
 def test_the_valid_script_is_understood():
-    assert asyncio.run(ask(DOINGS))[1] == [started_programs.Start(0, 1000, 7, "echo", ["echo", "hi"])] * 3
+    assert asyncio.run(ask(REPORT))[1] == [started_programs.Start(0, 1000, 7, "echo", ["echo", "hi"])] * 3
 
 
 @seeded(150)
-@given(script=mutated(DOINGS) | st.lists(frames, max_size=6).map(b"".join))
+@given(script=mutated(REPORT) | st.lists(frames, max_size=6).map(b"".join))
 def test_the_link_ends_cleanly(script):
     with within(2 * MIB), contextlib.suppress(GuestUnreachable, GuestRefused):
         asyncio.run(ask(script))

@@ -93,7 +93,7 @@ class Startup:
                     await self._compactor.tidy(box)
         finally:
             self._uploads.request(box)
-        await self._power.mend(box)
+        await self._power.reconcile(box)
         if box.record.intent == "stop" or (
             box.record.displaced_by and box.record.state in ("running", "asleep")
         ):

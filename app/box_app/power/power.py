@@ -77,9 +77,9 @@ class Power:
     async def make_reachable(self, box: Box) -> None:
         """Afterwards its disk is on this host, and it either answers or has no VM."""
         await self._unarchiver.bring_back(box)
-        await self.mend(box)
+        await self.reconcile(box)
 
-    async def mend(self, box: Box) -> None:
+    async def reconcile(self, box: Box) -> None:
         """Makes a box that is said to be running either answer, or be known as stopped."""
         if box.record.state == "running" and box.running is None:
             await self._vms.adopt(box)
@@ -110,7 +110,7 @@ class Power:
             await self._halt(box, intent=intent, notice=dated(box, CRASHED))
 
     async def sleep(self, box: Box, intent: Literal["restart"] | None = None) -> None:
-        await self.mend(box)
+        await self.reconcile(box)
         if box.running is None or box.guest is None:
             return await box.apply(changes.SetIntent(intent))
         vm, guest = box.running.vm, box.guest
@@ -248,7 +248,7 @@ class Power:
             if box.guest is not guest:
                 return
             if shutdown is None:
-                await self.mend(box)
+                await self.reconcile(box)
             elif shutdown.init_failed:
                 self._vms.skip_init_once(box)
                 await self.restart(box)

@@ -34,7 +34,7 @@ class Supervisor:
             if box.record.intent == "restart" and not box.record.displaced_by:
                 await self._power.ensure_running(box)
             else:
-                await self._power.mend(box)
+                await self._power.reconcile(box)
 
         is_meant_to_run = box.record.state == "running" or box.record.intent == "restart"
         if is_meant_to_run and not box.is_answering and self._may_try(box, RETRY_INTERVAL):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import Literal, TypeVar
 
 import structlog
 
@@ -13,6 +14,8 @@ from box_app.base.error_mapping import explain
 from box_app.base.tasks import Tasks
 from box_client.errors import BucketFailed
 from box_storage.archive import uplink
+
+T = TypeVar("T")
 
 FIRST_RETRY, LONGEST_RETRY = 1, 15
 # How long a caller waits on an upload that keeps failing. The upload itself never gives up.
@@ -75,20 +78,25 @@ class UploadQueue:
         self._news.set()
         self._news = asyncio.Event()
 
-    async def following(self, key: str) -> AsyncIterator[str | None]:
-        """Yields at once, and whenever there may be progress: the error, if the upload keeps failing."""
+    async def wait_for(self, key: str, check: Callable[[str | None], Awaitable[T | None]]) -> T:
+        """Calls `check` whenever there may be progress, until it returns something or raises.
+
+        It is given the upload's error once that has kept failing for longer than a caller should wait.
+        """
         began = self._clock.monotonic()
         while True:
             news = self._news
-            yield self._lasting_failure(key, began)
+            if (found := await check(self._lasting_failure(key, began))) is not None:
+                return found
             await self._wait(news, 1)
 
     async def wait_until_idle(self, key: str) -> None:
-        async for failure in self.following(key):
-            if key not in self._jobs:
-                return
+        async def is_idle(failure: str | None) -> Literal[True] | None:
             if failure:
                 raise BucketFailed(failure)
+            return key not in self._jobs or None
+
+        await self.wait_for(key, is_idle)
 
     async def close(self, grace: float) -> None:
         await self._tasks.close(0 if self.last_error else grace)

@@ -137,9 +137,9 @@ class Uploads:
         await self._queue.cancel(box.id)
 
     async def wait_until_durable(self, box: Box, checkpoint: CheckpointRecord) -> CheckpointRecord:
-        label, progress = f"{box.name}@{checkpoint.id}", self._queue.following(box.id)
-        while True:
-            failure = await anext(progress)
+        label = f"{box.name}@{checkpoint.id}"
+
+        async def once_durable(failure: str | None) -> CheckpointRecord | None:
             present = await self._catalog.checkpoint(box.id, checkpoint.id)
             box.require_present()
             if present is None:
@@ -153,6 +153,9 @@ class Uploads:
                 raise Displaced(f"{kept}. {box.record.notice}")
             if failure:
                 raise BucketFailed(f"{kept} yet, and Box keeps trying. {failure}")
+            return None
+
+        return await self._queue.wait_for(box.id, once_durable)
 
     async def wait_until_idle(self, box_id: str) -> None:
         await self._queue.wait_until_idle(box_id)

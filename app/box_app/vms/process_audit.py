@@ -34,7 +34,7 @@ async def collect(box: Box) -> None:
         if box.running is not running:
             return
         try:
-            doings, starts = await guest.doings(DEADLINE)
+            report, starts = await guest.process_report(DEADLINE)
         except (HypervisorError, GuestRefused):
             return
         with contextlib.suppress(HypervisorError, GuestRefused, BoxError, OperationalError):
@@ -43,8 +43,8 @@ async def collect(box: Box) -> None:
         details = {"pid": start.pid, "uid": start.uid, "program": start.program}
         age = min(max(start.seconds_ago, 0), MAX_AGE)
         box.trail.note("process", {**details, "command": shlex.join(start.arguments)}, seconds_ago=age)
-    box.trail.note_dropped("process", doings.dropped + len(starts[MAX_AT_ONCE:]))
-    for kill in doings.kills:
+    box.trail.note_dropped("process", report.dropped + len(starts[MAX_AT_ONCE:]))
+    for kill in report.kills:
         box.note("out_of_memory", program=kill.program, memory=kill.memory)
     if starts or box.awaited_sessions.ids:
         running.collect_at = box.clock.monotonic() + BUSY_INTERVAL
