@@ -5,12 +5,15 @@ import re
 import shlex
 from itertools import takewhile
 from pathlib import Path
+from typing import get_args
 
 import click
 import pytest
 
+from box_app.boxes.states import Transition
 from box_app.config.settings import DECLARED
 from box_cli.main import box
+from box_client.types import State
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
@@ -52,6 +55,18 @@ def test_the_reference_lists_every_command_and_setting():
         for verb in getattr(box.get_command(context, name), "commands", [""]):
             assert f"| `{name} {verb}".rstrip() in listed
     assert [key for key in DECLARED if f"`BOX_{key.upper()}`" not in listed] == []
+
+
+def test_the_concepts_show_the_states_and_transitions_that_users_see():
+    text, seen = (ROOT / "docs/concepts.md").read_text(), set(get_args(State))
+    changes = {
+        (source, transition.target)
+        for transition in Transition.__subclasses__()
+        for source in transition.sources
+        if source != transition.target and {source, transition.target} <= seen
+    }
+    assert sorted(re.findall(r"(?m)^ +(\w+) --> (\w+): \S", text)) == sorted(changes)
+    assert set(re.findall(r"(?m)^\| `(\w+)` \|", text)) == seen
 
 
 def test_the_readme_leads_to_every_page():
