@@ -106,6 +106,9 @@ class Vm(Protocol):
     async def kill(self) -> None:
         """Ends the process and waits for it. Idempotent."""
 
+    async def release(self) -> None:
+        """Lets go of the VM and leaves it as it is, so that it can be adopted."""
+
 
 class Driver(Protocol):
     accelerator: Accelerator

@@ -11,6 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 import box_guest
 from box_hypervisor import errors, jail
 from box_hypervisor.console import Console
@@ -56,19 +58,28 @@ class Controls:
     """The folder through which a test reaches the fake VMs of a service, in whatever process that is."""
 
     def __init__(self, folder):
-        self.steps = folder / "steps"
+        self.shared = folder / "shared"
         self.log = folder / "machines.log"
-        self.steps.mkdir(parents=True, exist_ok=True)
-        self.steps.chmod(0o777)  # For the guests, which are other users.
+        self.shared.mkdir(parents=True, exist_ok=True)
+        self.shared.chmod(0o777)  # For the guests, which are other users.
 
     def holding(self, step):
-        return steps.arranged(self.steps, step)
+        return steps.arranged(self.shared, step)
 
     def failing(self, step, error=HypervisorError):
-        return steps.arranged(self.steps, step, error.__name__)
+        return steps.arranged(self.shared, step, error.__name__)
+
+    def close(self):
+        """Ends the keepers and guests of sleeping boxes, and fails if any has gone wrong."""
+        for process in psutil.process_iter(["cmdline"]):
+            if str(self.shared) in (process.info["cmdline"] or []):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+        log = self.log.read_text() if self.log.exists() else ""
+        assert "Traceback" not in log, log
 
     async def reach(self, step):
-        if failure := await steps.reach(self.steps, step):
+        if failure := await steps.reach(self.shared, step):
             kind = getattr(errors, failure)
             raise kind() if kind is HostOverloaded else kind(f"The test made {step} fail.")
 
@@ -117,6 +128,9 @@ class FakeVm:
 
     async def end(self):
         await self._process.kill()
+        await self.release()
+
+    async def release(self):
         await self.disconnect()
         self.listeners.close()
         self._console.close()
@@ -236,7 +250,7 @@ class FakeDriver:
                     "-SPm",
                     "tests.fake.machine",
                     *map(str, fds),
-                    self._controls.steps,
+                    self._controls.shared,
                     *ADDRESSES,
                 ],
                 env={"PYTHONPATH": PYTHON_PATH, "PATH": os.defpath, "PYTHONUTF8": "1"},

@@ -6,13 +6,14 @@ import signal
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 from tests.fake import fork_server
+from tests.fake.clock import FakeClock
 from tests.fake.driver import Controls, why_unavailable
 from tests.support.host import BOX, CACHE, Host
 
+FAKE_CACHE = CACHE / "test-fake"
 SERVICE = [sys.executable, "-m", "tests.fake.service"]
 # What an interpreter reads as it starts, and so a fork would miss.
 STARTING_VARIABLES = ("PYTHON", "LD_", "LANG", "LC_", "TZ")
@@ -26,13 +27,14 @@ class FakeHost(Host):
     def __init__(self, folder, **variables):
         if reason := why_unavailable():
             pytest.skip(reason)
-        defaults = {"BOX_CACHE": CACHE / "test-fake", "FAKE_CONTROLS": folder / "fake"}
+        defaults = {"BOX_CACHE": FAKE_CACHE, "FAKE_CONTROLS": folder / "fake"}
         super().__init__(folder, **defaults | variables)
         paths = [str(fork_server.ROOT), *filter(None, [self.env.get("PYTHONPATH")])]
         self.env["PYTHONPATH"] = os.pathsep.join(paths)
         self._usual = _starting_variables(self.env)
         self.command = SERVICE
         self.controls = Controls(folder / "fake")
+        self.clock = FakeClock(self.controls.shared)
         self.holding, self.failing = self.controls.holding, self.controls.failing
 
     def create_small(self, name, **settings):
@@ -42,16 +44,7 @@ class FakeHost(Host):
         try:
             super().close()
         finally:
-            for keeper in self._keepers():
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    keeper.kill()
-        log = self.controls.log.read_text() if self.controls.log.exists() else ""
-        assert "Traceback" not in log, log
-
-    def _keepers(self):
-        """And their guests, which outlast the VMs of sleeping boxes."""
-        processes = psutil.process_iter(["cmdline"])
-        return [each for each in processes if str(self.controls.steps) in (each.info["cmdline"] or [])]
+            self.controls.close()
 
     def _can_fork(self, program, env):
         return program in (SERVICE, [BOX]) and not self.prefix and _starting_variables(env) == self._usual

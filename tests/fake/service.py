@@ -12,6 +12,7 @@ from box_cli import main as command
 from box_hypervisor import launcher_process
 from box_hypervisor.launcher import SEARCH_PATH, Launcher
 from box_images import mirrors
+from tests.fake.clock import FakeClock
 from tests.fake.driver import Controls, FakeDriver
 from tests.fake.images import FakeBuilder
 
@@ -44,6 +45,7 @@ def main():
         controls = Controls(Path(os.environ["FAKE_CONTROLS"]))
         launcher = _launcher_with_forked_helper()
         platform = Platform(
+            clock=FakeClock(controls.shared),
             open_driver=lambda settings: FakeDriver(controls, launcher),
             new_builder=FakeBuilder,
             discover_mirrors=mirrors.Mirrors,

@@ -44,3 +44,11 @@ def host(tmp_path_factory):
 def shared(host):
     """A box for tests that leave it as they found it."""
     return host.create("shared").name
+
+
+@pytest.fixture(scope="module")
+def own_host(tmp_path_factory):
+    """For a module that moves the clock, or counts all VMs and files."""
+    host = FakeHost(folder := tmp_path_factory.mktemp("own"), BOX_BUCKET=folder / "bucket").start()
+    yield host
+    host.close()

@@ -19,7 +19,7 @@ import box_guest
 from box_guest import linux, network
 from tests.fake.machine import guest
 from tests.fake.machine.keeper import Keeper
-from tests.fake.machine.places import DISK, MEMORY, SHARED, STEPS, TOOLS
+from tests.fake.machine.places import CONTROLS, DISK, MEMORY, SHARED, TOOLS
 
 CLONE_NEWUTS, CLONE_NEWIPC, CLONE_NEWUSER, CLONE_NEWNET = 0x4000000, 0x8000000, 0x10000000, 0x40000000
 TUNSETIFF, IFF_TAP, IFF_NO_PI, IFF_VNET_HDR = 0x400454CA, 0x2, 0x1000, 0x4000
@@ -57,11 +57,11 @@ def enter_namespaces():
         theirs.recv(1)
 
 
-def share_folders(steps):
+def share_folders(controls):
     linux.mount("tmpfs", str(SHARED), "tmpfs", options="mode=755")
-    for folder in (DISK, MEMORY, STEPS, TOOLS):
+    for folder in (DISK, MEMORY, CONTROLS, TOOLS):
         folder.mkdir()
-    linux.mount(steps, str(STEPS), flags=linux.MS_BIND)
+    linux.mount(controls, str(CONTROLS), flags=linux.MS_BIND)
     linux.mount("tmpfs", str(DISK), "tmpfs")
     for folder, mode in ((MEMORY / "shm", 0o1777), (MEMORY / "run", 0o755)):
         folder.mkdir()
@@ -111,14 +111,14 @@ def start_guest(*unwanted):
     return int(port.recv(16)), channel, port
 
 
-def main(monitor, link, steps, *addresses):
+def main(monitor, link, controls, *addresses):
     async def keep():
         listeners = (socket.socket(fileno=int(fd)) for fd in (monitor, link))
         await Keeper(guest_pid, channel, tap).serve(*listeners, port)
 
     os.umask(0o022)
     enter_namespaces()
-    share_folders(steps)
+    share_folders(controls)
     tap = make_network(*addresses)
     guest_pid, channel, port = start_guest(int(monitor), int(link), tap)
     try:

@@ -18,7 +18,7 @@ from box_guest.box import Box, WaitingInit
 from box_guest.port import Port
 from box_guest.wire.frames import VERSION
 from tests.fake.machine import flushes, steps
-from tests.fake.machine.places import DISK, HOST_PROGRAMS, MEMORY, STEPS, TOLD, TOOLS
+from tests.fake.machine.places import CLOCK_LEAD, CONTROLS, DISK, HOST_PROGRAMS, MEMORY, TOLD, TOOLS
 
 MS_RDONLY, MS_REMOUNT = 0x1, 0x20
 PR_SET_DUMPABLE = 4
@@ -85,7 +85,7 @@ class Agent(agent.Agent):
 
     def _as_step(self, name, operation):
         async def step(stream, request):
-            if failure := await steps.reach(STEPS, name):
+            if failure := await steps.reach(CONTROLS, name):
                 raise OSError(errno.EIO, failure)
             if name in ("start", "rename"):
                 TOLD.write_text(json.dumps(request))
@@ -111,13 +111,30 @@ class Agent(agent.Agent):
         messages.send(stream)
 
 
-def cpu_seconds():
-    ticks = 0
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError):
-            own_and_children = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()[11:15]
-            ticks += sum(map(int, own_and_children[2 if pid == "1" else 0 :]))
-    return ticks / activity.TICKS_PER_SECOND
+class CpuTime:
+    """Of the box's processes. One that is running after a jump of the clock has run all that time."""
+
+    def __init__(self):
+        self._lead, self._skipped = _clock_lead(), 0
+
+    def seconds(self):
+        ticks, is_running = 0, False
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError):
+                fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
+                own, of_children = sum(map(int, fields[11:13])), sum(map(int, fields[13:15]))
+                is_agent = pid == "1"
+                ticks += of_children if is_agent else own + of_children
+                is_running |= fields[0] == b"R" and not is_agent
+        before, self._lead = self._lead, _clock_lead()
+        self._skipped += (self._lead - before) * is_running
+        return ticks / activity.TICKS_PER_SECOND + self._skipped
+
+
+def _clock_lead():
+    with contextlib.suppress(FileNotFoundError):
+        return memoryview((CONTROLS / CLOCK_LEAD).read_bytes()).cast("d")[0]
+    return 0
 
 
 def mount_box():
@@ -160,14 +177,21 @@ def stand_in_for_the_kernel(keeper):
     async def nothing(*_):
         pass
 
-    agent.Doings = Doings
-    disk.await_size = lambda size: keeper.ask("mount", size)
-    disk.FileSystem = lambda root: keeper
-    init._mount_box = mount_box
-    modules.link, modules.load = lambda: None, nothing
-    reserves.favour_this_thread, reserves.Confinement = lambda: None, Confinement
-    activity.cpu_seconds, activity.disk_bytes = cpu_seconds, lambda: keeper.ask("written")
-    files.LIST = files.LIST.replace(" %C@", "")  # Every start makes the files anew.
+    for module, name, stand_in in (
+        (activity, "cpu_seconds", CpuTime().seconds),
+        (activity, "disk_bytes", lambda: keeper.ask("written")),
+        (agent, "Doings", Doings),
+        (disk, "await_size", lambda size: keeper.ask("mount", size)),
+        (disk, "FileSystem", lambda root: keeper),
+        (files, "LIST", files.LIST.replace(" %C@", "")),  # Every start gives the files new change times.
+        (init, "_mount_box", mount_box),
+        (modules, "link", lambda: None),
+        (modules, "load", nothing),
+        (reserves, "Confinement", Confinement),
+        (reserves, "favour_this_thread", lambda: None),
+    ):
+        assert hasattr(module, name), f"{module.__name__} no longer has {name}"
+        setattr(module, name, stand_in)
 
 
 def run(channel, port):

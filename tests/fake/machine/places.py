@@ -8,7 +8,9 @@ DISK = SHARED / "disk"
 MEMORY = SHARED / "memory"
 TOLD = MEMORY / "told.json"
 TOOLS = SHARED / "tools"
-STEPS = SHARED / "steps"
+# Where a test holds steps, and says how far it has put the clock forward.
+CONTROLS = SHARED / "controls"
+CLOCK_LEAD = "clock.lead"
 # An image with this file has the host's programs.
 HOST_PROGRAMS = "usr/.host"
 

@@ -1,0 +1,481 @@
+"""What every VM driver must do, and the agent behind it. The fake passes what QEMU does, or it is no use."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+from msgspec.structs import replace
+
+from box_hypervisor import process, ram
+from box_hypervisor.driver import Disk, MachineFolder, Shape
+from box_hypervisor.errors import GuestRefused, GuestSilent, HypervisorError, StateRejected
+from box_hypervisor.guest import Guest
+from box_hypervisor.guest_messages import (
+    Done,
+    Exec,
+    Exit,
+    FileStatus,
+    Provision,
+    Service,
+    Session,
+    Setup,
+    Terminal,
+)
+from box_hypervisor.network.namespace import DNS_PORT, GATEWAY
+from box_hypervisor.qemu import host as qemu_host
+from box_hypervisor.qemu.driver import Qemu
+from box_images import cache, mirrors
+from box_images.builder import Builder
+from box_storage.volumes.qcow2 import Qcow2Volumes
+from tests.fake.driver import Controls, FakeDriver, why_unavailable
+from tests.fake.host import FAKE_CACHE
+from tests.fake.images import FakeBuilder
+from tests.support.host import CACHE, COUNTER, NEXT_COUNT
+
+GIB = 1 << 30
+SHAPE = Shape(512 << 20, 1)
+FILES = {"/etc/hostname": "first\n", "/etc/hosts": "127.0.0.1 localhost first\n"}
+PROVISION = Provision("first", "a" * 32, 2 * GIB, FILES, "", Setup(digest="one"))
+
+
+class Bench:
+    """A driver, with the files that the service would give it."""
+
+    def __init__(self, kind, folder):
+        self.kind, self.folder = kind, folder
+        self.cache = CACHE if kind == "qemu" else FAKE_CACHE
+        new_builder = Builder if kind == "qemu" else FakeBuilder
+        self.builder = new_builder(self.cache, lambda: mirrors.discover().apt_sources(), print)
+        self.controls = Controls(folder / "fake")
+        self.volumes = Qcow2Volumes(folder / "volumes")
+        self.driver = self.new_driver()
+        self.machines = []
+
+    def new_driver(self):
+        return Qemu(qemu_host.probe("tcg")) if self.kind == "qemu" else FakeDriver(self.controls)
+
+    def new_folder(self):
+        folder, files = MachineFolder(self.folder / secrets.token_hex(4)), self.builder.boot_files()
+        folder.path.mkdir()
+        for name in ("kernel", "initramfs", "tools"):
+            self.link(getattr(files, name).path, getattr(folder, name))
+        return folder
+
+    def link(self, source, target):
+        try:
+            os.link(source, target)
+        except OSError:
+            ram.copy_sparse(source, target)
+        return target
+
+    async def template(self):
+        """The one that services have in the cache."""
+        loop, files = asyncio.get_running_loop(), self.builder.boot_files()
+
+        async def boot(target):
+            await ram.save_template(self.driver, folder := self.new_folder(), SHAPE)
+            await ram.copy_saved(folder, MachineFolder(target), drop_zeros=True)
+
+        def build(target):
+            asyncio.run_coroutine_threadsafe(boot(target), loop).result()
+
+        digests = [each.digest for each in (files.kernel, files.initramfs, files.tools)]
+        inputs = f"{self.driver.fingerprint(SHAPE)} {digests}"
+        return MachineFolder(await asyncio.to_thread(cache.entry, self.cache, "template", inputs, build))
+
+    async def machine(self, source=None, snapshot=None, saved=None):
+        """On a new disk, or on a copy of a snapshot. It is yet to be loaded."""
+        folder = self.new_folder()
+        name = folder.path.name
+        if source:
+            head = await self.volumes.fork(name, source.name, snapshot)
+        else:
+            image = self.link(self.builder.image("debian", 2 * GIB).path, self.folder / f"image-{name}")
+            head = await self.volumes.from_image(name, image)
+        await ram.copy_saved(saved or await self.template(), folder)
+        self.machines.append(Machine(self, folder, head))
+        return self.machines[-1]
+
+
+class Machine:
+    def __init__(self, bench, folder, head):
+        self.bench, self.folder, self.name, self.head = bench, folder, folder.path.name, head
+        self.vm, self.guest = None, Guest()
+
+    async def disk(self):
+        return Disk(*await self.bench.volumes.device(self.name, self.head))
+
+    async def load(self):
+        self.vm = await self.bench.driver.load(self.folder, SHAPE, await self.disk())
+
+    async def wake(self):
+        await self.load()
+        await self.vm.run()
+        return await self.guest.connect(self.vm)
+
+    async def start(self, provision=PROVISION):
+        assert (await self.wake()).machine_id is None
+        await self.vm.resize_disk(provision.disk_size)
+        await self.guest.start(provision)
+        return self
+
+    async def start_again(self):
+        """From its disk alone."""
+        await self.end()
+        await ram.copy_saved(await self.bench.template(), self.folder)
+        await self.start()
+
+    async def save(self):
+        await self.guest.freeze()
+        await self.guest.pause()
+        await self.vm.save()
+
+    async def snapshot(self):
+        await self.guest.freeze()
+        sealed, self.head = self.head, await self.bench.volumes.next_head(self.name, self.head)
+        await self.vm.use_disk(await self.disk())
+        await self.guest.thaw()
+        return await self.bench.volumes.seal(self.name, sealed)
+
+    async def end(self):
+        self.guest.disconnect()
+        self.guest = Guest()
+        if self.vm:
+            await self.vm.kill()
+        await process.kill_recorded(self.folder.process)
+
+    async def run(self, command, **fields):
+        channel, _ = await self.guest.exec(Exec(command, **fields))
+        with contextlib.closing(channel):
+            channel.write_eof()
+            return (await read_all(channel)).decode().strip(), (await channel.receive(Exit)).code
+
+    async def sh(self, command, **fields):
+        output, code = await self.run(command, **fields)
+        assert code == 0, output
+        return output
+
+
+async def read_all(channel):
+    data = b""
+    while chunk := await channel.read():
+        data += chunk.data
+    return data
+
+
+async def eventually(condition):
+    async with asyncio.timeout(60):
+        while not await condition():
+            await asyncio.sleep(0.05)
+
+
+@pytest.fixture(params=["qemu", "fake"])
+async def bench(request, tmp_path):
+    if request.param == "fake" and (reason := why_unavailable()):
+        pytest.skip(reason)
+    bench = Bench(request.param, tmp_path)
+    yield bench
+    for machine in bench.machines:
+        await machine.end()
+    await bench.driver.close()
+    bench.controls.close()
+    subprocess.run(["rm", "-rf", tmp_path], check=True)
+
+
+@pytest.fixture
+async def machine(bench):
+    return await (await bench.machine()).start()
+
+
+async def test_a_fingerprint_fits_only_the_hardware_that_it_describes(bench):
+    fingerprint = bench.driver.fingerprint(SHAPE)
+    assert bench.new_driver().fit(SHAPE, fingerprint) == SHAPE
+    for other in (Shape(SHAPE.memory * 2, SHAPE.cpus), Shape(SHAPE.memory, SHAPE.cpus + 1)):
+        assert bench.driver.fit(other, fingerprint) is None
+    assert bench.driver.fit(SHAPE, "other") is None
+
+
+async def test_a_new_vm_is_halted_until_it_is_run_and_its_end_is_seen(bench):
+    machine = await bench.machine()
+    bench.driver.warm_up()
+    machine.folder.ram.unlink()
+    vm = machine.vm = await bench.driver.boot(machine.folder, SHAPE, await machine.disk())
+    assert process.recorded_pid(machine.folder.process) == vm.pid
+    with pytest.raises(GuestSilent):
+        await machine.guest.connect(vm, deadline=0.2)
+    assert not vm.exited.done()
+    await vm.kill()
+    await vm.kill()
+    assert vm.exited.done()
+    with pytest.raises(HypervisorError):
+        await vm.run()
+    assert await bench.driver.adopt(machine.folder) is None
+    assert await bench.driver.adopt(bench.new_folder()) is None
+
+
+@pytest.mark.parametrize(
+    "bench", [pytest.param("qemu", marks=pytest.mark.heavy(seconds=20)), "fake"], indirect=True
+)
+async def test_a_booted_vm_can_be_saved_as_a_template_for_many(bench):
+    await ram.save_template(bench.driver, template := bench.new_folder(), SHAPE)
+    for name in ("one", "other"):
+        machine = await (await bench.machine(saved=template)).start(replace(PROVISION, hostname=name))
+        assert await machine.sh("hostname; test ! -e /dev/shm/mark && touch /dev/shm/mark") == name
+
+
+async def test_damaged_state_is_rejected_and_leaves_no_process(bench):
+    machine = await bench.machine()
+    machine.folder.devices.write_bytes(b"nonsense" * 1000)
+    with pytest.raises(StateRejected):
+        await machine.load()
+    assert await bench.driver.adopt(machine.folder) is None
+
+
+async def test_a_saved_vm_carries_on_with_its_processes_and_open_channels(machine):
+    assert await machine.sh(f"echo unflushed > file; {COUNTER} {NEXT_COUNT}") == "1"
+    cat, _ = await machine.guest.exec(Exec(["cat"]))
+    await machine.save()
+    await machine.vm.run()  # Which undoes it.
+    await machine.guest.resume()
+    assert await machine.sh(NEXT_COUNT) == "2"
+
+    await machine.save()
+    saved = ram.identity(machine.folder)
+    await machine.vm.kill()
+    await machine.load()
+    await machine.vm.kill()  # It never ran, so nothing is spent.
+    assert ram.identity(machine.folder) == saved
+    await cat.write(b"held")
+    hello = await machine.wake()
+    assert (hello.machine_id, hello.setup_digest) == (PROVISION.machine_id, "one")
+    assert (await cat.read()).data == b"held"
+    assert (await machine.sh(f"cat file; {NEXT_COUNT}")).split() == ["unflushed", "3"]
+    await machine.save()
+    assert ram.identity(machine.folder) != saved
+
+
+async def test_a_copy_of_a_saved_vm_has_its_memory_and_goes_its_own_way(bench, machine):
+    await machine.sh("echo then | tee file /dev/shm/file")
+    await machine.save()
+    await machine.vm.kill()
+    snapshot, machine.head = machine.head, await bench.volumes.next_head(machine.name, machine.head)
+    copy = await bench.machine(machine, await bench.volumes.seal(machine.name, snapshot), machine.folder)
+    assert (await copy.wake()).machine_id == PROVISION.machine_id
+    await copy.guest.rename(replace(PROVISION, hostname="copy", machine_id="b" * 32))
+    both = "hostname; cat /etc/machine-id file /dev/shm/file; echo now | tee file > /dev/shm/file"
+    assert (await copy.sh(both)).split() == ["copy", "b" * 32, "then", "then"]
+    await machine.wake()
+    assert (await machine.sh(both)).split() == ["first", "a" * 32, "then", "then"]
+
+
+async def test_a_vm_outlives_its_driver_and_the_next_adopts_it_running_or_saved(bench, machine):
+    async def adopt():
+        machine.guest.disconnect()
+        await machine.vm.release()  # As the end of the service's process would.
+        await bench.driver.close()
+        bench.driver, machine.guest = bench.new_driver(), Guest()
+        machine.vm = await bench.driver.adopt(machine.folder)
+        await machine.vm.use_disk(await machine.disk())
+        await machine.vm.run()
+        assert (machine.vm.pid, (await machine.guest.connect(machine.vm)).machine_id) == (pid, "a" * 32)
+
+    async def is_hung_up():
+        return (await machine.run(["pgrep", "-x", "cat"]))[1] == 1
+
+    pid = machine.vm.pid
+    await machine.sh(COUNTER)
+    await machine.guest.exec(Exec(["cat"]))
+    await adopt()
+    await eventually(is_hung_up)
+    assert await machine.sh(NEXT_COUNT) == "1"
+    await machine.save()
+    await adopt()
+    assert await machine.sh(f"echo thawed > file; sync; {NEXT_COUNT}") == "2"
+
+
+async def test_a_killed_vm_loses_its_memory_and_no_flushed_write(machine):
+    writing = await machine.guest.write_file("by-agent", None, 0o600)
+    await writing.write(b"kept")
+    writing.write_eof()
+    await writing.receive(FileStatus)
+    make = "head -c 3M /dev/urandom > big; ln big hard; ln -s big soft; truncate -s 1G sparse; mkfifo pipe"
+    look = "sha1sum big; stat -c '%n %F %a %U %h %s %Y' big hard soft sparse pipe by-agent"
+    seen = await machine.sh(f"{make}; sudo chown root big; touch /dev/shm/mark; sync; {look}")
+    os.kill(machine.vm.pid, signal.SIGKILL)
+    await machine.vm.exited
+    with pytest.raises(HypervisorError):
+        await machine.sh("true")
+    await machine.start_again()
+    assert await machine.sh(f"{look}; test ! -e /dev/shm/mark") == seen
+
+
+async def test_a_stopped_process_answers_nothing_until_it_goes_on(machine):
+    psutil.Process(machine.vm.pid).suspend()
+    with pytest.raises(GuestSilent):
+        await machine.guest.services(deadline=0.3)
+    psutil.Process(machine.vm.pid).resume()
+    assert await machine.guest.services() == []
+
+
+async def test_a_snapshot_has_what_was_written_before_it_and_never_changes(bench, machine):
+    await machine.sh("echo before > file")
+    snapshot = await machine.snapshot()
+    await machine.vm.use_disk(await machine.disk())
+    layer = (await bench.volumes.device(machine.name, snapshot)).path
+    sealed = layer.read_bytes()
+    await machine.sh("echo after > file; sync")
+    assert hash(layer.read_bytes()) == hash(sealed)
+
+    copy = await bench.machine(machine, snapshot)
+    await copy.start(
+        replace(PROVISION, hostname="other", machine_id="b" * 32, run_init=False, only_to_look=True)
+    )
+    assert (await copy.sh("cat file /etc/machine-id")).split() == ["before", "a" * 32]
+    listing = await read_all(await copy.guest.list_files("home"))
+    assert b"./home/agent/file//f 644 1000 1000 7 " in listing
+
+
+async def test_a_new_base_lets_the_old_layers_go(bench, machine):
+    def holds_deleted_layers():
+        qemus = [each for each in psutil.process_iter(["name"]) if each.info["name"].startswith("qemu")]
+        held = (file for each in qemus for file in open_files(each.pid) if file.st_nlink == 0)
+        return any(os.path.samestat(file, layer) for file in held for layer in layers)
+
+    for number in range(3):
+        await machine.sh(f"head -c 2M /dev/urandom > noise; echo {number} >> numbers")
+        snapshot = await machine.snapshot()
+    layers = [layer.stat() for layer in (await machine.disk()).path.parent.iterdir()]
+    base = await bench.volumes.compact(machine.name, machine.head, [snapshot])
+    await bench.volumes.tidy(machine.name, [machine.head])
+    assert holds_deleted_layers()
+    await machine.vm.use_base(Disk(*base))
+    assert not holds_deleted_layers()
+    await machine.sh("echo 3 >> numbers; sync")
+    await machine.start_again()
+    assert (await machine.sh("cat numbers")).split() == list("0123")
+
+
+def open_files(pid):
+    with contextlib.suppress(FileNotFoundError):
+        for fd in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(FileNotFoundError):
+                yield os.stat(f"/proc/{pid}/fd/{fd}")
+
+
+async def test_a_disk_grows_under_its_guest(machine):
+    async def gibibytes():
+        return round(int(await machine.sh("df --output=size -k / | tail -1")) / 2**20)
+
+    assert await gibibytes() == 2
+    await machine.vm.resize_disk(3 * GIB)
+    await machine.guest.grow_disk(3 * GIB)
+    assert await gibibytes() == 3
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small file system needs root")
+async def test_a_write_with_no_room_halts_the_vm_until_it_is_run_again(bench):
+    machine = await bench.machine()
+    volume = bench.folder / "volumes" / machine.name
+    volume.rename(aside := bench.folder / "aside")
+    volume.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16M", "small", volume], check=True)
+    try:
+        for layer in aside.iterdir():
+            (volume / layer.name).write_bytes(b"" if layer.suffix == ".raw" else layer.read_bytes())
+            if layer.suffix == ".raw":
+                subprocess.run(["mount", "--bind", layer, volume / layer.name], check=True)
+        await machine.start()
+        assert not await machine.vm.is_out_of_disk()
+        writing = asyncio.create_task(machine.sh("head -c 20M /dev/urandom > big; sync; sha1sum big"))
+        await eventually(machine.vm.is_out_of_disk)
+        assert not writing.done()
+        subprocess.run(["mount", "-o", "remount,size=100M", volume], check=True)
+        await machine.vm.run()
+        digest = await writing
+        assert not await machine.vm.is_out_of_disk()
+        await machine.start_again()
+        assert await machine.sh("sha1sum big") == digest
+    finally:
+        await machine.end()
+        subprocess.run(["umount", "--lazy", volume], check=True)
+
+
+async def test_a_freeze_says_whether_the_disk_changed_and_holds_flushes_until_the_thaw(machine):
+    async def has_changed():
+        changed = await machine.guest.freeze()
+        await machine.guest.thaw()
+        return changed
+
+    assert await has_changed()
+    await machine.sh("cat /etc/hostname > /dev/shm/file")
+    assert not (await machine.guest.activity()).disk_changed
+    assert not await has_changed()
+    await machine.sh("touch file; sync")
+    assert (await machine.guest.activity()).disk_changed
+    assert await has_changed()
+
+    await machine.guest.freeze()
+    writing = asyncio.create_task(machine.sh("echo later > file; sync file"))
+    assert not (await asyncio.wait([writing], timeout=0.5))[0]
+    await machine.guest.thaw()
+    await writing
+
+
+async def test_the_agent_tells_of_work_and_takes_a_correction_to_its_clock(machine):
+    async def clock_error(add):
+        channel, clock = await machine.guest.read_clock(60)
+        error = clock.time - time.time()
+        channel.send(add=add)
+        await channel.receive(Done)
+        return round(error / 3600)
+
+    before = await machine.guest.activity()
+    await machine.sh(
+        "head -c 4M /dev/urandom > big; sync; bash -c 'ulimit -t 1; while :; do :; done' || true"
+    )
+    await machine.guest.start_detached(Exec(["sleep", "600"], session=Session("one")))
+    after = await machine.guest.activity()
+    assert after.cpu_seconds - before.cpu_seconds > 0.9
+    assert after.disk_bytes - before.disk_bytes >= 4 << 20
+    assert (before.detached_commands, after.detached_commands) == ([], ["sleep 600"])
+    await machine.guest.start_detached(Exec(["cat"], terminal=Terminal(24, 80), session=Session("two")))
+    assert (after.foreground_jobs, (await machine.guest.activity()).foreground_jobs) == ([], ["cat"])
+    assert (await machine.guest.process_report(60))[0].kills == []
+    assert [await clock_error(3600), await clock_error(0)] == [0, 1]
+    await machine.guest.pause()
+    await machine.guest.resume()
+    assert await clock_error(0) == 0
+
+
+async def test_a_box_has_its_users_tools_and_services_and_shuts_down_when_asked(machine):
+    assert (await machine.sh("id -un; pwd; sudo id -u")).split() == ["agent", "/home/agent", "0"]
+    assert "usage" in await machine.sh(["/.box/bin/sh", "-c", "box --help"])
+    with pytest.raises(GuestRefused) as refusal:
+        await machine.guest.read_file("/etc/shadow", None)
+    assert refusal.value.code == "EACCES"
+
+    async def is_up():
+        return (await machine.run("test -e up"))[1] == 0
+
+    script = "trap 'echo $WORD > last-words; exit' TERM; touch up; sleep 600 & wait"
+    service = Service("daemon", script, None, None, {}, [], None)
+    await machine.guest.configure(Setup({"WORD": "goodbye"}, [service], digest="two"))
+    await eventually(is_up)
+    await machine.guest.stop()
+    await machine.guest.freeze()
+    await machine.start_again()
+    assert await machine.sh("cat last-words; sudo reboot") == "goodbye"
+    shutdown = await machine.guest.wait_for_shutdown()
+    assert (shutdown.restart, shutdown.init_failed) == (True, False)
+
+
+async def test_what_the_guest_sends_out_arrives_at_the_listeners(machine):
+    await machine.sh(f"echo question > /dev/udp/{GATEWAY}/{DNS_PORT}")
+    machine.vm.listeners.dns.settimeout(60)
+    assert machine.vm.listeners.dns.recv(100) == b"question\n"
