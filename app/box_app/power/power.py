@@ -94,7 +94,7 @@ class Power:
             if box.guest and not box.guest.is_lost:
                 return
             try:
-                return await self._connect(box)
+                return await self._reconnect(box)
             except HypervisorError:
                 if not await _ends_soon(running.vm):
                     raise
@@ -172,7 +172,7 @@ class Power:
             if box.running is None:
                 await self._vms.adopt(box)
             if box.running and (box.guest is None or box.guest.is_lost):
-                await self._connect(box)
+                await self._reconnect(box)
         return await self._vms.flush(box, end_processes=end_processes)
 
     async def evict_one(self) -> bool:
@@ -217,6 +217,10 @@ class Power:
             raise
         if not is_fresh:
             self._hooks.after_wake(box)
+
+    async def _reconnect(self, box: Box) -> None:
+        await self._vms.run(box)  # A wake or a sleep that failed may have left it halted.
+        await self._connect(box)
 
     async def _connect(self, box: Box) -> None:
         if new_link := await self._vms.connect(box):
