@@ -44,5 +44,5 @@ def test_clients_end_on_one_signal_while_the_disk_is_frozen(host, box):
         for client, number in {**stuck, mcp: signal.SIGINT}.items():
             client.send_signal(number)
         statuses = [client.wait(60) for client in (*stuck, mcp)]
-    assert statuses == [143, 130, 131, 143, 130, 130, 130]
+    assert statuses == [143, 130, 131, 255, 130, 130, 130]  # The fourth is the status of ssh.
     host.sh(box, "fsfreeze --unfreeze /", user="root")

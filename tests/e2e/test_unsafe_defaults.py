@@ -1,9 +1,11 @@
-"""Emulation and plain HTTP, which a server gets only by asking."""
+"""What a service refuses to start with: no QEMU, and emulation or plain HTTP that nobody asked for."""
 
 import contextlib
 import http.server
 import json
+import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -103,3 +105,9 @@ def test_a_client_sends_no_token_in_the_clear_unless_told(new_host, monkeypatch)
     monkeypatch.delenv("BOX_PLAIN_HTTP", raising=False)
     with pytest.raises(Invalid, match="BOX_PLAIN_HTTP=true"):
         Client(url, "secret")
+
+
+def test_a_missing_qemu_names_the_fix(new_host):
+    host = new_host(PATH=Path(sys.executable).parent)
+    assert "QEMU is not installed" in host.cli("serve", status=1).stderr
+    assert "deploy/install" in host.cli("doctor", status=1).stdout

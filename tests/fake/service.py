@@ -13,8 +13,9 @@ from box_hypervisor import launcher_process
 from box_hypervisor.launcher import SEARCH_PATH, Launcher
 from box_images import mirrors
 from tests.fake.clock import FakeClock
-from tests.fake.driver import Controls, FakeDriver
+from tests.fake.driver import Controls, FakeDriver, FakeVm
 from tests.fake.images import FakeBuilder
+from tests.support import crashing_service
 
 
 def _launcher_with_forked_helper():
@@ -50,6 +51,8 @@ def main():
             new_builder=FakeBuilder,
             discover_mirrors=mirrors.Mirrors,
         )
+        if "CRASH_AT" in os.environ:
+            crashing_service.add_all_steps(FakeVm)
     command.main(platform)
 
 

@@ -5,16 +5,23 @@ import shutil
 import pytest
 
 from tests.fake.host import FakeHost
+from tests.support.host import Host
 
 
 @pytest.fixture
-def new_host(tmp_path):
+def driver():
+    """What `new_host` runs its VMs on. `also_on_qemu` gives a test "qemu" too."""
+    return "fake"
+
+
+@pytest.fixture
+def new_host(tmp_path, driver):
     """Makes hosts that are not started yet. They share a bucket, unless they are given one."""
     hosts = []
 
     def make(**variables):
         variables = {"BOX_BUCKET": tmp_path / "bucket", **variables}
-        hosts.append(FakeHost(tmp_path / f"host-{len(hosts)}", **variables))
+        hosts.append({"fake": FakeHost, "qemu": Host}[driver](tmp_path / f"host-{len(hosts)}", **variables))
         return hosts[-1]
 
     yield make

@@ -15,18 +15,17 @@ from box_cli.main import main
 from box_hypervisor.guest import Guest
 from box_hypervisor.qemu.vm import QemuVm
 
-COUNTDOWN = Path(os.environ["CRASH_AT"])
 vms = []
 
 
-def remember_vms():
-    original = QemuVm.__init__
+def remember_vms(kind):
+    original = kind.__init__
 
     def remembering(vm, *arguments, **options):
         original(vm, *arguments, **options)
         vms.append(vm)
 
-    QemuVm.__init__ = remembering
+    kind.__init__ = remembering
 
 
 def crash():
@@ -41,13 +40,13 @@ def crash():
 
 
 def step():
-    if COUNTDOWN.exists():
-        left = int(COUNTDOWN.read_text()) - 1
+    if (countdown := Path(os.environ["CRASH_AT"])).exists():
+        left = int(countdown.read_text()) - 1
         if left == 0:
-            COUNTDOWN.unlink()
+            countdown.unlink()
             crash()
         else:
-            COUNTDOWN.write_text(str(left))
+            countdown.write_text(str(left))
 
 
 def add_steps(owner, name, *, before=False):
@@ -63,13 +62,17 @@ def add_steps(owner, name, *, before=False):
     setattr(owner, name, stepping)
 
 
-if __name__ == "__main__":
-    remember_vms()
+def add_all_steps(vm_kind):
+    remember_vms(vm_kind)
     add_steps(Catalog, "add_box")
     add_steps(Catalog, "update_box", before=True)
     add_steps(Guest, "freeze")
     add_steps(Guest, "pause")
-    add_steps(QemuVm, "run")
-    add_steps(QemuVm, "use_disk")
+    add_steps(vm_kind, "run")
+    add_steps(vm_kind, "use_disk")
     add_steps(VmFiles, "remove")
+
+
+if __name__ == "__main__":
+    add_all_steps(QemuVm)
     main()

@@ -67,7 +67,7 @@ ARGUMENTS = {
     },
     "DELETE /v1/keys": "key=unknown",
     "POST /v1/tokens": {"name": "narrower"},
-    "POST /v1/boxes": {"name": "absent-copy", "source": "absent"},
+    "POST /v1/boxes": {"name": "absent-copy", "from": "absent"},
     "POST /v1/sprites": {"name": "absent", "config": {"cpus": 999}},
     f"PATCH {BOX}": {"after_wake": "true"},
     f"POST {BOX}/hold": {"duration": "1m"},

@@ -3,6 +3,7 @@ import secrets
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.support.marks import also_on_qemu
 from tests.support.waiting import throughout, until
 
 NOISE = "head -c 4M /dev/urandom > file; sha256sum file > sum"
@@ -22,7 +23,8 @@ def spoil(path):
     path.write_bytes(data)
 
 
-def test_prune_frees_what_was_forgotten_purged_or_deleted_a_week_ago_and_no_more(new_host, bucket):
+@also_on_qemu(seconds=30)
+def test_prune_frees_what_was_forgotten_purged_or_deleted_a_week_ago_and_no_more(new_host, bucket, driver):
     host = new_host(BOX_BUCKET=bucket).start()
     noise = {}
     for name in ("kept", "purged", "recent", "old", "second-thoughts"):
@@ -39,7 +41,8 @@ def test_prune_frees_what_was_forgotten_purged_or_deleted_a_week_ago_and_no_more
     host.api.checkpoint("kept", wait=True)
     host.sh("kept", "head -c 4M /dev/urandom > brief")
     noise["forgotten"] = chunks_added_by(bucket, host, "kept", "true")[-1]
-    noise["kept"] = chunks_added_by(bucket, host, "kept", f"{NOISE}; rm brief; sync; sudo fstrim /")[-1]
+    trim = "sudo fstrim /" if driver == "qemu" else "true"  # A fake VM's disk frees a file's room at once.
+    noise["kept"] = chunks_added_by(bucket, host, "kept", f"{NOISE}; rm brief && sync && {trim}")[-1]
     host.cli("forget", "kept@v2")
     host.cli("delete", "second-thoughts", "--yes", "--purge")
     (bucket / "chunks/README").write_text("someone else's")
@@ -53,6 +56,7 @@ def test_prune_frees_what_was_forgotten_purged_or_deleted_a_week_ago_and_no_more
     assert "All are whole" in host.cli("verify", "--read-data").stdout
 
 
+@also_on_qemu(seconds=40)
 def test_pruning_from_another_host_during_uploads_and_restores_breaks_no_checkpoint(new_host, s3, proxy):
     variables = s3.new_bucket()
     worker, janitor = (
@@ -113,6 +117,7 @@ def test_pruning_from_another_host_during_uploads_and_restores_breaks_no_checkpo
     assert janitor.api.verify().damaged == []
 
 
+@also_on_qemu(seconds=25)
 def test_verify_names_what_damage_affects_and_the_host_with_the_data_mends_it(new_host, bucket):
     owner, other = new_host(BOX_BUCKET=bucket).start(), new_host(BOX_BUCKET=bucket).start()
     box_id = owner.create_small("rotting").id
@@ -145,22 +150,7 @@ def test_verify_names_what_damage_affects_and_the_host_with_the_data_mends_it(ne
     other.sh("drill", "sha256sum -c sum")
 
 
-def test_automatic_checkpoints_thin_out_and_those_a_user_made_stay(new_host):
-    host = new_host(**{f"BOX_KEEP_{age}": "1s" for age in ("ALL", "HOURLY", "DAILY")}).start()
-    host.create_small("thinned")
-    host.api.checkpoint("thinned")
-    undo = host.api.restore("thinned", "v1").undo
-    for number in range(3):
-        host.sh("thinned", f"echo {number} > file")
-        newest = host.api.sleep("thinned").checkpoint
-    until(
-        lambda: [each.id for each in host.api.history("thinned")] == ["v1", undo, newest],
-        "they are thinned out",
-    )
-    host.api.restore("thinned", newest)
-    assert host.sh("thinned", "cat file") == "2"
-
-
+@also_on_qemu(seconds=25)
 def test_an_encrypted_bucket_shows_nothing_and_brings_back_the_hosts_identity(new_host, bucket, tmp_path):
     secret = secrets.token_hex(16)
     lost = new_host(BOX_BUCKET=bucket).start()

@@ -1,4 +1,3 @@
-import contextlib
 import itertools
 import os
 import signal
@@ -11,8 +10,10 @@ import pytest
 
 from box_client import errors
 from box_hypervisor.network.namespace import RELAY_PORT
+from tests.fake.host import FakeHost
+from tests.support import crashing_service
 from tests.support.host import COUNTER, NEXT_COUNT
-from tests.support.marks import heavy
+from tests.support.marks import also_on_qemu
 from tests.support.orphans import left_as_zombies
 from tests.support.relay import greeter_for
 from tests.support.waiting import until
@@ -25,6 +26,7 @@ def no_init():
 
 
 @pytest.mark.parametrize("ending", ["kill", "stop"])
+@also_on_qemu(seconds=25)
 def test_boxes_outlive_the_service_and_the_next_one_adopts_them(new_host, ending):
     host = new_host().start()
     for name in ("awake", "asleep"):
@@ -54,10 +56,11 @@ def test_boxes_outlive_the_service_and_the_next_one_adopts_them(new_host, ending
     assert [host.sh(name, NEXT_COUNT) for name in ("awake", "asleep")] == ["2", "1"]
 
 
+@also_on_qemu()
 def test_after_a_power_cut_flushed_writes_are_there_and_always_on_boxes_start(new_host):
     host = new_host().start()
-    host.create("ordinary")
-    host.create("always", idle="never")
+    host.create_small("ordinary")
+    host.create_small("always", idle="never")
     host.sh("ordinary", "echo flushed > file; sync file")
     host.lose()
     host.start()
@@ -67,6 +70,7 @@ def test_after_a_power_cut_flushed_writes_are_there_and_always_on_boxes_start(ne
 
 
 @pytest.mark.parametrize("moment", ["before", "while"])
+@also_on_qemu(seconds=10)
 def test_a_vm_that_ends_as_the_service_adopts_it_is_not_taken_for_a_live_one(no_init, new_host, moment):
     host = new_host().start()
     host.sh(host.create_small("box").name, "echo flushed > file; sync")
@@ -87,10 +91,11 @@ def test_a_vm_that_ends_as_the_service_adopts_it_is_not_taken_for_a_live_one(no_
     assert "adoption failed" not in host.log.read_text()
 
 
+@also_on_qemu(seconds=15)
 def test_a_shutdown_of_the_host_puts_boxes_to_sleep_and_the_busy_ones_wake_afterwards(new_host):
     host = new_host().start()
     for name, idle in (("idle", "1h"), ("always", "never")):
-        host.sh(host.create(name, idle=idle).name, COUNTER)
+        host.sh(host.create_small(name, idle=idle).name, COUNTER)
     until(lambda: not host.api.info("idle").awake_because, "it is idle")
     host.process.send_signal(signal.SIGUSR1)
     assert (host.process.wait(120), host.vms()) == (0, [])
@@ -101,7 +106,7 @@ def test_a_shutdown_of_the_host_puts_boxes_to_sleep_and_the_busy_ones_wake_after
 
 def test_losing_the_catalog_costs_no_disk(new_host):
     host = new_host().start()
-    disk = host.disk_of(host.create("precious").name)
+    disk = host.disk_of(host.create_small("precious").name)
     host.stop()
     (host.home / "catalog.db").rename(host.folder / "catalog.db")
     assert disk.parent.name in host.cli("serve", status=1).stderr
@@ -116,7 +121,8 @@ class Crashes:
         self.host = host
         self.countdown = host.folder / "countdown"
         host.env["CRASH_AT"] = str(self.countdown)
-        host.command = [sys.executable, Path(__file__).parent.parent / "support/crashing_service.py"]
+        if not isinstance(host, FakeHost):  # A fake one's service looks for that variable by itself.
+            host.command = [sys.executable, crashing_service.__file__]
         host.start()
 
     def arm(self, step):
@@ -139,6 +145,11 @@ class Crashes:
                 assert step > 3
                 return
 
+    def check_file_system(self, name):
+        self.host.api.stop(name)
+        if not isinstance(self.host, FakeHost):  # A fake VM's disk has no ext4.
+            self.host.check_file_system(name)
+
     def assert_nothing_leaks(self):
         host = self.host
         boxes = host.api.boxes()
@@ -155,7 +166,7 @@ def crashes(new_host):
     return Crashes(new_host())
 
 
-@pytest.mark.heavy(seconds=70)
+@also_on_qemu(seconds=50)
 def test_a_create_or_delete_that_is_cut_short_happens_wholly_or_not_at_all(crashes):
     host = crashes.host
 
@@ -164,20 +175,21 @@ def test_a_create_or_delete_that_is_cut_short_happens_wholly_or_not_at_all(crash
             assert host.sh("box", "hostname") == "box"
             host.api.delete("box", purge=True)
 
-    host.create("box")  # Builds the template, whose steps are not the subject.
+    host.create_small("box")  # Builds the template, whose steps are not the subject.
     host.api.delete("box", purge=True)
-    for _ in crashes.of(lambda: host.create("box"), prepare=lambda _: None):
+    for _ in crashes.of(lambda: host.create_small("box"), prepare=lambda _: None):
         delete_if_whole()
     delete_if_whole()
-    for _ in crashes.of(lambda: host.api.delete("box"), prepare=lambda _: host.create("box")):
+    for _ in crashes.of(lambda: host.api.delete("box"), prepare=lambda _: host.create_small("box")):
         delete_if_whole()
     until(lambda: host.catalog("select id from boxes") == [], "the catalog is empty")
 
 
-@pytest.mark.parametrize("operation", ["sleep", *heavy("wake", "checkpoint", seconds=40)])
+@pytest.mark.parametrize("operation", ["sleep", "wake", "checkpoint"])
+@also_on_qemu(seconds=30)
 def test_a_sleep_wake_or_checkpoint_that_is_cut_short_loses_no_file_or_process(crashes, operation):
     host = crashes.host
-    host.create("box")
+    host.create_small("box")
     host.sh("box", COUNTER)
 
     def prepare(step):
@@ -190,14 +202,14 @@ def test_a_sleep_wake_or_checkpoint_that_is_cut_short_loses_no_file_or_process(c
             host.sh("box", f"cat file && touch writable && sync && {NEXT_COUNT}").split() == [str(step)] * 2
         )
         host.api.checkpoint("box")
-    host.api.stop("box")
-    host.check_file_system("box")
+    crashes.check_file_system("box")
 
 
-@pytest.mark.parametrize("operation", ["restore", *heavy("restart", seconds=40)])
+@pytest.mark.parametrize("operation", ["restore", "restart"])
+@also_on_qemu(seconds=40)
 def test_a_restart_or_restore_that_is_cut_short_loses_no_write(crashes, operation):
     host = crashes.host
-    host.create("box")
+    host.create_small("box")
     host.sh("box", "echo original > file")
     host.api.checkpoint("box")
 
@@ -216,13 +228,11 @@ def test_a_restart_or_restore_that_is_cut_short_loses_no_write(crashes, operatio
             host.api.restore("box", undo.id)
         assert host.sh("box", "cat file") == str(step)
         host.api.checkpoint("box")
-    host.api.stop("box")
-    host.check_file_system("box")
+    crashes.check_file_system("box")
 
 
-@pytest.mark.parametrize(
-    "operation", ["sleep, checkpoint and wake", *heavy("checkpoint", "restart", "restore", seconds=40)]
-)
+@pytest.mark.parametrize("operation", ["sleep, checkpoint and wake", "checkpoint", "restart", "restore"])
+@also_on_qemu(seconds=30)
 def test_a_vm_that_dies_at_any_step_is_noticed_and_its_box_starts_again(new_host, operation):
     crashes = Crashes(host := new_host(CRASH_VM=1))
     host.create_small("box")
@@ -236,10 +246,34 @@ def test_a_vm_that_dies_at_any_step_is_noticed_and_its_box_starts_again(new_host
     }[operation]
     for step in itertools.count(1):
         crashes.arm(step)
-        with contextlib.suppress(errors.VmFailed):
+        try:
             operate()
+        except errors.VmFailed:
+            pass
+        except errors.Invalid as refusal:  # It died at a step of background work, before the operation began.
+            assert "no processes to save" in str(refusal)
         if crashes.countdown.exists():
             break
         until(lambda: host.state("box") != "running" or host.vms(), f"the death at step {step} is noticed")
         assert host.sh("box", "cat file") == "flushed"
     assert step > 3
+
+
+@also_on_qemu()
+def test_a_kill_of_the_service_while_a_disk_is_frozen_leaves_the_box_writable_and_running(
+    crashes,
+):
+    """One step of the tests above, which is quick enough for every run on a real VM."""
+    host = crashes.host
+    host.sh(host.create_small("box").name, f"echo unflushed > file; {COUNTER}")
+    (vm,) = host.vms()
+    crashes.arm(1)
+    with pytest.raises(errors.Unreachable):
+        host.api.checkpoint("box")
+    assert host.process.wait(60) == -signal.SIGKILL
+
+    host.start()
+    written = host.sh("box", f"cat file && echo more > file && sync && {NEXT_COUNT}", timeout=120)
+    assert (written.split(), host.vms(), host.api.history("box")) == (["unflushed", "1"], [vm], [])
+    crashes.assert_nothing_leaks()
+    crashes.check_file_system("box")

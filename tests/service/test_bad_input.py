@@ -1,6 +1,4 @@
 import socket
-import sys
-from pathlib import Path
 
 import httpx
 import pytest
@@ -112,12 +110,6 @@ def test_a_taken_port_names_its_setting(new_host):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         host = new_host(BOX_SSH_LISTEN=f"127.0.0.1:{taken.getsockname()[1]}")
         assert "the port is taken. Set BOX_SSH_LISTEN" in host.cli("serve", status=2).stderr
-
-
-def test_a_missing_qemu_names_the_fix(new_host):
-    host = new_host(PATH=Path(sys.executable).parent)
-    assert "QEMU is not installed" in host.cli("serve", status=1).stderr
-    assert "deploy/install" in host.cli("doctor", status=1).stdout
 
 
 @pytest.mark.parametrize(
