@@ -30,7 +30,7 @@ from box_hypervisor.guest_messages import (
 from box_hypervisor.network.namespace import DNS_PORT, GATEWAY
 from box_hypervisor.qemu import host as qemu_host
 from box_hypervisor.qemu.driver import Qemu
-from box_images import cache, mirrors
+from box_images import cache, mirrors, programs
 from box_images.builder import Builder
 from box_storage.volumes.qcow2 import Qcow2Volumes
 from tests.fake.driver import Controls, FakeDriver, why_unavailable
@@ -89,14 +89,16 @@ class Bench:
         inputs = f"{self.driver.fingerprint(SHAPE)} {digests}"
         return MachineFolder(await asyncio.to_thread(cache.entry, self.cache, "template", inputs, build))
 
-    async def machine(self, source=None, snapshot=None, saved=None):
+    async def machine(self, source=None, snapshot=None, saved=None, image=None):
         """On a new disk, or on a copy of a snapshot. It is yet to be loaded."""
         folder = self.new_folder()
         name = folder.path.name
         if source:
             head = await self.volumes.fork(name, source.name, snapshot)
         else:
-            image = self.link(self.builder.image("debian", 2 * GIB).path, self.folder / f"image-{name}")
+            image = self.link(
+                image or self.builder.image("debian", 2 * GIB).path, self.folder / f"image-{name}"
+            )
             head = await self.volumes.from_image(name, image)
         await ram.copy_saved(saved or await self.template(), folder)
         self.machines.append(Machine(self, folder, head))
@@ -362,7 +364,7 @@ async def test_a_new_base_lets_the_old_layers_go(bench, machine):
 
 
 def open_files(pid):
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(OSError):  # It may have ended, or be another user's.
         for fd in os.listdir(f"/proc/{pid}/fd"):
             with contextlib.suppress(FileNotFoundError):
                 yield os.stat(f"/proc/{pid}/fd/{fd}")
@@ -473,6 +475,18 @@ async def test_a_box_has_its_users_tools_and_services_and_shuts_down_when_asked(
     assert await machine.sh("cat last-words; sudo reboot") == "goodbye"
     shutdown = await machine.guest.wait_for_shutdown()
     assert (shutdown.restart, shutdown.init_failed) == (True, False)
+
+
+async def test_an_ext4_image_with_no_programs_starts_and_keeps_what_is_written(bench):
+    (tree := bench.folder / "tree").mkdir()
+    (tree / "file").write_text("imported\n")
+    (tree / "link").symlink_to("file")
+    image = bench.folder / "ext4"
+    programs.run("mke2fs", "-q", "-t", "ext4", "-b", "4096", "-d", tree, image, "2G")
+    machine = await (await bench.machine(image=image)).start()
+    await machine.sh("echo written >> /file; sync", user="root")
+    await machine.start_again()
+    assert (await machine.sh("cat /link; test ! -e /usr/bin")).split() == ["imported", "written"]
 
 
 async def test_what_the_guest_sends_out_arrives_at_the_listeners(machine):

@@ -21,7 +21,7 @@ from box_hypervisor.launcher import FIRST_SOCKET_FD, TAP_FD, Launcher
 from box_hypervisor.network import namespace
 from box_hypervisor.process import Process
 from box_hypervisor.qemu.monitor import connect_socket
-from tests.fake.machine import steps
+from tests.fake.machine import ids, steps
 from tests.fake.machine.places import LINK_SOCKET, MONITOR_SOCKET, PROCESS_SOCKET
 
 PYTHON_PATH = os.pathsep.join([str(Path(__file__).parents[2]), str(Path(box_guest.__file__).parents[1])])
@@ -42,13 +42,14 @@ PROGRAMS = {
     "/usr/bin/setpriv": "util-linux",
     "/usr/lib/openssh/sftp-server": "openssh-sftp-server",
     "qemu-nbd": "qemu-utils",
+    **({"newuidmap": "uidmap"} if os.geteuid() != 0 else {}),
 }
 
 
 def why_unavailable():
     """None on a machine that can run fake VMs."""
-    if os.geteuid() != 0:
-        return "a fake VM needs root, to give its guest a range of user ids"
+    if not (ids.first("uid") and ids.first("gid")):
+        return "a fake VM needs root, or a range of ids for this user in /etc/subuid and /etc/subgid"
     if missing := [package for program, package in PROGRAMS.items() if not shutil.which(program)]:
         return f"a fake VM needs these packages: {', '.join(missing)}"
     return None
@@ -176,7 +177,7 @@ class FakeDriver:
         return shape if fingerprint == self.fingerprint(shape) else None
 
     def warm_up(self):
-        self._launcher.restock(after=0)
+        """Many tests' services never start a VM."""
 
     async def boot(self, folder, shape, disk):
         with folder.ram.open("wb") as ram:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import box_guest
 from box_guest import linux, network
-from tests.fake.machine import guest
+from tests.fake.machine import guest, ids
 from tests.fake.machine.keeper import Keeper
 from tests.fake.machine.places import CONTROLS, DISK, MEMORY, SHARED, TOOLS
 
@@ -25,8 +25,6 @@ CLONE_NEWUTS, CLONE_NEWIPC, CLONE_NEWUSER, CLONE_NEWNET = 0x4000000, 0x8000000, 
 TUNSETIFF, IFF_TAP, IFF_NO_PI, IFF_VNET_HDR = 0x400454CA, 0x2, 0x1000, 0x4000
 SIOCSIFHWADDR, ETHERNET = 0x8924, 1
 PR_SET_CHILD_SUBREAPER = 36
-# The guest's ids on the host lie just below those of real VMs. The keeper has the service's own.
-FIRST_ID, IDS, KEEPER_ID = 0x6FFF0000, 65536, 0x7FFF0000
 LIBRARIES = "../usr/lib/x86_64-linux-gnu"
 TOOL_LINKS = {
     "bin/busybox": "../usr/bin/busybox",
@@ -35,7 +33,9 @@ TOOL_LINKS = {
     "lib/sftp-server": "../usr/lib/openssh/sftp-server",
 }
 BOX_COMMAND = """#!/.box/bin/sh
-PYTHONPATH=/.box/lib exec /.box/usr/bin/python3 -P -S -X utf8 -m box_guest.command "$@"
+export PYTHONPATH=/.box/lib
+exec /.box/lib/ld-linux-x86-64.so.2 --library-path /.box/usr/lib/x86_64-linux-gnu \\
+    /.box/usr/bin/python3 -P -S -X utf8 -m box_guest.command "$@"
 """
 
 
@@ -45,8 +45,7 @@ def enter_namespaces():
     if child := os.fork():
         theirs.close()
         ours.recv(1)
-        for name, own in (("uid_map", os.geteuid()), ("gid_map", os.getegid())):
-            Path(f"/proc/{child}/{name}").write_text(f"0 {FIRST_ID} {IDS}\n{KEEPER_ID} {own} 1\n")
+        ids.give(child)
         ours.send(b".")
         os._exit(0)
     ours.close()
@@ -72,7 +71,9 @@ def share_folders(controls):
     for name, target in TOOL_LINKS.items():
         (TOOLS / name).symlink_to(target)
     for name in ("command", "wire"):
-        shutil.copytree(Path(box_guest.__file__).with_name(name), TOOLS / "lib/box_guest" / name)
+        (TOOLS / "lib/box_guest" / name).mkdir()
+        for module in Path(box_guest.__file__).with_name(name).glob("*.py"):
+            shutil.copyfile(module, TOOLS / "lib/box_guest" / name / module.name)
     (TOOLS / "bin/box").write_text(BOX_COMMAND)
     (TOOLS / "bin/box").chmod(0o755)
     # What the image's sudo runs.

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from box_guest import linux
 from box_guest.port import LOSS_DELAY
-from tests.fake.machine import flushes, guest
+from tests.fake.machine import ext4, flushes, guest
 from tests.fake.machine.devices import File, Volume
 from tests.fake.machine.places import DISK, MEMORY, PROCESS_SOCKET
 from tests.fake.machine.store import Store
@@ -126,8 +126,14 @@ class Keeper:
 
     def guest_mount(self, size):
         self.guest_grow(size)
-        self._store = Store(self._volume).load()
-        self._store.unpack(DISK)
+        os.chown(DISK, 0, 0)
+        DISK.chmod(0o755)
+        self._store = Store(self._volume)
+        if ext4.is_on(self._volume):
+            ext4.unpack(*self._disk, DISK)
+            self._store.save(DISK)
+        else:
+            self._store.load().unpack(DISK)
         return size
 
     def guest_grow(self, size):
