@@ -7,13 +7,15 @@ from box_app.config import settings
 from box_app.config.home import Home
 from box_app.daemon import service
 from box_app.daemon.platform import Platform
-from box_app.host.vm_files import VmFiles
 from box_app.identity.callers import SYSTEM
 from box_app.power.power import Power
 from box_client.types import CreateBox
 from box_images import mirrors
+from box_images.builder import Artifact
 from box_storage.archive import leases
 from box_storage.buckets.location import Location
+from tests.fake.driver import Controls, FakeDriver
+from tests.fake.images import FakeBuilder
 from tests.support.disks import IMAGE, ZFS_DATASET, write_image
 
 
@@ -35,16 +37,25 @@ async def open_bucket(s3, monkeypatch):
 
 @pytest.fixture
 def new_service(tmp_path, monkeypatch):
-    """The real lifecycle, in this process, with boxes that stay stopped."""
-    image = write_image(tmp_path)
+    """The real service, in this process, for tests that follow every byte of a disk.
 
-    async def only_image(self, name, size):
-        return image
+    Its boxes stay stopped, since any guest, even a fake one, would write a file system there.
+    """
+    image = Artifact(write_image(tmp_path), "0123")
+
+    class OneImage(FakeBuilder):
+        def image(self, name, disk_size):
+            return image
+
+    platform = Platform(
+        open_driver=lambda settings: FakeDriver(Controls(tmp_path / "fake")),
+        new_builder=OneImage,
+        discover_mirrors=mirrors.Mirrors,
+    )
 
     async def stay_stopped(self, box):
         await self.make_reachable(box)
 
-    monkeypatch.setattr(VmFiles, "image", only_image)
     monkeypatch.setattr(Power, "ensure_running", stay_stopped)
     monkeypatch.setattr(leases, "POLL_INTERVAL", 0.02)
     for name in [name for name in os.environ if name.startswith("BOX_")]:
@@ -61,7 +72,7 @@ def new_service(tmp_path, monkeypatch):
         }
         chosen = settings.load({**places, "passphrase": passphrase, "checkpoint_interval": "1d", **given})
         with (home := Home(chosen.home)).locked():
-            async with service.running(chosen, home, Platform(discover_mirrors=mirrors.Mirrors)) as running:
+            async with service.running(chosen, home, platform) as running:
                 yield running
 
     return new_service
