@@ -74,15 +74,16 @@ def test_the_readme_leads_to_every_page():
     assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
 
 
+def strings_in(source):
+    constants = (node.value for node in ast.walk(ast.parse(source.read_text())) if type(node) is ast.Constant)
+    return "\n".join(value for value in constants if isinstance(value, str))
+
+
 def test_troubleshooting_quotes_messages_that_box_gives():
-    texts = "\n".join(
-        node.value
-        for folder in ("app", "cli", "hypervisor", "storage")
-        for source in (ROOT / folder).glob("box_*/**/*.py")
-        for node in ast.walk(ast.parse(source.read_text()))
-        if isinstance(node, ast.Constant) and isinstance(node.value, str)
-    )
+    folders = ("app", "cli", "hypervisor", "storage")
+    modules = [strings_in(source) for folder in folders for source in (ROOT / folder).glob("box_*/**/*.py")]
     quotes = re.findall(r"(?m)^> (.*)$", (ROOT / "docs/troubleshooting.md").read_text())
-    fixed_parts = [part.strip(" .,:") for quote in quotes for part in quote.split("…")]
     assert quotes
-    assert [part for part in fixed_parts if part not in texts] == []
+    for quote in quotes:
+        fixed_parts = [part.strip(" .,:") for part in quote.split("…")]
+        assert any(all(part in module for part in fixed_parts) for module in modules), quote
