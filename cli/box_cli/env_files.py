@@ -4,13 +4,14 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
-
-from dotenv.parser import Binding, parse_stream
+from typing import TYPE_CHECKING, Any
 
 from box_cli.output import complain
 from box_client.errors import Invalid
 from box_client.text import read_text_file
+
+if TYPE_CHECKING:
+    from dotenv.parser import Binding
 
 
 def settings(paths: Iterable[Path], given: Mapping[str, str | None]) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def settings(paths: Iterable[Path], given: Mapping[str, str | None]) -> dict[str
 
 def _templates(path: Path) -> Iterator[tuple[str, str]]:
     """Names and values, in which `$$` stands for a `$` that is only text."""
-    for entry in parse_stream(io.StringIO(read_text_file(path))):
+    for entry in _parse(read_text_file(path)):
         if entry.key is None and not entry.error:
             continue
         text = entry.original.string
@@ -42,7 +43,13 @@ def _templates(path: Path) -> Iterator[tuple[str, str]]:
         yield str(entry.key), str((_with_escaped_dollars(text) if quote == '"' else entry).value)
 
 
-def _with_escaped_dollars(text: str) -> Binding:
+def _with_escaped_dollars(text: str) -> "Binding":
     r"""python-dotenv does not know Compose's `\$`, and its result cannot be told from that of `\\$`."""
     doubled = re.sub(r"\\.", lambda escape: "$$" if escape[0] == "\\$" else escape[0], text)
-    return next(parse_stream(io.StringIO(doubled)))
+    return next(_parse(doubled))
+
+
+def _parse(text: str) -> "Iterator[Binding]":
+    from dotenv.parser import parse_stream  # Few commands are given a file, and this is slow to load.
+
+    return parse_stream(io.StringIO(text))
