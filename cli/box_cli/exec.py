@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from box_cli import attachment
 from box_cli.completion import name_argument
 from box_cli.output import complain, json_option, local_time, report, say, table
 from box_client.client import Client
@@ -43,6 +42,8 @@ def exec_command(name: str, command: tuple[str, ...], tty: bool, detach: bool, *
 
     The arguments go to it unchanged. For shell syntax, use: sh -c '...'
     """
+    from box_cli import attachment  # It cannot be loaded on Windows.
+
     if not command and not tty:
         raise click.UsageError("Give a command: box exec NAME -- COMMAND...")
     fields["command"] = list(command) or None
@@ -76,6 +77,8 @@ def attach(name: str, session: str) -> None:
 
     Exits with its status when it ends. To leave it running, press Ctrl-\\ in a terminal, or else Ctrl-C.
     """
+    from box_cli import attachment
+
     status = attachment.visit(Client().attach(name, session))
     if status is None:
         complain(f"detached. To go back: box attach {name} {session}")

@@ -1,6 +1,7 @@
 """Commands about the service itself. Its code is loaded only by those that run on its host."""
 
 import gc
+import importlib.util
 import sys
 from typing import TYPE_CHECKING
 
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 @click.pass_obj
 def serve(platform: "Platform | None", /, **flags: str | None) -> None:
     """Run the service. Boxes keep running when it stops."""
-    _require_linux()
+    _require_service()
     # Modules never become garbage, so no collection need look at them, now or later.
     gc.disable()
     from box_app.daemon.platform import Platform
@@ -66,7 +67,7 @@ def status(as_json: bool) -> None:
 @json_option
 def doctor(as_json: bool) -> None:
     """Check that this host can run boxes, and say what is missing."""
-    _require_linux()
+    _require_service()
     from box_app.daemon.doctor import examine
 
     findings = examine()
@@ -75,9 +76,14 @@ def doctor(as_json: bool) -> None:
         sys.exit(1)
 
 
-def _require_linux() -> None:
+def _require_service() -> None:
     if sys.platform != "linux":
         raise BoxError("The service needs Linux. From here, use one elsewhere with: box login URL")
+    if importlib.util.find_spec("box_app") is None:
+        raise BoxError(
+            "Only the SDK and the command are installed here. For the service, run deploy/install in a "
+            "checkout of Box, or pip install the repository's URL without #subdirectory=cli."
+        )
 
 
 COMMANDS = [serve, status, doctor]

@@ -14,6 +14,8 @@ from box_client.errors import BOX_FAILED, BoxError, Invalid
 
 # These exit with the remote command's status.
 PASS_THROUGH = ("exec", "attach", "ssh")
+# These rely on the terminals, signals and files of Unix.
+NOT_ON_WINDOWS = ("attach", "cp", "exec", "ssh", "ssh-config")
 
 # The modules that hold the commands.
 SECTIONS = {
@@ -81,14 +83,17 @@ def _status(ctx: click.Context, usual: int) -> int:
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="box")
-def box() -> None:
+@click.pass_context
+def box(ctx: click.Context) -> None:
     """Durable, named Linux computers for AI agents. Start with `box serve`, then `box create NAME`."""
+    if sys.platform == "win32" and ctx.invoked_subcommand in NOT_ON_WINDOWS:
+        raise BoxError(f"`box {ctx.invoked_subcommand}` does not run on Windows. Use WSL, or the Python SDK.")
+    if ctx.invoked_subcommand != "serve":
+        gc.set_threshold(100_000)  # A command mostly loads modules, which never become garbage.
 
 
 def main(platform: object = None) -> None:
     """`platform` is for `box serve`, in place of this machine's clock and VMs."""
-    # httpx would otherwise load a command line of its own, which takes longer than all of this one.
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]
     atexit.register(gc.freeze)  # Collecting garbage on the way out would be a fifth of `box exec`.
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

@@ -101,7 +101,7 @@ def _read_value(variable: str, file: Path | None, from_env: str | None) -> str:
     if from_env:
         if from_env not in os.environ:  # Not quoted: it may be the value, by a slip.
             raise Invalid("The variable of --from-env is not set. Give its name without $, and export it.")
-        return decode_exactly(os.environb[os.fsencode(from_env)], "The value").strip()
+        return decode_exactly(os.fsencode(os.environ[from_env]), "The value").strip()
     if file is None and sys.stdin.isatty():
         return str(click.prompt(f"Value of {variable}", hide_input=True, err=True)).strip()
     with file.open("rb") if file else sys.stdin.buffer as source:

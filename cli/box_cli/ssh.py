@@ -1,6 +1,5 @@
 """Stock OpenSSH, with a key and a known host that need no setting up."""
 
-import fcntl
 import hashlib
 import os
 import shutil
@@ -69,6 +68,8 @@ def _options(client: Client) -> dict[str, str]:
 
 def _own_key(token: str) -> Path:
     """One for each token, since a key has the scope of the token that added it."""
+    import fcntl  # Not on Windows.
+
     key = local.home() / f"client/key-{hashlib.sha256(f'key for {token}'.encode()).hexdigest()[:12]}"
     with local.write_private("client/lock", b"").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Two first logins at once must end up with one key.

@@ -6,10 +6,8 @@ It may therefore import only the standard library.
 
 import contextlib
 import errno
-import fcntl
 import io
 import os
-import pwd
 import signal
 import stat
 import sys
@@ -251,6 +249,8 @@ class Writer:
 
 
 def unpack(folder: str, mode: int | None) -> None:
+    import fcntl  # Not on Windows.
+
     with contextlib.suppress(OSError):
         fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, 4 * BLOCK)  # Fewer turns between this and the agent.
     with Writer(folder, mode, in_box=True) as writer:
@@ -308,6 +308,7 @@ def _error(number: int, path: str) -> OSError:
 
 def _main(action: str, *arguments: str) -> None:
     """In a box. A failure is the name of an errno and a message, on standard error."""
+    import pwd  # Not on Windows.
 
     def expand(path: str) -> str:
         if path != "~" and not path.startswith("~/"):

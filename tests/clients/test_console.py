@@ -10,8 +10,6 @@ import pytest
 from playwright.sync_api import expect
 
 from box_app.auth import console_logins as logins
-from box_app.frontends.console import xterm
-from box_client import errors
 from box_client.types import BoxSettings, DefineService, NetworkPolicy
 from tests.support.browser import chromium, other_site
 from tests.support.host import SMALL
@@ -430,13 +428,3 @@ def test_codes_are_short_lived_and_one_token_cannot_push_out_anothers(monkeypatc
     assert [codes.redeem(each.code) for each in (modest, first, last)] == ["modest", None, "greedy"]
     monkeypatch.setattr(logins, "CODE_LIFETIME", timedelta(0))
     assert codes.redeem(codes.new_code("late").code) is None
-
-
-def test_xterm_is_not_taken_from_a_wheel_with_another_hash(tmp_path, monkeypatch):
-    name, version = re.search(r"(?m)^(\w+)==(\S+)", xterm.REQUIREMENT.read_text()).groups()
-    (tmp_path / f"{name}-{version}-py3-none-any.whl").write_bytes(b"something else")
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
-    with pytest.raises(errors.BoxError, match=r"could not fetch.*DO NOT MATCH THE HASHES"):
-        xterm.Xterm(tmp_path / "cache")._read()
-    assert not list((tmp_path / "cache").glob("*/*"))

@@ -78,7 +78,8 @@ def build():
     """Returns a folder with `root`, `kernel`, `initrd` and `key`."""
     # Compiling ZFS takes minutes, so it is cached apart from Box's own dependencies.
     system = cache.entry(CACHE, "lab-system", f"{SUITE} {PACKAGES}", _bootstrap)
-    pinned = [(REPOSITORY / name).read_text() for name in ("pyproject.toml", "constraints.txt")]
+    pins = ("pyproject.toml", "constraints.txt", "deploy/xterm/package-lock.json")
+    pinned = [(REPOSITORY / name).read_text() for name in pins]
     return cache.entry(
         CACHE, "lab", f"{system.name} {SETUP} {pinned}", lambda folder: _install(system, folder)
     )
@@ -113,6 +114,8 @@ def _install(system, folder):
         "PATH": "/usr/sbin:/usr/bin",
         "PIP_INDEX_URL": found.pip_indexes[0],
         "PIP_CERT": "/etc/ssl/certs/ca-certificates.crt",
+        "NODE_EXTRA_CA_CERTS": "/etc/ssl/certs/ca-certificates.crt",
+        **({"npm_config_registry": found.npm} if found.npm else {}),
     }
     subprocess.run(["chroot", tree, "sh", "-c", SETUP], env=env, check=True)
     for name, pattern in (

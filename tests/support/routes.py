@@ -19,7 +19,7 @@ TABLE = {
         GET {SPRITE}/services, GET {SPRITE}/services/{{id}}, GET {SPRITE}/services/{{id}}/logs
     """,
     "use": f"""
-        URL /, POST /v1/console/xterm, POST {BOX}/login-link, WS {BOX}/ports/{{port}}, PATCH {BOX},
+        URL /, POST {BOX}/login-link, WS {BOX}/ports/{{port}}, PATCH {BOX},
         POST {BOX}/sleep, POST {BOX}/wake, POST {BOX}/stop, POST {BOX}/restart, POST {BOX}/hold,
         POST {BOX}/checkpoints, POST {BOX}/exec, WS {BOX}/exec, PUT {BOX}/files, PUT {BOX}/folders,
         POST {BOX}/sessions, WS {BOX}/sessions/{{id}}, POST {BOX}/sessions/{{id}}/kill,

@@ -23,7 +23,6 @@ from box_app.config.settings import Settings
 from box_app.daemon.core import Core
 from box_app.daemon.platform import Platform
 from box_app.daemon.upkeep import Upkeep
-from box_app.frontends.console.xterm import Xterm
 from box_app.host.backends import open_volumes
 from box_app.host.provenance import Provenance
 from box_app.host.stamps import Stamps
@@ -72,7 +71,6 @@ class Service(Core):
         self.domain = settings.domain
         self.logins = UrlLogins(catalog, self.tokens)
         self.console_logins = ConsoleLogins(catalog)
-        self.xterm = Xterm(settings.cache)
         self.credentials = Credentials(self.tokens, self.keys, self.registry, self.clock)
         self.login_throttle = LoginThrottle(self.clock)
         self.request_limits = RequestLimits(settings.max_requests)

@@ -67,12 +67,6 @@ async def identity(service: Service) -> Identity:
     return Identity(token.name, token.scope.role, token.scope.boxes)
 
 
-@post("/v1/console/xterm", status_code=204, needs="use", include_in_schema=False)
-async def fetch_xterm(service: Service) -> None:
-    """Apart from serving it, so that no stranger can set off a download."""
-    await service.xterm.fetch()
-
-
 def _token_digest(caller: Caller) -> str:
     _require_outside(caller)
     assert caller.id
@@ -84,4 +78,4 @@ def _require_outside(caller: Caller) -> None:
         raise Forbidden("A box cannot log in to the console.")
 
 
-ROUTES = [console_code, log_in, log_out, identity, fetch_xterm]
+ROUTES = [console_code, log_in, log_out, identity]

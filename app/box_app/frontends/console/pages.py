@@ -4,11 +4,16 @@ from pathlib import Path
 
 from litestar import Response, get
 
-from box_app.daemon.service import Service
 from box_client.errors import NotFound
 
-STATIC = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
 MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+# Building or installing Box makes the folder `xterm`: see deploy/xterm.
+STATIC = {
+    path.name: path
+    for folder in ("static", "xterm")
+    for path in Path(__file__).with_name(folder).glob("*")
+    if path.suffix in MEDIA_TYPES
+}
 POLICY = (
     "default-src 'none'",
     "script-src 'self'",
@@ -34,19 +39,19 @@ HEADERS = {
 
 @get("/", include_in_schema=False, sync_to_thread=True)
 def index() -> Response[bytes]:
-    return _answer("index.html", STATIC["index.html"].read_bytes())
+    return _answer("index.html")
 
 
 @get("/console/{file:str}", include_in_schema=False, sync_to_thread=True)
-def static(service: Service, file: str) -> Response[bytes]:
-    content = STATIC[file].read_bytes() if file in STATIC else service.xterm.files.get(file)
-    if content is None:
+def static(file: str) -> Response[bytes]:
+    if file not in STATIC:
         raise NotFound(f"The console has no file {file[:80]!r}.")
-    return _answer(file, content)
+    return _answer(file)
 
 
-def _answer(name: str, content: bytes) -> Response[bytes]:
-    return Response(content, media_type=MEDIA_TYPES[Path(name).suffix], headers=HEADERS)
+def _answer(name: str) -> Response[bytes]:
+    path = STATIC[name]
+    return Response(path.read_bytes(), media_type=MEDIA_TYPES[path.suffix], headers=HEADERS)
 
 
 ROUTES = [index, static]

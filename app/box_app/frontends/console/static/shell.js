@@ -1,6 +1,6 @@
 // xterm.js, joined to a login shell in a box.
 
-import { boxPath, openSocket, post } from "./api.js";
+import { boxPath, openSocket } from "./api.js";
 import { el, printable } from "./dom.js";
 import { current, theme } from "./theme.js";
 
@@ -113,12 +113,16 @@ export class Shell {
 }
 
 async function load() {
-  await post("/v1/console/xterm");
   const styles = el("link", { rel: "stylesheet", href: "/console/xterm.css" });
   const styled = new Promise((resolve, reject) => {
     styles.onload = resolve;
-    styles.onerror = () => reject(new Error("The terminal's style sheet did not load."));
+    styles.onerror = reject;
   });
   document.head.prepend(styles);
-  return (await Promise.all([import("./xterm.js"), styled]))[0];
+  try {
+    const [{ Terminal }, { FitAddon }] = await Promise.all([import("./xterm.js"), import("./addon-fit.js"), styled]);
+    return { Terminal, FitAddon };
+  } catch {
+    throw new Error("xterm.js did not load. Reload the page. If that does not help, install Box on its host again.");
+  }
 }
