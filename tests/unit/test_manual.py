@@ -80,8 +80,8 @@ def strings_in(source):
 
 
 def test_troubleshooting_quotes_messages_that_box_gives():
-    folders = ("app", "cli", "hypervisor", "storage")
-    modules = [strings_in(source) for folder in folders for source in (ROOT / folder).glob("box_*/**/*.py")]
+    folders = ("app", "cli", "deploy", "hypervisor", "storage")
+    modules = [strings_in(source) for folder in folders for source in (ROOT / folder).rglob("*.py")]
     quotes = re.findall(r"(?m)^> (.*)$", (ROOT / "docs/troubleshooting.md").read_text())
     assert quotes
     for quote in quotes:
