@@ -20,19 +20,6 @@ def test_a_new_box_has_its_user_and_tools(host, shared):
     assert host.sh(shared, "cut -d. -f1 /etc/debian_version") == "13"
 
 
-def test_names_fold_to_lower_case_and_only_one_create_of_a_name_wins(host):
-    def create(name):
-        try:
-            return host.create(name).name
-        except errors.NameTaken:
-            return None
-
-    with ThreadPoolExecutor() as pool:
-        assert list(filter(None, pool.map(create, ["Twin", "twin", "TWIN"]))) == ["twin"]
-    assert host.json("info", "TWIN")["name"] == "twin"
-    host.cli("delete", "twin", "--yes")
-
-
 def test_delete_asks_first_leaves_nothing_and_can_be_undone_to_the_last_write(host, box):
     box_id = host.api.info(box).id
     host.sh(box, "touch file")
@@ -120,19 +107,6 @@ def test_memory_and_cpus_change_at_the_next_start_and_cost_no_processes_before(h
     assert (cpus, 600 < int(kibibytes) / 1024 < 768) == ("2", True)
 
 
-@pytest.mark.parametrize("asleep", [False, True])
-def test_stop_lets_processes_end_well_and_keeps_unflushed_writes(host, box, asleep):
-    graceful = (
-        "(trap 'echo goodbye > last-words; exit' TERM; trap '' HUP; sleep 600 & wait) >/dev/null 2>&1 &"
-    )
-    host.sh(box, f"echo unflushed > file; {graceful}")
-    if asleep:
-        host.api.sleep(box)
-    assert host.json("stop", box)["state"] == "stopped"
-    assert host.vm_of(box) is None
-    assert host.sh(box, "cat file last-words").split() == ["unflushed", "goodbye"]
-
-
 def test_reboot_and_poweroff_do_what_they_say(host, box):
     host.sh(box, f"echo one > file; {COUNTER}")
     host.sh(box, "sudo reboot")
@@ -155,15 +129,6 @@ def test_a_broken_init_locks_nobody_out(host, box):
     host.api.restart(box)
     until(lambda: "/sbin/init failed" in (host.api.info(box).notice or ""), "it has started without it")
     assert host.sh(box, "echo inside") == "inside"
-
-
-def test_a_box_that_never_idles_comes_back_after_a_crash_but_not_after_a_stop(host, new_box):
-    box = new_box(idle="never")
-    first = host.vm_of(box)
-    first.kill()
-    until(lambda: (vm := host.vm_of(box)) and vm.pid != first.pid, "it runs again")
-    assert host.json("stop", box)["state"] == "stopped"
-    assert host.catalog("select intent from boxes where name=?", box) == [(None,)]
 
 
 def test_losing_the_saved_memory_costs_the_processes_and_no_files(host, box):

@@ -5,19 +5,9 @@ import subprocess
 
 from tests.support.host import BOX
 
-ADMIN = "token admin from 127.0.0.1"
-
 
 def events(host, name, *kinds, **options):
     return list(host.api.events(name, kinds=kinds, **options))
-
-
-def commands(host, name, kind):
-    return [each.details.get("command") for each in events(host, name, kind)]
-
-
-def story(host, name, *kinds):
-    return [(each.kind, each.by, each.details.get("why")) for each in events(host, name, *kinds)]
 
 
 def test_the_shortest_lived_processes_are_seen_whole(host, shared):
@@ -56,11 +46,3 @@ def test_follow_prints_events_as_they_happen(host, shared):
                 assert wanted.pop(event["details"].get("command"), event["kind"]) == event["kind"]
         finally:
             following.terminate()
-
-
-def test_bad_requests_say_what_is_wrong(host, shared):
-    assert "Did you mean process?" in host.cli("events", shared, "--kind", "proces", status=2).stderr
-    assert "is not a time" in host.cli("events", shared, "--since", "lately", status=2).stderr
-    assert "no events" in host.cli("events", shared, "--deleted", status=1).stderr
-    for query in ("limit=0", "wait=nan", "after=x", "since=99999999999999d"):
-        assert host.http.get(f"/v1/boxes/{shared}/events?{query}").status_code == 400

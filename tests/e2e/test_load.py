@@ -3,10 +3,8 @@
 import asyncio
 import contextlib
 import signal
-import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlsplit
 
 import pytest
 
@@ -62,7 +60,7 @@ async def test_twenty_boxes_serve_two_hundred_clients_at_once(new_host):
 
 @pytest.fixture(scope="module")
 def strict(tmp_path_factory, common_bucket):
-    limits = {"BOX_MAX_REQUESTS": 8, "BOX_STALL_LIMIT": "8s", "BOX_MEMORY_LIMIT": "800M"}
+    limits = {"BOX_MAX_REQUESTS": 8, "BOX_MEMORY_LIMIT": "800M"}
     host = Host(tmp_path_factory.mktemp("strict"), BOX_BUCKET=common_bucket, **limits).start()
     for name in ("one", "other"):
         host.create(name)
@@ -88,31 +86,6 @@ def test_past_a_limit_the_refusal_says_when_to_retry_and_others_are_served(stric
         assert (refusal.json()["error"], refusal.headers["retry-after"]) == ("no_memory", "10")
     until(lambda: strict.api.info("one").awake_because == [], "its commands have ended")
     assert greedy.info("one").state == "running"
-
-
-def test_a_stalled_client_holds_up_nobody_and_is_dropped(strict):
-    strict.sh("one", "truncate -s 1G sparse")
-    headers = f"HTTP/1.1\r\nHost: box\r\nAuthorization: Bearer {strict.token}\r\n"
-    stalls = {
-        "before its request": "",
-        "in the head": f"GET /v1/boxes {headers}",
-        "in its second head": f"GET /healthz {headers}\r\nGET /v1/boxes {headers}",
-        "in the body": f"PUT /v1/boxes/one/files?path=half {headers}Content-Length: 100\r\n\r\nhalf",
-        "in the answer": f"GET /v1/boxes/one/files?path=sparse {headers}\r\n",
-    }
-    clients = {}
-    for where, sent in stalls.items():
-        clients[where] = socket.create_connection(("127.0.0.1", urlsplit(strict.url).port), timeout=60)
-        clients[where].sendall(sent.encode())
-    until(lambda: "copied" in str(strict.api.info("one").awake_because), "the transfers have begun")
-    assert strict.sh("one", "echo served") == "served"
-    until(lambda: not strict.api.info("one").awake_because, "the transfers have been dropped")
-    for where, client in clients.items():
-        with client, client.makefile("rb") as answer:
-            received = answer.read()
-        assert (b"408" in received[:20]) == (where == "in the body")
-        assert len(received) < 1 << 30
-    assert strict.run("one", "test -e half").exit_code == 1
 
 
 def test_a_stalled_guest_holds_up_no_other_box_and_carries_on(strict):

@@ -7,7 +7,6 @@ from sprites import SpritesClient
 from sprites.types import NetworkPolicy as SpritesPolicy
 from sprites.types import PolicyRule
 
-from box_client.errors import Invalid
 from box_client.types import Fork, NetworkPolicy, SetSecret
 from tests.support.clerk import Clerk
 from tests.support.host import SMALL
@@ -275,16 +274,3 @@ def test_the_sdk_of_sprites_sets_and_reads_the_policy(clerk, monkeypatch):
         assert clerk.is_greeted("b.wild.test") and sprite.get_network_policy().rules == []
         clerk.allow(mode="off")
         assert sprite.get_network_policy().rules == [PolicyRule(domain="*", action="deny")]
-
-
-def test_a_bad_rule_is_named_and_changes_nothing(clerk):
-    host = clerk.host
-    clerk.allow("site.test")
-    assert "is a URL" in host.cli("network", "add", clerk.name, "a.test", "https://b.test/", status=2).stderr
-    assert (
-        "no rule b.test" in host.cli("network", "remove", clerk.name, "site.test", "b.test", status=1).stderr
-    )
-    with pytest.raises(Invalid, match="off has no rules"):
-        host.create("unborn", network=NetworkPolicy(mode="off", allow=["site.test"]))
-    assert host.json("network", "list", clerk.name) == {"mode": "list", "allow": ["site.test"], "deny": []}
-    assert "unborn" not in [box.name for box in host.api.boxes()]

@@ -221,26 +221,6 @@ def test_an_encrypted_bucket_carries_secrets_to_another_host(office, tmp_path):
     new.lose()
 
 
-@pytest.mark.parametrize(
-    ("fields", "complaint"),
-    [
-        ({"value": "hush\r\nX-More: yes"}, "one line"),
-        ({"value": "hush" * 3000}, "8,192 bytes"),
-        ({"hosts": []}, "between 1 and 32 hosts"),
-        ({"hosts": ["*.test"]}, "cannot be bound"),
-        ({"hosts": ["11.0.0.2"]}, "cannot be bound"),
-        ({"hosts": ["https://api.test"]}, "is a URL"),
-        ({"header": "Host"}, "cannot go in that header"),
-        ({"header": "X-Key", "in_url": True}, "only one of them"),
-        ({"name": "NOT-A-VARIABLE"}, "letters, digits and underscores"),
-    ],
-)
-def test_a_bad_secret_is_refused_without_being_quoted(clerk, fields, complaint):
-    with pytest.raises(Invalid, match=complaint) as refusal:
-        bind(clerk, **{"value": "hush", **fields})
-    assert "hush" not in str(refusal.value) and clerk.host.api.secrets(clerk.name) == []
-
-
 def test_a_value_comes_from_a_file_or_a_variable_and_never_from_the_arguments(clerk, office, tmp_path):
     host, set_token = clerk.host, ("secret", "set", clerk.name, "TOKEN", "--host", "api.test")
     (tmp_path / "key").write_text("from a file\r\n", encoding="utf-16")

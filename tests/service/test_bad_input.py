@@ -3,6 +3,8 @@ import socket
 import httpx
 import pytest
 
+from box_client.errors import Invalid
+from box_client.types import NetworkPolicy, SetSecret
 from tests.support.ports import free_port
 from tests.support.s3 import MINIO
 
@@ -142,3 +144,46 @@ def test_a_newer_catalog_is_refused_and_left_alone(new_host):
     host.catalog("update alembic_version set version_num = '99'")
     assert "Upgrade Box" in host.cli("serve", status=1).stderr
     assert host.catalog("select * from alembic_version") == [("99",)]
+
+
+def events(host, name, *kinds, **options):
+    return list(host.api.events(name, kinds=kinds, **options))
+
+
+def test_a_bad_request_for_events_says_what_is_wrong(host, shared):
+    assert "Did you mean process?" in host.cli("events", shared, "--kind", "proces", status=2).stderr
+    assert "is not a time" in host.cli("events", shared, "--since", "lately", status=2).stderr
+    assert "no events" in host.cli("events", shared, "--deleted", status=1).stderr
+    for query in ("limit=0", "wait=nan", "after=x", "since=99999999999999d"):
+        assert host.http.get(f"/v1/boxes/{shared}/events?{query}").status_code == 400
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({"value": "hush\r\nX-More: yes"}, "one line"),
+        ({"value": "hush" * 3000}, "8,192 bytes"),
+        ({"hosts": []}, "between 1 and 32 hosts"),
+        ({"hosts": ["*.test"]}, "cannot be bound"),
+        ({"hosts": ["11.0.0.2"]}, "cannot be bound"),
+        ({"hosts": ["https://api.test"]}, "is a URL"),
+        ({"header": "Host"}, "cannot go in that header"),
+        ({"header": "X-Key", "in_url": True}, "only one of them"),
+        ({"name": "NOT-A-VARIABLE"}, "letters, digits and underscores"),
+    ],
+)
+def test_a_bad_secret_is_refused_without_being_quoted(host, shared, fields, complaint):
+    fields = {"name": "TOKEN", "value": "hush", "hosts": ["api.test"], **fields}
+    with pytest.raises(Invalid, match=complaint) as refusal:
+        host.api.set_secret(shared, fields.pop("name"), SetSecret(**fields))
+    assert "hush" not in str(refusal.value) and host.api.secrets(shared) == []
+
+
+def test_a_bad_rule_is_named_and_changes_nothing(host, box):
+    host.api.set_network(box, NetworkPolicy(mode="list", allow=["site.test"]))
+    assert "is a URL" in host.cli("network", "add", box, "a.test", "https://b.test/", status=2).stderr
+    assert "no rule b.test" in host.cli("network", "remove", box, "site.test", "b.test", status=1).stderr
+    with pytest.raises(Invalid, match="off has no rules"):
+        host.create("unborn", network=NetworkPolicy(mode="off", allow=["site.test"]))
+    assert host.json("network", "list", box) == {"mode": "list", "allow": ["site.test"], "deny": []}
+    assert "unborn" not in [box.name for box in host.api.boxes()]
