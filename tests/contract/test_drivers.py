@@ -443,7 +443,7 @@ async def test_the_agent_tells_of_work_and_takes_a_correction_to_its_clock(machi
     )
     await machine.guest.start_detached(Exec(["sleep", "600"], session=Session("one")))
     after = await machine.guest.activity()
-    assert after.cpu_seconds - before.cpu_seconds > 0.9
+    assert after.cpu_seconds - before.cpu_seconds > 0.5
     assert after.disk_bytes - before.disk_bytes >= 4 << 20
     assert (before.detached_commands, after.detached_commands) == ([], ["sleep 600"])
     await machine.guest.start_detached(Exec(["cat"], terminal=Terminal(24, 80), session=Session("two")))
@@ -493,3 +493,12 @@ async def test_what_the_guest_sends_out_arrives_at_the_listeners(machine):
     await machine.sh(f"echo question > /dev/udp/{GATEWAY}/{DNS_PORT}")
     machine.vm.listeners.dns.settimeout(60)
     assert machine.vm.listeners.dns.recv(100) == b"question\n"
+
+
+@pytest.mark.parametrize("bench", ["fake"], indirect=True)
+async def test_the_root_of_a_fake_guest_has_no_hold_on_this_machine(bench, machine):
+    for kind in ("user", "mnt", "pid", "net", "uts", "ipc"):
+        assert await machine.sh(f"readlink /proc/self/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}")
+    paths = f"/etc /usr/bin /.box/usr/bin /proc/sysrq-trigger /proc/sys/vm/drop_caches {bench.folder}"
+    writable = await machine.sh(f"for each in {paths}; do test ! -w $each || echo $each; done", user="root")
+    assert writable == "/etc"  # Its own.

@@ -2,6 +2,7 @@
 
 The guest's users are ids that own nothing on the host, and its root has no power outside these namespaces. So
 nothing that a test runs in a box can touch this machine's files, processes, clock, name or network.
+It does use this machine's memory, with no limit.
 """
 
 import asyncio

@@ -10,7 +10,7 @@ CALLS = (74, 75, 162, 306)
 SYS_SECCOMP, SET_FILTER, NEW_LISTENER = 317, 1, 8
 LOAD_NUMBER, IF_EQUAL, RETURN = 0x20, 0x15, 0x06
 ALLOW, NOTIFY = 0x7FFF0000, 0x7FC00000
-RECEIVE, SEND, CONTINUE = 0xC0502100, 0xC0182101, 1
+RECEIVE, SEND = 0xC0502100, 0xC0182101
 
 
 def intercept():
@@ -38,5 +38,6 @@ def receive(listener):
 
 
 def release(listener, call):
+    """It succeeds without being carried out, since a sync would flush the whole of this machine."""
     with contextlib.suppress(FileNotFoundError):
-        fcntl.ioctl(listener, SEND, struct.pack("QqiI", call, 0, 0, CONTINUE))
+        fcntl.ioctl(listener, SEND, struct.pack("QqiI", call, 0, 0, 0))

@@ -7,6 +7,7 @@ import encodings.idna  # noqa: F401 - loaded now, while Python's own files can b
 import errno
 import json
 import os
+import resource
 import signal
 import socket
 import threading
@@ -22,6 +23,7 @@ from tests.fake.machine.places import CLOCK_LEAD, CONTROLS, DISK, HOST_PROGRAMS,
 
 MS_RDONLY, MS_REMOUNT = 0x1, 0x20
 PR_SET_DUMPABLE = 4
+MAX_PROCESSES = 1000
 HOST_IS_GONE = signal.SIGUSR1
 
 
@@ -197,6 +199,7 @@ def stand_in_for_the_kernel(keeper):
 def run(channel, port):
     """As process 1 of a new PID namespace. From here on it is nobody, as far as the host is concerned."""
     os.chdir("/")
+    resource.setrlimit(resource.RLIMIT_NPROC, (MAX_PROCESSES, MAX_PROCESSES))
     os.setgroups([])
     os.setresgid(0, 0, 0)
     os.setresuid(0, 0, 0)
