@@ -9,6 +9,8 @@ SHARES = 10
 # The first two need no image, which may still be being built. The small files of those that are not named
 # come last, and keep every core busy to the end.
 FOLDERS = ("contract", "service", "upgrade", "e2e", "clients")
+# Every test that was found, before any was left out.
+COLLECTED = pytest.StashKey()
 
 
 def pytest_addoption(parser):
@@ -32,6 +34,7 @@ def pytest_report_header(config):
 
 @pytest.hookimpl(tryfirst=True)  # Before -k and -m choose tests, which must not change the shares.
 def pytest_collection_modifyitems(config, items):
+    config.stash[COLLECTED] = list(items)
     parts = {item: part for item in items if (part := _heavy_part(item))}
     if share := config.option.share:
         shares = deal(dict(parts.values()))

@@ -158,6 +158,7 @@ def test_log_in_create_a_box_type_in_its_terminal_checkpoint_and_restore(page, h
     assert spare_name not in [box.name for box in host.api.boxes()]
 
 
+@pytest.mark.heavy(seconds=25)
 def test_it_shows_what_a_box_costs_and_looking_neither_keeps_it_awake_nor_wakes_it(page, host, box):
     log_in(page, host)
     listed = row(page, host.api.info(box).id)
@@ -184,6 +185,7 @@ def test_it_shows_what_a_box_costs_and_looking_neither_keeps_it_awake_nor_wakes_
     assert host.state(box) == "asleep"
 
 
+@pytest.mark.heavy(seconds=20)
 def test_the_keyboard_alone_wakes_a_box_and_gets_into_and_out_of_its_terminal(page, host, box):
     def tab_to(target):
         expect(target).to_be_visible()
@@ -216,6 +218,7 @@ def test_the_keyboard_alone_wakes_a_box_and_gets_into_and_out_of_its_terminal(pa
     expect(page.locator("#state")).to_contain_text("stopped")
 
 
+@pytest.mark.heavy(seconds=15)
 def test_it_forks_a_checkpoint(page, host, box, spare_name):
     host.sh(box, "echo early > note")
     host.cli("checkpoint", box)
@@ -228,6 +231,7 @@ def test_it_forks_a_checkpoint(page, host, box, spare_name):
     assert host.sh(spare_name, "cat note") == "early"
 
 
+@pytest.mark.heavy(seconds=25)
 def test_a_diff_shows_paths_as_text_and_leaves_the_box_asleep(page, host, box):
     host.sh(box, "echo 1 > /workspace/kept; touch /workspace/gone")
     host.cli("checkpoint", box)
@@ -244,6 +248,7 @@ def test_a_diff_shows_paths_as_text_and_leaves_the_box_asleep(page, host, box):
     assert host.state(box) == "asleep"
 
 
+@pytest.mark.heavy(seconds=20)
 def test_a_refused_connection_is_one_click_from_allowed_and_a_box_cannot_widen_the_rule(page, host, new_box):
     box = new_box(network=NetworkPolicy(mode="list"))
     look_up = "import socket, sys; s = socket.socket(type=socket.SOCK_DGRAM); s.settimeout(30)\n" + (
@@ -276,6 +281,7 @@ def test_a_refused_connection_is_one_click_from_allowed_and_a_box_cannot_widen_t
         assert host.http.get(f"/v1/boxes/{box}/events?kind={kinds}").status_code == 200, kinds
 
 
+@pytest.mark.heavy(seconds=20)
 def test_what_a_box_says_is_shown_as_text(page, host, box):
     said = f"{MARKUP}\u202e"
     host.sh(box, ["box", "checkpoint", "-m", said])
@@ -299,6 +305,7 @@ def test_what_a_box_says_is_shown_as_text(page, host, box):
     assert "TrustedHTML" in page.evaluate(slip, MARKUP)
 
 
+@pytest.mark.heavy(seconds=25)
 def test_neither_another_site_nor_a_page_from_a_box_can_use_the_login_even_with_its_key(page, host, box):
     server = DefineService(command=["python3", "-m", "http.server", "8000"], http_port=8000)
     host.api.define_service(box, "server", server)
@@ -342,6 +349,7 @@ def test_neither_another_site_nor_a_page_from_a_box_can_use_the_login_even_with_
     assert status(**own) == 401
 
 
+@pytest.mark.heavy(seconds=35)
 def test_a_login_has_its_tokens_scope_and_ends_with_it(page, host, box, mint):
     def enter(token):
         page.get_by_label("Token").fill(token)
@@ -400,6 +408,7 @@ def test_box_console_opens_a_link_that_works_once_and_is_on_no_command_line(page
     assert no_display.stdout.startswith(f"{host.url}/#code=") and "no browser" in no_display.stderr
 
 
+@pytest.mark.heavy(seconds=25)
 def test_it_shows_the_backlog_and_keeps_its_login_and_theme_through_a_restart(page, new_host, s3, proxy):
     host = new_host(**{**s3.new_bucket(), "AWS_ENDPOINT_URL": proxy.url}).start()
     proxy.refuse = lambda request: (403, "AccessDenied")

@@ -64,6 +64,7 @@ async def test_the_official_client_works(host, shared, connect):
         assert "Did you mean shared" in await call("run", fails=True, box="shraed", command="true")
 
 
+@pytest.mark.heavy(seconds=15)
 async def test_a_box_is_made_rewound_and_forked(host):
     sizes = {key: SMALL[key] for key in ("memory", "cpus", "disk")}
     async with over_http(host) as call:
@@ -92,6 +93,7 @@ async def test_stdio_says_when_the_service_is_not_running(new_host):
         assert "box serve" in await call("boxes", fails=True)
 
 
+@pytest.mark.heavy(seconds=10)
 async def test_long_output_is_cut_and_can_be_read_whole(host, shared):
     async with over_http(host) as call:
         ran = await call("run", box=shared, command="seq 20000")

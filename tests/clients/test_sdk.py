@@ -49,6 +49,7 @@ def test_imports_stay_light(statement, unwanted):
     assert "box_client" in loaded and not set(loaded) & set(unwanted.split())
 
 
+@pytest.mark.heavy(seconds=10)
 def test_each_client_has_its_own_types(tmp_path):
     (tmp_path / "use.py").write_text("""
 from typing import assert_type
@@ -87,6 +88,7 @@ def test_keyword_settings_are_those_of_the_api():
     assert set(Settings.__annotations__) == set(types.BoxSettings.__struct_fields__)
 
 
+@pytest.mark.heavy(seconds=20)
 async def test_racing_callers_get_one_box_with_a_history(host, client):
     async with AsyncClient(host.url, host.token) as awaited:
         boxes = await asyncio.gather(
@@ -129,6 +131,7 @@ def test_output_streams_while_a_command_runs(client, shared):
         assert process.wait() == 5
 
 
+@pytest.mark.heavy(seconds=10)
 def test_much_can_be_written_while_it_is_read(client, shared):
     data = os.urandom(24 << 20)
     with client.box(shared).start(["cat"], stdin=True) as process, ThreadPoolExecutor() as threads:

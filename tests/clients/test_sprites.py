@@ -54,6 +54,7 @@ def output_of(sprite, *command, **options):
     return sprite.run(*command, capture_output=True, check=True, **options).stdout.decode().strip()
 
 
+@pytest.mark.heavy(seconds=20)
 def test_a_sprite_from_creation_to_destruction(host, client, shared):
     sprite = client.create_sprite("sprite-a", SpriteConfig(**SMALL, region="ord"), labels=["ci"])
     box = host.api.info("sprite-a")
@@ -250,6 +251,7 @@ def test_files(host, shared, sprite, folder):
     assert top.listdir() == ["a b"]
 
 
+@pytest.mark.heavy(seconds=15)
 def test_services_and_the_proxy(host, shared, sprite, folder):
     def state():
         return sprite.get_service("web").state

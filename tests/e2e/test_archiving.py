@@ -1,5 +1,9 @@
+import pytest
+
 from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.heavy(seconds=70)
 
 
 def files_of(host, box_id):

@@ -51,6 +51,7 @@ def test_a_hung_box_can_be_restarted_or_deleted(host, box, command):
     assert not vm.is_running()
 
 
+@pytest.mark.heavy(seconds=10)
 def test_a_kernel_panic_is_reported_and_costs_no_flushed_write(host, box):
     host.sh(box, "echo kept > file; sync; (sleep 1; echo c | sudo tee /proc/sysrq-trigger) >/dev/null 2>&1 &")
     host.wait_for_state(box, "stopped")
@@ -69,6 +70,7 @@ def test_a_kernel_that_patches_itself_while_another_cpu_runs_it_survives(host, n
     assert host.sh(box, f"while /bin/true; do :; done & {patching}; kill $!; nproc", user="root") == "2"
 
 
+@pytest.mark.heavy(seconds=15)
 def test_a_vm_that_ends_as_it_starts_gives_its_last_words(host, box):
     before = host.api.checkpoint(box).id
     host.api.write_file(box, "/systemd", b"#!/bin/sh\necho c > /proc/sysrq-trigger\n", 0o755, "root")
@@ -78,6 +80,7 @@ def test_a_vm_that_ends_as_it_starts_gives_its_last_words(host, box):
     assert host.sh(box, "hostname") == box
 
 
+@pytest.mark.heavy(seconds=15)
 def test_a_disk_grows_while_running_asleep_or_stopped_and_never_shrinks(host, box):
     def gibibytes():
         return round(int(host.sh(box, "df --output=size -k / | tail -1")) / 2**20)
@@ -97,6 +100,7 @@ def test_a_disk_grows_while_running_asleep_or_stopped_and_never_shrinks(host, bo
     host.check_file_system(box)
 
 
+@pytest.mark.heavy(seconds=35)
 def test_memory_and_cpus_change_at_the_next_start_and_cost_no_processes_before(host, box):
     host.sh(box, COUNTER)
     assert f"box restart {box}" in host.cli("set", box, "--memory", "768M", "--cpus", "2").stdout
@@ -107,6 +111,7 @@ def test_memory_and_cpus_change_at_the_next_start_and_cost_no_processes_before(h
     assert (cpus, 600 < int(kibibytes) / 1024 < 768) == ("2", True)
 
 
+@pytest.mark.heavy(seconds=15)
 def test_reboot_and_poweroff_do_what_they_say(host, box):
     host.sh(box, f"echo one > file; {COUNTER}")
     host.sh(box, "sudo reboot")
@@ -117,6 +122,7 @@ def test_reboot_and_poweroff_do_what_they_say(host, box):
     assert host.sh(box, "cat file") == "two"
 
 
+@pytest.mark.heavy(seconds=45)
 def test_wiping_the_disk_locks_nobody_out(host, box):
     host.run(box, "sudo rm -rf --no-preserve-root / 2>/dev/null")
     assert host.sh(box, "test ! -e /usr/bin && echo still here") == "still here"
@@ -124,6 +130,7 @@ def test_wiping_the_disk_locks_nobody_out(host, box):
     assert host.ssh(box, "echo and here").stdout == "and here\n"
 
 
+@pytest.mark.heavy(seconds=15)
 def test_a_broken_init_locks_nobody_out(host, box):
     host.sh(box, "sudo ln -s /bin/false /sbin/init")
     host.api.restart(box)
@@ -131,6 +138,7 @@ def test_a_broken_init_locks_nobody_out(host, box):
     assert host.sh(box, "echo inside") == "inside"
 
 
+@pytest.mark.heavy(seconds=10)
 def test_losing_the_saved_memory_costs_the_processes_and_no_files(host, box):
     host.sh(box, f"echo unflushed > file; {COUNTER}")
     host.api.sleep(box)

@@ -1,6 +1,10 @@
 import shutil
 import subprocess
 
+import pytest
+
+pytestmark = pytest.mark.heavy(seconds=40)
+
 
 def test_written_trimmed_and_overwritten_disks_come_back_the_same_through_a_change_of_bucket(
     new_host, bucket, s3

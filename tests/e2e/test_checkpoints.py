@@ -8,6 +8,7 @@ from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import until
 
 
+@pytest.mark.heavy(seconds=10)
 def test_a_checkpoint_holds_unflushed_writes_and_costs_no_processes(host, box):
     host.sh(box, f"echo unflushed > file; {COUNTER}")
     made = host.json("checkpoint", box, "-m", "first")
@@ -44,6 +45,7 @@ def test_saved_memory_is_never_resumed_on_another_disk(host, box):
     host.check_file_system(box)
 
 
+@pytest.mark.heavy(seconds=10)
 def test_a_sleeping_box_is_checkpointed_whole_and_keeps_its_processes(host, box):
     host.sh(box, f"echo unflushed > file; {COUNTER}")
     host.api.sleep(box)
@@ -53,6 +55,7 @@ def test_a_sleeping_box_is_checkpointed_whole_and_keeps_its_processes(host, box)
     assert host.sh(box, "cat file") == "unflushed"
 
 
+@pytest.mark.heavy(seconds=10)
 def test_a_sleep_makes_a_checkpoint_only_if_the_disk_changed(host, box):
     for command, count in (("touch one", 1), ("cat one", 1), ("touch two", 2)):
         host.sh(box, command)

@@ -1,5 +1,7 @@
 """A box's clock stays within a second of the host's."""
 
+import pytest
+
 from tests.support.clocks import (
     is_right,
     needs_root,
@@ -8,6 +10,8 @@ from tests.support.clocks import (
     volume_on_small_disk,
 )
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.heavy(seconds=50)
 
 
 def test_the_clock_of_a_box_that_stays_awake_is_corrected(host, shared):

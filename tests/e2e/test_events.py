@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import pytest
+
 from tests.support.host import BOX
 
 
@@ -24,6 +26,7 @@ def test_the_shortest_lived_processes_are_seen_whole(host, shared):
     assert any(each.startswith("/bin/true 1 2 3") and each.endswith("…' end") for each in seen)
 
 
+@pytest.mark.heavy(seconds=10)
 def test_processes_that_do_not_fit_are_counted(host, shared):
     start = events(host, shared, last=1)[0].at.isoformat()
     long = "$(printf %02000d 0)"

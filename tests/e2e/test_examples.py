@@ -12,7 +12,7 @@ from tests.support.host import BOX, Host
 from tests.support.marks import heavy
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README", "events", "secrets", "access", "api", "console"]
+PAGES = ["README", *heavy("events", "secrets", "access", "api", "console", seconds=20)]
 PAGES += heavy("boxes", "checkpoints", "living", "network", "images", seconds=60)
 # Other tests do these with servers of their own, or take many minutes over them.
 LEFT_OUT = re.compile(
@@ -110,6 +110,7 @@ def without_figures(text):
     return re.sub(r"\d[\d.]*[KMG]?", "N", text).split()
 
 
+@pytest.mark.heavy(seconds=120)
 def test_the_tutorial_prints_what_it_shows(desk):
     session = "".join(blocks_of(ROOT / "docs/tutorial.md", "console"))
     typed = re.findall(r"(?m)^\$ (.*)$", session)
@@ -119,6 +120,7 @@ def test_the_tutorial_prints_what_it_shows(desk):
     assert without_figures(printed) == without_figures(session), printed
 
 
+@pytest.mark.heavy(seconds=15)
 def test_the_sdks_examples_run(service, desk):
     service.create("dev")
     said = desk(sys.executable, "-c", "\n".join(blocks_of(ROOT / "docs/sdk.md", "python")))

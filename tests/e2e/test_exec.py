@@ -37,6 +37,7 @@ def test_hundreds_of_short_commands_lose_no_output(host, shared):
         assert list(pool.map(run, range(300))) == [(f"{n}\n", f"-{n}\n", n % 200) for n in range(300)]
 
 
+@pytest.mark.heavy(seconds=25)
 @pytest.mark.parametrize("client", ["exec", "ssh"])
 def test_a_slow_reader_gets_every_byte_and_holds_up_nobody(host, shared, client):
     host.sh(shared, "test -e big || head -c 64M /dev/urandom > big")
@@ -74,6 +75,7 @@ def test_a_terminal_has_a_size_job_control_and_an_exit_status(host, shared):
         assert terminal.process.wait(60) == 7
 
 
+@pytest.mark.heavy(seconds=10)
 def test_running_out_of_memory_is_explained_and_the_box_still_answers(host, box):
     result = host.run(box, ["python", "-c", "kept = [b'x' * 2**24 for _ in range(64)]"])
     assert result.exit_code == 137

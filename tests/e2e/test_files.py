@@ -7,6 +7,8 @@ import pytest
 
 from box_client import errors
 
+pytestmark = pytest.mark.heavy(seconds=25)
+
 AWKWARD = "-a b'\"$(x)%20&?#é\n.txt"
 
 

@@ -26,6 +26,7 @@ def commit_names(host, box):
     host.sh(box, "dd if=/dev/zero of=/var/tmp/commit count=1 conv=fsync")
 
 
+@pytest.mark.heavy(seconds=10)
 def test_the_files_that_a_box_is_given_at_its_start_survive_a_kill(host, victim):
     given = "cat /etc/hostname /etc/hosts /etc/resolv.conf /etc/pip.conf"
     before = host.sh(victim, given)
@@ -46,6 +47,7 @@ def test_a_folder_that_cp_has_copied_survives_a_kill(host, victim, tmp_path):
     assert host.sh(victim, "cat m/*").split() == ["new"] * 20
 
 
+@pytest.mark.heavy(seconds=12)
 def test_a_kill_during_a_copy_leaves_each_file_old_or_new(host, victim):
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as tar:
         for name in "abc":
@@ -103,6 +105,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.heavy(seconds=10)
 @pytest.mark.parametrize(("change", "expected"), CHANGES.values(), ids=CHANGES)
 def test_any_other_change_that_was_acknowledged_survives_a_kill(host, victim, tmp_path, change, expected):
     # With no commit of its own for an hour, so that only a flush can save the change.

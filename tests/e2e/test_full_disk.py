@@ -10,7 +10,10 @@ from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.small_disk import fill, shrunk, small_disk
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small file system needs root")
+pytestmark = [
+    pytest.mark.heavy(seconds=190),
+    pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small file system needs root"),
+]
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from tests.support.other_qemu import qemu_of
 from tests.support.qemu_stand_in import QemuStandIn
 
 
+@pytest.mark.heavy(seconds=70)
 def test_processes_resume_wherever_qemu_can_load_them_and_the_cpu_can_run_them(new_host, tmp_path):
     qemu = QemuStandIn(tmp_path / "qemu")
     host = new_host(PATH=qemu.path).start()

@@ -12,6 +12,8 @@ from tests.support.containers import file, folder, tar, tar_of
 from tests.support.host import SMALL
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.heavy(seconds=45)
+
 SIZES = {key: SMALL[key] for key in ("memory", "cpus", "disk")}
 ACCOUNTS = tar(
     file("etc/passwd", b"app:x:500:500::/home/app:/sbin/nologin"),

@@ -13,6 +13,8 @@ from tests.support.containers import file, tar, tar_of
 from tests.support.host import COUNTER, NEXT_COUNT, SMALL
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.heavy(seconds=110)
+
 SIZES = {key: SMALL[key] for key in ("memory", "cpus", "disk")}
 SIZE_OPTIONS = [f"--{key}={value}" for key, value in SIZES.items()]
 ENV = ["GREETING=it's $HOME", "PATH=/opt/bin:/bin"]

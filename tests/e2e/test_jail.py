@@ -55,6 +55,7 @@ def test_qemu_has_no_privileges_and_can_write_only_its_ram_and_its_newest_layer(
     assert 0 not in (*vm.uids(), *vm.gids())
 
 
+@pytest.mark.heavy(seconds=20)
 def test_an_ordinary_users_service_jails_its_vms_and_adopts_them(new_host, shared):
     # An ordinary user who owns this one's files, and so can use the cache.
     argv = ["unshare", "--user", "--map-user=1000", "--map-group=1000", "sh", "-c", "echo; read _"]
@@ -81,6 +82,7 @@ def test_a_layer_that_is_still_open_for_writing_in_the_jail_does_not_become_a_ch
     assert [each.id for each in host.api.history(unruly)] == [*before, made]
 
 
+@pytest.mark.heavy(seconds=20)
 def test_endless_writers_hold_up_nothing_and_the_console_log_keeps_only_its_end(host, unruly, shared):
     log = host.home / "machines" / host.api.info(unruly).id / "vm.log"
     host.run(unruly, "yes", detach=True)
@@ -92,6 +94,7 @@ def test_endless_writers_hold_up_nothing_and_the_console_log_keeps_only_its_end(
     host.sh(unruly, "pkill -x yes", user="root")
 
 
+@pytest.mark.heavy(seconds=15)
 def test_a_full_disk_and_full_memory_leave_everything_answering(host, unruly, shared):
     fill = "for size in 1G 256M 16M 1M 4K; do while fallocate -l $size /fill$((n += 1)); do :; done; done"
     assert "No space left" in host.run(unruly, fill, user="root").stderr

@@ -17,6 +17,7 @@ socket.socket(socket.AF_INET, socket.SOCK_DGRAM, socket.IPPROTO_ICMP)
 '"""
 
 
+@pytest.mark.heavy(seconds=25)
 def test_a_boxs_variables_hold_in_every_kind_of_shell(host, new_box):
     box = new_box(env={"PATH": PATH, "NOTE": NOTE, "not.a-name": "1"})
 

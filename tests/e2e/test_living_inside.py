@@ -1,5 +1,9 @@
 import json
 
+import pytest
+
+pytestmark = pytest.mark.heavy(seconds=25)
+
 
 def test_an_agent_looks_after_its_own_box(host, box):
     assert "box checkpoint" in host.sh(box, "cat /.box/README.md")

@@ -31,6 +31,7 @@ def assert_left_nothing(host):
     assert not any("scratch" in " ".join(vm.info["cmdline"]) for vm in host.vms())
 
 
+@pytest.mark.heavy(seconds=40)
 def test_diff_lists_what_was_added_changed_and_removed_without_waking_the_box(host, past):
     changes = {each["path"]: each["change"] for each in host.json("diff", past, "v1", "v2")["changes"]}
     assert changes == {
@@ -52,6 +53,7 @@ def test_diff_lists_what_was_added_changed_and_removed_without_waking_the_box(ho
     assert_left_nothing(host)
 
 
+@pytest.mark.heavy(seconds=30)
 def test_cp_gets_files_back_from_a_checkpoint(host, past, tmp_path):
     host.cli("cp", f"{past}@v1:/workspace/edited", ".", cwd=tmp_path)
     host.cli("cp", f"{past}@v1:/workspace/gone", tmp_path)
@@ -63,6 +65,7 @@ def test_cp_gets_files_back_from_a_checkpoint(host, past, tmp_path):
     assert_left_nothing(host)
 
 
+@pytest.mark.heavy(seconds=30)
 def test_diff_since_a_checkpoint_sees_unflushed_writes(host, past):
     host.cli("cp", f"{past}@v1:/workspace/gone/deep/file", f"{past}:/workspace/a/rescued")
     host.sh(past, "echo more >> /workspace/a/b")
@@ -71,6 +74,7 @@ def test_diff_since_a_checkpoint_sees_unflushed_writes(host, past):
     assert host.sh(past, NEXT_COUNT) == "1"
 
 
+@pytest.mark.heavy(seconds=40)
 def test_one_box_s_readers_take_turns_and_hold_up_no_other_box(host, past, box):
     def read(name, path):
         return b"".join(host.api.read_file(name, path, checkpoint="v1"))

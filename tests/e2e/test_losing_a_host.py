@@ -1,5 +1,7 @@
 import subprocess
 
+import pytest
+
 from tests.support import small_image
 from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import until
@@ -26,6 +28,7 @@ def test_a_copied_home_leaves_the_originals_vms_alone_and_a_moved_one_takes_them
     assert original.api.checkpoint("live", wait=True).durable
 
 
+@pytest.mark.heavy(seconds=25)
 def test_images_and_trails_come_back_from_an_encrypted_bucket_under_a_changed_passphrase(new_host, tmp_path):
     bucket = tmp_path / "sealed"
     lost = new_host(BOX_BUCKET=bucket, BOX_PASSPHRASE="first").start()

@@ -3,6 +3,8 @@ import pytest
 from box_client.types import ExecStart
 from tests.support.host import COUNTER, NEXT_COUNT
 
+pytestmark = pytest.mark.heavy(seconds=80)
+
 
 @pytest.fixture
 def forks(host):

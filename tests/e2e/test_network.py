@@ -159,6 +159,7 @@ def test_other_protocols_work_on_an_allowed_name_whoever_speaks_first(clerk):
     assert clerk.sh(f"/.box/bin/busybox nc site.test {GREETING_PORT}", stdin=banner) == f"hello\n{banner}"
 
 
+@pytest.mark.heavy(seconds=10)
 def test_a_tighter_policy_ends_the_open_connections_that_it_does_not_allow(clerk):
     unchecked, by_address = clerk.hold_open("site.test"), clerk.hold_open(ELSEWHERE)
     clerk.allow("site.test", "a.wild.test", ELSEWHERE)
@@ -174,6 +175,7 @@ def test_a_tighter_policy_ends_the_open_connections_that_it_does_not_allow(clerk
     clerk.wait_for_event("refused", address=ELSEWHERE, reason="the policy changed: the box's network is off")
 
 
+@pytest.mark.heavy(seconds=12)
 @pytest.mark.parametrize("interruption", ["sleep", "restart of the service"])
 def test_a_connection_is_reset_when_its_relay_ends_and_remembered_addresses_still_work(
     clerk, office, interruption
@@ -195,6 +197,7 @@ def test_a_connection_is_reset_when_its_relay_ends_and_remembered_addresses_stil
     assert not clerk.resolves("site.test")
 
 
+@pytest.mark.heavy(seconds=20)
 def test_a_box_is_born_with_its_policy_and_keeps_it_through_restore_and_fork(clerk):
     host = clerk.host
     sizes = (f"--{name}={value}" for name, value in SMALL.items())
@@ -211,6 +214,7 @@ def test_a_box_is_born_with_its_policy_and_keeps_it_through_restore_and_fork(cle
         host.api.delete(each.name, purge=True)
 
 
+@pytest.mark.heavy(seconds=25)
 def test_the_hosts_proxy_is_used_and_the_policy_still_holds(clerk, office):
     host, proxy = clerk.host, f"http://me:p%40ss@{PROXY}:{PROXY_PORT}"
     login = f"Basic {base64.b64encode(b'me:p@ss').decode()}"
@@ -246,6 +250,7 @@ def test_the_hosts_proxy_is_used_and_the_policy_still_holds(clerk, office):
         host.start()
 
 
+@pytest.mark.heavy(seconds=8)
 def test_the_sdk_of_sprites_sets_and_reads_the_policy(clerk, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     rules = [

@@ -1,7 +1,11 @@
 """Guest services through a fork with memory, which only a real VM carries processes into."""
 
+import pytest
+
 from box_client.types import Fork
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.heavy(seconds=35)
 
 # Notes its start and its stop.
 NOTING = "trap 'echo stop $0 >> order; exit' TERM; echo start $0 >> order; $1 & wait"

@@ -4,8 +4,12 @@ import contextlib
 import signal
 import subprocess
 
+import pytest
+
 from tests.support.host import BOX
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.heavy(seconds=10)
 
 # Nothing ends a process that waits to write to a frozen disk. Its output keeps clear of that disk.
 STUCK = "echo ready; read -r _; echo > /workspace/stuck"

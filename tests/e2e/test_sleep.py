@@ -9,6 +9,7 @@ from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import throughout, until
 
 
+@pytest.mark.heavy(seconds=15)
 @pytest.mark.parametrize("trigger", ["api", "timer"])
 def test_files_and_memory_survive_every_sleep(host, box, trigger):
     host.sh(box, COUNTER)
@@ -23,6 +24,7 @@ def test_files_and_memory_survive_every_sleep(host, box, trigger):
     assert host.sh(box, f"cat round-*; {NEXT_COUNT}").split() == list("123456")
 
 
+@pytest.mark.heavy(seconds=15)
 def test_the_first_command_after_a_wake_sees_the_hosts_time(host, box):
     host.api.sleep(box)
     throughout(3, lambda: host.state(box) == "asleep", "it sleeps")  # More than the error allowed.
@@ -31,6 +33,7 @@ def test_the_first_command_after_a_wake_sees_the_hosts_time(host, box):
     assert before - 1 < seen < time.time() + 1
 
 
+@pytest.mark.heavy(seconds=35)
 def test_boxes_and_their_copies_share_no_randomness_or_identity(host, new_box):
     created = [new_box() for _ in range(4)]
     boxes = created + [new_box(source=created[0]) for _ in range(4)]

@@ -109,7 +109,7 @@ def test_the_installer_sets_up_a_server_on_zfs_and_kvm(server):
     assert "sse2" in history["platforms"]["kvm"]["features"]
 
 
-@pytest.mark.heavy(seconds=120)
+@pytest.mark.heavy(seconds=150)
 def test_a_vm_on_a_zvol_is_jailed_and_keeps_its_limits_through_a_restart(server):
     lab = server.lab
     assert "each VM has a cgroup" in server.installer_said
@@ -201,7 +201,7 @@ def test_a_full_pool_pauses_the_writer_until_there_is_room_and_corrupts_nothing(
     assert server.sh("story", "cat /sys/fs/ext4/vdb/errors_count") == "0"
 
 
-@pytest.mark.heavy(seconds=150)
+@pytest.mark.heavy(seconds=120)
 def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
     lab = server.lab
     server.sh("story", COUNTER)
@@ -224,7 +224,7 @@ def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
     assert lab.sh("zfs list -Hro name -t all tank/bystander") == "tank/bystander"
 
 
-@pytest.mark.heavy(seconds=300)
+@pytest.mark.heavy(seconds=320)
 def test_the_volume_contract_and_the_model_hold_on_zfs(lab, server):
     lab.sh("zfs create tank/tests")
     suite = "tests/contract/test_volumes.py tests/contract/test_zfs.py tests/contract/test_model.py"

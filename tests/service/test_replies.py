@@ -8,8 +8,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
+import pytest
 
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.heavy(seconds=12)
 
 MIB = 1 << 20
 READERS = 20

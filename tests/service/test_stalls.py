@@ -3,7 +3,11 @@
 import socket
 from urllib.parse import urlsplit
 
+import pytest
+
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.heavy(seconds=35)
 
 
 def test_a_stalled_client_holds_up_nobody_and_is_dropped(new_host):

@@ -38,7 +38,7 @@ def bearer(host):
     return {"Authorization": f"Bearer {host.token}"}
 
 
-@pytest.mark.heavy(seconds=70)
+@pytest.mark.heavy(seconds=60)
 def test_a_sleeping_box_answers_its_url_and_runs_its_cron_wake_and_sleeps_again(host, web):
     url = host.cli("url", web).stdout.strip()
     assert url == f"http://web.localhost:{urlsplit(host.url).port}"

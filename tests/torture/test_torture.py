@@ -6,6 +6,8 @@ import pytest
 
 from tests.torture.run import Torture
 
+pytestmark = pytest.mark.heavy(seconds=180)
+
 FAULTS = int(os.environ.get("TORTURE_FAULTS", "17"))
 SEED = int(os.environ.get("TORTURE_SEED", "1"))
 

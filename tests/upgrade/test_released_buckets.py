@@ -26,13 +26,14 @@ def copy_of_bucket(variables, s3, folder):
     return variables | copy
 
 
+@pytest.mark.heavy(seconds=70)
 @pytest.mark.parametrize(
     ("store", "sealing"),
     [
         pytest.param("folder", {}, id="plain folder"),
         pytest.param("s3", ENCRYPTED, id="encrypted s3"),
-        pytest.param("s3", {}, id="plain s3", marks=pytest.mark.heavy(seconds=70)),
-        pytest.param("folder", ENCRYPTED, id="encrypted folder", marks=pytest.mark.heavy(seconds=70)),
+        pytest.param("s3", {}, id="plain s3"),
+        pytest.param("folder", ENCRYPTED, id="encrypted folder"),
     ],
 )
 def test_a_bucket_needs_no_new_setting_and_gives_all_back(

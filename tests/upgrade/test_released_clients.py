@@ -121,6 +121,7 @@ def test_every_call_of_the_released_sdk_works(host, release, desk):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.heavy(seconds=60)
 def test_every_released_command_works(host, release, desk):
     steps = [[part.strip() for part in line.split("|")] for line in SESSION.strip().splitlines()]
     commands = subprocess.check_output([release.python, "-P", "-c", LIST_COMMANDS], text=True).splitlines()
@@ -140,6 +141,7 @@ def test_every_released_command_works(host, release, desk):
     }
 
 
+@pytest.mark.heavy(seconds=10)
 def test_the_released_command_forwards_a_port(host, release, box):
     host.sh(box, "echo forwarded > /workspace/page; /.box/bin/busybox httpd -p 8000 -h /workspace")
     argv = [release.box, "forward", box, "0:8000"]
@@ -151,6 +153,7 @@ def test_the_released_command_forwards_a_port(host, release, box):
             forward.terminate()
 
 
+@pytest.mark.heavy(seconds=10)
 async def test_the_released_command_serves_mcp(host, release, box):
     server = StdioServerParameters(command=str(release.box), args=["mcp"], env=host.env)
     async with McpClient(server) as client:

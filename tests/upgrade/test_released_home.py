@@ -16,6 +16,8 @@ from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import until
 from tests.upgrade.release import REPOSITORY, SIZES, UpgradedHost, kept_in
 
+pytestmark = pytest.mark.heavy(seconds=150)
+
 SERVER = "echo started >> /workspace/starts; exec /.box/bin/busybox httpd -f -p 8000 -h /workspace"
 AGENT = "cd /.box/usr/lib/python3*/box_guest && find . -name '*.py' -exec md5sum {} +"
 OF_A_BOX = ("checkpoints", "services", "wakes", "network", "secrets")

@@ -1,7 +1,11 @@
 """Processes that the release saved, on a host that goes on being updated."""
 
+import pytest
+
 from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.qemu_stand_in import QemuStandIn
+
+pytestmark = pytest.mark.heavy(seconds=25)
 
 
 def test_a_sleeper_and_a_memory_checkpoint_outlast_a_later_update_of_qemu(new_host, release, tmp_path):
