@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from box_app.auth import console_logins as logins
+from box_app.base.clock import Clock
 from box_client.types import BoxSettings, DefineService, NetworkPolicy
 from tests.support.browser import chromium, other_site
 from tests.support.host import SMALL
@@ -431,7 +432,7 @@ def test_it_shows_the_backlog_and_keeps_its_login_and_theme_through_a_restart(pa
 
 
 def test_codes_are_short_lived_and_one_token_cannot_push_out_anothers(monkeypatch):
-    codes = logins.ConsoleLogins(None)
+    codes = logins.ConsoleLogins(None, Clock())
     modest = codes.new_code("modest")
     first, *_, last = [codes.new_code("greedy") for _ in range(logins.MAX_PER_TOKEN + 1)]
     assert [codes.redeem(each.code) for each in (modest, first, last)] == ["modest", None, "greedy"]

@@ -1,5 +1,6 @@
 import contextlib
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -7,6 +8,7 @@ from box_app.config import settings
 from box_app.config.home import Home
 from box_app.daemon import service
 from box_app.daemon.platform import Platform
+from box_app.facade.host import Endpoints
 from box_app.identity.callers import SYSTEM
 from box_app.power.power import Power
 from box_client.types import CreateBox
@@ -72,8 +74,8 @@ def new_service(tmp_path, monkeypatch):
         }
         chosen = settings.load({**places, "passphrase": passphrase, "checkpoint_interval": "1d", **given})
         with (home := Home(chosen.home)).locked():
-            async with service.running(chosen, home, platform) as running:
-                yield running
+            async with service.running(chosen, home, platform, Endpoints("", 0, False)) as running:
+                yield SimpleNamespace(**vars(running.core), facade=running.facade)
 
     return new_service
 

@@ -49,7 +49,9 @@ async def test_a_copy_that_is_opened_as_one_has_its_disks_and_cannot_purge_the_o
     await with_an_archived_box(new_service)
     copy(tmp_path / "home", tmp_path / "copy")
     async with new_service("copy", None, as_copy="true") as running:
-        assert "here: This BOX_HOME is a copy" in " ".join((await running.status(SYSTEM)).warnings)
+        assert "here: This BOX_HOME is a copy" in " ".join(
+            (await running.facade.host.status(SYSTEM)).warnings
+        )
         with pytest.raises(Displaced):
             await running.checkpointer.create(running.registry.get("here"), "", memory=False, wait=True)
         await running.creator.create(SYSTEM, CreateBox(name="rescued", source="here"))
@@ -148,7 +150,9 @@ async def test_a_copy_with_a_bucket_of_its_own_runs_and_says_what_it_is(new_serv
     copy(tmp_path / "home", tmp_path / "copy")
     before = contents(tmp_path / "home")
     async with new_service("copy", None, bucket=None) as running:
-        assert f"is a copy of {tmp_path / 'home'}" in " ".join((await running.status(SYSTEM)).warnings)
+        assert f"is a copy of {tmp_path / 'home'}" in " ".join(
+            (await running.facade.host.status(SYSTEM)).warnings
+        )
         assert await mark_of(running, "away") == 2
         await running.deleter.delete(running.registry.get("away"), purge=True)
         await running.maintenance.prune()

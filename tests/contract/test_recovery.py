@@ -74,7 +74,7 @@ async def test_a_deleted_boxs_only_copy_outlasts_a_shortage_of_room(new_service,
             await running.deleter.delete(box, purge=False)
             patch.setattr(Capacity, "disk_left", no_room)
             await eventually(has_looked_often)
-            warnings = (await running.status(SYSTEM)).warnings
+            warnings = (await running.facade.host.status(SYSTEM)).warnings
         done = await running.recovery.recover(Recover(name="box"))
         assert [await mark_of(running, "box", each) for each in ("v2", None)] == [2, 3]
         assert (done.problems, done.boxes[0].notice) == ([], None)

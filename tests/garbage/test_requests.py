@@ -8,6 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from box_app.auth.url_logins import UrlLogins
+from box_app.base.clock import Clock
 from box_app.boxes.validation import MAX_DURATION
 from box_app.config.domain import Domain
 from box_app.features import schedules
@@ -66,7 +67,7 @@ def test_no_cookie_for_another_origin_passes_outwards(given_headers):
 
 def test_only_the_very_cookie_lets_a_browser_in():
     token, box = SimpleNamespace(name="admin", digest="d"), SimpleNamespace(id="b")
-    logins = UrlLogins(None, SimpleNamespace(named={"admin": token}.get))
+    logins = UrlLogins(None, SimpleNamespace(named={"admin": token}.get), Clock())
     valid = logins._cookie(box, token, 4_000_000_000)
     assert logins.token_behind(box, valid) is token
 

@@ -2,14 +2,15 @@ import contextlib
 import json
 import re
 import subprocess
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import asyncssh
 import httpx
 import pytest
-from litestar import Litestar
 
-from box_app.frontends.app import ROUTE_MODULES
+from box_app.frontends.app import create_router
+from box_app.frontends.http.gate import Gate
 from box_app.frontends.ssh import gateway, session
 from box_client import errors, local
 from box_client.client import Client
@@ -76,16 +77,15 @@ def status_of(host, route, name, api):
         return answer.status_code
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Of a Litestar that is not allowed yet.
+@pytest.mark.filterwarnings("error::DeprecationWarning")
 def test_every_route_is_in_the_table():
-    routes = [route for module in ROUTE_MODULES for route in module.ROUTES]
-    # Litestar's default logging would bury every later failure under a line for each request.
-    app = Litestar(routes, openapi_config=None, logging_config=None)
+    app = create_router(None, Gate(SimpleNamespace(access=None), 0))
     found = {
         f"{method} {re.sub(r':[a-z]+}', '}', route.path)}"
         for route in app.routes
         for method in (route.methods - {"OPTIONS"} if route.scope_type == "http" else ["WS"])
     }
+    found = {route for route in found if " /schema" not in route}
     assert found == NEEDS.keys() - {"URL /", "POST /mcp"}
 
 

@@ -43,14 +43,14 @@ async def eventually(condition):
 
 async def drained(running):
     async def is_drained():
-        return (await running.status(SYSTEM)).upload_backlog == 0
+        return (await running.facade.host.status(SYSTEM)).upload_backlog == 0
 
     await eventually(is_drained)
 
 
 async def upload_error(running):
     async def error():
-        return (await running.status(SYSTEM)).last_upload_error
+        return (await running.facade.host.status(SYSTEM)).last_upload_error
 
     return await eventually(error)
 

@@ -10,10 +10,18 @@ from litestar import Litestar, get
 from box_app.base import spools
 from box_app.frontends.http import spooling
 from box_app.frontends.mcp.in_process import LARGE_ANSWER, LARGE_AT_ONCE, InProcessClient
+from box_app.identity.callers import Caller
 from box_client.errors import Overloaded
 
 BODY = os.urandom(1 << 20)
-ORIGIN = {"scheme": "http", "server": None, "client": None, "headers": [(b"authorization", b"Bearer t")]}
+CALLER = Caller("someone")
+ORIGIN = {
+    "user": CALLER,
+    "scheme": "http",
+    "server": None,
+    "client": None,
+    "headers": [(b"authorization", b"Bearer t")],
+}
 
 
 @pytest.fixture
@@ -29,7 +37,9 @@ def serving(held):
         return BODY
 
     app = Litestar([whole], logging_config=None)
-    return InProcessClient(lambda *asgi: spooling.spooling(held, app, *asgi), ORIGIN)
+    return InProcessClient(
+        lambda scope, *io: spooling.spooling(held, app, scope | {"user": CALLER}, *io), ORIGIN
+    )
 
 
 async def test_what_passes_the_bound_on_memory_is_read_back_in_order(small):

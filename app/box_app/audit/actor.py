@@ -22,11 +22,6 @@ def current_actor() -> Actor:
     return _current.get()
 
 
-def act_as(actor: Actor) -> None:
-    """For the rest of the present task."""
-    _current.set(actor)
-
-
 @contextlib.contextmanager
 def acting_as(actor: Actor) -> Iterator[None]:
     """Tasks that the block starts keep the name."""

@@ -1,17 +1,18 @@
 """Browsers that are logged in to the console, and the one-time codes that let them in.
 
-A log-in has two halves. Scripts cannot read the cookie, but a browser sends it to every port of the host, and
+A log-in has two login. Scripts cannot read the cookie, but a browser sends it to every port of the host, and
 so to a box behind `box forward`. The key stays with the console's own origin. Neither works alone.
 """
 
 import asyncio
 import secrets
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import msgspec
 
+from box_app.base.clock import Clock
 from box_app.catalog.catalog import Catalog
 from box_app.identity.tokens import digest
 from box_client.types import ConsoleCode
@@ -22,7 +23,7 @@ MAX_PER_TOKEN = 20
 FACT = "console_logins"
 
 
-class Halves(NamedTuple):
+class ConsoleLogin(NamedTuple):
     cookie: str
     key: str
 
@@ -35,13 +36,10 @@ class _Pass(msgspec.Struct, frozen=True):
     token_digest: str
     expires_at: datetime
 
-    @property
-    def is_current(self) -> bool:
-        return self.expires_at > datetime.now(UTC)
-
 
 class ConsoleLogins:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, clock: Clock) -> None:
+        self._clock = clock
         self._catalog = catalog
         self._codes: dict[str, _Pass] = {}
         self._logins: dict[str, _Pass] = {}
@@ -51,40 +49,42 @@ class ConsoleLogins:
         self._logins = msgspec.json.decode(await self._catalog.fact(FACT) or "{}", type=dict[str, _Pass])
 
     def new_code(self, token_digest: str) -> ConsoleCode:
-        code, granted = secrets.token_urlsafe(24), _Pass(token_digest, datetime.now(UTC) + CODE_LIFETIME)
-        self._codes = _with(self._codes, digest(code), granted)
+        code, granted = secrets.token_urlsafe(24), _Pass(token_digest, self._clock.now() + CODE_LIFETIME)
+        self._codes = self._with(self._codes, digest(code), granted)
         return ConsoleCode(code, granted.expires_at)
 
     def redeem(self, code: str) -> str | None:
         """The digest of the token that made it."""
         found = self._codes.pop(digest(code), None)
-        return found.token_digest if found and found.is_current else None
+        return found.token_digest if found and self._is_current(found) else None
 
-    async def begin(self, token_digest: str) -> Halves:
-        halves = Halves(secrets.token_urlsafe(32), secrets.token_urlsafe(32))
+    async def begin(self, token_digest: str) -> ConsoleLogin:
+        login = ConsoleLogin(secrets.token_urlsafe(32), secrets.token_urlsafe(32))
         async with self._changing:
-            granted = _Pass(token_digest, datetime.now(UTC) + LOGIN_LIFETIME)
-            await self._store(_with(self._logins, halves.digest, granted))
-        return halves
+            granted = _Pass(token_digest, self._clock.now() + LOGIN_LIFETIME)
+            await self._store(self._with(self._logins, login.digest, granted))
+        return login
 
-    async def end(self, offered: Iterable[Halves]) -> None:
-        ended = {halves.digest for halves in offered}
+    async def end(self, offered: Iterable[ConsoleLogin]) -> None:
+        ended = {login.digest for login in offered}
         async with self._changing:
             await self._store({name: each for name, each in self._logins.items() if name not in ended})
 
-    def token_behind(self, offered: Iterable[Halves]) -> str | None:
+    def token_behind(self, offered: Iterable[ConsoleLogin]) -> str | None:
         """Its digest. Whether that token is still good is for the caller to check."""
-        found = (self._logins.get(halves.digest) for halves in offered)
-        return next((each.token_digest for each in found if each and each.is_current), None)
+        found = (self._logins.get(login.digest) for login in offered)
+        return next((each.token_digest for each in found if each and self._is_current(each)), None)
 
     async def _store(self, logins: dict[str, _Pass]) -> None:
         await self._catalog.set_fact(FACT, msgspec.json.encode(logins).decode())
         self._logins = logins
 
+    def _is_current(self, granted: _Pass) -> bool:
+        return granted.expires_at > self._clock.now()
 
-def _with(passes: dict[str, _Pass], name: str, new: _Pass) -> dict[str, _Pass]:
-    kept = {each: granted for each, granted in passes.items() if granted.is_current} | {name: new}
-    of_its_token = [each for each, granted in kept.items() if granted.token_digest == new.token_digest]
-    for each in of_its_token[:-MAX_PER_TOKEN]:
-        del kept[each]
-    return kept
+    def _with(self, passes: dict[str, _Pass], name: str, new: _Pass) -> dict[str, _Pass]:
+        kept = {each: granted for each, granted in passes.items() if self._is_current(granted)} | {name: new}
+        of_its_token = [each for each, granted in kept.items() if granted.token_digest == new.token_digest]
+        for each in of_its_token[:-MAX_PER_TOKEN]:
+            del kept[each]
+        return kept

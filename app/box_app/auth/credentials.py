@@ -1,11 +1,10 @@
 """Tokens and SSH keys together: whom they stand for, who may make them, and their end."""
 
 import asyncio
-import contextlib
-from collections.abc import Callable, Iterator
 
 from msgspec.structs import asdict, replace
 
+from box_app.auth.connections import Connections
 from box_app.base.clock import Clock
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
@@ -13,35 +12,33 @@ from box_app.boxes.validation import valid_name
 from box_app.catalog.records import KeyRecord, TokenRecord
 from box_app.identity import keys as key_files
 from box_app.identity import permissions, scopes
-from box_app.identity.callers import Caller, covers
+from box_app.identity.callers import SYSTEM, Caller, covers
 from box_app.identity.keys import Keys
 from box_app.identity.tokens import ADMIN, Tokens
-from box_client.errors import Busy, Forbidden, Invalid, NotFound
+from box_client.errors import Busy, Forbidden, Invalid, NotFound, Unauthorized
 from box_client.types import AddKeys, CreateToken, KeyInfo, NewToken, TokenInfo
-from box_storage.archive.documents import Role, Scope
+from box_storage.archive.documents import Scope
 
 # For a token that is not an operator's, so that no agent can use up the service's allowance.
 MAX_DESCENDANTS = 100
-# Lets the answer to a token that has revoked itself get out.
-LAST_WORDS = 0.1
-CHECK_INTERVAL = 1
 
 Lineage = tuple[tuple[str, Scope], ...]
 
 
 class Credentials:
-    def __init__(self, tokens: Tokens, keys: Keys, registry: Registry, clock: Clock) -> None:
+    def __init__(
+        self, tokens: Tokens, keys: Keys, registry: Registry, connections: Connections, clock: Clock
+    ) -> None:
         self._clock = clock
         self._tokens = tokens
         self._keys = keys
         self._registry = registry
-        self._watchers: dict[Callable[[], object], Caller] = {}
+        self._connections = connections
         self._changing = asyncio.Lock()
 
-    def token_caller(self, token: TokenRecord | None, address: str) -> Caller | None:
-        return (
-            self._caller(f"token {token.name} from {address}", token.digest, token.scope) if token else None
-        )
+    def token_caller(self, digest: str, address: str) -> Caller | None:
+        token = self._tokens.with_digest(digest)
+        return self._caller(f"token {token.name} from {address}", digest, token.scope) if token else None
 
     def key_caller(self, fingerprint: str, address: str) -> Caller | None:
         key = self._keys.records.get(fingerprint)
@@ -58,55 +55,26 @@ class Credentials:
             else Caller("inside the box", inside=box)
         )
 
-    def admit(self, caller: Caller, role: Role, name: str | None) -> None:
-        """The check that every front end makes."""
-        box = None if name is None else self._registry.find(name)
-        try:
-            caller.require(role, name)
-            if box and role != "read":
-                permissions.require_to_drive(caller, box)
-        except Forbidden as refusal:
-            self.note_refusal(caller, name, refusal)
-            raise
+    def is_valid(self, caller: Caller) -> bool:
+        """Whether what the caller was made from still holds. A grant ends with the box that holds it."""
+        if caller is SYSTEM:
+            return True
+        if any(box.is_deleted for box in (*caller.holders, caller.inside) if box):
+            return False
+        if caller.id is None:
+            return caller.inside is not None
+        record = self._tokens.with_digest(caller.id) or self._keys.records.get(caller.id)
+        if record is None or self._has_expired(record.scope):
+            return False
+        return self._lineage(caller.id, record.scope) == caller.lineage
 
-    def note_refusal(self, caller: Caller, name: str | None, refusal: Forbidden) -> None:
-        """In the trail of each box that it concerns."""
-        for box in {None if name is None else self._registry.find(name), caller.inside}:
-            if box:
-                box.note("denied", box=name, reason=str(refusal))
-
-    def still_reaches(self, caller: Caller, name: str | None) -> bool:
-        """A grant ends with the box that holds it, and reaches no further than that box's policy."""
-        box = None if name is None else self._registry.find(name)
-        is_beyond = box and permissions.stricter_holder(caller, box.record.config.network)
-        return not (is_beyond or any(holder.is_deleted for holder in caller.holders))
-
-    @contextlib.contextmanager
-    def watching(
-        self, caller: Caller, end: Callable[[], object], is_let_in: Callable[[], bool]
-    ) -> Iterator[None]:
-        """Calls `end` if, during the block, the credential is revoked or expires, or `is_let_in` fails."""
-        loop = asyncio.get_running_loop()
-        timers: dict[str, asyncio.TimerHandle] = {}
-
-        def check_again() -> None:
-            timers["check"] = loop.call_later(CHECK_INTERVAL, lambda: check_again() if is_let_in() else end())
-
-        if caller.scope and caller.scope.expires_at:
-            left = (caller.scope.expires_at - self._clock.now()).total_seconds()
-            timers["expiry"] = loop.call_later(left, end)
-        if caller.holders or caller.id is None:  # What others may do rests on their credential alone.
-            check_again()
-        self._watchers[end] = caller
-        try:
-            yield
-        finally:
-            del self._watchers[end]
-            for timer in timers.values():
-                timer.cancel()
+    def token_of(self, caller: Caller) -> TokenRecord:
+        if token := self._tokens.with_digest(caller.id or ""):
+            return token
+        raise Unauthorized("The token has been revoked.")
 
     def list_tokens(self, caller: Caller) -> list[TokenInfo]:
-        return [self._describe_token(token) for token in self._tokens_of(caller)]
+        return [self.describe_token(token) for token in self._tokens_of(caller)]
 
     async def create_token(self, caller: Caller, request: CreateToken) -> NewToken:
         name = valid_name(request.name)
@@ -125,7 +93,7 @@ class Credentials:
             if request.grant is not None:
                 holder.note("granted", token=name, role=scope.role, boxes=scope.boxes)
         # A box is known by its link, so a granted token's text is given to nobody.
-        return NewToken(**asdict(self._describe_token(record)), token=None if request.grant else token)
+        return NewToken(**asdict(self.describe_token(record)), token=None if request.grant else token)
 
     async def revoke_token(self, caller: Caller, name: str) -> None:
         """With the tokens and keys that it made, and theirs."""
@@ -134,6 +102,22 @@ class Credentials:
                 raise NotFound(f"There is no token named {name[:80]!r}. `box token list` shows them.")
             await self._tokens.revoke(name.lower())
             await self._sweep()
+
+    def describe_token(self, token: TokenRecord) -> TokenInfo:
+        scope = token.scope
+        holder = next((box for box in self._registry if box.id == scope.granted_to), None)
+        return TokenInfo(
+            name=token.name,
+            created_at=token.created_at,
+            role=scope.role,
+            boxes=scope.boxes,
+            expires_at=scope.expires_at,
+            max_boxes=scope.max_boxes,
+            max_memory=scope.max_memory,
+            max_disk=scope.max_disk,
+            made_by=self._maker(scope),
+            granted_to=holder.name if holder else scope.granted_to,
+        )
 
     def list_keys(self, caller: Caller) -> list[KeyInfo]:
         return [self._describe_key(key) for key in self._keys_of(caller)]
@@ -189,7 +173,6 @@ class Credentials:
         return ancestor in dict(self._lineage(credential, scope) or ())
 
     def _tokens_of(self, caller: Caller) -> list[TokenRecord]:
-        caller.require("read")
         tokens = self._tokens.records()
         return [
             each
@@ -198,7 +181,6 @@ class Credentials:
         ]
 
     def _keys_of(self, caller: Caller) -> list[KeyRecord]:
-        caller.require("read")
         keys = self._keys.records.values()
         return [
             each
@@ -210,7 +192,6 @@ class Credentials:
         return next((token for token in self._tokens.records() if token.scope.granted_to == box.id), None)
 
     async def _scope_for(self, caller: Caller, request: CreateToken | AddKeys, how_many: int) -> Scope:
-        caller.require("read")
         assert caller.scope
         scope = scopes.narrowed(caller.scope, request, self._clock.now())
         if how_many:
@@ -233,33 +214,11 @@ class Credentials:
     async def _sweep(self) -> None:
         """Ends the connections of what is void or has expired, and removes it."""
         good = {each[0] for each in self._all() if self._lineage(*each) and not self._has_expired(each[1])}
-        for end, caller in self._watchers.items():
-            if caller.id is not None and caller.id not in good:
-                asyncio.get_running_loop().call_later(LAST_WORDS, self._end_if_watching, end)
+        self._connections.end_all_but(good)
         for token in [token for token in self._tokens.records() if token.digest not in good]:
             await self._tokens.revoke(token.name)
         for fingerprint in self._keys.records.keys() - good:
             await self._keys.remove(fingerprint)
-
-    def _end_if_watching(self, end: Callable[[], object]) -> None:
-        if end in self._watchers:
-            end()
-
-    def _describe_token(self, token: TokenRecord) -> TokenInfo:
-        scope = token.scope
-        holder = next((box for box in self._registry if box.id == scope.granted_to), None)
-        return TokenInfo(
-            name=token.name,
-            created_at=token.created_at,
-            role=scope.role,
-            boxes=scope.boxes,
-            expires_at=scope.expires_at,
-            max_boxes=scope.max_boxes,
-            max_memory=scope.max_memory,
-            max_disk=scope.max_disk,
-            made_by=self._maker(scope),
-            granted_to=holder.name if holder else scope.granted_to,
-        )
 
     def _describe_key(self, key: KeyRecord) -> KeyInfo:
         algorithm, _, *comment = key.line.split(" ", 2)

@@ -2,10 +2,10 @@
 
 import hmac
 import secrets
-import time
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from box_app.base.clock import Clock
 from box_app.boxes.box import Box
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import TokenRecord
@@ -26,7 +26,8 @@ class _Ticket(NamedTuple):
 
 
 class UrlLogins:
-    def __init__(self, catalog: Catalog, tokens: Tokens) -> None:
+    def __init__(self, catalog: Catalog, tokens: Tokens, clock: Clock) -> None:
+        self._clock = clock
         self._catalog = catalog
         self._tokens = tokens
         self._tickets: dict[str, _Ticket] = {}
@@ -40,7 +41,7 @@ class UrlLogins:
     def link(self, box: Box, caller: Caller) -> LoginLink:
         if (token := self._tokens.with_digest(caller.id or "")) is None:
             raise Unauthorized("The token has been revoked.")
-        ticket, expiry = secrets.token_urlsafe(24), time.time() + TICKET_LIFETIME
+        ticket, expiry = secrets.token_urlsafe(24), self._clock.now().timestamp() + TICKET_LIFETIME
         self._tickets[ticket] = _Ticket(box.id, token, expiry)
         if len(self._tickets) > MAX_TICKETS:
             del self._tickets[next(iter(self._tickets))]
@@ -49,15 +50,19 @@ class UrlLogins:
     def redeem(self, box: Box, ticket: str) -> str | None:
         """The cookie's value."""
         found = self._tickets.pop(ticket, None)
-        if found is None or found.box_id != box.id or found.expiry < time.time():
+        if found is None or found.box_id != box.id or found.expiry < self._clock.now().timestamp():
             return None
-        return self._cookie(box, found.token, int(time.time()) + COOKIE_LIFETIME)
+        return self._cookie(box, found.token, int(self._clock.now().timestamp()) + COOKIE_LIFETIME)
 
     def token_behind(self, box: Box, cookie: str) -> TokenRecord | None:
         """A cookie is good only as long as the token that it was made with."""
         name, expiry, *_ = f"{cookie}.".split(".")
         token = self._tokens.named(name)
-        if token is None or not (expiry.isascii() and expiry.isdigit()) or int(expiry[:12]) < time.time():
+        if (
+            token is None
+            or not (expiry.isascii() and expiry.isdigit())
+            or int(expiry[:12]) < self._clock.now().timestamp()
+        ):
             return None
         expected = self._cookie(box, token, int(expiry[:12]))
         return token if hmac.compare_digest(cookie.encode(), expected.encode()) else None

@@ -4,15 +4,26 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import AsyncIterator
+from typing import Protocol
 
 from box_hypervisor.errors import GuestRefused, HypervisorError
-from box_hypervisor.guest import Channel
+from box_hypervisor.guest import Chunk
 
 BUFFER_SIZE = 64 * 1024
 
 
+class Stream(Protocol):
+    async def read(self) -> Chunk | None:
+        """None at the end."""
+
+    async def write(self, data: bytes) -> bool:
+        """Returns False once the other end takes no more."""
+
+    def write_eof(self) -> None: ...
+
+
 @contextlib.asynccontextmanager
-async def as_socket(channel: Channel) -> AsyncIterator[tuple[socket.socket, asyncio.Task[None]]]:
+async def as_socket(channel: Stream) -> AsyncIterator[tuple[socket.socket, asyncio.Task[None]]]:
     """Gives the socket, which is the caller's to close, and a task that ends when it has been."""
     loop = asyncio.get_running_loop()
 

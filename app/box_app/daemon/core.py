@@ -81,6 +81,7 @@ class Core:
         host: Host,
     ) -> None:
         self.clock = clock = platform.clock
+        self.catalog = catalog
         self.volumes = volumes
         self.archives = archives
         self.progress = progress = Progress()

@@ -11,7 +11,7 @@ import psutil
 from msgspec import Struct
 
 from box_app.config import settings, tls
-from box_app.daemon import service
+from box_app.facade.host import EMULATION_WARNING, NO_BACKUP_WARNING, ONE_HOST_WARNING, PLAIN_HTTP_WARNING
 from box_app.host import accelerator, rights
 from box_app.replication import archives
 from box_client.errors import BoxError
@@ -83,7 +83,7 @@ async def _accelerator() -> Outcome:
     found, why_not_kvm = accelerator.choose(settings.load({}))
     if found.accelerator == "kvm":
         return "ok", "KVM"
-    return "warning", f"{service.EMULATION_WARNING} {why_not_kvm}"
+    return "warning", f"{EMULATION_WARNING} {why_not_kvm}"
 
 
 async def _http() -> Outcome:
@@ -94,7 +94,7 @@ async def _http() -> Outcome:
         return "ok", "on loopback only"
     if chosen.domain.scheme == "https":
         return "ok", "plain, behind a proxy"
-    return "warning", service.PLAIN_HTTP_WARNING
+    return "warning", PLAIN_HTTP_WARNING
 
 
 async def _programs() -> Outcome:
@@ -191,11 +191,11 @@ async def _bucket() -> Outcome:
             return "failed", f"{location.url} did not answer in {BUCKET_DEADLINE} s."
         finally:
             await bucket.close()
-        warnings = [] if fences_hosts else [service.ONE_HOST_WARNING]
+        warnings = [] if fences_hosts else [ONE_HOST_WARNING]
         if versioning and versioning.days is None:
             warnings.append(versioning.advice(location.endpoint))
         if warnings:
             return "warning", " ".join(warnings)
         if location.is_apart_from(nearest_existing(chosen.home)):
             return "ok", location.url
-    return "warning", service.NO_BACKUP_WARNING
+    return "warning", NO_BACKUP_WARNING

@@ -12,8 +12,7 @@ import ssl
 import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import msgspec
 import structlog
@@ -25,13 +24,15 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from box_app.base import logs
 from box_app.base.error_mapping import explain
-from box_app.base.spools import Spools
+from box_app.base.tasks import Tasks
 from box_app.config import settings
 from box_app.config.home import Home
 from box_app.config.settings import Address, Settings
 from box_app.config.tls import context_for
 from box_app.daemon import service
 from box_app.daemon.platform import Platform
+from box_app.facade.host import Endpoints
+from box_app.frontends import guest_api
 from box_app.frontends.app import MAX_BODY, create_app
 from box_app.frontends.http.timeouts import HEAD_DEADLINE, impatient_protocol
 from box_app.frontends.ssh import gateway
@@ -42,6 +43,8 @@ from box_storage import durable
 
 # A command can travel in a URL.
 MAX_REQUEST_HEAD = 128 * 1024
+# It stops the service as the others do, but puts the boxes to sleep first.
+HOST_GOING_DOWN = signal.SIGUSR1
 
 log = structlog.get_logger()
 
@@ -87,49 +90,53 @@ async def _serve(
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(64))
     scheme = "https" if tls else "http"
     chosen = dataclasses.replace(chosen, domain=chosen.domain.served_on(http.getsockname()[1], scheme))
-    async with service.running(chosen, home, platform) as running, gateway.listening(running, ssh):
-        running.url = _url(http, scheme)
-        running.ssh_port = ssh.getsockname()[1]
-        running.is_exposed_in_the_clear = (
-            chosen.listen.is_exposed and not tls and chosen.domain.scheme == "http"
-        )
-        app, protocol = create_app(running, Spools(home.path)), impatient_protocol(chosen.stall_limit)
-        # A certificate is for the name that others use, so the command on this host has a port of its own.
-        local = _listen(Address("127.0.0.1", 0), "BOX_LISTEN") if tls else http
-        servers = {local: (plain := _http_server(app, None, protocol))}
-        if tls:
-            servers[http] = _http_server(app, tls, protocol)
+    is_in_the_clear = chosen.listen.is_exposed and not tls and chosen.domain.scheme == "http"
+    endpoints = Endpoints(_url(http, scheme), ssh.getsockname()[1], is_in_the_clear)
+    async with service.running(chosen, home, platform, endpoints) as running:
+        async with gateway.listening(running.facade, ssh):
+            is_host_going_down = await _serve_http(running, chosen, home, http, tls)
+        if is_host_going_down:
+            await running.sleep_all()
 
-        async def serve_boxes() -> None:
-            while True:
-                box, connection = await running.guest_calls.accept()
-                factory = partial(protocol, plain.config, plain.server_state, app_state={"inside": box})
-                await asyncio.get_running_loop().connect_accepted_socket(factory, connection)
 
-        running.tasks.spawn(serve_boxes(), "serving boxes")
+async def _serve_http(
+    running: service.Service, chosen: Settings, home: Home, http: socket.socket, tls: ssl.SSLContext | None
+) -> bool:
+    """Until a signal comes. Returns whether that said that the host is going down."""
 
-        def stop() -> None:
-            for server in servers.values():
-                server.should_exit = True
+    def stop(number: signal.Signals) -> None:
+        received.add(number)
+        for server in servers.values():
+            server.should_exit = True
 
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:  # nohup means it.
-                asyncio.get_running_loop().add_signal_handler(number, stop)
+    def guest_protocol(state: dict[str, Any]) -> H11Protocol:
+        return protocol(plain.config, plain.server_state, app_state=state)
 
-        def sleep_boxes_and_stop() -> None:
-            running.is_host_going_down = True
-            stop()
-
-        asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, sleep_boxes_and_stop)
-        durable.write(home.service_file, msgspec.json.encode(Endpoint(_url(local, "http"))))
-        try:
-            for warning in (await running.status(SYSTEM)).warnings:
-                log.warning(warning)
-            log.info("listening", url=running.url, ssh_port=running.ssh_port, home=str(home.path))
-            await asyncio.gather(*(server.serve([listener]) for listener, server in servers.items()))
-        finally:
-            home.service_file.unlink(missing_ok=True)
-            log.info("stopping", boxes="sleep" if running.is_host_going_down else "keep running")
+    received: set[signal.Signals] = set()
+    facade, tasks = running.facade, Tasks()
+    app, protocol = create_app(facade, chosen, running.spools), impatient_protocol(chosen.stall_limit)
+    # A certificate is for the name that others use, so the command on this host has a port of its own.
+    local = _listen(Address("127.0.0.1", 0), "BOX_LISTEN") if tls else http
+    servers = {local: (plain := _http_server(app, None, protocol))}
+    if tls:
+        servers[http] = _http_server(app, tls, protocol)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, HOST_GOING_DOWN):
+        is_ignored = signal.getsignal(number) == signal.SIG_IGN  # nohup means it.
+        if not is_ignored or number in (signal.SIGINT, HOST_GOING_DOWN):
+            asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    durable.write(home.service_file, msgspec.json.encode(Endpoint(_url(local, "http"))))
+    tasks.spawn(guest_api.accept_connections(facade, guest_protocol), "serving boxes' own calls")
+    try:
+        status = await facade.host.status(SYSTEM)
+        for warning in status.warnings:
+            log.warning(warning)
+        log.info("listening", url=status.url, ssh_port=status.ssh_port, home=str(home.path))
+        await asyncio.gather(*(server.serve([listener]) for listener, server in servers.items()))
+    finally:
+        await tasks.close()
+        home.service_file.unlink(missing_ok=True)
+        log.info("stopping", boxes="sleep" if HOST_GOING_DOWN in received else "keep running")
+    return HOST_GOING_DOWN in received
 
 
 def _http_server(app: ASGIApp, tls: ssl.SSLContext | None, protocol: type[H11Protocol]) -> _HttpServer:

@@ -3,147 +3,152 @@
 import asyncio
 import contextlib
 import socket
-from collections import Counter
 from collections.abc import AsyncIterator
-from importlib.metadata import version
 
 from sqlalchemy.exc import OperationalError
 
+from box_app.auth.connections import Connections
 from box_app.auth.console_logins import ConsoleLogins
 from box_app.auth.credentials import Credentials
 from box_app.auth.login_throttle import LoginThrottle
-from box_app.auth.request_limits import RequestLimits
 from box_app.auth.url_logins import UrlLogins
+from box_app.base.spools import Spools
 from box_app.base.tasks import Tasks
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.database import open_engine
-from box_app.catalog.records import Backlog
 from box_app.config.home import Home
 from box_app.config.settings import Settings
 from box_app.daemon.core import Core
 from box_app.daemon.platform import Platform
 from box_app.daemon.upkeep import Upkeep
+from box_app.facade import Facade
+from box_app.facade.access import Access
+from box_app.facade.boxes import BoxCalls
+from box_app.facade.bucket import BucketCalls
+from box_app.facade.checkpoints import CheckpointCalls
+from box_app.facade.commands import CommandCalls
+from box_app.facade.credentials import CredentialCalls
+from box_app.facade.files import FileCalls
+from box_app.facade.guard import Guard
+from box_app.facade.host import Endpoints, HostCalls, HostFacts
+from box_app.facade.images import ImageCalls
+from box_app.facade.network import NetworkCalls
+from box_app.facade.ports import PortCalls
+from box_app.facade.services import ServiceCalls
+from box_app.facade.wakes import WakeCalls
 from box_app.host.backends import open_volumes
 from box_app.host.provenance import Provenance
 from box_app.host.stamps import Stamps
-from box_app.identity.callers import Caller
 from box_app.identity.tokens import ADMIN
 from box_app.replication.archives import Archives
-from box_client.types import Status
-from box_hypervisor.driver import Driver
 from box_storage.archive.documents import Host
 from box_storage.errors import Superseded
-from box_storage.volumes.interface import Volumes
 
 OPERATIONS_GRACE = 20
 UPLOADS_GRACE = 3
 
-EMULATION_WARNING = "Boxes are emulated, without KVM: that is slow, and is no security boundary."
-NO_BACKUP_WARNING = "The bucket is on the same disk as BOX_HOME, so it is no backup. Set BOX_BUCKET."
-PLAIN_HTTP_WARNING = "Tokens cross the network unencrypted. Set BOX_TLS_CERT and BOX_TLS_KEY, or use a proxy."
-LINGERING_WARNING = (
-    "{name} is deleted, but takes room on this host until the bucket has it. "
-    "To give it up for good: box delete {name} --purge"
-)
-ONE_HOST_WARNING = "The bucket ignores conditional writes, so only one host may use it at a time."
 
+class Service:
+    """The core, with logins and the facade on top of it."""
 
-class Service(Core):
-    def __init__(
-        self,
-        settings: Settings,
-        home: Home,
-        platform: Platform,
-        driver: Driver,
-        catalog: Catalog,
-        volumes: Volumes,
-        archives: Archives,
-        host: Host,
-        home_warning: str | None,
-    ) -> None:
-        super().__init__(settings, home, platform, driver, catalog, volumes, archives, host)
-        self.url, self.ssh_port = "", 0
-        self.is_exposed_in_the_clear = self.is_host_going_down = False
-        self.home_warning = home_warning
-        self._driver = driver
-        self._catalog = catalog
-        self.tasks = Tasks()
-        self.domain = settings.domain
-        self.logins = UrlLogins(catalog, self.tokens)
-        self.console_logins = ConsoleLogins(catalog)
-        self.credentials = Credentials(self.tokens, self.keys, self.registry, self.clock)
-        self.login_throttle = LoginThrottle(self.clock)
-        self.request_limits = RequestLimits(settings.max_requests)
-        self.stall_limit = settings.stall_limit
-        self._upkeep = Upkeep(settings, self, self.clock)
+    def __init__(self, settings: Settings, home: Home, core: Core, facts: HostFacts) -> None:
+        self.core = core
+        self.spools = Spools(home.path)
+        self._tasks = tasks = Tasks()
+        self._upkeep = Upkeep(settings, core, clock := core.clock)
 
-    async def status(self, caller: Caller) -> Status:
-        is_backup = self.archives.is_backup
-        boxes = [box for box in self.registry if caller.sees(box.name)]
-        notices = [f"{box.name}: {box.record.notice}" for box in boxes if box.record.displaced_by]
-        notices += [
-            LINGERING_WARNING.format(name=box.name)
-            for box in self.registry.lingering
-            if caller.sees(box.name)
-        ]
-        notices += [self.home_warning] if self.home_warning else []
-        warnings = {
-            EMULATION_WARNING: self._driver.accelerator == "tcg",
-            NO_BACKUP_WARNING: not is_backup,
-            PLAIN_HTTP_WARNING: self.is_exposed_in_the_clear,
-            ONE_HOST_WARNING: self.archives.serves_one_host,
-        }
-        return Status(
-            version=version("box"),
-            url=self.url,
-            ssh_port=self.ssh_port,
-            ssh_host_key=self.host_key.key.export_public_key().decode().strip(),
-            accelerator=self._driver.accelerator,
-            volumes=self.volumes.kind,
-            boxes=dict(Counter(box.state for box in boxes)),
-            bucket=self.archives.location.url,
-            bucket_is_backup=is_backup,
-            bucket_is_encrypted=self.archives.is_encrypted,
-            upload_backlog=(await self.backlog()).checkpoints,
-            last_upload_error=self.uploads.last_error,
-            warnings=[warning for warning, applies in warnings.items() if applies] + notices,
+        connections = Connections(settings.max_requests, clock)
+        credentials = Credentials(core.tokens, core.keys, registry := core.registry, connections, clock)
+        self._throttle = throttle = LoginThrottle(clock)
+        self._console_logins = console_logins = ConsoleLogins(core.catalog, clock)
+        self._url_logins = url_logins = UrlLogins(core.catalog, core.tokens, clock)
+
+        guard = Guard(registry, credentials, connections)
+        self.facade = Facade(
+            access=Access(
+                guard,
+                registry,
+                credentials,
+                connections,
+                throttle,
+                console_logins,
+                url_logins,
+                core.guest_calls,
+                core.host_key,
+            ),
+            boxes=BoxCalls(
+                guard,
+                tasks,
+                clock,
+                registry,
+                core.usage,
+                core.creator,
+                core.configurator,
+                core.controls,
+                core.archiver,
+                core.deleter,
+                core.maintenance,
+            ),
+            bucket=BucketCalls(guard, tasks, core.archives, core.recovery, core.maintenance),
+            checkpoints=CheckpointCalls(
+                guard, core.history, core.checkpointer, core.inspector, core.restorer, core.compactor
+            ),
+            commands=CommandCalls(guard, core.guests, self.spools),
+            credentials=CredentialCalls(guard, tasks, credentials, console_logins),
+            files=FileCalls(guard, core.guests, core.inspector),
+            host=HostCalls(
+                guard,
+                facts,
+                core.catalog,
+                registry,
+                core.host_key,
+                core.archives,
+                core.uploads,
+                core.image_backup,
+                core.progress,
+            ),
+            images=ImageCalls(guard, tasks, core.images, core.importer, core.image_builder),
+            network=NetworkCalls(guard, core.egress, core.secrets),
+            ports=PortCalls(guard, core.guests, url_logins),
+            services=ServiceCalls(guard, core.services),
+            wakes=WakeCalls(guard, core.wakes),
         )
 
-    async def backlog(self) -> Backlog:
-        waiting = await self._catalog.backlog(self.archives.location)
-        return Backlog(waiting.checkpoints + self.image_backup.backlog, waiting.since)
-
     async def start(self) -> None:
-        await asyncio.wait([self.tasks.spawn(self.archives.locate(), "finding the bucket")], timeout=1)
-        await self.keys.load()
-        await self.tokens.load()
-        if admin := self.tokens.named(ADMIN):  # No other client on this host may lock its owner out.
+        await asyncio.wait([self._tasks.spawn(self.core.archives.locate(), "finding the bucket")], timeout=1)
+        await self.core.keys.load()
+        await self.core.tokens.load()
+        if admin := self.core.tokens.named(ADMIN):  # No other client on this host may lock its owner out.
             for loopback in ("127.0.0.1", "::1"):
-                self.login_throttle.trust(loopback, admin.digest)
-        await self.logins.load()
-        await self.console_logins.load()
-        await self.startup.run()
-        await self.images.load()
-        self.uploads.start()
+                self._throttle.trust(loopback, admin.digest)
+        await self._url_logins.load()
+        await self._console_logins.load()
+        await self.core.startup.run()
+        await self.core.images.load()
+        self.core.uploads.start()
         self._upkeep.start()
-        self._driver.warm_up()
+
+    async def sleep_all(self) -> None:
+        """For a host that is going down. Only `close` may follow."""
+        await self._upkeep.stop()
+        await asyncio.gather(
+            *map(self.core.controls.sleep_for_shutdown, self.core.registry), return_exceptions=True
+        )
 
     async def close(self) -> None:
-        """Leaves VMs running, for the next service to adopt, unless the host is going down."""
+        """Leaves VMs running, for the next service to adopt."""
         await self._upkeep.stop()
-        if self.is_host_going_down:
-            await asyncio.gather(
-                *map(self.controls.sleep_for_shutdown, self.registry), return_exceptions=True
-            )
-        await asyncio.gather(*(box.end_chores() for box in self.registry))
-        await asyncio.gather(*(box.end_operations(OPERATIONS_GRACE) for box in self.registry))
-        await self.tasks.close(UPLOADS_GRACE)
-        await self.uploads.close(UPLOADS_GRACE)
-        await asyncio.gather(*(box.trail.close() for box in self.registry))
+        await asyncio.gather(*(box.end_chores() for box in self.core.registry))
+        await asyncio.gather(*(box.end_operations(OPERATIONS_GRACE) for box in self.core.registry))
+        await self._tasks.close(UPLOADS_GRACE)
+        await self.core.uploads.close(UPLOADS_GRACE)
+        await asyncio.gather(*(box.trail.close() for box in self.core.registry))
 
 
 @contextlib.asynccontextmanager
-async def running(settings: Settings, home: Home, platform: Platform) -> AsyncIterator[Service]:
+async def running(
+    settings: Settings, home: Home, platform: Platform, endpoints: Endpoints
+) -> AsyncIterator[Service]:
     async with contextlib.AsyncExitStack() as cleanup:
         driver = platform.open_driver(settings)
         cleanup.push_async_callback(driver.close)
@@ -169,9 +174,10 @@ async def running(settings: Settings, home: Home, platform: Platform) -> AsyncIt
         await mark(is_serving=True)
         cleanup.push_async_callback(mark, is_serving=False)
         host = Host(host_id, socket.gethostname())
-        service = Service(
-            settings, home, platform, driver, catalog, volumes, archives, host, provenance.warning
-        )
+        core = Core(settings, home, platform, driver, catalog, volumes, archives, host)
+        facts = HostFacts(endpoints, driver.accelerator, volumes.kind, provenance.warning)
+        service = Service(settings, home, core, facts)
         cleanup.push_async_callback(service.close)
         await service.start()
+        driver.warm_up()
         yield service

@@ -11,8 +11,10 @@ from box_storage.archive.documents import Role, Scope
 ROLES: tuple[Role, ...] = get_args(Role)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Caller:
+    """Each request or connection has one of its own."""
+
     label: str
     # Its token's digest or its key's fingerprint, with its scope; then those of the tokens that made it.
     lineage: tuple[tuple[str, Scope], ...] = ()

@@ -47,15 +47,25 @@ def exit_code(ending: Exit) -> int:
 
 class Command:
     def __init__(
-        self, guests: Guests, box: Box, guest: Guest, channel: Channel, label: str, terminal: Terminal | None
+        self,
+        guests: Guests,
+        box: Box,
+        guest: Guest,
+        channel: Channel,
+        label: str,
+        terminal: Terminal | None,
+        text: str = "",
+        created_at: float | None = None,
+        on_stuck: Messenger | None = None,
     ) -> None:
+        """With `on_stuck`, the box may sleep under it. That hears why, if input fails to wake the box."""
         # Its session's id, if it is one.
         self.id = label
         self.terminal = terminal
-        self.text, self.created_at = "", time.time()
+        self.text = text
+        self.created_at = time.time() if created_at is None else created_at
         self.exit = Exit(255)
-        # Set for a session that the box may sleep under. Hears why, when input fails to wake it.
-        self.on_stuck: Messenger | None = None
+        self._on_stuck = on_stuck
         self._guests = guests
         self._box = box
         self._guest = guest
@@ -101,11 +111,11 @@ class Command:
         self._channel.send(rows=rows, columns=columns)
 
     async def _rouse(self) -> None:
-        if self.on_stuck:
+        if self._on_stuck:
             try:
                 await self._guests.rouse(self._box, self._guest)
             except BoxError as error:
-                await self.on_stuck(f"box: {error}{self._line_end}")
+                await self._on_stuck(f"box: {error}{self._line_end}")
 
 
 @contextlib.asynccontextmanager
@@ -122,13 +132,11 @@ async def started(
         channel, process = await guest.exec(spec)
         with contextlib.closing(channel):
             label = spec.session.id if spec.session else str(process.pid)
-            command = Command(guests, box, guest, channel, label, spec.terminal)
             words = spec.command if isinstance(spec.command, list) else [spec.command or ""]
-            command.text = " ".join(words)[:MAX_TEXT]
+            text = " ".join(words)[:MAX_TEXT]
             if on_stuck:
-                command.on_stuck = on_stuck
                 await keeping_awake.aclose()
-            yield command
+            yield Command(guests, box, guest, channel, label, spec.terminal, text, on_stuck=on_stuck)
 
 
 @contextlib.asynccontextmanager
@@ -139,11 +147,17 @@ async def attached(guests: Guests, box: Box, session_id: str, on_stuck: Messenge
         channel, session = await guest.attach(session_id)
         box.note("attach", session=session_id)
         with contextlib.closing(channel):
-            command = Command(
-                guests, box, guest, channel, session_id, Terminal(24, 80) if session.tty else None
-            )
-            command.text, command.created_at = session.command, session.created_at
             if session.tty:
-                command.on_stuck = on_stuck
                 await keeping_awake.aclose()
-            yield command
+            terminal, messenger = (Terminal(24, 80), on_stuck) if session.tty else (None, None)
+            yield Command(
+                guests,
+                box,
+                guest,
+                channel,
+                session_id,
+                terminal,
+                session.command,
+                session.created_at,
+                messenger,
+            )

@@ -35,6 +35,15 @@ async def connected(
             yield channel
 
 
+@contextlib.asynccontextmanager
+async def dialled(guests: Guests, box: Box, address: tuple[str, int] | str) -> AsyncIterator[Channel]:
+    """Like `connected`, but it waits for no service. Text is the path of a Unix socket."""
+    box.note("forward", to=address if isinstance(address, str) else f"{address[0]}:{address[1]}")
+    async with guests.use(box, FORWARDING) as guest:
+        with contextlib.closing(await guest.dial(address)) as channel:
+            yield channel
+
+
 async def _dial(box: Box, guest: Guest, host: str, port: int) -> Channel:
     deadline, pause, is_last_try = time.monotonic() + SERVICE_DEADLINE, 0.05, False
     while True:

@@ -1,1 +1,5 @@
-"""The web console: its log-ins, and the files that a browser loads."""
+"""The web console: its log-ins, and the files that a browser loads. For all else it uses the API."""
+
+from box_app.frontends.console import logins, pages
+
+ROUTES = [*logins.ROUTES, *pages.ROUTES]

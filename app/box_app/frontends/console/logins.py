@@ -3,17 +3,13 @@
 from typing import Any
 
 from litestar import Request, Response, get, post
+from litestar.params import JSONBody
 from msgspec import Struct
 
-from box_app.daemon.service import Service
+from box_app.facade.credentials import CredentialCalls
 from box_app.frontends.http import browser, gate
-from box_app.frontends.http.current import asking
-from box_app.identity.callers import Caller
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_client import types
-from box_client.errors import Forbidden, Invalid, Unauthorized
-
-SPENT = "This link has been used, or is too old. `box console` makes another."
-WRONG = "That token is wrong, revoked or expired. `box token create NAME` makes one."
 
 
 class LogIn(types.Request):
@@ -31,51 +27,35 @@ class Identity(Struct):
     boxes: list[str] | None
 
 
-@post("/v1/console/code", needs="read")
-async def console_code(service: Service) -> types.ConsoleCode:
+@post("/v1/console/code", needs=CredentialCalls.console_code)
+async def console_code(facade: FacadeDep, caller: CallerDep) -> types.ConsoleCode:
     """Opening `/#code=CODE` logs one browser in to the console, with the caller's scope."""
-    return service.console_logins.new_code(_token_digest(asking()))
+    return await facade.credentials.console_code(caller)
 
 
 @post("/v1/console/login", status_code=200, include_in_schema=False)
-async def log_in(service: Service, request: Request[Any, Any, Any], data: LogIn) -> Response[Key]:
-    _require_outside(asking())
+async def log_in(
+    facade: FacadeDep, caller: CallerDep, request: Request[Any, Any, Any], data: JSONBody[LogIn]
+) -> Response[Key]:
     browser.require_own_page(request.scope)
-    if (data.code is None) == (data.token is None):
-        raise Invalid("Give either a code or a token.")
-    if data.code is not None:
-        caller = gate.console_caller(service, request.scope, service.console_logins.redeem(data.code))
-    else:
-        caller = gate.token_caller(service, request.scope, (data.token or "").strip())
-    if caller is None:
-        raise Unauthorized(WRONG if data.code is None else SPENT)
-    halves = await service.console_logins.begin(_token_digest(caller))
-    return Response(Key(halves.key), cookies=[browser.cookie(request.scope, halves.cookie)])
+    address = gate.address_of(request.scope)
+    login = await facade.access.log_in_to_console(caller, address, code=data.code, token=data.token)
+    return Response(Key(login.key), cookies=[browser.cookie(request.scope, login.cookie)])
 
 
-@post("/v1/console/logout", status_code=204, needs="read", include_in_schema=False)
-async def log_out(service: Service, request: Request[Any, Any, Any]) -> Response[None]:
+@post(
+    "/v1/console/logout", status_code=204, include_in_schema=False, needs=CredentialCalls.log_out_of_console
+)
+async def log_out(facade: FacadeDep, caller: CallerDep, request: Request[Any, Any, Any]) -> Response[None]:
     if offered := browser.offered_logins(request.scope):
-        await service.console_logins.end(offered)
+        await facade.credentials.log_out_of_console(caller, offered)
     return Response(None, cookies=[browser.cookie(request.scope, "")])
 
 
-@get("/v1/console/identity", needs="read", include_in_schema=False)
-async def identity(service: Service) -> Identity:
-    if (token := service.tokens.with_digest(_token_digest(asking()))) is None:
-        raise Unauthorized(WRONG)
-    return Identity(token.name, token.scope.role, token.scope.boxes)
-
-
-def _token_digest(caller: Caller) -> str:
-    _require_outside(caller)
-    assert caller.id
-    return caller.id
-
-
-def _require_outside(caller: Caller) -> None:
-    if caller.inside:
-        raise Forbidden("A box cannot log in to the console.")
+@get("/v1/console/identity", include_in_schema=False, needs=CredentialCalls.console_identity)
+async def identity(facade: FacadeDep, caller: CallerDep) -> Identity:
+    token = await facade.credentials.console_identity(caller)
+    return Identity(token.name, token.role, token.boxes)
 
 
 ROUTES = [console_code, log_in, log_out, identity]

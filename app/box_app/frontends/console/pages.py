@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from litestar import Response, get
+from litestar.params import FromPath
 
 from box_client.errors import NotFound
 
@@ -43,7 +44,7 @@ def index() -> Response[bytes]:
 
 
 @get("/console/{file:str}", include_in_schema=False, sync_to_thread=True)
-def static(file: str) -> Response[bytes]:
+def static(file: FromPath[str]) -> Response[bytes]:
     if file not in STATIC:
         raise NotFound(f"The console has no file {file[:80]!r}.")
     return _answer(file)

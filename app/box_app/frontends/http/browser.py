@@ -5,7 +5,7 @@ from urllib.parse import parse_qs
 
 from litestar.datastructures import Cookie
 
-from box_app.auth.console_logins import LOGIN_LIFETIME, Halves
+from box_app.facade.types import CONSOLE_LOGIN_LIFETIME, ConsoleLogin
 from box_app.frontends.http import headers
 from box_client.errors import Forbidden
 
@@ -15,14 +15,14 @@ KEY_PARAMETER = "console_key"
 COOKIE_PATH = "/v1/"
 
 
-def offered_logins(scope: Any) -> list[Halves]:
+def offered_logins(scope: Any) -> list[ConsoleLogin]:
     """Several if a neighbouring site has planted a cookie of the same name."""
     keys = headers.values(scope["headers"], KEY_HEADER)
     if scope["type"] == "websocket":
         keys = parse_qs(scope["query_string"].decode("latin-1")).get(KEY_PARAMETER, [])
     if not keys or not scope["path"].startswith(COOKIE_PATH):
         return []
-    return [Halves(value, keys[0]) for value in headers.cookies(scope["headers"], _cookie_name(scope))]
+    return [ConsoleLogin(value, keys[0]) for value in headers.cookies(scope["headers"], _cookie_name(scope))]
 
 
 def require_own_page(scope: Any) -> None:
@@ -40,7 +40,7 @@ def cookie(scope: Any, value: str) -> Cookie:
         key=_cookie_name(scope),
         value=value,
         path=COOKIE_PATH,
-        max_age=int(LOGIN_LIFETIME.total_seconds()) if value else 0,
+        max_age=int(CONSOLE_LOGIN_LIFETIME.total_seconds()) if value else 0,
         httponly=True,
         samesite="strict",
         secure=scope["scheme"] == "https" or _header(scope, b"origin").startswith("https:"),

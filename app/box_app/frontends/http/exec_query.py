@@ -1,7 +1,7 @@
 """A command that is given in the query of a WebSocket."""
 
 import contextlib
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 from litestar.datastructures import MultiDict
@@ -9,7 +9,18 @@ from litestar.datastructures import MultiDict
 from box_client.errors import Invalid
 from box_client.types import ExecStart
 
-QUERY = ("cmd", "path", "env", "dir", "user", "timeout", "stdin", "tty", "rows", "cols")
+
+class ExecQuery(TypedDict, total=False):
+    cmd: list[str]
+    path: str
+    env: list[str]
+    dir: str
+    user: str
+    timeout: str
+    stdin: bool
+    tty: bool
+    rows: int
+    cols: int
 
 
 def request_in_query(query: MultiDict[Any]) -> ExecStart:

@@ -1,27 +1,29 @@
-"""What every HTTP request and WebSocket passes: who is asking, and whether they may.
+"""What every HTTP request and WebSocket passes: it finds the caller, and breaks off if that loses its right.
 
-A route states what it takes with `needs=ROLE`, and `inside=True` if a box may call it about itself. One that
-states nothing is the operator's alone.
+What a caller may do is for the facade to decide. The gate only asks it early, so that no body is read and no
+WebSocket accepted for a caller who will be refused. For that, a route names the call that it makes with
+`needs=`, or gives a `Rule`, and calls the box in its path `name`. One that states nothing is the operator's.
 """
 
 import asyncio
 import contextlib
 import re
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
+from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp
 
-from box_app.daemon.service import Service
-from box_app.frontends.http import browser, current, headers, validation
-from box_app.frontends.http.current import asking
+from box_app.facade import Facade
+from box_app.facade.guard import Rule, rule_of
+from box_app.facade.types import Caller
+from box_app.frontends.http import browser, headers, validation
+from box_app.frontends.http.dependencies import caller_of
 from box_app.frontends.http.responses import Sender, refuse
 from box_app.frontends.http.timeouts import Exchange
-from box_app.identity import tokens
-from box_app.identity.callers import Caller
-from box_client.errors import BoxError, Overloaded, Stalled, Unauthorized
+from box_client.errors import BoxError, Stalled, Unauthorized
 
-OWN_BOX = "/v1/boxes/_self"
 OPEN_PATHS = re.compile(r"/healthz|/schema/openapi\.json|/|/console/[^/]+|/v1/console/login")
 UNAUTHORIZED = (
     "The token is missing, wrong, revoked or expired. Send `Authorization: Bearer TOKEN`; "
@@ -37,101 +39,77 @@ def address_of(scope: Any) -> str:
     return str(scope["client"][0]) if scope.get("client") else "nowhere"
 
 
-def token_caller(service: Service, scope: Any, token: str) -> Caller | None:
-    address, digest = address_of(scope), tokens.digest(token)
-    return service.login_throttle.attempt(
-        address, digest, lambda: service.credentials.token_caller(service.tokens.with_digest(digest), address)
-    )
+class Gate:
+    def __init__(self, facade: Facade, stall_limit: float) -> None:
+        self._access = facade.access
+        self._stall_limit = stall_limit
 
-
-def console_caller(service: Service, scope: Any, token_digest: str | None) -> Caller | None:
-    token = service.tokens.with_digest(token_digest or "")
-    return service.credentials.token_caller(token, f"the console at {address_of(scope)}")
-
-
-async def authenticate(service: Service, app: Serving, scope: Any, receive: Any, send: Any) -> None:
-    caller: Caller | None
-    if_shut_out = UNAUTHORIZED
-    try:
-        if box := scope["state"].get("inside"):
-            box.require_present()
-            scope["path"] = re.sub(rf"^{OWN_BOX}(?=/|$)", f"/v1/boxes/{box.name}", scope["path"])
-            caller = service.credentials.inside_caller(box)
-        elif OPEN_PATHS.fullmatch(scope["path"]):
-            caller = Caller(f"anyone from {address_of(scope)}, at the API")
-        elif offered := browser.offered_logins(scope):
-            browser.require_own_page(scope)
-            if_shut_out = LOGGED_OUT
-            if not (caller := console_caller(service, scope, service.console_logins.token_behind(offered))):
-                raise Unauthorized(LOGGED_OUT)
-        else:
-            token = next(headers.bearer_tokens(scope["headers"]), "")
-            if (caller := token_caller(service, scope, token) if token else None) is None:
-                raise Unauthorized(UNAUTHORIZED)
-    except BoxError as error:
-        return await refuse(scope, send, error)
-
-    def is_let_in() -> bool:
-        driven = None if scope.get("method") == "GET" else scope.get("path_params", {}).get("name")
-        return service.credentials.still_reaches(caller, driven)
-
-    await serve_as(service, caller, is_let_in, app, scope, receive, send, if_shut_out)
-
-
-async def serve_as(
-    service: Service,
-    caller: Caller,
-    is_let_in: Callable[[], bool],
-    app: Serving,
-    scope: Any,
-    receive: Any,
-    send: Any,
-    if_shut_out: str = UNAUTHORIZED,
-) -> None:
-    """Breaks off if the caller stalls, or loses the right meanwhile."""
-
-    def end() -> None:
-        if not lifetime.expired():
-            lifetime.reschedule(0)
-
-    current.begin(caller)
-    exchange = Exchange(scope, receive, answer := Sender(send), service.stall_limit, end)
-    with contextlib.ExitStack() as place, contextlib.suppress(TimeoutError):
+    async def authenticate(self, app: Serving, scope: Any, receive: Any, send: Any) -> None:
+        """By a bearer token, or by the console's log-in."""
+        caller: Caller | None
+        address, if_shut_out = address_of(scope), UNAUTHORIZED
         try:
-            place.enter_context(service.request_limits.admitting(caller))
-        except Overloaded as error:
+            if OPEN_PATHS.fullmatch(scope["path"]):
+                caller = self._access.stranger(address)
+            elif offered := browser.offered_logins(scope):
+                browser.require_own_page(scope)
+                caller, if_shut_out = self._access.by_console_login(offered, address), LOGGED_OUT
+            else:
+                token = next(headers.bearer_tokens(scope["headers"]), "")
+                caller = self._access.by_token(token, address) if token else None
+            if caller is None:
+                raise Unauthorized(if_shut_out)
+        except BoxError as error:
             return await refuse(scope, send, error)
-        async with asyncio.timeout(None) as lifetime:
-            with service.credentials.watching(caller, end, is_let_in):
-                await app(scope, exchange.receive, exchange.send)
-    if lifetime.expired() and not answer.has_begun:
-        await refuse(scope, send, Stalled(STALLED) if exchange.has_stalled else Unauthorized(if_shut_out))
+        await self.serve_as(caller, app, scope, receive, send, if_shut_out)
 
+    async def serve_as(
+        self,
+        caller: Caller,
+        app: Serving,
+        scope: Any,
+        receive: Any,
+        send: Any,
+        if_shut_out: str = UNAUTHORIZED,
+    ) -> None:
+        """Breaks off if the caller stalls, or loses the right meanwhile."""
 
-def authorizing(service: Service) -> Callable[..., ASGIApp]:
-    """Middleware, since a guard could not give a WebSocket an HTTP answer."""
+        def end() -> None:
+            if not lifetime.expired():
+                lifetime.reschedule(0)
 
-    def wrap(app: ASGIApp) -> ASGIApp:
-        async def authorize(scope: Any, receive: Any, send: Any) -> None:
+        scope["user"] = caller
+        exchange = Exchange(scope, receive, answer := Sender(send), self._stall_limit, end)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as lifetime:
+                with contextlib.ExitStack() as connection:
+                    try:
+                        connection.enter_context(self._access.connection(caller, end))
+                    except BoxError as error:
+                        return await refuse(scope, send, error)
+                    await app(scope, exchange.receive, exchange.send)
+        if lifetime.expired() and not answer.has_begun:
+            await refuse(scope, send, Stalled(STALLED) if exchange.has_stalled else Unauthorized(if_shut_out))
+
+    def refusing_early(self, app: ASGIApp) -> ASGIApp:
+        """Middleware, since one of Litestar's guards could not give a WebSocket an HTTP answer."""
+
+        async def check(scope: Any, receive: Any, send: Any) -> None:
             try:
-                _check(service, scope)
+                if not OPEN_PATHS.fullmatch(scope["path"]):
+                    rule = rule_for(scope["route_handler"])
+                    name = scope["path_params"]["name"] if rule.names_box else None
+                    self._access.check_early(caller_of(scope), rule, name)
                 validation.check_query(scope)
             except BoxError as error:
                 return await refuse(scope, send, error)
             await app(scope, receive, send)
 
-        return authorize
-
-    return wrap
+        return check
 
 
-def _check(service: Service, scope: Any) -> None:
-    caller, stated = asking(), scope["route_handler"].opt
-    name = scope["path_params"].get("name")
-    is_about_itself = caller.inside and stated.get("inside") and str(name).lower() == caller.inside.name
-    if OPEN_PATHS.fullmatch(scope["path"]) or (is_about_itself and name is not None):
-        return
-    if "needs" in stated:
-        service.credentials.admit(caller, stated["needs"], name)
-    else:
-        caller.require_operator()
+def rule_for(handler: BaseRouteHandler) -> Rule:
+    """With `outside_only=True`, a box cannot use the route about itself, even if it may make the call."""
+    needs = handler.opt.get("needs", Rule("operator"))
+    rule = needs if isinstance(needs, Rule) else rule_of(needs)
+    return replace(rule, inside=False) if handler.opt.get("outside_only") else rule

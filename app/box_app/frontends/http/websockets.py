@@ -12,9 +12,8 @@ from msgspec.structs import asdict
 
 from box_app.base.error_mapping import explain
 from box_app.base.tasks import first_of
-from box_app.boxes import validation
+from box_app.facade.types import Command, signal_number
 from box_app.frontends.http.responses import reported
-from box_app.runtime.commands import Command
 from box_client import exec_framing as framing
 from box_client.errors import Invalid
 
@@ -124,4 +123,4 @@ async def _obey(command: Command, message: str) -> None:
         if control.type == "resize":
             command.resize(control.rows, control.cols)
         elif control.type == "signal":
-            await command.signal(validation.signal_number(str(control.signal)))
+            await command.signal(signal_number(str(control.signal)))

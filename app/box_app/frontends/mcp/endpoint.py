@@ -33,8 +33,7 @@ class WithMcp:
         self._loading = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # From inside a box, the tools would be a way round the limits on what it may ask.
-        if scope["type"] != ScopeType.HTTP or scope["path"] not in PATHS or scope["state"].get("inside"):
+        if scope["type"] != ScopeType.HTTP or scope["path"] not in PATHS:
             return await self._app(scope, receive, send)
         async with self._loading:
             server = self._server = self._server or await asyncio.to_thread(_load)

@@ -14,7 +14,7 @@ import httpx2
 from litestar.types import ASGIApp, Scope
 
 from box_app.frontends.http import headers
-from box_app.frontends.http.current import asking
+from box_app.frontends.http.dependencies import caller_of
 from box_client import local
 from box_client.client import AsyncClient
 from box_client.transport import AsyncTransport, Transport
@@ -44,7 +44,7 @@ class _Carrier(httpx2.AsyncBaseTransport):
     def __init__(self, app: ASGIApp, origin: Scope) -> None:
         self._app = app
         self._origin = origin
-        self._turns = _turns.setdefault(asking().account, asyncio.Semaphore(LARGE_AT_ONCE))
+        self._turns = _turns.setdefault(caller_of(origin).account, asyncio.Semaphore(LARGE_AT_ONCE))
         self._has_turn = False
 
     async def aclose(self) -> None:

@@ -1,1 +1,34 @@
-"""The HTTP API."""
+"""Box's own HTTP API. Each route reads its request, makes one call of the facade, and sends the answer."""
+
+from box_app.frontends.rest import (
+    boxes,
+    checkpoints,
+    credentials,
+    events,
+    exec,
+    files,
+    host,
+    images,
+    network,
+    ports,
+    services,
+    sessions,
+    wakes,
+)
+
+SUBJECTS = (
+    host,
+    credentials,
+    boxes,
+    checkpoints,
+    exec,
+    sessions,
+    files,
+    services,
+    wakes,
+    events,
+    ports,
+    network,
+    images,
+)
+ROUTES = [route for subject in SUBJECTS for route in subject.ROUTES]

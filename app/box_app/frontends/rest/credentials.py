@@ -1,44 +1,49 @@
 """Routes for tokens and SSH keys. Each caller sees its own and those that it has made; an operator, all."""
 
 from litestar import delete, get, post
+from litestar.params import FromPath, FromQuery, JSONBody
 
-from box_app.daemon.service import Service
-from box_app.frontends.http.current import asking
+from box_app.facade.credentials import CredentialCalls
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_client import types
 
 
-@get("/v1/keys", needs="read")
-async def list_keys(service: Service) -> list[types.KeyInfo]:
-    return service.credentials.list_keys(asking())
+@get("/v1/keys", needs=CredentialCalls.list_keys)
+async def list_keys(facade: FacadeDep, caller: CallerDep) -> list[types.KeyInfo]:
+    return await facade.credentials.list_keys(caller)
 
 
-@post("/v1/keys", needs="read")
-async def add_keys(service: Service, data: types.AddKeys) -> list[types.KeyInfo]:
+@post("/v1/keys", needs=CredentialCalls.add_keys)
+async def add_keys(
+    facade: FacadeDep, caller: CallerDep, data: JSONBody[types.AddKeys]
+) -> list[types.KeyInfo]:
     """They get the caller's scope, or a narrower one. Adding one again changes nothing."""
-    return await service.tasks.finish(service.credentials.add_keys(asking(), data), "adding keys")
+    return await facade.credentials.add_keys(caller, data)
 
 
-@delete("/v1/keys", needs="read")
-async def remove_key(service: Service, key: str) -> None:
+@delete("/v1/keys", needs=CredentialCalls.remove_key)
+async def remove_key(facade: FacadeDep, caller: CallerDep, key: FromQuery[str]) -> None:
     """`key` is a fingerprint or a comment. Its connections end."""
-    await service.tasks.finish(service.credentials.remove_key(asking(), key), "removing a key")
+    await facade.credentials.remove_key(caller, key)
 
 
-@get("/v1/tokens", needs="read")
-async def list_tokens(service: Service) -> list[types.TokenInfo]:
-    return service.credentials.list_tokens(asking())
+@get("/v1/tokens", needs=CredentialCalls.list_tokens)
+async def list_tokens(facade: FacadeDep, caller: CallerDep) -> list[types.TokenInfo]:
+    return await facade.credentials.list_tokens(caller)
 
 
-@post("/v1/tokens", needs="read")
-async def create_token(service: Service, data: types.CreateToken) -> types.NewToken:
+@post("/v1/tokens", needs=CredentialCalls.create_token)
+async def create_token(
+    facade: FacadeDep, caller: CallerDep, data: JSONBody[types.CreateToken]
+) -> types.NewToken:
     """It gets the caller's scope, or a narrower one. The token is shown only this once."""
-    return await service.tasks.finish(service.credentials.create_token(asking(), data), "making a token")
+    return await facade.credentials.create_token(caller, data)
 
 
-@delete("/v1/tokens/{id:str}", needs="read")
-async def revoke_token(service: Service, id: str) -> None:
+@delete("/v1/tokens/{id:str}", needs=CredentialCalls.revoke_token)
+async def revoke_token(facade: FacadeDep, caller: CallerDep, id: FromPath[str]) -> None:
     """Also revokes the tokens and keys that stem from it, and ends their connections."""
-    await service.tasks.finish(service.credentials.revoke_token(asking(), id), "revoking a token")
+    await facade.credentials.revoke_token(caller, id)
 
 
 ROUTES = [list_keys, add_keys, remove_key, list_tokens, create_token, revoke_token]

@@ -1,42 +1,34 @@
 """The route for a box's audit trail."""
 
 from litestar import get
+from litestar.params import FromPath, FromQuery
 
-from box_app.daemon.service import Service
-from box_app.features import events
-from box_app.frontends.http.current import asking
+from box_app.facade.boxes import BoxCalls
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.rest.boxes import BOX
 from box_client.types import EventPage
 
 
-@get(f"{BOX}/events", needs="read")
+@get(f"{BOX}/events", needs=BoxCalls.events)
 async def list_events(
-    service: Service,
-    name: str,
-    after: int | None = None,
-    since: str | None = None,
-    kind: list[str] | None = None,
-    limit: int = 1000,
-    wait: float = 0,
-    deleted: bool = False,
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    after: FromQuery[int | None] = None,
+    since: FromQuery[str | None] = None,
+    kind: FromQuery[list[str] | None] = None,
+    limit: FromQuery[int] = 1000,
+    wait: FromQuery[float] = 0,
+    deleted: FromQuery[bool] = False,
 ) -> EventPage:
     """The newest events, or with `after` those that follow it. `wait` is how many seconds to wait for one.
 
     `since` is a time, or a duration such as `10m`. With `deleted`, it reads the deleted boxes of that name.
     Never wakes the box.
     """
-    wanted = [each for listed in kind or () for each in listed.split(",")]
-    return await events.read(
-        service.registry,
-        asking(),
-        name,
-        service.clock.now(),
-        after=after,
-        since=since,
-        wanted=wanted,
-        limit=limit,
-        wait=wait,
-        deleted=deleted,
+    kinds = [each for listed in kind or () for each in listed.split(",")]
+    return await facade.boxes.events(
+        caller, name, after=after, since=since, kinds=kinds, limit=limit, wait=wait, deleted=deleted
     )
 
 

@@ -1,124 +1,87 @@
 """Routes for a box's files. A relative path starts in the user's home folder."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from litestar import Request, get, put
+from litestar.params import FromPath, FromQuery
 from litestar.response import Stream
 
-from box_app.boxes import validation
-from box_app.boxes.box import Box
-from box_app.daemon.service import Service
-from box_app.frontends.http.current import asking
-from box_app.frontends.http.streaming import BYTES, streamed
+from box_app.facade.files import FileCalls
+from box_app.facade.types import mode_bits
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
+from box_app.frontends.http.streaming import BYTES, stream_from
 from box_app.frontends.rest.boxes import BOX
-from box_app.runtime import files
 from box_client.types import FileInfo
-from box_hypervisor.guest import Guest
 
 TAR = "application/x-tar"
 
 
-Reading = Callable[[Box, Guest, str, str | None], AbstractAsyncContextManager[AsyncIterator[bytes]]]
-
-
-@get(f"{BOX}/stat", needs="read")
+@get(f"{BOX}/stat", needs=FileCalls.stat)
 async def stat(
-    service: Service, name: str, path: str, user: str | None = None, checkpoint: str | None = None
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    path: FromQuery[str],
+    user: FromQuery[str | None] = None,
+    checkpoint: FromQuery[str | None] = None,
 ) -> FileInfo:
-    async with _guest(service, name, checkpoint) as guest:
-        return await files.stat(guest, path, user)
+    return await facade.files.stat(caller, name, path, user, checkpoint)
 
 
-@get(f"{BOX}/files", media_type=BYTES, needs="read")
+@get(f"{BOX}/files", media_type=BYTES, needs=FileCalls.read)
 async def read_file(
-    service: Service, name: str, path: str, user: str | None = None, checkpoint: str | None = None
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    path: FromQuery[str],
+    user: FromQuery[str | None] = None,
+    checkpoint: FromQuery[str | None] = None,
 ) -> Stream:
     """With `checkpoint`, the file as it was then. That does not wake the box."""
-    return await _stream(
-        service.registry.get(name, asking().sees),
-        _guest(service, name, checkpoint),
-        files.reading_file,
-        path,
-        user,
-        BYTES,
-    )
+    return await stream_from(facade.files.read(caller, name, path, user, checkpoint), BYTES)
 
 
-@put(f"{BOX}/files", request_max_body_size=None, needs="use")
+@put(f"{BOX}/files", request_max_body_size=None, needs=FileCalls.write)
 async def write_file(
-    service: Service,
+    facade: FacadeDep,
+    caller: CallerDep,
     request: Request[Any, Any, Any],
-    name: str,
-    path: str,
-    user: str | None = None,
-    mode: str | None = None,
+    name: FromPath[str],
+    path: FromQuery[str],
+    user: FromQuery[str | None] = None,
+    mode: FromQuery[str | None] = None,
 ) -> FileInfo:
     """The body is the content. Makes missing folders, and replaces the file only once all has arrived."""
-    bits = None if mode is None else validation.mode_bits(mode)
-    async with _guest(service, name) as guest:
-        return await files.write_file(
-            service.registry.get(name, asking().sees), guest, path, user, bits, request.stream()
-        )
+    bits = None if mode is None else mode_bits(mode)
+    return await facade.files.write(caller, name, path, request.stream(), user, bits)
 
 
-@get(f"{BOX}/folders", media_type=TAR, needs="read")
+@get(f"{BOX}/folders", media_type=TAR, needs=FileCalls.read_folder)
 async def read_folder(
-    service: Service, name: str, path: str, user: str | None = None, checkpoint: str | None = None
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    path: FromQuery[str],
+    user: FromQuery[str | None] = None,
+    checkpoint: FromQuery[str | None] = None,
 ) -> Stream:
     """A tar archive of what the folder holds. It breaks off if anything cannot be read."""
-    return await _stream(
-        service.registry.get(name, asking().sees),
-        _guest(service, name, checkpoint),
-        files.reading_folder,
-        path,
-        user,
-        TAR,
-    )
+    return await stream_from(facade.files.read_folder(caller, name, path, user, checkpoint), TAR)
 
 
-@put(f"{BOX}/folders", status_code=204, request_max_body_size=None, needs="use")
+@put(f"{BOX}/folders", status_code=204, request_max_body_size=None, needs=FileCalls.write_folder)
 async def write_folder(
-    service: Service,
+    facade: FacadeDep,
+    caller: CallerDep,
     request: Request[Any, Any, Any],
-    name: str,
-    path: str,
-    user: str | None = None,
-    mode: str | None = None,
+    name: FromPath[str],
+    path: FromQuery[str],
+    user: FromQuery[str | None] = None,
+    mode: FromQuery[str | None] = None,
 ) -> None:
     """The body is a tar archive, which is unpacked into the folder. `mode` is for the folder itself."""
-    bits = None if mode is None else validation.mode_bits(mode)
-    async with _guest(service, name) as guest:
-        await files.write_folder(
-            service.registry.get(name, asking().sees), guest, path, user, bits, request.stream()
-        )
-
-
-def _guest(service: Service, name: str, checkpoint: str | None = None) -> AbstractAsyncContextManager[Guest]:
-    box = service.registry.get(name, asking().sees)
-    return (
-        service.guests.use(box, files.TRANSFER)
-        if checkpoint is None
-        else service.inspector.visit(box, checkpoint)
-    )
-
-
-async def _stream(
-    box: Box,
-    opening: AbstractAsyncContextManager[Guest],
-    reading: Reading,
-    path: str,
-    user: str | None,
-    media_type: str,
-) -> Stream:
-    async def content() -> AsyncGenerator[bytes]:
-        async with opening as guest, reading(box, guest, path, user) as source:
-            yield b""
-            async for data in source:
-                yield data
-
-    return await streamed(content(), media_type)
+    bits = None if mode is None else mode_bits(mode)
+    await facade.files.write_folder(caller, name, path, request.stream(), user, bits)
 
 
 ROUTES = [stat, read_file, write_file, read_folder, write_folder]

@@ -1,10 +1,13 @@
 """Routes about the service as a whole."""
 
 from litestar import get, post, put
+from litestar.params import JSONBody
 
 from box_app.base import metrics
-from box_app.daemon.service import Service
-from box_app.frontends.http.current import asking, visible
+from box_app.facade.boxes import BoxCalls
+from box_app.facade.bucket import BucketCalls
+from box_app.facade.host import HostCalls
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_client import types
 
 
@@ -14,53 +17,55 @@ async def health() -> dict[str, str]:
     return {"status": "ok"}
 
 
-@get("/v1/status", needs="read")
-async def status(service: Service) -> types.Status:
-    return await service.status(asking())
+@get("/v1/status", needs=HostCalls.status)
+async def status(facade: FacadeDep, caller: CallerDep) -> types.Status:
+    return await facade.host.status(caller)
 
 
-@get("/metrics", needs="read", media_type=metrics.MEDIA_TYPE)
-async def scrape(service: Service) -> bytes:
+@get("/metrics", media_type=metrics.MEDIA_TYPE, needs=HostCalls.metrics)
+async def scrape(facade: FacadeDep, caller: CallerDep) -> bytes:
     """For Prometheus."""
-    return metrics.Scrape(await service.status(asking()), (await service.backlog()).since).text()
+    return await facade.host.metrics(caller)
 
 
-@get("/v1/progress", needs="read")
-async def progress(service: Service) -> list[str]:
+@get("/v1/progress", needs=HostCalls.progress)
+async def progress(facade: FacadeDep, caller: CallerDep) -> list[str]:
     """A line for each long piece of work under way. A token that is limited to some boxes gets none."""
-    return service.progress.lines() if asking().sees("*") else []
+    return await facade.host.progress(caller)
 
 
-@get("/v1/usage", needs="read")
-async def usage(service: Service) -> list[types.BoxUsage]:
+@get("/v1/usage", needs=BoxCalls.usage)
+async def usage(facade: FacadeDep, caller: CallerDep) -> list[types.BoxUsage]:
     """What each box costs the host. Never wakes one."""
-    return [await service.usage.of(box) for box in visible(service.registry)]
+    return await facade.boxes.usage(caller)
 
 
-@post("/v1/recover", status_code=200)
-async def recover(service: Service, data: types.Recover | None = None) -> types.Recovered:
+@post("/v1/recover", status_code=200, needs=BucketCalls.recover)
+async def recover(
+    facade: FacadeDep, caller: CallerDep, data: JSONBody[types.Recover | None] = None
+) -> types.Recovered:
     """Brings boxes back from the bucket, and lists whatever it could not."""
-    return await service.tasks.finish(service.recovery.recover(data or types.Recover()), "recover")
+    return await facade.bucket.recover(caller, data or types.Recover())
 
 
-@post("/v1/verify", status_code=200)
-async def verify(service: Service, data: types.Verify | None = None) -> types.Verified:
+@post("/v1/verify", status_code=200, needs=BucketCalls.verify)
+async def verify(
+    facade: FacadeDep, caller: CallerDep, data: JSONBody[types.Verify | None] = None
+) -> types.Verified:
     """Checks every checkpoint in the bucket, and stores again what this host can."""
-    data = data or types.Verify()
-    verifying = service.maintenance.verify(read_data=data.read_data, adopt=data.adopt)
-    return await service.tasks.finish(verifying, "verify")
+    return await facade.bucket.verify(caller, data or types.Verify())
 
 
-@post("/v1/prune", status_code=200)
-async def prune(service: Service) -> types.Pruned:
+@post("/v1/prune", status_code=200, needs=BucketCalls.prune)
+async def prune(facade: FacadeDep, caller: CallerDep) -> types.Pruned:
     """Deletes from the bucket what no checkpoint needs."""
-    return await service.tasks.finish(service.maintenance.prune(), "prune")
+    return await facade.bucket.prune(caller)
 
 
-@put("/v1/passphrase", status_code=204)
-async def change_passphrase(service: Service, data: types.Passphrase) -> None:
+@put("/v1/passphrase", status_code=204, needs=BucketCalls.change_passphrase)
+async def change_passphrase(facade: FacadeDep, caller: CallerDep, data: JSONBody[types.Passphrase]) -> None:
     """Changes the bucket's passphrase, and stores nothing again. Every host needs it at its next start."""
-    await service.tasks.finish(service.archives.change_passphrase(data.passphrase), "change of passphrase")
+    await facade.bucket.change_passphrase(caller, data.passphrase)
 
 
 ROUTES = [health, status, scrape, progress, usage, recover, verify, prune, change_passphrase]

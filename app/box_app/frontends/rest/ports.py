@@ -5,30 +5,33 @@ from typing import Any
 
 import msgspec
 from litestar import WebSocket, post, websocket
+from litestar.params import FromPath
 
 from box_app.base.tasks import first_of
-from box_app.daemon.service import Service
-from box_app.frontends.http.current import asking
+from box_app.facade.ports import PortCalls
+from box_app.facade.types import GUEST_FAILURES, Port
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.http.websockets import Control, Socket
 from box_app.frontends.rest.boxes import BOX
-from box_app.runtime import ports
 from box_client.types import LoginLink
-from box_hypervisor.errors import GuestRefused, HypervisorError
-from box_hypervisor.guest import Channel
 
 
-@post(f"{BOX}/login-link", needs="use")
-async def login_link(service: Service, name: str) -> LoginLink:
+@post(f"{BOX}/login-link", needs=PortCalls.login_link)
+async def login_link(facade: FacadeDep, caller: CallerDep, name: FromPath[str]) -> LoginLink:
     """Lets a browser in to this box's URL alone, for 7 days or until the token is revoked."""
-    return service.logins.link(service.registry.get(name, asking().sees), asking())
+    return await facade.ports.login_link(caller, name)
 
 
-@websocket(f"{BOX}/ports/{{port:int}}", needs="use")
-async def forward(service: Service, socket: WebSocket[Any, Any, Any], name: str, port: int) -> None:
+@websocket(f"{BOX}/ports/{{port:int}}", needs=PortCalls.connect)
+async def forward(
+    facade: FacadeDep,
+    caller: CallerDep,
+    socket: WebSocket[Any, Any, Any],
+    name: FromPath[str],
+    port: FromPath[int],
+) -> None:
     async def carry() -> None:
-        async with ports.connected(
-            service.guests, service.registry.get(name, asking().sees), port, ports.FORWARDING
-        ) as channel:
+        async with facade.ports.connect(caller, name, port) as channel:
             await client.tell(type="connected")
             await first_of(_pass_outwards(channel, client), _pass_inwards(channel, client))
 
@@ -36,15 +39,15 @@ async def forward(service: Service, socket: WebSocket[Any, Any, Any], name: str,
     await client.serve(carry())
 
 
-async def _pass_outwards(channel: Channel, client: Socket) -> None:
-    with contextlib.suppress(HypervisorError, GuestRefused):  # A close with no `eof` tells of a reset.
+async def _pass_outwards(channel: Port, client: Socket) -> None:
+    with contextlib.suppress(*GUEST_FAILURES):  # A close with no `eof` tells of a reset.
         while chunk := await channel.read():
             await client.send(chunk.data)
         await client.tell(type="eof")
         await channel.wait_closed()
 
 
-async def _pass_inwards(channel: Channel, client: Socket) -> None:
+async def _pass_inwards(channel: Port, client: Socket) -> None:
     while True:
         if isinstance(message := await client.receive(), bytes):
             await channel.write(message)

@@ -3,10 +3,11 @@
 from collections.abc import AsyncGenerator
 
 from litestar import delete, get, post, put
+from litestar.params import FromPath, FromQuery, JSONBody
 from litestar.response import Stream
 
-from box_app.daemon.service import Service
-from box_app.frontends.http.current import asking
+from box_app.facade.services import ServiceCalls
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.http.streaming import BYTES, streamed
 from box_app.frontends.rest.boxes import BOX
 from box_client.types import DefineService, SendSignal, ServiceInfo
@@ -14,59 +15,80 @@ from box_client.types import DefineService, SendSignal, ServiceInfo
 ONE = f"{BOX}/services/{{id:str}}"
 
 
-@get(f"{BOX}/services", inside=True, needs="read")
-async def list_services(service: Service, name: str) -> list[ServiceInfo]:
+@get(f"{BOX}/services", needs=ServiceCalls.list_all)
+async def list_services(facade: FacadeDep, caller: CallerDep, name: FromPath[str]) -> list[ServiceInfo]:
     """Never wakes the box."""
-    return await service.services.list_all(service.registry.get(name, asking().sees))
+    return await facade.services.list_all(caller, name)
 
 
-@get(ONE, inside=True, needs="read")
-async def get_service(service: Service, name: str, id: str) -> ServiceInfo:
-    return await service.services.get(service.registry.get(name, asking().sees), id)
+@get(ONE, needs=ServiceCalls.get)
+async def get_service(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: FromPath[str]
+) -> ServiceInfo:
+    return await facade.services.get(caller, name, id)
 
 
-@put(ONE, inside=True, needs="use")
-async def define_service(service: Service, name: str, id: str, data: DefineService) -> ServiceInfo:
+@put(ONE, needs=ServiceCalls.define)
+async def define_service(
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    id: FromPath[str],
+    data: JSONBody[DefineService],
+) -> ServiceInfo:
     """Adds or replaces it, and starts it. A service does not keep its box awake."""
-    return await service.services.define(service.registry.get(name, asking().sees), id, data)
+    return await facade.services.define(caller, name, id, data)
 
 
-@delete(ONE, inside=True, needs="use")
-async def remove_service(service: Service, name: str, id: str) -> None:
-    await service.services.remove(service.registry.get(name, asking().sees), id)
+@delete(ONE, needs=ServiceCalls.remove)
+async def remove_service(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: FromPath[str]
+) -> None:
+    await facade.services.remove(caller, name, id)
 
 
-@post(f"{ONE}/start", status_code=200, inside=True, needs="use")
-async def start_service(service: Service, name: str, id: str) -> ServiceInfo:
-    return await service.services.start(service.registry.get(name, asking().sees), id)
+@post(f"{ONE}/start", status_code=200, needs=ServiceCalls.start)
+async def start_service(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: FromPath[str]
+) -> ServiceInfo:
+    return await facade.services.start(caller, name, id)
 
 
-@post(f"{ONE}/stop", status_code=200, inside=True, needs="use")
-async def stop_service(service: Service, name: str, id: str) -> ServiceInfo:
+@post(f"{ONE}/stop", status_code=200, needs=ServiceCalls.stop)
+async def stop_service(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: FromPath[str]
+) -> ServiceInfo:
     """It stays stopped, through restarts too, until it is started."""
-    return await service.services.stop(service.registry.get(name, asking().sees), id)
+    return await facade.services.stop(caller, name, id)
 
 
-@post(f"{ONE}/restart", status_code=200, inside=True, needs="use")
-async def restart_service(service: Service, name: str, id: str) -> ServiceInfo:
-    return await service.services.restart(service.registry.get(name, asking().sees), id)
+@post(f"{ONE}/restart", status_code=200, needs=ServiceCalls.restart)
+async def restart_service(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: FromPath[str]
+) -> ServiceInfo:
+    return await facade.services.restart(caller, name, id)
 
 
-@post(f"{ONE}/signal", status_code=204, inside=True, needs="use")
-async def signal_service(service: Service, name: str, id: str, data: SendSignal) -> None:
-    await service.services.signal(service.registry.get(name, asking().sees), id, data.signal)
+@post(f"{ONE}/signal", status_code=204, needs=ServiceCalls.signal)
+async def signal_service(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: FromPath[str], data: JSONBody[SendSignal]
+) -> None:
+    await facade.services.signal(caller, name, id, data.signal)
 
 
-@get(f"{ONE}/logs", media_type=BYTES, inside=True, needs="read")
+@get(f"{ONE}/logs", media_type=BYTES, needs=ServiceCalls.log)
 async def service_logs(
-    service: Service, name: str, id: str, lines: int = 100, follow: bool = False
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    id: FromPath[str],
+    lines: FromQuery[int] = 100,
+    follow: FromQuery[bool] = False,
 ) -> Stream:
     async def content() -> AsyncGenerator[bytes]:
-        async with service.services.log(
-            service.registry.get(name, asking().sees), id, lines, follow=follow
-        ) as channel:
+        async with facade.services.log(caller, name, id, lines, follow=follow) as log:
             yield b""
-            while chunk := await channel.read():
+            while chunk := await log.read():
                 yield chunk.data
 
     return await streamed(content(), BYTES)

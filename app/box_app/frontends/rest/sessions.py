@@ -3,41 +3,51 @@
 from typing import Any
 
 from litestar import WebSocket, get, post, websocket
+from litestar.params import FromPath, JSONBody
 
-from box_app.daemon.service import Service
-from box_app.frontends.http.current import asking
+from box_app.facade.commands import CommandCalls
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.http.websockets import Socket
 from box_app.frontends.rest.boxes import BOX
-from box_app.runtime import commands, sessions
 from box_client.types import KillSession, SessionInfo, StartSession
 
 SESSION = f"{BOX}/sessions/{{id:str}}"
 
 
-@post(f"{BOX}/sessions", needs="use")
-async def start_session(service: Service, name: str, data: StartSession) -> SessionInfo:
-    return await sessions.start(service.guests, service.registry.get(name, asking().sees), data)
+@post(f"{BOX}/sessions", needs=CommandCalls.start_session)
+async def start_session(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], data: JSONBody[StartSession]
+) -> SessionInfo:
+    return await facade.commands.start_session(caller, name, data)
 
 
-@get(f"{BOX}/sessions", needs="read")
-async def list_sessions(service: Service, name: str) -> list[SessionInfo]:
+@get(f"{BOX}/sessions", needs=CommandCalls.list_sessions)
+async def list_sessions(facade: FacadeDep, caller: CallerDep, name: FromPath[str]) -> list[SessionInfo]:
     """Those that are running, and the last 20 that have ended. Wakes a sleeping box."""
-    return await sessions.list_all(service.guests, service.registry.get(name, asking().sees))
+    return await facade.commands.list_sessions(caller, name)
 
 
-@post(f"{SESSION}/kill", status_code=200, needs="use")
-async def kill_session(service: Service, name: str, id: str, data: KillSession | None = None) -> SessionInfo:
-    return await sessions.kill(
-        service.guests, service.registry.get(name, asking().sees), id, data or KillSession()
-    )
+@post(f"{SESSION}/kill", status_code=200, needs=CommandCalls.kill_session)
+async def kill_session(
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    id: FromPath[str],
+    data: JSONBody[KillSession | None] = None,
+) -> SessionInfo:
+    return await facade.commands.kill_session(caller, name, id, data or KillSession())
 
 
-@websocket(SESSION, needs="use")
-async def attach(service: Service, socket: WebSocket[Any, Any, Any], name: str, id: str) -> None:
+@websocket(SESSION, needs=CommandCalls.attach)
+async def attach(
+    facade: FacadeDep,
+    caller: CallerDep,
+    socket: WebSocket[Any, Any, Any],
+    name: FromPath[str],
+    id: FromPath[str],
+) -> None:
     async def carry() -> None:
-        async with commands.attached(
-            service.guests, service.registry.get(name, asking().sees), id, client.show
-        ) as command:
+        async with facade.commands.attach(caller, name, id, client.show) as command:
             await client.carry(command)
 
     client = Socket(socket)

@@ -1,28 +1,31 @@
 """Routes for a box's timed wakes."""
 
 from litestar import delete, get, post
+from litestar.params import FromPath, JSONBody
 
-from box_app.daemon.service import Service
-from box_app.frontends.http.current import asking
+from box_app.facade.wakes import WakeCalls
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.rest.boxes import BOX
 from box_client.types import AddWake, WakeInfo
 
 
-@get(f"{BOX}/wakes", inside=True, needs="read")
-async def list_wakes(service: Service, name: str) -> list[WakeInfo]:
+@get(f"{BOX}/wakes", needs=WakeCalls.list_all)
+async def list_wakes(facade: FacadeDep, caller: CallerDep, name: FromPath[str]) -> list[WakeInfo]:
     """Soonest first."""
-    return service.wakes.list_all(service.registry.get(name, asking().sees))
+    return await facade.wakes.list_all(caller, name)
 
 
-@post(f"{BOX}/wakes", inside=True, needs="use")
-async def add_wake(service: Service, name: str, data: AddWake) -> WakeInfo:
+@post(f"{BOX}/wakes", needs=WakeCalls.add)
+async def add_wake(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], data: JSONBody[AddWake]
+) -> WakeInfo:
     """The command runs as a session. A wake that is missed runs once, when it can."""
-    return await service.wakes.add(service.registry.get(name, asking().sees), data)
+    return await facade.wakes.add(caller, name, data)
 
 
-@delete(f"{BOX}/wakes/{{id:str}}", inside=True, needs="use")
-async def remove_wake(service: Service, name: str, id: str) -> None:
-    await service.wakes.remove(service.registry.get(name, asking().sees), id)
+@delete(f"{BOX}/wakes/{{id:str}}", needs=WakeCalls.remove)
+async def remove_wake(facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: FromPath[str]) -> None:
+    await facade.wakes.remove(caller, name, id)
 
 
 ROUTES = [list_wakes, add_wake, remove_wake]

@@ -2,7 +2,7 @@
 
 from litestar import Router
 
-from box_app.frontends.http.exec_query import QUERY
+from box_app.frontends.http.exec_query import ExecQuery
 from box_app.frontends.sprites import (
     boxes,
     checkpoints,
@@ -16,13 +16,25 @@ from box_app.frontends.sprites import (
 )
 
 AREAS = (boxes, exec, control, checkpoints, files, services, policy, proxy, unsupported)
-# What the SDKs send beyond the routes' own arguments. The last three ask for nothing that needs doing.
-SDK_QUERY = (*QUERY, "id", "detachable", "max_run_after_disconnect", "cc", "bulk_load", "mkdirParents")
+
+
+class SdkQuery(ExecQuery, total=False):
+    """What the SDKs send beyond the routes' own parameters."""
+
+    id: str
+    detachable: bool
+    max_run_after_disconnect: str
+    # These ask for nothing that needs doing.
+    cc: bool
+    bulk_load: bool
+    mkdirParents: bool
+
+
 ROUTES = [
     Router(
         "/",
         route_handlers=[route for area in AREAS for route in area.ROUTES],
         include_in_schema=False,
-        opt={"needs": "use", "query": SDK_QUERY, "any_body": True},
+        opt={"outside_only": True, "query": SdkQuery, "any_body": True},
     )
 ]

@@ -3,17 +3,17 @@
 from typing import Any, Literal
 
 from litestar import Request, delete, get, post, put
+from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec import Struct
 
-from box_app.boxes.box import Box
-from box_app.boxes.validation import MIB
-from box_app.daemon.service import Service
-from box_app.frontends.http.current import asking, visible
+from box_app.facade.boxes import BoxCalls
+from box_app.facade.guard import Rule
+from box_app.facade.types import Summary
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.sprites.wire import NDJSON, SPRITE, SPRITES, Fields, Unsupported
-from box_app.operations.descriptions import describe
-from box_client.types import BoxSettings, CreateBox
+from box_client.types import BoxInfo, BoxSettings, CreateBox
 
-GIB = 1024 * MIB
+MIB, GIB = 1 << 20, 1 << 30
 MAX_PAGE = 50
 ORGANIZATION = "box"
 
@@ -44,8 +44,8 @@ class Create(Change, kw_only=True):
     environment: dict[str, str | None] | None = None
 
 
-@post(SPRITES, needs="manage")
-async def create(service: Service, data: Create) -> Fields:
+@post(SPRITES, needs=BoxCalls.create)
+async def create(facade: FacadeDep, caller: CallerDep, data: JSONBody[Create]) -> Fields:
     size = data.config or Size()
     request = CreateBox(
         name=data.name,
@@ -56,79 +56,79 @@ async def create(service: Service, data: Create) -> Fields:
         labels=data.labels,
         env=data.environment,
     )
-    return _describe(await service.tasks.finish(service.creator.create(asking(), request), "create"))
+    made = await facade.boxes.create(caller, request)
+    return _describe(Summary(made, made.created_at))
 
 
-@get(SPRITES, needs="read")
+@get(SPRITES, needs=BoxCalls.list_all)
 async def list_sprites(
-    service: Service,
+    facade: FacadeDep,
+    caller: CallerDep,
     request: Request[Any, Any, Any],
-    prefix: str = "",
-    max_results: int = MAX_PAGE,
-    continuation_token: str = "",
+    prefix: FromQuery[str] = "",
+    max_results: FromQuery[int] = MAX_PAGE,
+    continuation_token: FromQuery[str] = "",
 ) -> Fields:
     if request.headers.get("accept") == NDJSON:
         raise Unsupported("watching the list of sprites", "Ask for it again instead.")
-    boxes = [box for box in visible(service.registry) if box.name.startswith(prefix.lower())]
-    rest = [box for box in boxes if box.name > continuation_token]
+    boxes = [box for box in await facade.boxes.list_all(caller) if box.info.name.startswith(prefix.lower())]
+    rest = [box for box in boxes if box.info.name > continuation_token]
     page = rest[: max_results if 0 < max_results < MAX_PAGE else MAX_PAGE]
-    statuses = [_status(box) for box in boxes]
+    statuses = [_status(box.info) for box in boxes]
     counts = {"name": ORGANIZATION} | {each: statuses.count(each) for each in ("running", "warm", "cold")}
     return {
         "sprites": [_describe(box) for box in page],
         "has_more": len(rest) > len(page),
-        "next_continuation_token": page[-1].name if len(rest) > len(page) else None,
+        "next_continuation_token": page[-1].info.name if len(rest) > len(page) else None,
         "org": counts,
         **counts,
     }
 
 
-@get(SPRITE, needs="read")
-async def info(service: Service, name: str) -> Fields:
-    return _describe(service.registry.get(name, asking().sees))
+@get(SPRITE, needs=BoxCalls.get)
+async def info(facade: FacadeDep, caller: CallerDep, name: FromPath[str]) -> Fields:
+    return _describe(await facade.boxes.get(caller, name))
 
 
-@put(SPRITE, needs="manage")
-async def change(service: Service, name: str, data: Change) -> Fields:
+@put(SPRITE, needs=Rule("manage", names_box=True))
+async def change(facade: FacadeDep, caller: CallerDep, name: FromPath[str], data: JSONBody[Change]) -> Fields:
+    """All that it can set takes the role `manage`."""
     settings = BoxSettings(public=data.public, labels=[] if data.clear_labels else data.labels)
-    await service.configurator.change_settings(
-        asking(), box := service.registry.get(name, asking().sees), settings
-    )
-    return _describe(box)
+    await facade.boxes.change(caller, name, settings)
+    return _describe(await facade.boxes.get(caller, name))
 
 
-@delete(SPRITE, needs="manage")
-async def destroy(service: Service, name: str) -> None:
-    box = service.registry.get(name, asking().sees)
-    await service.tasks.finish(service.deleter.delete(box, purge=False), "delete", box=box.name)
+@delete(SPRITE, needs=BoxCalls.delete)
+async def destroy(facade: FacadeDep, caller: CallerDep, name: FromPath[str]) -> None:
+    await facade.boxes.delete(caller, name)
 
 
-@post([f"{SPRITE}/restart", f"{SPRITE}/upgrade"], status_code=200)
-async def restart(service: Service, name: str) -> Fields:
+@post([f"{SPRITE}/restart", f"{SPRITE}/upgrade"], status_code=200, needs=BoxCalls.restart)
+async def restart(facade: FacadeDep, caller: CallerDep, name: FromPath[str]) -> Fields:
     """A box gets the host's present kernel and agent when it starts, so a restart is its upgrade."""
-    await service.controls.restart(box := service.registry.get(name, asking().sees))
+    box = await facade.boxes.restart(caller, name)
     return {"sprite_name": box.name, "machine_id": box.id, "message": f"{box.name} was restarted."}
 
 
-def _status(box: Box) -> str:
+def _status(box: BoxInfo) -> str:
     """Never `cold`: any use wakes a box, but some clients only wait for a cold sprite to warm up."""
     return "running" if box.state == "running" else "warm"
 
 
-def _describe(box: Box) -> Fields:
-    info = describe(box)
+def _describe(box: Summary) -> Fields:
+    info = box.info
     return {
         "id": info.id,
         "name": info.name,
         "organization": ORGANIZATION,
-        "status": _status(box),
+        "status": _status(info),
         "url": info.url,
         "url_settings": {"auth": "public" if info.public else "sprite"},
         "labels": info.labels,
         "config": Size(info.memory // MIB, info.cpus, info.disk // GIB),
         "environment": info.env,
         "created_at": info.created_at,
-        "updated_at": max(info.created_at, box.record.rested_at),
+        "updated_at": max(info.created_at, box.rested_at),
     }
 
 

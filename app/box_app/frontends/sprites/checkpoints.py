@@ -4,14 +4,13 @@ from datetime import UTC, datetime
 from typing import Annotated
 
 from litestar import Response, get, post
-from litestar.params import Parameter
+from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 from msgspec import Meta, Struct
 
-from box_app.catalog.records import CheckpointRecord
-from box_app.daemon.service import Service
-from box_app.frontends.http.current import asking
+from box_app.facade.checkpoints import CheckpointCalls
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.sprites.wire import SPRITE, Fields, Unsupported, line, report
-from box_client.types import MAX_COMMENT, CheckpointInfo
+from box_client.types import MAX_COMMENT, CheckpointInfo, CreateCheckpoint
 
 CHECKPOINT = f"{SPRITE}/checkpoints/{{id:str}}"
 
@@ -20,11 +19,12 @@ class Create(Struct):
     comment: Annotated[str, Meta(max_length=MAX_COMMENT)] | None = None
 
 
-@post(f"{SPRITE}/checkpoint")
-async def create(service: Service, name: str, data: Create | None = None) -> Response[bytes]:
-    comment = (data and data.comment) or ""
-    made = await service.checkpointer.create(
-        service.registry.get(name, asking().sees), comment, memory=False, wait=False
+@post(f"{SPRITE}/checkpoint", needs=CheckpointCalls.create)
+async def create(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], data: JSONBody[Create | None] = None
+) -> Response[bytes]:
+    made = await facade.checkpoints.create(
+        caller, name, CreateCheckpoint(comment=(data and data.comment) or "")
     )
     # No field holds the id, so programs look for it in lines of just these forms.
     return report(
@@ -32,35 +32,33 @@ async def create(service: Service, name: str, data: Create | None = None) -> Res
     )
 
 
-@get(f"{SPRITE}/checkpoints", needs="read")
+@get(f"{SPRITE}/checkpoints", needs=CheckpointCalls.list_all)
 async def list_checkpoints(
-    service: Service,
-    name: str,
-    history: str = "",
-    include_automatic: Annotated[bool, Parameter(query="includeAuto")] = False,
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    history: FromQuery[str] = "",
+    include_automatic: Annotated[bool, QueryParameter(name="includeAuto")] = False,
 ) -> list[Fields]:
     if history:
         raise Unsupported("the `history` filter", "Each checkpoint's `source_id` is its parent.")
-    return [
-        _describe(each, each.automatic)
-        for each in reversed(await service.history.list_all(service.registry.get(name, asking().sees)))
-        if include_automatic or not each.automatic
-    ]
+    found = await facade.checkpoints.list_all(caller, name)
+    return [_describe(each) for each in reversed(found) if include_automatic or not each.automatic]
 
 
-@get(CHECKPOINT, needs="read")
-async def info(service: Service, name: str, id: str) -> Fields:
-    found = await service.history.find(service.registry.get(name, asking().sees), id)
-    return _describe(found, found.kind != "manual")
+@get(CHECKPOINT, needs=CheckpointCalls.get)
+async def info(facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: FromPath[str]) -> Fields:
+    return _describe(await facade.checkpoints.get(caller, name, id))
 
 
-@post(f"{CHECKPOINT}/restore", needs="manage")
-async def restore(service: Service, name: str, id: str) -> Response[bytes]:
-    restored, undo = await service.restorer.restore(
-        service.registry.get(name, asking().sees), id, disk_only=False
-    )
+@post(f"{CHECKPOINT}/restore", needs=CheckpointCalls.restore)
+async def restore(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: FromPath[str]
+) -> Response[bytes]:
+    restored = await facade.checkpoints.restore(caller, name, id)
     return report(
-        _step("info", f"What it replaced is kept as {undo}"), _step("complete", f"Restored {restored}")
+        _step("info", f"What it replaced is kept as {restored.undo}"),
+        _step("complete", f"Restored {restored.checkpoint}"),
     )
 
 
@@ -68,12 +66,12 @@ def _step(kind: str, text: str) -> bytes:
     return line(type=kind, data=text, time=datetime.now(UTC))
 
 
-def _describe(checkpoint: CheckpointInfo | CheckpointRecord, is_automatic: bool) -> Fields:
+def _describe(checkpoint: CheckpointInfo) -> Fields:
     return {
         "id": checkpoint.id,
         "create_time": checkpoint.created_at,
         "comment": checkpoint.comment,
-        "is_auto": is_automatic,
+        "is_auto": checkpoint.automatic,
         "source_id": checkpoint.parent,
     }
 

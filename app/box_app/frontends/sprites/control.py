@@ -5,16 +5,17 @@ from typing import Any
 import msgspec
 from litestar import WebSocket, websocket
 from litestar.datastructures import MultiDict
+from litestar.params import FromPath
 
 from box_app.base.error_mapping import explain
-from box_app.boxes.box import Box
-from box_app.daemon.service import Service
-from box_app.frontends.http.current import asking
+from box_app.facade import Facade
+from box_app.facade.commands import CommandCalls
+from box_app.facade.types import Caller
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.http.responses import refuse
 from box_app.frontends.http.websockets import ClientLeft, Socket
 from box_app.frontends.sprites import commands
 from box_app.frontends.sprites.wire import GO_SDK, SPRITE, Unsupported, is_from
-from box_app.runtime.guests import Guests
 from box_client.errors import BoxError, Invalid, NotFound
 
 PREFIX = "control:"
@@ -57,14 +58,15 @@ class ControlSocket(Socket):
             self._envelope = message.removeprefix(PREFIX)
 
 
-@websocket(f"{SPRITE}/control")
-async def control(service: Service, socket: WebSocket[Any, Any, Any], name: str) -> None:
+@websocket(f"{SPRITE}/control", needs=CommandCalls.start)
+async def control(
+    facade: FacadeDep, caller: CallerDep, socket: WebSocket[Any, Any, Any], name: FromPath[str]
+) -> None:
     async def carry() -> None:
         while True:
             envelope = await client.next_envelope()
             try:
-                # By name each time: a pooled socket may outlive its box, and meet another of that name.
-                await _operate(service.guests, service.registry.get(name, asking().sees), envelope, client)
+                await _operate(facade, caller, name, envelope, client)
             except Abandoned:
                 continue
             except ClientLeft:
@@ -73,7 +75,7 @@ async def control(service: Service, socket: WebSocket[Any, Any, Any], name: str)
                 await client.conclude("op.error", error=str(explain(error)))
 
     try:
-        service.registry.get(name, asking().sees)
+        await facade.boxes.get(caller, name)
         if is_from(socket, GO_SDK):  # It speaks another dialect here, and falls back when refused.
             raise NotFound("Box has no control socket for the Go SDK. Use the exec route.")
     except BoxError as error:
@@ -83,7 +85,7 @@ async def control(service: Service, socket: WebSocket[Any, Any, Any], name: str)
     await client.serve(carry())
 
 
-async def _operate(boxes: Guests, box: Box, envelope: str, client: ControlSocket) -> None:
+async def _operate(facade: Facade, caller: Caller, name: str, envelope: str, client: ControlSocket) -> None:
     try:
         start = msgspec.json.decode(envelope, type=Start)
     except msgspec.DecodeError as error:
@@ -93,8 +95,8 @@ async def _operate(boxes: Guests, box: Box, envelope: str, client: ControlSocket
     query: MultiDict[str] = MultiDict()
     for key, values in start.args.items():
         query.extend([(key, value) for value in ([values] if isinstance(values, str) else values or [])])
-    planned = await commands.plan(boxes, box, query)
-    await client.conclude("op.complete", exitCode=await commands.run(boxes, box, planned, client))
+    planned = await commands.plan(facade, caller, name, query)
+    await client.conclude("op.complete", exitCode=await commands.run(planned, client))
 
 
 ROUTES = [control]

@@ -3,16 +3,16 @@
 from typing import Any
 
 from litestar import Response, WebSocket, get, post, websocket
+from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec import Struct
 
 from box_app.base.error_mapping import explain
-from box_app.daemon.service import Service
-from box_app.frontends.http.current import asking
+from box_app.facade.commands import CommandCalls
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.http.responses import refuse
 from box_app.frontends.http.websockets import Socket
 from box_app.frontends.sprites import commands
 from box_app.frontends.sprites.wire import PYTHON_SDK, SPRITE, Fields, Unsupported, is_from, line, report
-from box_app.runtime import sessions
 from box_client import exec_framing as framing
 from box_client.types import KillSession
 
@@ -37,16 +37,17 @@ class _EarlyEndSocket(Socket):
         return await super().receive() if is_first and message == framing.STDIN_END else message
 
 
-@websocket([EXEC, f"{EXEC}/{{id:str}}"])
-async def stream(service: Service, socket: WebSocket[Any, Any, Any], name: str) -> None:
+@websocket([EXEC, f"{EXEC}/{{id:str}}"], needs=CommandCalls.start)
+async def stream(
+    facade: FacadeDep, caller: CallerDep, socket: WebSocket[Any, Any, Any], name: FromPath[str]
+) -> None:
     async def carry() -> None:
-        exit_code = await commands.run(service.guests, box, planned, client)
+        exit_code = await commands.run(planned, client)
         if planned.tty and exit_code:
             await client.close(CLOSE_EXITED + exit_code)
 
     try:
-        box = service.registry.get(name, asking().sees)
-        planned = await commands.plan(service.guests, box, socket.query_params, socket.path_params.get("id"))
+        planned = await commands.plan(facade, caller, name, socket.query_params, socket.path_params.get("id"))
     except Exception as error:
         return await refuse(socket.scope, socket.send, explain(error))
     ends_early = planned.tty and "tty" not in socket.query_params and is_from(socket, PYTHON_SDK)
@@ -55,8 +56,8 @@ async def stream(service: Service, socket: WebSocket[Any, Any, Any], name: str) 
     await client.serve(carry())
 
 
-@get(EXEC, needs="read")
-async def list_sessions(service: Service, name: str) -> Fields:
+@get(EXEC, needs=CommandCalls.list_sessions)
+async def list_sessions(facade: FacadeDep, caller: CallerDep, name: FromPath[str]) -> Fields:
     running = [
         {
             "id": session.id,
@@ -67,32 +68,33 @@ async def list_sessions(service: Service, name: str) -> Fields:
             "is_active": True,
             "tty": session.tty,
         }
-        for session in await sessions.list_all(service.guests, service.registry.get(name, asking().sees))
+        for session in await facade.commands.list_sessions(caller, name)
         if session.exit_code is None
     ]
     return {"sessions": running, "count": len(running)}
 
 
-@post(EXEC)
-async def run_over_http(name: str) -> None:
+@post(EXEC, needs=CommandCalls.run)
+async def run_over_http(name: FromPath[str]) -> None:
     """Its framing counts on HTTP chunks arriving as they were sent."""
     raise Unsupported("commands over plain HTTP here", "Use the WebSocket, or POST /v1/boxes/NAME/exec.")
 
 
-@post(f"{EXEC}/{{id:str}}/kill")
+@post(f"{EXEC}/{{id:str}}/kill", needs=CommandCalls.kill_session)
 async def kill(
-    service: Service,
-    name: str,
-    id: str,
-    signal: str | None = None,
-    timeout: str | None = None,
-    data: Kill | None = None,
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    id: FromPath[str],
+    signal: FromQuery[str | None] = None,
+    timeout: FromQuery[str | None] = None,
+    data: JSONBody[Kill | None] = None,
 ) -> Response[bytes]:
     asked = data or Kill(signal, timeout)
     request = KillSession(signal=asked.signal or None)
     if asked.timeout is not None:
         request.grace = asked.timeout
-    session = await sessions.kill(service.guests, service.registry.get(name, asking().sees), id, request)
+    session = await facade.commands.kill_session(caller, name, id, request)
     sent = line(type="signal", message="The signal was sent.", signal=request.signal, pid=session.pid)
     if session.exit_code is None:
         return report(sent, line(type="complete"))

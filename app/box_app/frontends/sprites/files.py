@@ -2,33 +2,27 @@
 
 import fnmatch
 import posixpath
-from collections.abc import AsyncGenerator
-from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from litestar import Request, Response, Router, delete, get, post, put
-from litestar.params import Parameter
+from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 from litestar.response import Stream
 from msgspec import Struct
 
 from box_app.base.error_mapping import explain
-from box_app.boxes import validation
-from box_app.daemon.service import Service
-from box_app.frontends.http.current import asking
-from box_app.frontends.http.streaming import BYTES, streamed
+from box_app.facade.files import FileCalls
+from box_app.facade.types import FileEntry, GuestRefused, checked_path, mode_bits
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
+from box_app.frontends.http.streaming import BYTES, stream_from
 from box_app.frontends.sprites.wire import PYTHON_SDK, SPRITE, Fields, is_from
-from box_app.runtime import file_operations, files
 from box_client.errors import BoxError, Invalid
-from box_hypervisor.errors import GuestRefused
-from box_hypervisor.guest import Guest
-from box_hypervisor.guest_messages import FileEntry
 
 FS = f"{SPRITE}/fs"
 TYPES = {"file": "file", "folder": "directory", "link": "symlink"}
 CONFLICTS = ("EEXIST", "ENOTEMPTY", "EXDEV")
 
-Folder = Annotated[str, Parameter(query="workingDir")]
+Folder = Annotated[str, QueryParameter(name="workingDir")]
 
 
 class Operation(Struct, kw_only=True, rename="camel"):
@@ -48,52 +42,41 @@ class SetMode(Operation, kw_only=True):
     mode: str
 
 
-@get(f"{FS}/read", needs="read")
-async def read(service: Service, name: str, path: str, folder: Folder = "") -> Stream:
-    async def content() -> AsyncGenerator[bytes]:
-        async with (
-            _guest(service, name, files.TRANSFER) as guest,
-            files.reading_file(
-                service.registry.get(name, asking().sees), guest, _within(folder, path), None
-            ) as source,
-        ):
-            yield b""
-            async for data in source:
-                yield data
-
-    return await streamed(content(), BYTES)
+@get(f"{FS}/read", needs=FileCalls.read)
+async def read(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], path: FromQuery[str], folder: Folder = ""
+) -> Stream:
+    return await stream_from(facade.files.read(caller, name, _within(folder, path)), BYTES)
 
 
-@put(f"{FS}/write", request_max_body_size=None)
+@put(f"{FS}/write", request_max_body_size=None, needs=FileCalls.write)
 async def write(
-    service: Service,
+    facade: FacadeDep,
+    caller: CallerDep,
     request: Request[Any, Any, Any],
-    name: str,
-    path: str,
+    name: FromPath[str],
+    path: FromQuery[str],
     folder: Folder = "",
-    mode: str = "",
+    mode: FromQuery[str] = "",
 ) -> Fields:
     """Always makes missing folders, since that is how the SDKs make one."""
-    path, bits = _within(folder, path), validation.mode_bits(mode) if mode else None
-    async with _guest(service, name, files.TRANSFER) as guest:
-        written = await files.write_file(
-            service.registry.get(name, asking().sees), guest, path, None, bits, request.stream()
-        )
+    path, bits = _within(folder, path), mode_bits(mode) if mode else None
+    written = await facade.files.write(caller, name, path, request.stream(), None, bits)
     return {"path": path, "size": written.size, "mode": written.mode.zfill(4)}
 
 
-@get(f"{FS}/list", needs="read")
+@get(f"{FS}/list", needs=FileCalls.list_folder)
 async def list_entries(
-    service: Service,
+    facade: FacadeDep,
+    caller: CallerDep,
     request: Request[Any, Any, Any],
-    name: str,
-    path: str,
+    name: FromPath[str],
+    path: FromQuery[str],
     folder: Folder = "",
-    recursive: bool = False,
-    pattern: str = "*",
+    recursive: FromQuery[bool] = False,
+    pattern: FromQuery[str] = "*",
 ) -> Fields:
-    async with _guest(service, name) as guest:
-        itself, held = await file_operations.look(guest, _within(folder, path), None, recursive=recursive)
+    itself, held = await facade.files.list_folder(caller, name, _within(folder, path), recursive=recursive)
     described = map(_describe, held if itself.kind == "folder" else [itself])
     entries = [entry for entry in described if fnmatch.fnmatchcase(entry["name"], pattern)]
     count = len(entries)
@@ -103,72 +86,54 @@ async def list_entries(
     return {"path": itself.path, "entries": entries, "count": count}
 
 
-@delete(f"{FS}/delete", status_code=200)
+@delete(f"{FS}/delete", status_code=200, needs=FileCalls.delete)
 async def delete_path(
-    service: Service,
-    name: str,
-    path: str,
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    path: FromQuery[str],
     folder: Folder = "",
-    recursive: bool = False,
-    as_root: Annotated[bool, Parameter(query="asRoot")] = False,
+    recursive: FromQuery[bool] = False,
+    as_root: Annotated[bool, QueryParameter(name="asRoot")] = False,
 ) -> Fields:
     path = _within(folder, path)
-    async with _guest(service, name) as guest:
-        await file_operations.delete(
-            service.registry.get(name, asking().sees), guest, path, _user(as_root), recursive=recursive
-        )
+    await facade.files.delete(caller, name, path, _user(as_root), recursive=recursive)
     return {"deleted": [path], "count": 1}
 
 
-@post(f"{FS}/rename", status_code=200)
-async def rename(service: Service, name: str, data: Transfer) -> Fields:
+@post(f"{FS}/rename", status_code=200, needs=FileCalls.move)
+async def rename(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], data: JSONBody[Transfer]
+) -> Fields:
     source, target = _within(data.working_dir, data.source), _within(data.working_dir, data.dest)
-    async with _guest(service, name) as guest:
-        await file_operations.move(
-            service.registry.get(name, asking().sees), guest, source, target, _user(data.as_root)
-        )
+    await facade.files.move(caller, name, source, target, _user(data.as_root))
     return {"source": source, "dest": target}
 
 
-@post(f"{FS}/copy", status_code=200)
-async def copy(service: Service, name: str, data: Transfer) -> Fields:
+@post(f"{FS}/copy", status_code=200, needs=FileCalls.copy)
+async def copy(facade: FacadeDep, caller: CallerDep, name: FromPath[str], data: JSONBody[Transfer]) -> Fields:
     source, target = _within(data.working_dir, data.source), _within(data.working_dir, data.dest)
-    async with _guest(service, name) as guest:
-        await file_operations.copy(
-            service.registry.get(name, asking().sees),
-            guest,
-            source,
-            target,
-            _user(data.as_root),
-            recursive=data.recursive,
-            preserve=data.preserve_attrs,
-        )
+    await facade.files.copy(
+        caller,
+        name,
+        source,
+        target,
+        _user(data.as_root),
+        recursive=data.recursive,
+        preserve=data.preserve_attrs,
+    )
     return {"source": source, "dest": target}
 
 
-@post(f"{FS}/chmod", status_code=200)
-async def chmod(service: Service, name: str, data: SetMode) -> Fields:
-    path, bits = _within(data.working_dir, data.path), validation.mode_bits(data.mode)
-    async with _guest(service, name) as guest:
-        await file_operations.set_mode(
-            service.registry.get(name, asking().sees),
-            guest,
-            path,
-            _user(data.as_root),
-            bits,
-            recursive=data.recursive,
-        )
+@post(f"{FS}/chmod", status_code=200, needs=FileCalls.set_mode)
+async def chmod(facade: FacadeDep, caller: CallerDep, name: FromPath[str], data: JSONBody[SetMode]) -> Fields:
+    path, bits = _within(data.working_dir, data.path), mode_bits(data.mode)
+    await facade.files.set_mode(caller, name, path, bits, _user(data.as_root), recursive=data.recursive)
     return {"path": path, "mode": f"{bits:04o}"}
 
 
-def _guest(
-    service: Service, name: str, doing: str = file_operations.WORKING
-) -> AbstractAsyncContextManager[Guest]:
-    return service.guests.use(service.registry.get(name, asking().sees), doing)
-
-
 def _within(folder: str, path: str) -> str:
-    return posixpath.join(folder, files.checked(path))  # Or an empty path would stand for the whole folder.
+    return posixpath.join(folder, checked_path(path))  # Or an empty path would stand for the whole folder.
 
 
 def _user(as_root: bool) -> str | None:

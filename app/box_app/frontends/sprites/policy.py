@@ -3,14 +3,15 @@
 from typing import Literal
 
 from litestar import get, post
+from litestar.params import FromPath, JSONBody
 from msgspec import Struct
 
-from box_app.daemon.service import Service
-from box_app.frontends.http.current import asking
+from box_app.facade.network import NetworkCalls
+from box_app.facade.types import MIRRORS
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.sprites.wire import SPRITE
 from box_client.errors import Invalid
 from box_client.types import NetworkPolicy
-from box_hypervisor.network.rules import MIRRORS
 
 NETWORK = f"{SPRITE}/policy/network"
 
@@ -26,17 +27,19 @@ class Rules(Struct):
     rules: list[Rule] | None
 
 
-@get(NETWORK, needs="read")
-async def network(service: Service, name: str) -> Rules:
-    policy = service.registry.get(name, asking().sees).record.config.network
+@get(NETWORK, needs=NetworkCalls.policy)
+async def network(facade: FacadeDep, caller: CallerDep, name: FromPath[str]) -> Rules:
+    policy = await facade.network.policy(caller, name)
     if policy.mode == "open":
         return Rules([])
     allowed = (Rule(include="defaults") if each == MIRRORS else Rule(each, "allow") for each in policy.allow)
     return Rules([*allowed, *(Rule(each, "deny") for each in policy.deny)] or [Rule("*", "deny")])
 
 
-@post(NETWORK, status_code=204, needs="manage")
-async def set_network(service: Service, name: str, data: Rules) -> None:
+@post(NETWORK, status_code=204, needs=NetworkCalls.set_policy)
+async def set_network(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], data: JSONBody[Rules]
+) -> None:
     policy = NetworkPolicy(mode="list" if data.rules else "open")
     for rule in data.rules or ():
         if rule == Rule(include="defaults"):
@@ -45,7 +48,7 @@ async def set_network(service: Service, name: str, data: Rules) -> None:
             (policy.allow if rule.action == "allow" else policy.deny).append(rule.domain)
         else:
             raise Invalid("A rule has a `domain` and an `action`, or only `include`.")
-    await service.egress.set_policy(asking(), service.registry.get(name, asking().sees), policy)
+    await facade.network.set_policy(caller, name, policy)
 
 
 ROUTES = [network, set_network]

@@ -5,19 +5,18 @@ from typing import Any
 
 import msgspec
 from litestar import WebSocket, websocket
+from litestar.params import FromPath
 
 from box_app.base.error_mapping import explain
 from box_app.base.tasks import first_of
-from box_app.boxes.box import Box
-from box_app.daemon.service import Service
-from box_app.frontends.http.current import asking
+from box_app.facade import Facade
+from box_app.facade.ports import PortCalls
+from box_app.facade.types import Caller, Port
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.http.responses import refuse
 from box_app.frontends.http.websockets import CLOSE_DONE, CLOSE_FAILED, ClientLeft, Socket
 from box_app.frontends.sprites.wire import SPRITE
-from box_app.runtime import ports
-from box_app.runtime.guests import Guests
 from box_client.errors import BoxError, Invalid
-from box_hypervisor.guest import Channel
 
 
 class Target(msgspec.Struct):
@@ -25,26 +24,28 @@ class Target(msgspec.Struct):
     host: str = ""
 
 
-@websocket(f"{SPRITE}/proxy")
-async def proxy(service: Service, socket: WebSocket[Any, Any, Any], name: str) -> None:
+@websocket(f"{SPRITE}/proxy", needs=PortCalls.connect)
+async def proxy(
+    facade: FacadeDep, caller: CallerDep, socket: WebSocket[Any, Any, Any], name: FromPath[str]
+) -> None:
     """Sends no keepalives: a client could take them for the connection's own bytes."""
     try:
-        box = service.registry.get(name, asking().sees)
+        await facade.boxes.get(caller, name)
     except BoxError as error:
         return await refuse(socket.scope, socket.send, error)
     await socket.accept()
     client = Socket(socket)
     with contextlib.suppress(ClientLeft):
-        await client.close(await _connect(service.guests, box, client))
+        await client.close(await _connect(facade, caller, name, client))
 
 
-async def _connect(boxes: Guests, box: Box, client: Socket) -> int:
+async def _connect(facade: Facade, caller: Caller, name: str, client: Socket) -> int:
     """Returns the code to close with."""
     is_connected = False
     try:
         target = _read_target(await client.receive())
         host = target.host or "localhost"
-        async with ports.connected(boxes, box, target.port, ports.FORWARDING, host) as channel:
+        async with facade.ports.connect(caller, name, target.port, host) as channel:
             await client.tell(status="connected", target=f"{host}:{target.port}")
             is_connected = True
             await first_of(_pass_outwards(channel, client), _pass_inwards(channel, client))
@@ -65,12 +66,12 @@ def _read_target(message: str | bytes) -> Target:
         raise Invalid(f"The first message must give a `port`, in JSON: {error}") from None
 
 
-async def _pass_outwards(channel: Channel, client: Socket) -> None:
+async def _pass_outwards(channel: Port, client: Socket) -> None:
     while chunk := await channel.read():
         await client.send(chunk.data)
 
 
-async def _pass_inwards(channel: Channel, client: Socket) -> None:
+async def _pass_inwards(channel: Port, client: Socket) -> None:
     while True:
         if isinstance(message := await client.receive(), bytes):
             await channel.write(message)

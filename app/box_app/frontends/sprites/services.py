@@ -4,24 +4,23 @@ import asyncio
 import codecs
 import contextlib
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from functools import partial
-from typing import Annotated
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Annotated, Literal
 
 from litestar import Response, delete, get, post, put
+from litestar.params import FromPath, FromQuery, JSONBody
 from litestar.response import Stream
 from msgspec import Meta, Struct
 
 from box_app.base.error_mapping import explain
-from box_app.boxes import validation
-from box_app.boxes.box import Box
-from box_app.daemon.service import Service
-from box_app.frontends.http.current import asking
+from box_app.facade import Facade
+from box_app.facade.services import ServiceCalls
+from box_app.facade.types import Caller, Log, seconds
+from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.http.streaming import streamed
 from box_app.frontends.sprites.wire import NDJSON, SPRITE, Fields, line, report
-from box_client.errors import Busy, NotFound
+from box_client.errors import NotFound
 from box_client.types import DefineService, ServiceInfo
-from box_hypervisor.guest import Channel
 
 ONE = f"{SPRITE}/services/{{id:str}}"
 WATCH, MAX_WATCH = "5s", 3600
@@ -44,21 +43,25 @@ class Signal(Struct):
     signal: str
 
 
-@get(f"{SPRITE}/services", needs="read")
-async def list_services(service: Service, name: str) -> list[Fields]:
-    return [
-        _describe(each) for each in await service.services.list_all(service.registry.get(name, asking().sees))
-    ]
+@get(f"{SPRITE}/services", needs=ServiceCalls.list_all)
+async def list_services(facade: FacadeDep, caller: CallerDep, name: FromPath[str]) -> list[Fields]:
+    return [_describe(each) for each in await facade.services.list_all(caller, name)]
 
 
-@get(ONE, needs="read")
-async def info(service: Service, name: str, id: str) -> Fields:
-    return _describe(await service.services.get(service.registry.get(name, asking().sees), id))
+@get(ONE, needs=ServiceCalls.get)
+async def info(facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: FromPath[str]) -> Fields:
+    return _describe(await facade.services.get(caller, name, id))
 
 
-@put(ONE)
-async def define(service: Service, name: str, id: str, data: Definition, duration: str = WATCH) -> Stream:
-    box = service.registry.get(name, asking().sees)
+@put(ONE, needs=ServiceCalls.start_and_follow)
+async def define(
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    id: FromPath[str],
+    data: JSONBody[Definition],
+    duration: FromQuery[str] = WATCH,
+) -> Stream:
     request = DefineService(
         command=[data.cmd, *(data.args or [])],
         cwd=data.dir or None,
@@ -66,89 +69,102 @@ async def define(service: Service, name: str, id: str, data: Definition, duratio
         needs=data.needs or [],
         http_port=data.http_port or None,
     )
-    return await _watch(service, box, id, duration, partial(service.services.define, box, id, request))
+    return await _watch(facade, caller, name, id, request, duration)
 
 
-@delete(ONE)
-async def remove(service: Service, name: str, id: str) -> None:
-    await service.services.remove(service.registry.get(name, asking().sees), id)
+@delete(ONE, needs=ServiceCalls.remove)
+async def remove(facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: FromPath[str]) -> None:
+    await facade.services.remove(caller, name, id)
 
 
-@post(f"{ONE}/start", status_code=200)
-async def start(service: Service, name: str, id: str, duration: str = WATCH) -> Stream:
-    box = service.registry.get(name, asking().sees)
-    return await _watch(service, box, id, duration, partial(service.services.start, box, id))
+@post(f"{ONE}/start", status_code=200, needs=ServiceCalls.start_and_follow)
+async def start(
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    id: FromPath[str],
+    duration: FromQuery[str] = WATCH,
+) -> Stream:
+    return await _watch(facade, caller, name, id, "start", duration)
 
 
-@post(f"{ONE}/restart", status_code=200)
-async def restart(service: Service, name: str, id: str, duration: str = WATCH) -> Stream:
-    box = service.registry.get(name, asking().sees)
-    return await _watch(service, box, id, duration, partial(service.services.restart, box, id))
+@post(f"{ONE}/restart", status_code=200, needs=ServiceCalls.start_and_follow)
+async def restart(
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    id: FromPath[str],
+    duration: FromQuery[str] = WATCH,
+) -> Stream:
+    return await _watch(facade, caller, name, id, "restart", duration)
 
 
-@post(f"{ONE}/stop")
-async def stop(service: Service, name: str, id: str) -> Response[bytes]:
-    if not (await service.services.get(box := service.registry.get(name, asking().sees), id)).enabled:
-        raise Busy(f"The service {id} is not running.")
+@post(f"{ONE}/stop", needs=ServiceCalls.stop)
+async def stop(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: FromPath[str]
+) -> Response[bytes]:
     stopping = _event("stopping")
-    await service.services.stop(box, id)
+    await facade.services.stop(caller, name, id, must_run=True)
     return report(stopping, _event("stopped"), _event("complete"))
 
 
-@post(ONE, status_code=204)
-async def send_signal(service: Service, name: str, id: str, data: Signal) -> None:
+@post(ONE, status_code=204, needs=ServiceCalls.signal)
+async def send_signal(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: FromPath[str], data: JSONBody[Signal]
+) -> None:
     """At `services/signal`. With a route of its own, it would hide a service of that name."""
     if id != "signal":
         raise NotFound("To signal a service, POST to services/signal. To define one, use PUT.")
-    await service.services.signal(service.registry.get(name, asking().sees), data.name, data.signal)
+    await facade.services.signal(caller, name, data.name, data.signal)
 
 
-@get(f"{ONE}/logs", needs="read")
+@get(f"{ONE}/logs", needs=ServiceCalls.log)
 async def logs(
-    service: Service, name: str, id: str, lines: int = RECENT_LINES, duration: str = "0"
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    id: FromPath[str],
+    lines: FromQuery[int] = RECENT_LINES,
+    duration: FromQuery[str] = "0",
 ) -> Stream:
     async def content() -> AsyncGenerator[bytes]:
-        async with service.services.log(
-            service.registry.get(name, asking().sees), id, lines, follow=seconds > 0
-        ) as log:
+        async with facade.services.log(caller, name, id, lines, follow=length > 0) as log:
             yield b""
-            async for event in _output(log, seconds or None):
+            async for event in _output(log, length or None):
                 yield event
         yield _event("complete")
 
-    seconds = validation.seconds(duration, "The duration", most=MAX_WATCH)
+    length = seconds(duration, "The duration", most=MAX_WATCH)
     return await streamed(content(), NDJSON)
 
 
 async def _watch(
-    service: Service, box: Box, name: str, duration: str, begin: Callable[[], Awaitable[ServiceInfo]]
+    facade: Facade,
+    caller: Caller,
+    name: str,
+    id: str,
+    how: DefineService | Literal["start", "restart"],
+    duration: str,
 ) -> Stream:
     """Starts the service, and streams what it writes for a while."""
 
     async def content() -> AsyncGenerator[bytes]:
-        async with contextlib.AsyncExitStack() as stack:
-            following = partial(service.services.log, box, name, follow=True)
-            if any(each.name == name.lower() for each in box.record.config.services):
-                log = await stack.enter_async_context(following(0))
-                await begin()
-            else:  # Its log can be opened only once it exists, by when it may have written.
-                await begin()
-                log = await stack.enter_async_context(following(RECENT_LINES))
+        async with facade.services.start_and_follow(caller, name, id, how) as log:
             yield b""
             yield _event("started")
-            async for event in _output(log, seconds):
+            async for event in _output(log, length):
                 yield event
         with contextlib.suppress(NotFound):
-            if (seen := await service.services.get(box, name)).error and seen.status != "running":
+            if (seen := await facade.services.get(caller, name, id)).error and seen.status != "running":
                 yield _event("error", data=f"{seen.name} {seen.error}")
         yield _event("complete")
 
-    seconds = validation.seconds(duration, "The duration", most=MAX_WATCH)
+    length = seconds(duration, "The duration", most=MAX_WATCH)
     return await streamed(content(), NDJSON)
 
 
-async def _output(log: Channel, seconds: float | None) -> AsyncIterator[bytes]:
-    deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
+async def _output(log: Log, length: float | None) -> AsyncIterator[bytes]:
+    deadline = None if length is None else asyncio.get_running_loop().time() + length
     decoders = {kind: codecs.getincrementaldecoder("utf-8")("replace") for kind in ("stdout", "stderr")}
     try:
         while deadline is None or asyncio.get_running_loop().time() < deadline:

@@ -9,18 +9,13 @@ from typing import Any
 import asyncssh
 
 from box_app.base.tasks import Tasks
-from box_app.boxes.box import Box
-from box_app.daemon.service import Service
-from box_app.frontends.http import current
-from box_app.frontends.http.current import asking
+from box_app.facade import Facade
+from box_app.facade.types import GUEST_FAILURES, Caller
 from box_app.frontends.ssh import forwarding
-from box_app.frontends.ssh.forwarding import Listener, Opener
+from box_app.frontends.ssh.forwarding import Opener, SshListener
 from box_app.frontends.ssh.pipe import Pipe
 from box_app.frontends.ssh.session import Session
-from box_app.identity.callers import Caller
-from box_client.errors import BoxError, Overloaded
-from box_hypervisor.errors import GuestRefused, HypervisorError
-from box_storage.archive.documents import Role
+from box_client.errors import BoxError, Overloaded, Unauthorized
 
 # Clients choose from what is offered, and in asyncssh these are much the fastest.
 CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr")
@@ -28,12 +23,16 @@ MAX_KEYS_TRIED = 20
 
 
 @contextlib.asynccontextmanager
-async def listening(service: Service, listener: socket.socket) -> AsyncIterator[None]:
+async def listening(facade: Facade, listener: socket.socket) -> AsyncIterator[None]:
+    async def follow_host_key() -> None:
+        while True:
+            server.update(server_host_keys=[await facade.access.next_ssh_host_key()])
+
     tasks = Tasks()
     server = await asyncssh.listen(
         sock=listener,
-        server_factory=lambda: _Connection(service, tasks),
-        server_host_keys=[service.host_key.key],
+        server_factory=lambda: _Connection(facade, tasks),
+        server_host_keys=[facade.access.ssh_host_key()],
         server_version="OpenSSH_compatible Box",  # Only such a server is told that output is unwanted.
         config=None,
         encoding=None,
@@ -44,13 +43,7 @@ async def listening(service: Service, listener: socket.socket) -> AsyncIterator[
         keepalive_interval=60,  # A client that has vanished must not keep its box awake for ever.
         keepalive_count_max=10,
     )
-
-    async def follow_host_key() -> None:
-        while await service.host_key.changed.wait():
-            service.host_key.changed.clear()
-            server.update(server_host_keys=[service.host_key.key])
-
-    tasks.spawn(follow_host_key(), "following the host key")
+    tasks.spawn(follow_host_key(), "following the SSH host key")
     try:
         yield
     finally:
@@ -59,8 +52,8 @@ async def listening(service: Service, listener: socket.socket) -> AsyncIterator[
 
 
 class _Connection(asyncssh.SSHServer):
-    def __init__(self, service: Service, tasks: Tasks) -> None:
-        self._service = service
+    def __init__(self, facade: Facade, tasks: Tasks) -> None:
+        self._facade = facade
         self._tasks = tasks
         self._name = ""
         self._connection: Any = None
@@ -81,11 +74,8 @@ class _Connection(asyncssh.SSHServer):
 
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
         """A key for other boxes is refused here, so that the client goes on to its next."""
-        service, fingerprint = self._service, key.get_fingerprint()
         with contextlib.suppress(BoxError):
-            finding = partial(service.credentials.key_caller, fingerprint, self._address)
-            if caller := service.login_throttle.attempt(self._address, fingerprint, finding):
-                service.credentials.admit(caller, "read", username)
+            if caller := self._facade.access.by_key(key.get_fingerprint(), self._address, username):
                 self._name, self._caller = username, caller
                 return True
         self._refused_keys += 1
@@ -94,24 +84,19 @@ class _Connection(asyncssh.SSHServer):
         return False
 
     def auth_completed(self) -> None:
-        credentials = self._service.credentials
+        if self._connection.get_extra_info("username") != self._name:
+            self._connection.abort()
+            return
+        connection = self._facade.access.connection(self._caller, self._connection.abort, self._name)
         try:
-            self._until_closed.enter_context(self._service.request_limits.admitting(self._caller))
+            self._until_closed.enter_context(connection)
         except Overloaded as error:
             self._connection.disconnect(asyncssh.DISC_TOO_MANY_CONNECTIONS, str(error))
-            return
-        is_let_in = partial(
-            credentials.still_reaches, self._caller, self._name if self._caller.has("use") else None
-        )
-        self._until_closed.enter_context(
-            credentials.watching(self._caller, self._connection.abort, is_let_in)
-        )
-        is_still_good = credentials.key_caller(self._caller.id or "", self._address)
-        if not is_still_good or self._connection.get_extra_info("username") != self._name:
+        except Unauthorized:
             self._connection.abort()
 
     def session_requested(self) -> Session:
-        return Session(self._service.guests, self._box, self._tasks)
+        return Session(self._facade, self._caller, self._name, self._tasks)
 
     def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> Any:
         return self._dial((dest_host, dest_port))
@@ -119,9 +104,9 @@ class _Connection(asyncssh.SSHServer):
     def unix_connection_requested(self, dest_path: str) -> Any:
         return self._dial(dest_path)
 
-    async def server_requested(self, listen_host: str, listen_port: int) -> Listener | bool:
+    async def server_requested(self, listen_host: str, listen_port: int) -> SshListener | bool:
         async def open_to_client(pipe: Pipe) -> None:
-            assert isinstance(listener, Listener)
+            assert isinstance(listener, SshListener)
             await self._connection.create_connection(
                 lambda: pipe, listen_host, listener.get_port(), "127.0.0.1", 1
             )
@@ -129,30 +114,24 @@ class _Connection(asyncssh.SSHServer):
         listener = await self._listen(listen_port, open_to_client)
         return listener
 
-    async def unix_server_requested(self, listen_path: str) -> Listener | bool:
+    async def unix_server_requested(self, listen_path: str) -> SshListener | bool:
         return await self._listen(
             listen_path, lambda pipe: self._connection.create_unix_connection(lambda: pipe, listen_path)
         )
 
-    def _box(self, role: Role = "use") -> Box:
-        """Each channel's task calls this first."""
-        current.begin(self._caller)
-        self._service.credentials.admit(self._caller, role, self._name)
-        return self._service.registry.get(self._name, asking().sees)
-
     def _dial(self, address: tuple[str, int] | str) -> Awaitable[Pipe]:
-        return forwarding.dial(self._service.guests, self._box, address, self._tasks)
+        return forwarding.into_box(self._facade.ports.dial(self._caller, self._name, address), self._tasks)
 
-    async def _listen(self, address: int | str, open_to_client: Opener) -> Listener | bool:
+    async def _listen(self, address: int | str, open_to_client: Opener) -> SshListener | bool:
         async def serve() -> None:
-            if await listener.serve(open_to_client, self._tasks):
+            if await listener.serve(partial(forwarding.out_of_box, open_to_client)):
                 self._connection.close()  # As a reboot would: the client must ask for the port again.
 
         try:
-            listener = await Listener.open(self._service.guests, self._box(), address)
-        except (BoxError, HypervisorError, GuestRefused):
+            listener = await self._facade.ports.listen(self._caller, self._name, address)
+        except (BoxError, *GUEST_FAILURES):
             return False
         if self._connection.is_closed():
             listener.close()
         self._tasks.spawn(serve(), "forwarding")
-        return listener
+        return SshListener(listener)

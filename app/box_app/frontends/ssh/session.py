@@ -2,9 +2,8 @@
 
 import asyncio
 import contextlib
-import secrets
 import signal
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import asyncssh
@@ -12,20 +11,13 @@ from asyncssh import constants
 
 from box_app.base.error_mapping import explain
 from box_app.base.tasks import Tasks, first_of
-from box_app.boxes.box import Box
-from box_app.frontends.http.current import asking
-from box_app.frontends.ssh.forwarding import Listener
+from box_app.facade import Facade
+from box_app.facade.types import Caller, Command, Login, PortHandler, Terminal
+from box_app.frontends.ssh import forwarding
 from box_app.frontends.ssh.pipe import Pipe
-from box_app.runtime import commands
-from box_app.runtime.commands import Command
-from box_app.runtime.guests import Guests
-from box_app.vms.tools import READ_ONLY_SFTP_SERVER, SFTP_SERVER
 from box_client.errors import BOX_FAILED
 from box_client.local import SIGNAL_AS_STATUS
 from box_client.text import printable
-from box_hypervisor.errors import GuestRefused
-from box_hypervisor.guest_messages import Exec, Terminal
-from box_storage.archive.documents import Role
 
 MODE_NAMES = {value: name[4:] for name, value in vars(constants).items() if name.startswith("PTY_")}
 # The image has no other locales, and programs complain about one that is missing.
@@ -33,12 +25,14 @@ KNOWN_LOCALES = ("C", "C.UTF-8", "C.utf8", "POSIX")
 
 
 class Session(Pipe, asyncssh.SSHServerSession[bytes]):
-    def __init__(self, boxes: Guests, find_box: Callable[[Role], Box], tasks: Tasks) -> None:
+    def __init__(self, facade: Facade, caller: Caller, name: str, tasks: Tasks) -> None:
         super().__init__()
-        self._boxes = boxes
-        self._find_box = find_box
+        self._facade = facade
+        self._caller = caller
+        self._name = name
         self._tasks = tasks
-        self._command_line: str | list[str] | None = None
+        self._command_line: str | None = None
+        self._is_sftp = False
         self._has_terminal = False
         self._command: Command | None = None
         self._signals: asyncio.Queue[int] = asyncio.Queue(16)
@@ -66,8 +60,8 @@ class Session(Pipe, asyncssh.SSHServerSession[bytes]):
         return True
 
     def subsystem_requested(self, subsystem: str) -> bool:
-        self._command_line = SFTP_SERVER
-        return subsystem == "sftp"
+        self._is_sftp = subsystem == "sftp"
+        return self._is_sftp
 
     def terminal_size_changed(self, width: int, height: int, pixwidth: int, pixheight: int) -> None:
         if self._command:
@@ -98,31 +92,16 @@ class Session(Pipe, asyncssh.SSHServerSession[bytes]):
             self.channel.close()
 
     async def _run(self) -> None:
-        is_sftp = self._command_line is SFTP_SERVER
-        box, environment = self._find_box("read" if is_sftp else "use"), self._environment()
-        if not asking().has("use"):
-            # With nothing of the client's choosing, such as variables that would load other code.
-            return await self._carry(box, Exec(READ_ONLY_SFTP_SERVER), is_interactive=True)
+        environment = self._environment()
         signal_as_status = environment.pop(SIGNAL_AS_STATUS, None)
-        with contextlib.ExitStack() as cleanup:
-            if self.channel.get_agent_path():
-                with contextlib.suppress(GuestRefused):  # As with sshd, the session goes on without it.
-                    environment["SSH_AUTH_SOCK"] = await self._forward_agent(box, cleanup)
-            spec = Exec(self._command_line, env=environment, terminal=self._terminal())
-            # These wait for their user, so the box may sleep under them.
-            is_interactive = self._has_terminal or is_sftp
-            await self._carry(
-                box, spec, is_interactive=is_interactive, signal_as_status=bool(signal_as_status)
-            )
-
-    async def _carry(
-        self, box: Box, spec: Exec, *, is_interactive: bool, signal_as_status: bool = False
-    ) -> None:
-        async with commands.started(
-            self._boxes, box, spec, self._show if is_interactive else None
-        ) as command:
+        login, commands = Login(environment, self._terminal(), self._agent()), self._facade.commands
+        if self._is_sftp:
+            starting = commands.serve_sftp(self._caller, self._name, login, self._show)
+        else:
+            starting = commands.log_in(self._caller, self._name, self._command_line, login, self._show)
+        async with starting as command:
             self._command = command
-            if (terminal := self._terminal()) and terminal != spec.terminal:
+            if (terminal := self._terminal()) and terminal != command.terminal:
                 command.resize(terminal.rows, terminal.columns)
             await first_of(self._send_output(command), self._take_input(command), self._pass_signals(command))
         self.channel.write_eof()
@@ -131,14 +110,11 @@ class Session(Pipe, asyncssh.SSHServerSession[bytes]):
         else:
             self.channel.exit(command.exit_code)
 
-    async def _forward_agent(self, box: Box, cleanup: contextlib.ExitStack) -> str:
-        path = f"/tmp/ssh-agent-{secrets.token_hex(8)}.sock"
-        listener = await Listener.open(self._boxes, box, path)
-        cleanup.callback(listener.close)
+    def _agent(self) -> PortHandler | None:
+        if not self.channel.get_agent_path():
+            return None
         connection = self.channel.get_connection()
-        serving = listener.serve(lambda pipe: connection.create_agent_connection(lambda: pipe), self._tasks)
-        self._tasks.spawn(serving, "agent forwarding")
-        return path
+        return partial(forwarding.out_of_box, lambda pipe: connection.create_agent_connection(lambda: pipe))
 
     async def _send_output(self, command: Command) -> None:
         async for chunk in command.output():

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from box_app.facade.types import TOKEN_PATTERN
 from box_app.frontends.http.headers import Headers, cookies, values
-from box_app.identity.tokens import TOKEN_PATTERN
 
 COOKIE = b"box_login"
 # For a server in the box that needs Authorization for itself.

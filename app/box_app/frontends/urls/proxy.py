@@ -9,12 +9,12 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 
 from box_app.base import bridge
 from box_app.base.tasks import first_of
+from box_app.facade.types import Port
 from box_app.frontends.http import headers
 from box_app.frontends.http.headers import Headers
 from box_app.frontends.http.responses import respond
 from box_app.frontends.urls import filtering
 from box_client.errors import VmFailed
-from box_hypervisor.guest import Channel
 
 MAX_HEAD = 128 * 1024
 MAX_MESSAGE = 16 << 20
@@ -23,9 +23,7 @@ HANDSHAKE_DEADLINE = 120
 UNSENDABLE_CODES = {1005: 1000, 1006: 1011, 1015: 1011}
 
 
-async def pass_request(
-    channel: Channel, scope: Any, request_headers: Headers, receive: Any, send: Any
-) -> None:
+async def pass_request(port: Port, scope: Any, request_headers: Headers, receive: Any, send: Any) -> None:
     connection = h11.Connection(h11.CLIENT, MAX_HEAD)
     is_chunked = bool(headers.values(scope["headers"], b"transfer-encoding"))
     framing = [(b"connection", b"close"), *([(b"transfer-encoding", b"chunked")] * is_chunked)]
@@ -35,17 +33,17 @@ async def pass_request(
 
     async def upload() -> None:
         """Ends when the client leaves. A server may answer without reading all of the body."""
-        await channel.write(head or b"")
+        await port.write(head or b"")
         while (message := await receive())["type"] == "http.request":
             if message["body"]:
-                await channel.write(connection.send(h11.Data(message["body"])) or b"")
+                await port.write(connection.send(h11.Data(message["body"])) or b"")
             if not message["more_body"]:
-                await channel.write(connection.send(h11.EndOfMessage()) or b"")
+                await port.write(connection.send(h11.EndOfMessage()) or b"")
 
     async def download() -> None:
         while not isinstance(event := connection.next_event(), h11.EndOfMessage):
             if event is h11.NEED_DATA:
-                chunk = await channel.read()
+                chunk = await port.read()
                 connection.receive_data(chunk.data if chunk else b"")
             elif isinstance(event, h11.Response) and event.status_code < 600:
                 answer = filtering.outwards(event.headers)
@@ -62,16 +60,14 @@ async def pass_request(
         raise VmFailed("The server in the box broke off, or does not speak HTTP.") from None
 
 
-async def pass_websocket(
-    channel: Channel, scope: Any, request_headers: Headers, receive: Any, send: Any
-) -> None:
+async def pass_websocket(port: Port, scope: Any, request_headers: Headers, receive: Any, send: Any) -> None:
     others = [
         (name.decode(), value.decode("latin-1"))
         for name, value in request_headers
         if name != b"host" and not name.startswith(b"sec-websocket-")
     ]
     await receive()
-    async with bridge.as_socket(channel) as (connection, _):
+    async with bridge.as_socket(port) as (connection, _):
         try:
             inner = await _Connect(
                 f"ws://{dict(request_headers)[b'host'].decode()}{_target(scope).decode()}",

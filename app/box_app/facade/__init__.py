@@ -1,0 +1,38 @@
+"""All that a front end may call, by subject.
+
+A front end turns a credential into a `Caller` with `access`, and passes that caller first to every other
+call. The decorator on a call says who may make it, and `guard.py` enforces that.
+"""
+
+from dataclasses import dataclass
+
+from box_app.facade.access import Access
+from box_app.facade.boxes import BoxCalls
+from box_app.facade.bucket import BucketCalls
+from box_app.facade.checkpoints import CheckpointCalls
+from box_app.facade.commands import CommandCalls
+from box_app.facade.credentials import CredentialCalls
+from box_app.facade.files import FileCalls
+from box_app.facade.host import HostCalls
+from box_app.facade.images import ImageCalls
+from box_app.facade.network import NetworkCalls
+from box_app.facade.ports import PortCalls
+from box_app.facade.services import ServiceCalls
+from box_app.facade.wakes import WakeCalls
+
+
+@dataclass(frozen=True)
+class Facade:
+    access: Access
+    boxes: BoxCalls
+    bucket: BucketCalls
+    checkpoints: CheckpointCalls
+    commands: CommandCalls
+    credentials: CredentialCalls
+    files: FileCalls
+    host: HostCalls
+    images: ImageCalls
+    network: NetworkCalls
+    ports: PortCalls
+    services: ServiceCalls
+    wakes: WakeCalls

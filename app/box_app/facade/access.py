@@ -1,0 +1,144 @@
+"""Turns credentials into callers, and admits their connections. Only these calls need no caller."""
+
+import contextlib
+import socket
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import asyncssh
+
+from box_app.auth.connections import Connections
+from box_app.auth.console_logins import ConsoleLogins
+from box_app.auth.credentials import Credentials
+from box_app.auth.login_throttle import LoginThrottle
+from box_app.auth.url_logins import UrlLogins
+from box_app.boxes.box import Box
+from box_app.boxes.registry import Registry
+from box_app.facade.credentials import require_outside
+from box_app.facade.guard import NO_CREDENTIAL, Guard, Rule
+from box_app.facade.types import Caller, ConsoleLogin
+from box_app.identity import tokens
+from box_app.identity.host_key import HostKey
+from box_app.vms.guest_calls import GuestCalls
+from box_client.errors import Invalid, Unauthorized
+
+SPENT_CODE = "This link has been used, or is too old. `box console` makes another."
+WRONG_TOKEN = "That token is wrong, revoked or expired. `box token create NAME` makes one."
+SPENT_TICKET = "This link has been used, or is too old. `box url NAME --login` prints another."
+
+
+@dataclass(frozen=True)
+class GuestLink:
+    """The credential of a connection that comes from inside a box."""
+
+    name: str
+    _box: Box
+
+
+@dataclass(frozen=True)
+class Access:
+    _guard: Guard
+    _registry: Registry
+    _credentials: Credentials
+    _connections: Connections
+    _throttle: LoginThrottle
+    _console_logins: ConsoleLogins
+    _url_logins: UrlLogins
+    _guest_calls: GuestCalls
+    _host_key: HostKey
+
+    def stranger(self, address: str) -> Caller:
+        """For what needs no credential."""
+        return Caller(f"anyone from {address}, at the API")
+
+    def by_token(self, token: str, address: str) -> Caller | None:
+        digest = tokens.digest(token)
+        return self._throttle.attempt(
+            address, digest, partial(self._credentials.token_caller, digest, address)
+        )
+
+    def by_key(self, fingerprint: str, address: str, name: str) -> Caller | None:
+        """For an SSH login to the box `name`. Raises if the key is for other boxes."""
+        finding = partial(self._credentials.key_caller, fingerprint, address)
+        if caller := self._throttle.attempt(address, fingerprint, finding):
+            self._guard.admit(caller, Rule("read", names_box=True), name)
+        return caller
+
+    def by_console_login(self, offered: Iterable[ConsoleLogin], address: str) -> Caller | None:
+        return self._at_console(self._console_logins.token_behind(offered), address)
+
+    def by_link(self, link: GuestLink) -> Caller:
+        link._box.require_present()
+        return self._credentials.inside_caller(link._box)
+
+    def visitor(self, name: str, address: str, cookies: Iterable[str], token: str | None) -> Caller | None:
+        """Of a box's URL. One that is public looks at no credential."""
+        if box := self._registry.find(name):
+            if box.record.config.public:
+                return Caller(f"anyone from {address}")
+            for cookie in cookies:
+                behind = self._url_logins.token_behind(box, cookie)
+                if caller := behind and self._credentials.token_caller(behind.digest, address):
+                    return caller
+        return self.by_token(token, address) if token else None
+
+    async def log_in_to_console(
+        self, caller: Caller, address: str, *, code: str | None, token: str | None
+    ) -> ConsoleLogin:
+        with self._guard.noting_refusals(caller, None):
+            require_outside(caller)
+        if (code is None) == (token is None):
+            raise Invalid("Give either a code or a token.")
+        if code is not None:
+            found = self._at_console(self._console_logins.redeem(code), address)
+        else:
+            found = self.by_token((token or "").strip(), address)
+        if not (found and found.id):
+            raise Unauthorized(WRONG_TOKEN if code is None else SPENT_CODE)
+        return await self._console_logins.begin(found.id)
+
+    def log_in_to_url(self, name: str, ticket: str) -> str:
+        """Returns the cookie's value."""
+        box = self._registry.find(name)
+        if box is None or (cookie := self._url_logins.redeem(box, ticket)) is None:
+            raise Unauthorized(SPENT_TICKET)
+        return cookie
+
+    @contextlib.contextmanager
+    def connection(
+        self, caller: Caller, end: Callable[[], object], name: str | None = None
+    ) -> Iterator[None]:
+        """Goes around each request or connection, and counts it against the caller's limit.
+
+        Calls `end` once the credential is revoked or expires, or the caller loses a right that it has used in
+        the block. A connection that is a login to the box `name` counts as using that box from the start.
+        """
+        if caller.id and not self._credentials.is_valid(caller):
+            raise Unauthorized(NO_CREDENTIAL)
+        with self._connections.opened(caller, end):
+            if caller.id:
+                is_driving = name is not None and caller.has("use")
+                self._guard.watch(caller, Rule("use" if is_driving else "read"), name)
+            yield
+
+    def check_early(self, caller: Caller, rule: Rule, name: str | None) -> None:
+        """Lets a front end refuse before it reads a body or accepts a WebSocket. The call still checks."""
+        self._guard.admit(caller, rule, name)
+
+    async def next_guest_connection(self) -> tuple[GuestLink, socket.socket]:
+        """From the `box` command inside some box. The socket is the front end's to close."""
+        box, connection = await self._guest_calls.accept()
+        return GuestLink(box.name, box), connection
+
+    def ssh_host_key(self) -> asyncssh.SSHKey:
+        return self._host_key.key
+
+    async def next_ssh_host_key(self) -> asyncssh.SSHKey:
+        """Waits until a recovery has brought back the key of a lost host."""
+        await self._host_key.changed.wait()
+        self._host_key.changed.clear()
+        return self._host_key.key
+
+    def _at_console(self, token_digest: str | None, address: str) -> Caller | None:
+        return self._credentials.token_caller(token_digest or "", f"the console at {address}")

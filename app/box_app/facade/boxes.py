@@ -1,0 +1,158 @@
+"""Making, looking at, changing and deleting boxes, and waking them or putting them to rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from box_app.base.clock import Clock
+from box_app.base.tasks import Tasks
+from box_app.boxes.box import Box
+from box_app.boxes.registry import Registry
+from box_app.facade.guard import Calls, on_box, on_host, on_name
+from box_app.facade.types import Caller, Summary
+from box_app.features import events
+from box_app.host.usage import Usage
+from box_app.operations.archiving import Archiver
+from box_app.operations.configuration import Configurator
+from box_app.operations.controls import Controls
+from box_app.operations.creation import Creator
+from box_app.operations.deletion import Deleter
+from box_app.operations.descriptions import describe, inspect
+from box_app.replication.maintenance import Maintenance
+from box_client.errors import NotFound
+from box_client.types import BoxInfo, BoxSettings, BoxUsage, CreateBox, EventPage, Fork
+
+
+@dataclass(frozen=True)
+class BoxCalls(Calls):
+    _tasks: Tasks
+    _clock: Clock
+    _registry: Registry
+    _usage: Usage
+    _creator: Creator
+    _configurator: Configurator
+    _controls: Controls
+    _archiver: Archiver
+    _deleter: Deleter
+    _maintenance: Maintenance
+
+    @on_host("manage")
+    async def create(self, caller: Caller, request: CreateBox) -> BoxInfo:
+        """The caller's scope must cover the new name, and the box that it is copied from."""
+        warnings: list[str] = []
+        box = await self._tasks.finish(self._creator.create(caller, request, warnings.append), "create")
+        return _with_warnings(describe(box), warnings)
+
+    @on_box("manage")
+    async def fork(self, caller: Caller, box: Box, request: Fork) -> list[BoxInfo]:
+        """The caller's scope must cover the new names too."""
+        forks = await self._tasks.finish(self._creator.fork(caller, box, request), "fork")
+        return [describe(fork) for fork in forks]
+
+    @on_host("read")
+    async def list_all(self, caller: Caller) -> list[Summary]:
+        return [_summary(box) for box in self._registry if caller.sees(box.name)]
+
+    @on_host("read")
+    async def usage(self, caller: Caller) -> list[BoxUsage]:
+        return [await self._usage.of(box) for box in self._registry if caller.sees(box.name)]
+
+    @on_box("read", inside=True)
+    async def get(self, caller: Caller, box: Box) -> Summary:
+        """From what the service already knows."""
+        return _summary(box)
+
+    @on_box("read", inside=True)
+    async def inspect(self, caller: Caller, box: Box) -> BoxInfo:
+        """With its size, and a fresh look at what it is doing. Never wakes it."""
+        return await inspect(box, self._usage)
+
+    @on_name("read")
+    async def events(
+        self,
+        caller: Caller,
+        name: str,
+        *,
+        after: int | None,
+        since: str | None,
+        kinds: Sequence[str],
+        limit: int,
+        wait: float,
+        deleted: bool,
+    ) -> EventPage:
+        """The newest of its audit trail, or with `after` those that follow. Never wakes it."""
+        return await events.read(
+            self._registry,
+            caller,
+            name,
+            self._clock.now(),
+            after=after,
+            since=since,
+            wanted=kinds,
+            limit=limit,
+            wait=wait,
+            deleted=deleted,
+        )
+
+    @on_box("use", inside=True)
+    async def change(self, caller: Caller, box: Box, request: BoxSettings) -> BoxInfo:
+        """Most settings take a higher role: see `permissions.require_to_set`."""
+        warnings: list[str] = []
+        await self._configurator.change_settings(caller, box, request, warnings.append)
+        return _with_warnings(describe(box), warnings)
+
+    @on_box("use")
+    async def wake(self, caller: Caller, box: Box) -> BoxInfo:
+        await self._controls.wake(box)
+        return describe(box)
+
+    @on_box("use", inside=True)
+    async def hold(self, caller: Caller, box: Box, duration: float | str) -> BoxInfo:
+        await self._controls.hold(box, duration)
+        return describe(box)
+
+    @on_box("use")
+    async def sleep(self, caller: Caller, box: Box, *, force: bool = False) -> BoxInfo:
+        await self._controls.sleep(box, force=force)
+        return describe(box)
+
+    @on_box("use")
+    async def stop(self, caller: Caller, box: Box) -> BoxInfo:
+        await self._controls.stop(box)
+        return describe(box)
+
+    @on_box("use")
+    async def restart(self, caller: Caller, box: Box) -> BoxInfo:
+        await self._controls.restart(box)
+        return describe(box)
+
+    @on_box("manage")
+    async def archive(self, caller: Caller, box: Box, *, force: bool = False) -> BoxInfo:
+        await self._controls.sleep(box, force=force)
+        await box.chore("archive", self._archiver.archive(box))
+        return describe(box)
+
+    @on_name("manage")
+    async def delete(self, caller: Caller, name: str, *, purge: bool = False) -> None:
+        """With `purge`, it can be a box that was deleted earlier."""
+        if purge:
+            caller.require("admin", doing="Purging")
+        try:
+            box = self._guard.box(caller, name)
+        except NotFound:
+            if purge and await self._tasks.finish(self._purge_deleted(name.lower()), "purge"):
+                return
+            raise
+        await self._tasks.finish(self._deleter.delete(box, purge=purge), "delete", box=box.name)
+
+    async def _purge_deleted(self, name: str) -> bool:
+        return await self._deleter.purge_lingering(name) or await self._maintenance.purge_deleted(name)
+
+
+def _summary(box: Box) -> Summary:
+    return Summary(describe(box), box.record.rested_at)
+
+
+def _with_warnings(info: BoxInfo, warnings: list[str]) -> BoxInfo:
+    return replace(info, notice=" ".join(filter(None, [info.notice, *warnings])) or None)

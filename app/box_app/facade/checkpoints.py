@@ -1,0 +1,52 @@
+"""A box's checkpoints."""
+
+from dataclasses import dataclass
+
+from box_app.boxes.box import Box
+from box_app.checkpoints.compaction import Compactor
+from box_app.checkpoints.history import History
+from box_app.facade.guard import Calls, on_box
+from box_app.facade.types import Caller
+from box_app.operations.checkpointing import Checkpointer
+from box_app.operations.descriptions import describe
+from box_app.operations.inspection import Inspector
+from box_app.operations.restoring import Restorer
+from box_client.types import CheckpointInfo, CreateCheckpoint, Diff, Restored
+
+
+@dataclass(frozen=True)
+class CheckpointCalls(Calls):
+    _history: History
+    _checkpointer: Checkpointer
+    _inspector: Inspector
+    _restorer: Restorer
+    _compactor: Compactor
+
+    @on_box("use", inside=True)
+    async def create(self, caller: Caller, box: Box, request: CreateCheckpoint) -> CheckpointInfo:
+        return await self._checkpointer.create(box, request.comment, memory=request.memory, wait=request.wait)
+
+    @on_box("read", inside=True)
+    async def list_all(self, caller: Caller, box: Box) -> list[CheckpointInfo]:
+        """Oldest first."""
+        return await self._history.list_all(box)
+
+    @on_box("read", inside=True)
+    async def get(self, caller: Caller, box: Box, checkpoint: str) -> CheckpointInfo:
+        return self._history.describe(await self._history.find(box, checkpoint))
+
+    @on_box("read")
+    async def diff(self, caller: Caller, box: Box, checkpoint: str, to: str | None, path: str) -> Diff:
+        """What changed under `path`: up to the checkpoint `to`, or up to now."""
+        return await box.chore("diff", self._inspector.diff(box, checkpoint, to, path))
+
+    @on_box("manage")
+    async def restore(
+        self, caller: Caller, box: Box, checkpoint: str, *, disk_only: bool = False
+    ) -> Restored:
+        restored, undo = await self._restorer.restore(box, checkpoint, disk_only=disk_only)
+        return Restored(describe(box), restored, undo)
+
+    @on_box("admin")
+    async def forget(self, caller: Caller, box: Box, checkpoint: str) -> None:
+        await self._compactor.forget(box, await self._history.find(box, checkpoint))

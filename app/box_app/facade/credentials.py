@@ -1,0 +1,67 @@
+"""Tokens, SSH keys and console logins. A caller sees those that stem from it; an operator, all."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from box_app.auth.console_logins import ConsoleLogins
+from box_app.auth.credentials import Credentials
+from box_app.base.tasks import Tasks
+from box_app.facade.guard import Calls, on_host
+from box_app.facade.types import Caller, ConsoleLogin
+from box_client.errors import Forbidden
+from box_client.types import AddKeys, ConsoleCode, CreateToken, KeyInfo, NewToken, TokenInfo
+
+
+@dataclass(frozen=True)
+class CredentialCalls(Calls):
+    """What a caller makes gets its own scope, or a narrower one."""
+
+    _tasks: Tasks
+    _credentials: Credentials
+    _console_logins: ConsoleLogins
+
+    @on_host("read")
+    async def list_tokens(self, caller: Caller) -> list[TokenInfo]:
+        return self._credentials.list_tokens(caller)
+
+    @on_host("read")
+    async def create_token(self, caller: Caller, request: CreateToken) -> NewToken:
+        """Granting it to a box takes the role `manage` on that box."""
+        return await self._tasks.finish(self._credentials.create_token(caller, request), "making a token")
+
+    @on_host("read")
+    async def revoke_token(self, caller: Caller, token: str) -> None:
+        await self._tasks.finish(self._credentials.revoke_token(caller, token), "revoking a token")
+
+    @on_host("read")
+    async def list_keys(self, caller: Caller) -> list[KeyInfo]:
+        return self._credentials.list_keys(caller)
+
+    @on_host("read")
+    async def add_keys(self, caller: Caller, request: AddKeys) -> list[KeyInfo]:
+        return await self._tasks.finish(self._credentials.add_keys(caller, request), "adding keys")
+
+    @on_host("read")
+    async def remove_key(self, caller: Caller, key: str) -> None:
+        """`key` is a fingerprint or a comment."""
+        await self._tasks.finish(self._credentials.remove_key(caller, key), "removing a key")
+
+    @on_host("read")
+    async def console_code(self, caller: Caller) -> ConsoleCode:
+        """Logs one browser in to the console, with the caller's token."""
+        require_outside(caller)
+        return self._console_logins.new_code(self._credentials.token_of(caller).digest)
+
+    @on_host("read")
+    async def console_identity(self, caller: Caller) -> TokenInfo:
+        require_outside(caller)
+        return self._credentials.describe_token(self._credentials.token_of(caller))
+
+    @on_host("read")
+    async def log_out_of_console(self, caller: Caller, offered: Iterable[ConsoleLogin]) -> None:
+        await self._console_logins.end(offered)
+
+
+def require_outside(caller: Caller) -> None:
+    if caller.inside:
+        raise Forbidden("A box cannot log in to the console.")

@@ -1,0 +1,132 @@
+"""A box's files. A relative path starts in the home folder of `user`, who is the box's own if it is None."""
+
+import contextlib
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+
+from box_app.boxes.box import Box
+from box_app.facade.guard import Calls, on_box
+from box_app.facade.types import Caller, FileEntry
+from box_app.operations.inspection import Inspector
+from box_app.runtime import file_operations, files
+from box_app.runtime.guests import Guests
+from box_client.types import FileInfo
+from box_hypervisor.guest import Guest
+
+
+@dataclass(frozen=True)
+class FileCalls(Calls):
+    """With `checkpoint`, a call sees the files as they were then, and does not wake the box."""
+
+    _guests: Guests
+    _inspector: Inspector
+
+    @on_box("read")
+    async def stat(
+        self, caller: Caller, box: Box, path: str, user: str | None = None, checkpoint: str | None = None
+    ) -> FileInfo:
+        async with self._transferring(box, checkpoint) as guest:
+            return await files.stat(guest, path, user)
+
+    @on_box("read")
+    async def list_folder(
+        self, caller: Caller, box: Box, path: str, user: str | None = None, *, recursive: bool = False
+    ) -> tuple[FileEntry, list[FileEntry]]:
+        """The path itself, and what it holds."""
+        async with self._working(box) as guest:
+            return await file_operations.look(guest, path, user, recursive=recursive)
+
+    @on_box("read")
+    @contextlib.asynccontextmanager
+    async def read(
+        self, caller: Caller, box: Box, path: str, user: str | None = None, checkpoint: str | None = None
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        async with (
+            self._transferring(box, checkpoint) as guest,
+            files.reading_file(box, guest, path, user) as content,
+        ):
+            yield content
+
+    @on_box("read")
+    @contextlib.asynccontextmanager
+    async def read_folder(
+        self, caller: Caller, box: Box, path: str, user: str | None = None, checkpoint: str | None = None
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """As a tar archive. It raises at the end if anything was left out."""
+        async with (
+            self._transferring(box, checkpoint) as guest,
+            files.reading_folder(box, guest, path, user) as archive,
+        ):
+            yield archive
+
+    @on_box("use")
+    async def write(
+        self,
+        caller: Caller,
+        box: Box,
+        path: str,
+        content: AsyncIterable[bytes],
+        user: str | None,
+        mode: int | None,
+    ) -> FileInfo:
+        """Makes missing folders. If the content breaks off, the file stays as it was."""
+        async with self._transferring(box) as guest:
+            return await files.write_file(box, guest, path, user, mode, content)
+
+    @on_box("use")
+    async def write_folder(
+        self,
+        caller: Caller,
+        box: Box,
+        path: str,
+        archive: AsyncIterable[bytes],
+        user: str | None,
+        mode: int | None,
+    ) -> None:
+        """Unpacks a tar archive into it. `mode` is for the folder itself."""
+        async with self._transferring(box) as guest:
+            await files.write_folder(box, guest, path, user, mode, archive)
+
+    @on_box("use")
+    async def delete(self, caller: Caller, box: Box, path: str, user: str | None, *, recursive: bool) -> None:
+        async with self._working(box) as guest:
+            await file_operations.delete(box, guest, path, user, recursive=recursive)
+
+    @on_box("use")
+    async def move(self, caller: Caller, box: Box, source: str, target: str, user: str | None) -> None:
+        async with self._working(box) as guest:
+            await file_operations.move(box, guest, source, target, user)
+
+    @on_box("use")
+    async def copy(
+        self,
+        caller: Caller,
+        box: Box,
+        source: str,
+        target: str,
+        user: str | None,
+        *,
+        recursive: bool,
+        preserve: bool,
+    ) -> None:
+        """Permissions are kept; with `preserve`, times and owners too."""
+        async with self._working(box) as guest:
+            await file_operations.copy(
+                box, guest, source, target, user, recursive=recursive, preserve=preserve
+            )
+
+    @on_box("use")
+    async def set_mode(
+        self, caller: Caller, box: Box, path: str, mode: int, user: str | None, *, recursive: bool
+    ) -> None:
+        async with self._working(box) as guest:
+            await file_operations.set_mode(box, guest, path, user, mode, recursive=recursive)
+
+    def _transferring(self, box: Box, checkpoint: str | None = None) -> AbstractAsyncContextManager[Guest]:
+        if checkpoint is None:
+            return self._guests.use(box, files.TRANSFER)
+        return self._inspector.visit(box, checkpoint)
+
+    def _working(self, box: Box) -> AbstractAsyncContextManager[Guest]:
+        return self._guests.use(box, file_operations.WORKING)
