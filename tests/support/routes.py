@@ -104,7 +104,7 @@ ARGUMENTS = {
 UNUSUAL_ANSWERS = {
     101: f"WS {BOX}/ports/{{port}}, WS {BOX}/exec, WS {BOX}/sessions/{{id}}",
     201: "POST /v1/console/code, POST /v1/keys, POST /v1/tokens",
-    204: "POST /v1/console/logout, POST /v1/console/xterm",
+    204: "POST /v1/console/logout",
     400: "POST /v1/sprites",
     401: "POST /v1/console/login",
     404: "GET /console/{file}, DELETE /v1/keys, DELETE /v1/tokens/{id}, POST /v1/boxes, URL /",
