@@ -1,5 +1,6 @@
 """What every front end gets from the facade alike."""
 
+import asyncio
 import contextlib
 import socket
 from urllib.parse import urlsplit
@@ -9,7 +10,10 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from box_client.types import NetworkPolicy
+from box_client import errors, local
+from box_client.client import Client
+from box_client.types import ExecStart, NetworkPolicy
+from tests.support.waiting import until
 
 OFF, OPEN = NetworkPolicy(mode="off"), NetworkPolicy(mode="open")
 
@@ -109,3 +113,64 @@ async def test_a_grant_cannot_write_over_sftp_to_a_box_beyond_its_reach(host, gr
         with contextlib.suppress(asyncssh.Error, OSError):
             await write("beyond")
     assert host.sh(name, "ls within beyond 2>/dev/null || true") == "within"
+
+
+async def test_the_trail_names_the_caller_whichever_way_it_came_in(host, box, new_token):
+    token, key = new_token("named"), asyncssh.generate_private_key("ssh-ed25519")
+    api = Client(local.Endpoint(host.url, token))
+    api.add_keys(key.export_public_key().decode())
+    by_token, by_key = "token named from 127.0.0.1", f"key {key.get_fingerprint()} from 127.0.0.1"
+
+    def last(kind):
+        return [each.by for each in host.api.events(box, kinds=[kind])][-1:]
+
+    host.http.post(f"/v1/boxes/{box}/exec", json={"command": "true"}, headers=bearer(token))
+    assert last("command") == [by_token]
+    api.box(box).read("/etc/hostname")
+    assert last("transfer") == [by_token]
+    host.http.get("/", headers={"Host": f"{box}.localhost", **bearer(token)})
+    assert last("visit") == [by_token]
+    host.sh(box, "box checkpoint")
+    assert last("checkpoint") == ["inside the box"]
+
+    async with log_in(host, box, key) as ssh:
+        await ssh.start_server(lambda *_: None, "localhost", 7001)
+        assert last("forward") == [by_key]
+        shell = await ssh.create_process("echo ready; cat", term_type="xterm")
+        await shell.stdout.readuntil("ready")
+        assert last("command") == [by_key]
+        await asyncio.to_thread(host.api.sleep, box)
+        shell.stdin.write("typed\n")  # Input comes through the command's handle, long after the call.
+        await shell.stdout.readuntil("typed")
+        assert last("woke") == [by_key]
+
+
+def test_logins_and_connections_expire_by_the_services_clock(own_host):
+    def console_status():
+        return host.http.get("/v1/console/identity", headers=console).status_code
+
+    def url_status(path="/", **headers):
+        answer = host.http.get(path, headers={"Host": "web.localhost", "Authorization": "", **headers})
+        return answer.status_code, answer.headers.get("set-cookie", "").partition(";")[0]
+
+    def new_ticket():
+        return f"/.box/login?{urlsplit(host.api.login_link('web').url).query}"
+
+    (host := own_host).create("web", idle="never")
+    late_code, late_ticket = host.api.console_code().code, new_ticket()
+    login = host.http.post("/v1/console/login", json={"code": host.api.console_code().code})
+    console = {"X-Box-Console": login.json()["key"], "Cookie": login.headers["set-cookie"].partition(";")[0]}
+    _, cookie = url_status(new_ticket())
+    brief = Client(local.Endpoint(host.url, host.api.create_token("brief", expires="1h").token))
+    command = brief.start("web", ExecStart(command=["sleep", "614"]))
+    until(lambda: host.run("web", ["pgrep", "-fx", "sleep 614"]).exit_code == 0, "the command runs")
+
+    host.clock.advance(3601)
+    with pytest.raises(errors.Unreachable):
+        list(command.output())
+    assert host.http.post("/v1/console/login", json={"code": late_code}).status_code == 401
+    assert url_status(late_ticket)[0] == 401
+    assert (console_status(), url_status(Cookie=cookie)[0]) == (200, errors.NotListening.status)
+
+    host.clock.advance(7 * 86400)
+    assert (console_status(), url_status(Cookie=cookie)[0]) == (401, 401)

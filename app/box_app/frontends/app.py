@@ -21,9 +21,8 @@ MAX_BODY = 2 << 20
 
 def create_app(facade: Facade, settings: Settings, spools: Spools) -> ASGIApp:
     gate = Gate(facade, settings.stall_limit)
-    router = create_router(facade, gate)
-    routes = partial(errors.logging_breaks, partial(spooling.spooling, spools, router))
-    # MCP's tools call the routes as any client does. They have no token for a box, so it is not offered them.
+    routes = partial(errors.logging_breaks, partial(spooling.spooling, spools, create_router(facade, gate)))
+    # MCP's tools call the routes with the request's token. A box has none, so it gets only the routes.
     with_mcp = WithMcp(routes, partial(gate.authenticate, routes), MAX_BODY)
     urls = BoxUrls(facade, gate, settings.domain)
 
