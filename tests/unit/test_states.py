@@ -17,7 +17,6 @@ from box_app.catalog.database import open_engine
 from box_app.catalog.records import BoxRecord, CheckpointRecord, Machine, State
 from box_app.config.domain import Domain
 from box_app.config.home import Home
-from box_client import types
 from box_client.errors import Displaced, NotFound, TooLarge
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -75,10 +74,9 @@ def new_box(catalog, tmp_path):
     return new_box
 
 
-def test_every_transition_is_tested_and_every_state_is_one_that_callers_know():
+def test_every_transition_is_tested_and_every_state_can_be_reached():
     assert {type(each) for each, _, _ in TRANSITIONS} == set(states.Transition.__subclasses__())
     assert {target for _, _, target in TRANSITIONS} == set(get_args(State))
-    assert set(get_args(State)) - {"deleted"} == set(get_args(types.State))
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,12 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from box_client import types
 from box_storage.archive.documents import Config, Kind, Scope
 from box_storage.buckets.location import Location
 
 # A deleted box keeps its row until the bucket has been told.
-State = Literal["running", "asleep", "stopped", "archived", "deleted"]
+State = Literal[types.State, "deleted"]
 # What start-up must undo (create) or finish (stop, restart) if the service dies meanwhile.
 Intent = Literal["create", "stop", "restart"]
 
