@@ -1,12 +1,14 @@
 """Asks the host's package managers where they install from, and whom they trust."""
 
 import ast
+import http.client
 import os
 import re
 import shutil
 import ssl
 import subprocess
 import sys
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,14 +29,28 @@ class Mirrors:
     debian: str | None = None
     debian_security: str | None = None
     pip_indexes: tuple[str, ...] = ()
-    pip_files: str | None = None
+    # Set if the host's pip has no index of its own. Its files are on another host: see `file_hosts`.
+    pip_default_index: str | None = None
     pip_trusted_hosts: tuple[str, ...] = ()
     npm: str | None = None
     private_authorities: str = ""
 
     def urls(self) -> list[str]:
-        found = (self.debian, self.debian_security, *self.pip_indexes, self.pip_files, self.npm)
+        found = (self.debian, self.debian_security, *self.pip_indexes, self.npm)
         return [url for url in found if url]
+
+    def file_hosts(self) -> list[str]:
+        """Asks pip's default index where its files are, and returns those hosts' URLs. Raises OSError."""
+        context = ssl.create_default_context()
+        context.load_verify_locations(certifi.where(), cadata=self.private_authorities or None)
+        try:  # The page of any project would do.
+            with urllib.request.urlopen(
+                f"{self.pip_default_index}/pip/", timeout=30, context=context
+            ) as page:
+                links = re.findall(r'href="(https?://[\w.:-]+)/', page.read().decode(errors="replace"))
+        except http.client.HTTPException as error:
+            raise ConnectionError(repr(error)) from None
+        return sorted(filter(_web_url, set(links)))
 
     def apt_sources(self) -> list[str]:
         if not self.debian:
@@ -46,18 +62,15 @@ class Mirrors:
 def discover() -> Mirrors:
     with ThreadPoolExecutor() as pool:
         asked_apt, asked_pip, asked_npm = pool.submit(_apt), pool.submit(_pip), pool.submit(_npm)
-        default_index = _ask(
-            sys.executable,
-            "-c",
-            "from pip._internal.models.index import PyPI; print(PyPI.simple_url, PyPI.file_storage_domain)",
-        ).split()
+        default_index = _default_index()
     apt, pip, npm = asked_apt.result(), asked_pip.result(), asked_npm.result()
-    indexes = (pip.get("index-url", "").split() or default_index[:1]) + pip.get("extra-index-url", "").split()
+    own_index = pip.get("index-url", "").split()
+    indexes = (own_index or [default_index]) + pip.get("extra-index-url", "").split()
     return Mirrors(
         debian=_web_url(apt.get("main")),
         debian_security=_web_url(apt.get("security")),
         pip_indexes=tuple(filter(None, map(_web_url, indexes))),
-        pip_files=f"https://{default_index[1]}" if default_index else None,
+        pip_default_index=None if own_index else _web_url(default_index),
         pip_trusted_hosts=tuple(pip.get("trusted-host", "").split()),
         npm=_web_url(npm.get("registry")),
         private_authorities=_private_authorities([apt.get("ca"), pip.get("cert"), npm.get("cafile")]),
@@ -107,6 +120,13 @@ def _pip() -> dict[str, str]:
         for key, value in listed.items()
         if key.startswith(section)
     }
+
+
+def _default_index() -> str:
+    """The index that pip uses unless it is told another, as its help gives it."""
+    said = _ask("env", "COLUMNS=500", "NO_COLOR=1", sys.executable, "-m", "pip", "index", "--help")
+    found = re.search(r"--index-url\b.*\(default (\S+)\)", said)
+    return found[1] if found else ""
 
 
 def _npm() -> dict[str, str]:

@@ -95,7 +95,7 @@ class Core:
         quotas = Quotas(registry)
 
         # host
-        mirrors = HostMirrors(platform.discover_mirrors)
+        mirrors = HostMirrors(platform.discover_mirrors, platform.clock)
         vm_files = VmFiles(home, settings.cache, driver, platform.new_builder, mirrors, progress)
         memory_snapshots = MemorySnapshots(home.memories)
         capacity = Capacity(home, registry, volumes, settings.memory_limit)

@@ -52,7 +52,16 @@ class Policy:
         self._networks = [rule for rule in allowed if isinstance(rule, NetworkRule)]
         self._denied = [NameRule(pattern) for pattern in deny if mode == "list"]
         self._has_mirrors = mode == "open" or (mode == "list" and MIRRORS in allow)
-        self._mirrors = {_endpoint(url) for url in mirror_urls if self._has_mirrors}
+        self._mirrors: set[tuple[str, int]] = set()
+        self.add_mirrors(mirror_urls)
+
+    def add_mirrors(self, urls: Iterable[str]) -> None:
+        self._mirrors |= {_endpoint(url) for url in urls if self._has_mirrors}
+
+    def may_need_files_of(self, index: str, name: str) -> bool:
+        """Whether a box that looks up `name` is turning to that index, or would be kept from its files."""
+        is_refused = self.mode == "list" and not (self._rules(name) or self.is_mirror(name))
+        return self._has_mirrors and (name == index or is_refused)
 
     @property
     def opens_private_addresses(self) -> bool:

@@ -37,6 +37,8 @@ class Resolver:
         except (dns.exception.DNSException, ValueError):
             return None
         name = question.name.to_text(omit_final_dot=True).lower()
+        if terms.index and terms.policy.may_need_files_of(terms.index.name, name):
+            terms.policy.add_mirrors(await terms.index.file_hosts())
         try:
             terms.policy.check_lookup(name)
             response.answer.extend(await self._records(name, question, terms))
