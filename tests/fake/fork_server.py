@@ -21,7 +21,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 MAX_REQUEST = 1 << 20
 # Besides Box's own modules: what they import only when they first need it.
-LIBRARIES = ("aiosqlite", "sqlalchemy.dialects.sqlite.aiosqlite", "uvicorn.lifespan.off", "httpcore", "h11")
+LIBRARIES = ("aiosqlite", "sqlalchemy.dialects.sqlite.aiosqlite", "uvicorn.lifespan.off", "httpcore2", "h11")
 
 
 @functools.cache
@@ -43,7 +43,6 @@ def command(pid_file=""):
 
 
 def _import_everything():
-    sys.modules["httpx._main"] = None
     for package in map(importlib.import_module, ("box_app", "box_cli")):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)

@@ -115,3 +115,11 @@ def test_the_websocket_speaks_the_documented_framing(host, shared):
 def test_a_command_that_makes_no_sense_is_refused(host, shared, fields, cause):
     with pytest.raises(errors.Invalid, match=cause):
         host.run(shared, **{"command": "true", **fields})
+
+
+def test_a_long_command_may_travel_in_a_websockets_url(host, shared):
+    word = "x" * 100_000
+    url = f"ws{host.url.removeprefix('http')}/v1/boxes/{shared}/exec?cmd=echo&cmd={word}&stdin=false"
+    with connect(url, additional_headers={"Authorization": f"Bearer {host.token}"}, proxy=None) as socket:
+        output = b"".join(each[1:] for each in socket if isinstance(each, bytes) and each[:1] == b"\1")
+    assert output == f"{word}\n".encode()

@@ -18,10 +18,10 @@ import msgspec
 import structlog
 import uvicorn
 import uvloop
-import websockets.http11
 from litestar.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from box_app import MAX_REQUEST_HEAD
 from box_app.base import logs
 from box_app.base.error_mapping import explain
 from box_app.base.tasks import Tasks
@@ -41,8 +41,6 @@ from box_client.errors import Invalid
 from box_client.local import Endpoint
 from box_storage import durable
 
-# A command can travel in a URL.
-MAX_REQUEST_HEAD = 128 * 1024
 # It stops the service as the others do, but puts the boxes to sleep first.
 HOST_GOING_DOWN = signal.SIGUSR1
 
@@ -157,7 +155,6 @@ def _http_server(app: ASGIApp, tls: ssl.SSLContext | None, protocol: type[H11Pro
         timeout_keep_alive=HEAD_DEADLINE,  # At its default of 5 s it would close just as httpx reuses.
         timeout_graceful_shutdown=2,
     )
-    websockets.http11.MAX_LINE_LENGTH = MAX_REQUEST_HEAD  # It parses an upgrade anew, and allows 8 KiB.
     config.load()
     config.ssl = tls
     return _HttpServer(config)
