@@ -52,7 +52,7 @@ def restore(target: str, option: str | None, disk_only: bool, as_json: bool) -> 
         raise click.UsageError(f"That names two checkpoints, {suffix} and {option}. Give one.")
     client = Client()
     if not (chosen := suffix or option):
-        history.callback(name, as_json)  # type: ignore[misc]
+        click.get_current_context().invoke(history, name=name, as_json=as_json)
         raise Invalid(f"Nothing was changed. Choose a checkpoint: box restore {name}@ID")
     with progress(client, "Restoring"):
         done = client.restore(name, chosen, disk_only=disk_only)
