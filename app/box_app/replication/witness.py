@@ -46,7 +46,7 @@ class Witnesses:
                 self._begun += 1
                 known, version = await self._read(archive)
                 # A serial that was read from a stand-in would make the real bucket look old for good.
-                await archive.confirm_identity()
+                await archive.bucket.confirm()
                 nonce = secrets.token_hex(8)
                 await self._remember(archive, _Known(known.serial, [*known.nonces[-NONCES_KEPT:], nonce]))
                 try:

@@ -25,7 +25,7 @@ Guard = Callable[["Archive"], Awaitable[None]]
 class Archive:
     def __init__(
         self,
-        bucket: Bucket,
+        bucket: IdentifiedBucket,
         sealing: Sealing,
         fences_hosts: bool,
         bucket_id: str | None = None,
@@ -67,11 +67,8 @@ class Archive:
         """Only the master key's wrapping changes, so nothing is stored again."""
         assert isinstance(self._sealing, Encrypted)
         encryption = await asyncio.to_thread(self._sealing.wrap, passphrase)
-        await self.confirm_identity()
+        await self.bucket.confirm()
         await markers.set_encryption(self.bucket, encryption, conditional=self.fences_hosts)
-
-    async def confirm_identity(self) -> None:
-        markers.require(await markers.read(self.bucket), self.id)
 
     async def box_ids(self) -> list[str]:
         return list(filter(ID.fullmatch, await self.bucket.folders("boxes")))
@@ -132,7 +129,7 @@ class Archive:
         if self._guard:
             await self._guard(self)
         await self.bucket.put(key, self._sealing.seal(key, data))
-        await self.confirm_identity()  # Nothing later would notice.
+        await self.bucket.confirm()  # Nothing later would notice.
 
     async def read(self, key: str, kind: type[D]) -> tuple[D | None, str | None]:
         """The document, and its version."""
