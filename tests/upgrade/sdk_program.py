@@ -1,4 +1,4 @@
-"""Makes every call that the release's SDK has. It runs in the release's environment."""
+"""Makes every call that the release's SDK has. It runs with that SDK, and with today's."""
 
 import asyncio
 import sys

@@ -1,8 +1,10 @@
 """The release's SDK and `box` command, against today's service."""
 
+import os
 import re
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import httpx
@@ -118,6 +120,14 @@ def box(host):
 def test_every_call_of_the_released_sdk_works(host, release, desk):
     argv = [release.python, "-P", Path(__file__).with_name("sdk_program.py"), "small.tar", "key.pub"]
     done = subprocess.run(argv, env=host.env, cwd=desk, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.heavy(seconds=60)
+def test_a_program_written_for_the_released_sdk_works_with_todays(new_host, desk):
+    argv = [sys.executable, "-P", Path(__file__).with_name("sdk_program.py"), "small.tar", "key.pub"]
+    env = new_host().start().env | {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+    done = subprocess.run(argv, env=env, cwd=desk, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
