@@ -99,6 +99,17 @@ def test_a_hold_keeps_it_awake_until_it_ends(host, box):
     assert 10 * MINUTE <= host.clock.monotonic() - began < DAY / 2
 
 
+def test_the_idle_time_counts_from_the_end_of_the_work(host, new_box):
+    vm = host.vm_of(box := new_box(idle="4d"))
+    host.cli("hold", box, "10d")
+    for days in (9, 3):
+        host.clock.advance(days * DAY)
+        outlast(host)
+    assert vm.is_running()
+    host.clock.advance(2 * DAY)
+    wait_for_state(host, box, "asleep")
+
+
 def test_it_sleeps_under_an_idle_terminal_and_the_next_key_wakes_it(host, box):
     with Terminal(host.ssh_argv(box), host.env) as terminal:
         terminal.type("kept=$((6 * 7)); sleep 600\n")
