@@ -32,23 +32,13 @@ def pytest_report_header(config):
         return f"heavy tests: share {share} of {SHARES}. To run the same again: tests/run --ci {share}"
 
 
-@pytest.hookimpl(tryfirst=True)  # Before -k and -m choose tests, which must not change the shares.
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
     config.stash[COLLECTED] = list(items)
-    parts = {item: part for item in items if (part := _heavy_part(item))}
-    if share := config.option.share:
-        shares = deal(dict(parts.values()))
-        others = {item for item, (name, _) in parts.items() if shares[name] != int(share)}
-        config.hook.pytest_deselected(items=list(others))
-        items[:] = [item for item in items if item not in others]
-
-    # Long files start first, so that no core is left to finish one alone. The lab's is the longest.
-    seconds = Counter()
-    for path, _, cost in {(item.path, *parts[item]) for item in items if item in parts}:
-        seconds[path] += cost
-    ranks = {folder: rank for rank, folder in enumerate(FOLDERS)}
-    items.sort(key=lambda item: ranks.get(item.path.parent.name, len(ranks)))
-    items.sort(key=lambda item: (not item.get_closest_marker("lab"), -seconds[item.path]))
+    if config.option.share:  # Before -k and -m choose tests, which must not change the shares.
+        _keep_share(config, items, int(config.option.share))
+    yield
+    _put_long_files_first(items)
 
 
 def share_for(commit):
@@ -63,6 +53,28 @@ def deal(seconds):
         shares[name] = min(totals, key=totals.get)
         totals[shares[name]] += seconds[name]
     return shares
+
+
+def _keep_share(config, items, share):
+    parts = {item: part for item in items if (part := _heavy_part(item))}
+    shares = deal(dict(parts.values()))
+    others = {item for item, (name, _) in parts.items() if shares[name] != share}
+    config.hook.pytest_deselected(items=list(others))
+    items[:] = [item for item in items if item not in others]
+
+
+def _put_long_files_first(items):
+    """So that no core is left to finish one alone. The lab's is the longest of all."""
+    seconds = Counter()
+    for path, (_, cost) in {(item.path, part) for item in items if (part := _heavy_part(item))}:
+        seconds[path] += cost
+
+    def place(item):
+        folder = item.path.parent.name
+        rank = FOLDERS.index(folder) if folder in FOLDERS else len(FOLDERS)
+        return folder != "lab", -seconds[item.path], rank
+
+    items.sort(key=place)
 
 
 def _heavy_part(item):
