@@ -24,7 +24,7 @@ for name in box.list_commands(context := click.Context(box)):
 """
 # The first three do not call a service, and the others have tests of their own.
 ELSEWHERE = {"serve", "doctor", "completion", "mcp", "forward"}
-# A command, and something that it must print.
+# A command, and something that it must print. Where nothing is given, a later line shows its effect.
 SESSION = f"""
 status                                                        | qcow2
 image import own small.tar                                    | own
@@ -42,7 +42,7 @@ exec dev --detach -- echo detached                            |
 sessions dev                                                  | echo detached
 attach dev SESSION                                            | detached
 exec dev --detach --tty                                       |
-kill dev SESSION                                              |
+kill dev SESSION                                              | exited
 cp tree dev:/workspace                                        |
 cp setup dev:/workspace/tree                                  |
 cp dev:/workspace/tree back                                   |
@@ -80,16 +80,16 @@ archive dev                                                   | archived
 recover dev --as again                                        | again
 events dev --kind restored                                    | v1
 verify                                                        | whole
-prune                                                         |
+prune                                                         | Freed
 console --print                                               | #code=
 key add key.pub                                               | SHA256:
 key list                                                      | colleague
-key remove colleague                                          |
-token create other --role read                                |
+key remove colleague                                          | Removed colleague
+token create other --role read                                | box_
 token list                                                    | other
-token revoke other                                            |
-login URL                                                     |
-logout                                                        |
+token revoke other                                            | Revoked other
+login URL                                                     | Logged in
+logout                                                        | Logged out
 """
 
 
