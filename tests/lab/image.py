@@ -126,3 +126,7 @@ def _install(system, folder):
         shutil.copy(next(tree.glob(pattern)), folder / name)
     subprocess.run(["mke2fs", "-q", "-t", "ext4", "-d", tree, folder / "root", "8G"], check=True)
     shutil.rmtree(tree)
+
+
+if __name__ == "__main__":
+    build()
