@@ -64,9 +64,12 @@ async def catalog(tmp_path):
 
 
 @pytest.fixture
-def new_box(catalog, tmp_path):
-    registry = Registry(catalog, Home(tmp_path), Domain(), Clock())
+def registry(catalog, tmp_path):
+    return Registry(catalog, Home(tmp_path), Domain(), Clock())
 
+
+@pytest.fixture
+def new_box(catalog, registry):
     async def new_box(*history, **fields):
         await catalog.remove_box(RECORD.id)
         return await registry.add(replace(RECORD, **fields), history)
@@ -177,3 +180,25 @@ async def test_forgetting_the_parent_checkpoint_leaves_the_disk_to_be_saved_agai
 
     await box.apply(changes.AddCheckpoint(checkpoint("v5", "v1")))
     assert (box.record.parent, box.record.next_version, box.disk_changed) == ("v5", 6, False)
+
+
+async def test_nobody_sees_a_new_box_before_its_maker_has_queued_the_first_operation(registry):
+    async def make():
+        await (await registry.add(RECORD)).operate("create", made.wait)
+
+    made, making = asyncio.Event(), asyncio.create_task(make())
+    while not (box := registry.find(RECORD.name)):
+        await asyncio.sleep(0)
+    is_busy = box.is_busy
+    made.set()
+    await making
+    assert is_busy
+
+
+async def test_a_box_whose_adding_is_cancelled_is_in_the_registry_if_it_has_a_row(registry, catalog):
+    adding = asyncio.create_task(registry.add(RECORD))
+    await asyncio.sleep(0)
+    adding.cancel()
+    await asyncio.wait([adding])
+    assert adding.cancelled()
+    assert await catalog.boxes() == [box.record for box in registry] == [RECORD]

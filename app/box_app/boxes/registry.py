@@ -63,15 +63,21 @@ class Registry:
             self._reserved.remove(name)
 
     async def add(self, record: BoxRecord, checkpoints: Sequence[CheckpointRecord] = ()) -> Box:
-        """The caller has reserved the name."""
+        """The caller has reserved the name. An operation that it queues at once is the box's first."""
+        has_row = False
 
-        async def add() -> Box:
+        async def add_row() -> None:
+            nonlocal has_row
             await self._catalog.add_box(record, checkpoints)
-            self.trails.take_back(record.id, record.name)
-            self._keep_in_order([*self, box := self._box(record)])
-            return box
+            has_row = True
 
-        return await uninterrupted(add())
+        try:
+            await uninterrupted(add_row())
+        finally:
+            if has_row:  # In the caller's own task, so that nobody can get in between.
+                self.trails.take_back(record.id, record.name)
+                self._keep_in_order([*self, self._box(record)])
+        return self._by_name[record.name]
 
     def discard(self, box: Box) -> None:
         if self._by_name.get(box.name) is box:
