@@ -1,12 +1,11 @@
 """Runs jobs at intervals of the service's clock."""
 
-import contextlib
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 from box_app.base.clock import Clock
 from box_app.base.tasks import Tasks
-from box_client.errors import BoxError
 
 # A slow timer also fires once this soon, or a service that is restarted daily would never run it.
 FIRST_RUN_DELAY = 600
@@ -27,8 +26,7 @@ class Timers:
         async def repeat() -> NoReturn:
             await self._clock.sleep(min(seconds, FIRST_RUN_DELAY))
             while True:
-                with contextlib.suppress(BoxError):  # The task's owner has logged it.
-                    await self._tasks.finish(run(), doing)
+                await asyncio.wait([self._tasks.spawn(run(), doing)])  # The task's owner logs a failure.
                 await self._clock.sleep(seconds)
 
         self._tasks.spawn(repeat(), doing)
