@@ -1,12 +1,14 @@
 """What happens when something meets an operation halfway. The fake holds the operation at a chosen step."""
 
+import contextlib
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import httpx
 import pytest
 
 from box_client import errors
-from box_client.types import BoxSettings, Fork
+from box_client.types import AddWake, BoxSettings, Fork, SetSecret
 from box_hypervisor.errors import HostOverloaded
 from tests.fake.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import until
@@ -188,3 +190,49 @@ def test_a_box_that_is_used_while_the_timer_looks_at_it_does_not_sleep(host, box
         host.sh(box, "true")
     host.api.checkpoint(box)  # It would have queued behind a sleep.
     assert (host.state(box), vm.is_running()) == ("running", True)
+
+
+def test_a_file_system_that_cannot_grow_holds_up_no_other_change(host, box):
+    with host.failing("grow"), pytest.raises(errors.BoxError):
+        host.api.change(box, BoxSettings(disk="3G"))
+    with host.failing("grow"):
+        host.api.set_secret(box, "KEY", SetSecret(value="value", hosts=["example.com"]))
+    with host.failing("grow"):
+        host.cli("service", "add", box, "idler", "--", "sleep", "600")
+    with host.failing("grow"):
+        host.api.change(box, BoxSettings(env={"COLOUR": "blue"}))
+    assert host.sh(box, "echo $COLOUR ${KEY:+set}") == "blue set"
+    assert [service.name for service in host.api.services(box)] == ["idler"]
+
+
+def test_a_box_that_is_deleted_during_a_timed_wake_has_it_once_it_is_recovered(host, box):
+    box_id = host.api.info(box).id
+    host.api.add_wake(box, AddWake(when="1h", command="echo ran > runs"))
+    host.api.sleep(box)
+    with host.holding("load") as reached, ThreadPoolExecutor() as threads:
+        host.clock.advance(3600)
+        reached()
+        host.clock.advance_until(threads.submit(host.api.delete, box).done, "it is deleted", step=5)
+    until(lambda: not leaks(host), "nothing is left of it")
+    host.cli("recover", box_id)
+    host.clock.advance_until(lambda: not host.api.wakes(box), "it has been woken")
+    until(lambda: host.sh(box, "cat runs || true") == "ran", "the command has run")
+
+
+def test_a_displaced_box_whose_stop_has_failed_takes_no_command_and_is_stopped_later(new_host):
+    def alter_catalog(statement):
+        with contextlib.closing(sqlite3.connect(old.home / "catalog.db", timeout=60)) as catalog:
+            catalog.execute(statement)
+
+    old, new = new_host().start(), new_host().start()
+    old.create("taken", idle="never")
+    old.api.checkpoint("taken", wait=True)
+    # There is no such table, so the error has the words that SQLite uses when it is out of room.
+    alter_catalog("CREATE TRIGGER bad BEFORE UPDATE OF intent ON boxes BEGIN DELETE FROM [disk is full]; END")
+    new.cli("recover", "taken", "--take-over")
+    old.clock.advance_until(lambda: "stop failed" in old.log.read_text(), "a stop has failed", step=5)
+    with pytest.raises(errors.Displaced):
+        old.sh("taken", "true")
+    alter_catalog("DROP TRIGGER bad")
+    old.clock.advance_until(lambda: old.state("taken") == "stopped", "it is stopped", step=5)
+    assert old.vms() == []

@@ -35,7 +35,7 @@ class Upkeep:
         every(min(settings.keep_all, 3600), self._thin)
         if settings.prune_interval:
             every(settings.prune_interval, core.maintenance.prune)
-        self._tasks.spawn(core.supervisor.stop_displaced(core.uploads.displaced), "stopping displaced boxes")
+        self._tasks.spawn(core.supervisor.follow_displacements(core.uploads.displaced), "displacing")
 
     async def stop(self) -> None:
         await self._timers.stop()
@@ -49,6 +49,7 @@ class Upkeep:
                 box.spawn("collecting", process_audit.collect(box))
             for step in (
                 core.wakes.run_due,
+                core.supervisor.stop_if_displaced,
                 core.supervisor.start_if_due,
                 core.snapshots.take_if_due,
                 core.supervisor.sleep_if_idle,

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from weakref import WeakKeyDictionary
 
 import structlog
 from msgspec.structs import asdict, replace
@@ -29,8 +30,8 @@ class Wakes:
     def __init__(self, guests: Guests, configurator: Configurator) -> None:
         self._guests = guests
         self._configurator = configurator
-        # By box: while its wakes are running, and for a time after they have failed.
-        self._not_before: dict[str, float] = {}
+        # Set while a box's wakes are running, and for a time after they have failed.
+        self._not_before: WeakKeyDictionary[Box, float] = WeakKeyDictionary()
 
     def list_all(self, box: Box) -> list[WakeInfo]:
         wakes = sorted(box.record.config.wakes, key=lambda wake: wake.next_at)
@@ -70,10 +71,10 @@ class Wakes:
         await box.chore("schedule", change())
 
     def run_due(self, box: Box) -> None:
-        if box.record.displaced_by or box.clock.monotonic() < self._not_before.get(box.id, 0):
+        if box.record.displaced_by or box.clock.monotonic() < self._not_before.get(box, 0):
             return
         if due := [wake for wake in box.record.config.wakes if wake.next_at <= box.clock.now()]:
-            self._not_before[box.id] = float("inf")
+            self._not_before[box] = float("inf")
             box.spawn("timed wake", self._run_all(box, due))
 
     async def _run_all(self, box: Box, due: list[Wake]) -> None:
@@ -81,11 +82,11 @@ class Wakes:
             for wake in sorted(due, key=lambda wake: wake.next_at):
                 await self._run(box, wake)
         except Exception as error:
-            self._not_before[box.id] = box.clock.monotonic() + RETRY_INTERVAL
+            self._not_before[box] = box.clock.monotonic() + RETRY_INTERVAL
             if (cause := str(explain(error))) != wake.last_error:
                 await self._replace(box, wake.id, replace(wake, last_error=cause))
             raise
-        del self._not_before[box.id]
+        del self._not_before[box]
 
     async def _run(self, box: Box, wake: Wake) -> None:
         # Named for this very run, so that a service that died before recording it cannot repeat it.

@@ -43,7 +43,6 @@ class Configurator:
 
     async def tell_guest(self, box: Box) -> None:
         """For operations. A box that is not running is told when it next is."""
-        await self._vms.grow_disk(box)
         await self._vms.configure(box)
 
     async def change_settings(
@@ -64,6 +63,8 @@ class Configurator:
             audit_details.settings(box, settings)
             if any(each is not None for each in (request.memory, request.cpus, request.disk, request.idle)):
                 box.uses.touch()
+            if request.disk is not None:  # A file system with errors cannot grow, but can be used.
+                await self._vms.grow_disk(box)
             await self.tell_guest(box)
 
         permissions.require_to_set(caller, box, request)

@@ -40,6 +40,11 @@ class Supervisor:
         if is_meant_to_run and not box.is_answering and self._may_try(box, RETRY_INTERVAL):
             box.queue("start", start, "it is meant to be running")
 
+    def stop_if_displaced(self, box: Box) -> None:
+        """Tries again, if the stop that followed the news has failed."""
+        if box.record.displaced_by and box.is_answering and self._may_try(box, RETRY_INTERVAL):
+            self._stop_displaced(box)
+
     def sleep_if_idle(self, box: Box) -> None:
         if box.is_ready and box.running:
             now = box.clock.monotonic()
@@ -64,10 +69,13 @@ class Supervisor:
         if self._capacity.memory_left() < 0:
             await self._power.evict_one()
 
-    async def stop_displaced(self, displaced: asyncio.Queue[Box]) -> None:
-        """Runs for as long as the service does."""
-        while box := await displaced.get():
-            box.queue("stop", partial(self._power.stop, box), "another host took it over")
+    async def follow_displacements(self, displaced: asyncio.Queue[Box]) -> None:
+        """Stops each box as soon as it is found to be another host's. Never returns."""
+        while True:
+            self._stop_displaced(await displaced.get())
+
+    def _stop_displaced(self, box: Box) -> None:
+        box.queue("stop", partial(self._power.stop, box), "another host took it over")
 
     async def _look_and_sleep(self, box: Box) -> None:
         async def sleep() -> None:

@@ -18,6 +18,7 @@ class Guests:
         key, has_left = object(), False
 
         async def begin() -> Guest:
+            box.require_owned()  # It may not have been stopped yet.
             guest = box.guest if box.is_ready else None
             guest = guest or await self._power.ensure_running(box)
             if not has_left:
