@@ -1,7 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
 from box_app.catalog.records import CheckpointRecord
-from box_app.checkpoints.retention import Retention, thin_out
+from box_app.checkpoints.retention import Retention, expired
 from box_app.config.settings import DECLARED
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -22,7 +22,7 @@ def made(at, kind="automatic"):
 
 
 def thinned(history, now):
-    unwanted = thin_out(
+    unwanted = expired(
         history, now, Retention(*(DECLARED[f"keep_{name}"].default for name in Retention._fields))
     )
     return [each for each in history if each.id not in unwanted]

@@ -1,6 +1,7 @@
 """The time that the service's rules go by: idleness, schedules, expiry, retention and retries.
 
-Deadlines on input and output use the event loop's own time, and a guest's clock is set from the system's.
+Deadlines on input and output use the event loop's own time. The system's time sets a guest's clock, and
+dates the last traffic on a box's connections.
 """
 
 import asyncio

@@ -43,9 +43,11 @@ class Scrape:
             boxes.add_metric([state], self._status.boxes.get(state, 0))
         yield boxes
         yield GaugeMetricFamily(
-            "box_upload_backlog", "Checkpoints not yet in the bucket.", self._status.upload_backlog
+            "box_upload_backlog", "Checkpoints and images not yet in the bucket.", self._status.upload_backlog
         )
-        yield GaugeMetricFamily("box_upload_lag_seconds", "The age of the oldest of those.", self._lag)
+        yield GaugeMetricFamily(
+            "box_upload_lag_seconds", "The age of the oldest of those checkpoints.", self._lag
+        )
         yield from _counted.collect()
 
     def text(self) -> bytes:

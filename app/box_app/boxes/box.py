@@ -112,6 +112,9 @@ class Box:
         """Adds to the audit trail, in the name of the current actor. Never raises, and never waits."""
         self.trail.note(kind, details)
 
+    def dated(self, notice: str) -> str:
+        return f"At {self.clock.now():%Y-%m-%d %H:%M} UTC {notice}"
+
     # Its disk
 
     @property

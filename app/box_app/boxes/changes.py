@@ -113,7 +113,7 @@ class AddCheckpoint(Change):
     checkpoint: CheckpointRecord
 
     def applied_to(self, record: BoxRecord) -> BoxRecord:
-        return replace(counting(record, self.checkpoint), parent=self.checkpoint.id, changed=False)
+        return replace(with_id_used(record, self.checkpoint), parent=self.checkpoint.id, changed=False)
 
     def history(self) -> HistoryEdit:
         return HistoryEdit(added=[self.checkpoint])
@@ -183,8 +183,8 @@ def with_notice(record: BoxRecord, notice: str | None) -> BoxRecord:
     return record if record.displaced_by else replace(record, notice=notice)
 
 
-def counting(record: BoxRecord, checkpoint: CheckpointRecord) -> BoxRecord:
-    """Uses up the checkpoint's id."""
+def with_id_used(record: BoxRecord, checkpoint: CheckpointRecord) -> BoxRecord:
+    """Manual checkpoints are numbered apart from the others."""
     if checkpoint.kind == "manual":
         return replace(record, next_version=record.next_version + 1)
     return replace(record, next_automatic=record.next_automatic + 1)

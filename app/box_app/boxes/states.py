@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from box_app.boxes.changes import Change, counting, with_notice
+from box_app.boxes.changes import Change, with_id_used, with_notice
 from box_app.catalog.records import BoxRecord, CheckpointRecord, HistoryEdit, Intent, Machine, State
 
 
@@ -96,7 +96,7 @@ class Restore(Transition):
     notice: str | None
 
     def applied_to(self, record: BoxRecord) -> BoxRecord:
-        record = replace(with_notice(counting(record, self.undo), self.notice), machine=None, ram=None)
+        record = replace(with_notice(with_id_used(record, self.undo), self.notice), machine=None, ram=None)
         return replace(record, head=self.head, parent=self.checkpoint_id, changed=False, intent=self.intent)
 
     def history(self) -> HistoryEdit:

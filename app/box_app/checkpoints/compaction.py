@@ -10,7 +10,7 @@ from box_app.boxes import changes
 from box_app.boxes.box import Box
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
-from box_app.checkpoints.retention import Retention, thin_out
+from box_app.checkpoints.retention import Retention, expired
 from box_app.host.memory_snapshots import MemorySnapshots
 from box_app.replication.uploads import Uploads
 from box_app.vms.control import Vms
@@ -46,6 +46,8 @@ class Compactor:
         await asyncio.wait([tidying], timeout=5 if is_held_up else None)
 
     async def drop_fetched(self, box: Box) -> None:
+        """Removes the checkpoints that were downloaded for a look at an archived box."""
+
         async def drop() -> None:
             if box.record.state == "archived":
                 await box.apply(changes.DropLocalCopies())
@@ -54,7 +56,7 @@ class Compactor:
         async with box.disk_lock:
             await box.operate("tidying", drop)
 
-    async def thin(self, box: Box) -> None:
+    async def apply_retention(self, box: Box) -> None:
         async def choose_and_forget() -> bool:
             history = await self._catalog.checkpoints(box.id)
             # While newer ones are only on this host, an old one may be all that the bucket has.
@@ -63,14 +65,15 @@ class Compactor:
             ):
                 return False
             whole = [each for each in history if not each.damage]
-            if unwanted := thin_out(whole, box.clock.now(), self._retention) - {box.record.parent}:
+            if unwanted := expired(whole, box.clock.now(), self._retention) - {box.record.parent}:
                 await self._forget(box, unwanted)
             return bool(unwanted)
 
-        if await box.operate("thinning", choose_and_forget):
+        if await box.operate("retention", choose_and_forget):
             await self._compact(box, release=True)
 
     async def shorten(self, box: Box) -> None:
+        """Merges layers of the box's volume, so that its chain stays short."""
         await self._compact(box, release=False)
 
     async def tidy(self, box: Box) -> None:
@@ -90,6 +93,8 @@ class Compactor:
         self._uploads.request(box)
 
     async def _compact(self, box: Box, *, release: bool) -> None:
+        """With `release`, it also merges away the layers of checkpoints that have been forgotten."""
+
         async def settled_head() -> str:
             await self._vms.use_head(box)  # No layer that a VM writes may be merged.
             return box.record.head

@@ -18,7 +18,7 @@ class Retention(NamedTuple):
     daily: float
 
 
-def thin_out(history: Sequence[CheckpointRecord], now: datetime, retention: Retention) -> set[str]:
+def expired(history: Sequence[CheckpointRecord], now: datetime, retention: Retention) -> set[str]:
     """The last of each hour or day of the clock stays, so a choice is never undone as they age."""
     unwanted, filled = set(), set()
     for index, checkpoint in enumerate(reversed(history)):

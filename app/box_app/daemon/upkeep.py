@@ -32,7 +32,7 @@ class Upkeep:
         every(30, self._store_trails)
         every(30, _give_back_memory)
         every(3600, self._expire_trails)
-        every(min(settings.keep_all, 3600), self._thin)
+        every(min(settings.keep_all, 3600), self._apply_retention)
         if settings.prune_interval:
             every(settings.prune_interval, core.maintenance.prune)
         self._tasks.spawn(core.supervisor.follow_displacements(core.uploads.displaced), "displacing")
@@ -74,10 +74,10 @@ class Upkeep:
     async def _expire_trails(self) -> None:
         await self._core.registry.trails.expire({box.id for box in self._core.registry})
 
-    async def _thin(self) -> None:
+    async def _apply_retention(self) -> None:
         for box in self._core.registry:
             with contextlib.suppress(BoxError):
-                await box.chore("thinning", self._core.compactor.thin(box))
+                await box.chore("retention", self._core.compactor.apply_retention(box))
 
 
 async def _give_back_memory() -> None:

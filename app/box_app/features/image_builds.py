@@ -126,7 +126,7 @@ class ImageBuilder:
             checkpoint = await self._history.find(box, checkpoint_id)
         else:
             checkpoint = await box.operate(
-                "checkpoint", partial(self._checkpointer.present, box, "for an image")
+                "checkpoint", partial(self._checkpointer.current, box, "for an image")
             )
         # With its network policy, since the programs on its disk are about to run.
         own = box.record.config

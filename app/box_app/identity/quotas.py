@@ -12,7 +12,7 @@ from box_client.units import format_size
 from box_storage.archive.documents import Scope
 
 
-class Usage(NamedTuple):
+class Claim(NamedTuple):
     boxes: int
     memory: int
     disk: int
@@ -22,11 +22,11 @@ class Quotas:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         # What is being made or enlarged, and is not in the registry yet.
-        self._claims: dict[str, Usage] = {}
+        self._claims: dict[str, Claim] = {}
 
     @contextlib.contextmanager
     def claiming(self, caller: Caller, name: str, resources: Resources) -> Iterator[None]:
-        claim = Usage(1, resources.memory, resources.disk)
+        claim = Claim(1, resources.memory, resources.disk)
         for _, scope in caller.lineage:
             self._check(scope, name, claim)
         self._claims[name] = claim
@@ -35,16 +35,16 @@ class Quotas:
         finally:
             self._claims.pop(name, None)
 
-    def _check(self, scope: Scope, name: str, claim: Usage) -> None:
+    def _check(self, scope: Scope, name: str, claim: Claim) -> None:
         limits = scope.max_boxes, scope.max_memory, scope.max_disk
         if limits == (None, None, None):
             return
         used = {
-            box.name: Usage(1, box.record.memory, box.record.disk) for box in self._registry
+            box.name: Claim(1, box.record.memory, box.record.disk) for box in self._registry
         } | self._claims
-        before = used.pop(name, Usage(0, 0, 0))
+        before = used.pop(name, Claim(0, 0, 0))
         others = [usage for each, usage in used.items() if covers(scope, each)]
-        for index, (what, limit) in enumerate(zip(Usage._fields, limits, strict=True)):
+        for index, (what, limit) in enumerate(zip(Claim._fields, limits, strict=True)):
             total = claim[index] + sum(usage[index] for usage in others)
             if limit is not None and total > limit and claim[index] > before[index]:
                 show = str if what == "boxes" else format_size

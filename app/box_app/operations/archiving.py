@@ -78,14 +78,14 @@ class Archiver:
             raise Busy(f"{box.name} was woken, so it stays on this host.")
         if box.record.state == "asleep" and self._saved_vms.why_not_resumable(box):
             await self._power.stop(box)
-        return await self._checkpointer.present(box, "archived", memory=box.record.machine is not None)
+        return await self._checkpointer.current(box, "archived", memory=box.record.machine is not None)
 
     async def _wait_until_whole(self, box: Box) -> set[str]:
         """This host's copies are about to go, so the bucket is asked for every chunk of them."""
         local = [each for each in await self._catalog.checkpoints(box.id) if each.snapshot]
         stored = []
         for each in local:
-            with contextlib.suppress(NotFound):  # Thinning or the user may forget one meanwhile.
+            with contextlib.suppress(NotFound):  # Retention or the user may forget one meanwhile.
                 stored.append(await self._uploads.wait_until_durable(box, each))
         # A folder's disk can rot unnoticed, and costs nothing to read. An object store checks its own.
         checker = Checker(

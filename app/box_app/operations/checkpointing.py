@@ -1,4 +1,7 @@
-"""Takes checkpoints of a box in any state, with or without its processes."""
+"""Takes checkpoints of a box in any state, with or without its processes.
+
+It gets the box ready, and `checkpoints/snapshots.py` then takes the snapshot.
+"""
 
 from functools import partial
 
@@ -40,7 +43,7 @@ class Checkpointer:
             checkpoint = await self._uploads.wait_until_durable(box, checkpoint)
         return self._history.describe(checkpoint)
 
-    async def present(self, box: Box, comment: str, *, memory: bool = False) -> CheckpointRecord:
+    async def current(self, box: Box, comment: str, *, memory: bool = False) -> CheckpointRecord:
         """A checkpoint of the box as it is now, made only if the last will not do. For operations."""
         record, last = box.record, await self._history.parent(box)
         if last and record.state != "running" and not box.disk_changed:

@@ -28,7 +28,7 @@ class Configurator:
     async def change(
         self, box: Box, edit: Callable[[Config], Config], resources: Resources | None = None
     ) -> None:
-        """For operations and chores. The relay and the bucket follow at once; the guest is told apart."""
+        """For operations and chores. The relay and the bucket follow at once. See also `tell_guest`."""
         before = box.record.config
 
         def edit_noting(config: Config) -> Config:

@@ -139,7 +139,7 @@ class Creator:
     async def _starting_point(self, source: Box, request: Fork, names: list[str]) -> CheckpointRecord:
         if request.checkpoint is None:
             comment = f"forked to {', '.join(names)}"[:200]
-            taking = partial(self._checkpointer.present, source, comment, memory=request.memory)
+            taking = partial(self._checkpointer.current, source, comment, memory=request.memory)
             checkpoint = await source.operate("checkpoint", taking)
         else:
             checkpoint = await self._history.find(source, request.checkpoint)

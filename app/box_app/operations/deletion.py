@@ -86,7 +86,7 @@ class Deleter:
     async def _save(self, box: Box) -> bool:
         """Whether its last checkpoint has all that it has written."""
         if self._capacity.disk_left() >= 0 and not await self._capacity.is_out_of_room():
-            last = box.queue("last checkpoint", partial(self._checkpointer.present, box, LAST_COMMENT))
+            last = box.queue("last checkpoint", partial(self._checkpointer.current, box, LAST_COMMENT))
             with contextlib.suppress(TimeoutError):
                 async with box.clock.timeout(LAST_CHECKPOINT_DEADLINE):
                     await asyncio.wait([last])

@@ -67,7 +67,7 @@ class Inspector:
     async def diff(self, box: Box, earlier_id: str, later_id: str | None, path: str) -> Diff:
         earlier = await self._history.find(box, earlier_id)
         if later_id is None:
-            later = await box.operate("checkpoint", partial(self._checkpointer.present, box, ""))
+            later = await box.operate("checkpoint", partial(self._checkpointer.current, box, ""))
         else:
             later = await self._history.find(box, later_id)
         path = checked(posixpath.normpath(f"/{path.lstrip('/')}"))

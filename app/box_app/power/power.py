@@ -22,7 +22,7 @@ from box_app.power.saved_vms import MISFIT, SavedVms
 from box_app.power.unarchiving import Unarchiver
 from box_app.replication.uploads import Uploads
 from box_app.vms import clock_sync
-from box_app.vms.control import Vms, dated, freeze, unless_out_of_disk
+from box_app.vms.control import Vms, freeze, unless_out_of_disk
 from box_client.errors import BoxError, DiskFull
 from box_hypervisor import ram
 from box_hypervisor.driver import Vm
@@ -107,7 +107,7 @@ class Power:
             box.mark_disk_changed()
             comes_back = box.record.intent == "restart" or box.record.idle_seconds is None
             intent: Intent | None = "restart" if comes_back and box.record.intent != "stop" else None
-            await self._halt(box, intent=intent, notice=dated(box, CRASHED))
+            await self._halt(box, intent=intent, notice=box.dated(CRASHED))
 
     async def sleep(self, box: Box, intent: Literal["restart"] | None = None) -> None:
         await self.reconcile(box)
@@ -230,7 +230,7 @@ class Power:
 
     async def _give_up_memory(self, box: Box, why: str) -> None:
         log.warning("starting from disk", box=box.name, cause=why)
-        notice = dated(box, f"it was started from its disk, without its processes, because {why}.")
+        notice = box.dated(f"it was started from its disk, without its processes, because {why}.")
         await self._halt(box, intent=box.record.intent, notice=notice)
         box.note("stopped", why=why)
 
@@ -256,7 +256,7 @@ class Power:
             elif shutdown.init_failed:
                 self._vms.skip_init_once(box)
                 await self.restart(box)
-                await box.apply(changes.SetNotice(dated(box, INIT_FAILED)))
+                await box.apply(changes.SetNotice(box.dated(INIT_FAILED)))
             else:
                 await (self.restart if shutdown.restart else self.stop)(box)
 

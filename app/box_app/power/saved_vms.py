@@ -5,7 +5,6 @@ import asyncio
 from box_app.boxes import changes, states
 from box_app.boxes.box import Box
 from box_app.catalog.records import BoxRecord, Machine
-from box_app.vms.control import dated
 from box_hypervisor import ram
 from box_hypervisor.driver import Driver, Shape
 
@@ -41,7 +40,7 @@ class SavedVms:
             identity = await asyncio.to_thread(ram.identity, box.folder)
             await box.apply(states.GiveMemory(machine, identity, box.clock.now()))
         else:
-            notice = dated(box, f"it got its disk without its processes, because {MISFIT}.")
+            notice = box.dated(f"it got its disk without its processes, because {MISFIT}.")
             await box.apply(changes.SetNotice(notice))
 
     def _fit(self, machine: Machine) -> Shape | None:

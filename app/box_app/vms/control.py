@@ -152,7 +152,7 @@ class Vms:
             await freeze(box, deadline)
         except (HypervisorError, GuestRefused):
             box.mark_disk_changed()
-            return dated(box, UNFLUSHED)
+            return box.dated(UNFLUSHED)
         return None
 
     async def kill(self, box: Box, *, keep_link: bool = False) -> None:
@@ -177,10 +177,6 @@ class Vms:
         assert box.running
         await self._volumes.make_room(box.id, box.record.head, box.record.disk)
         await box.running.vm.resize_disk(box.record.disk)
-
-
-def dated(box: Box, notice: str) -> str:
-    return f"At {box.clock.now():%Y-%m-%d %H:%M} UTC {notice}"
 
 
 async def freeze(box: Box, deadline: float = FLUSH_DEADLINE) -> None:

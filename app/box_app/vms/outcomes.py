@@ -75,7 +75,7 @@ async def _record(box: Box, session: str, ending: Exit | None, failure: str | No
     elif failure:
         what = f"the {TIMED_WAKE} {wake_id}" if wake_id else f"its {AFTER_WAKE}"
         other = EARLIER_FAILURE.sub("", box.record.notice or "").strip()
-        dated = f"At {box.clock.now():%Y-%m-%d %H:%M} UTC {what} failed. {failure}"
+        dated = box.dated(f"{what} failed. {failure}")
         await box.apply(changes.SetNotice(f"{other} {dated}".strip()))
     why = TIMED_WAKE if wake_id else AFTER_WAKE
     with acting_as(SERVICE):
