@@ -40,6 +40,9 @@ class FakeHost(Host):
     def create_small(self, name, **settings):
         return self.create(name, **settings)
 
+    def pass_time_until_state(self, name, state, step=15):
+        self.clock.advance_until(lambda: self.state(name) == state, f"{name} is {state}", step)
+
     def close(self):
         try:
             super().close()

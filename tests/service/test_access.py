@@ -35,6 +35,16 @@ UPGRADE = {
 }
 
 
+@pytest.fixture(scope="module")
+def host(own_host):
+    return own_host
+
+
+@pytest.fixture(scope="module")
+def shared(host):
+    return host.create("shared").name
+
+
 @pytest.fixture
 def mint(host):
     """Makes tokens, and gives a client for each."""
@@ -90,11 +100,11 @@ def test_every_route_is_in_the_table():
 
 
 def test_no_route_takes_a_missing_expired_or_revoked_token_another_boxs_or_too_low_a_role(host, shared, mint):
-    old, revoked = mint("old", expires="1s"), mint("revoked")
+    old, revoked = mint("old", expires="1m"), mint("revoked")
     host.api.revoke_token("revoked")
     others = mint("others", boxes=["another", f"{shared}x*"], role="admin")
     by_role = {role: mint(role + "er", boxes=[shared, "absent*"], role=role) for role in ROLES}
-    until(lambda: expired(old), "the token has expired")
+    host.clock.advance(60)
     host.api.sleep(shared)
     for route, role in NEEDS.items():
         if role is None:
@@ -159,10 +169,10 @@ async def test_no_ssh_channel_opens_for_a_missing_expired_or_revoked_key_another
         if name.endswith("_requested")
     }
     assert offered == {*SSH_CHANNELS, "session_requested"}
-    maker, old = mint("key-maker"), mint("old", expires="10s")
+    maker, old = mint("key-maker"), mint("old", expires="1m")
     keys = [None, new_key(old), new_key(maker, boxes=["another"]), new_key(mint("revoked"))]
     host.api.revoke_token("revoked")
-    until(lambda: expired(old), "the token has expired")
+    host.clock.advance(60)
     for key in keys:  # So no channel of any type can be asked for.
         with pytest.raises(asyncssh.PermissionDenied):
             await log_in(host, shared, key)
@@ -202,7 +212,8 @@ async def test_revoking_a_token_revokes_what_it_made_and_ends_their_connections(
     assert expired(child)
     assert not any(each.made_by for each in (*host.api.tokens(), *host.api.keys()))
 
-    command = mint("brief", expires="10s").start(shared, ExecStart(command=["sleep", "612"]))
+    command = mint("brief", expires="1m").start(shared, ExecStart(command=["sleep", "612"]))
+    host.clock.advance(60)
     with pytest.raises(errors.Unreachable):
         list(command.output())
 

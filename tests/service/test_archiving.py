@@ -19,8 +19,9 @@ def test_a_long_sleep_archives_a_box_unless_the_bucket_has_lost_part_of_it(new_h
     assert "Mended dozing@auto-1" in host.cli("verify").stdout
     host.stop()
 
-    host.env["BOX_ARCHIVE_AFTER"] = "2s"
-    host.start().wait_for_state("dozing", "archived")
+    host.env["BOX_ARCHIVE_AFTER"] = "1d"
+    host.start().clock.advance(86400)
+    host.pass_time_until_state("dozing", "archived")
     host.sh("dozing", "sha256sum -c sum")
 
 

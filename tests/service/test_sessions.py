@@ -60,7 +60,9 @@ def test_kill_ends_a_session_that_ignores_the_first_signal(host, shared):
         host.api.start_session(shared, StartSession(command=["no-such-program"]))
 
 
-def test_a_terminal_outlives_its_client_and_a_sleep(host, box):
+def test_a_terminal_outlives_its_client_and_a_sleep(new_host):
+    host = new_host().start()
+    box = host.create("terminal").name
     started = host.cli("exec", box, "--detach", "--tty").stdout.strip()
     with Terminal([BOX, "attach", box, started], host.env) as terminal:
         terminal.expect(r"\$ ")
@@ -69,11 +71,11 @@ def test_a_terminal_outlives_its_client_and_a_sleep(host, box):
         terminal.type("\x1c")
         terminal.expect("detached")
         assert terminal.process.wait(60) == 0
-    host.cli("set", box, "--idle", "2s")
-    host.wait_for_state(box, "asleep")
+    host.cli("set", box, "--idle", "1m")
+    host.pass_time_until_state(box, "asleep")
     with Terminal([BOX, "attach", box, started], host.env) as terminal:
         terminal.expect("said 42")
-        host.wait_for_state(box, "asleep")
+        host.pass_time_until_state(box, "asleep")
         terminal.type("exit $kept\n")
         assert terminal.process.wait(60) == 42
     host.api.stop(box)

@@ -21,16 +21,12 @@ def host(own_host):
     return own_host
 
 
-def wait_for_state(host, box, state, step=15):
-    host.clock.advance_until(lambda: host.state(box) == state, f"{box} is {state}", step)
-
-
 def outlast(host, idle=MINUTE):
     """Lets that much time pass twice, each time until the timers have put another box to sleep for it."""
     host.create("witness", idle=idle)
     for _ in range(2):
         host.api.wake("witness")
-        wait_for_state(host, "witness", "asleep", step=idle / 4)
+        host.pass_time_until_state("witness", "asleep", step=idle / 4)
     host.api.delete("witness", purge=True)
 
 
@@ -49,7 +45,7 @@ def test_a_box_sleeps_after_its_idle_time_and_no_sooner(host, box):
     for count in ("1", "2"):
         assert host.sh(box, f"{COUNTER if count == '1' else ''} {NEXT_COUNT}") == count
         used_at = host.clock.now()
-        wait_for_state(host, box, "asleep", step=MINUTE)
+        host.pass_time_until_state(box, "asleep", step=MINUTE)
         slept = list(host.api.events(box, kinds=["slept"]))[-1]
         assert (slept.details["why"], host.vm_of(box)) == ("idle", None)
         assert (host.clock.now() - used_at).total_seconds() >= 10 * MINUTE
@@ -71,7 +67,7 @@ def test_a_silent_attached_command_keeps_it_awake(host, box):
         sleeping.result()
     process.close_stdin()
     assert list(process.output()) == []
-    wait_for_state(host, box, "asleep")
+    host.pass_time_until_state(box, "asleep")
 
 
 @pytest.mark.parametrize(
@@ -87,7 +83,7 @@ def test_work_in_the_background_keeps_it_awake(host, box, command, detach, reaso
     assert_kept_awake(host, box, reason)
     assert reason in host.cli("info", box).stdout
     host.sh(box, "kill $(cat pid)")
-    wait_for_state(host, box, "asleep")
+    host.pass_time_until_state(box, "asleep")
 
 
 def test_a_hold_keeps_it_awake_until_it_ends(host, box):
@@ -95,7 +91,7 @@ def test_a_hold_keeps_it_awake_until_it_ends(host, box):
     assert_kept_awake(host, box, "held until")
     host.cli("hold", box, "10m")
     began = host.clock.monotonic()
-    wait_for_state(host, box, "asleep", step=MINUTE)
+    host.pass_time_until_state(box, "asleep", step=MINUTE)
     assert 10 * MINUTE <= host.clock.monotonic() - began < DAY / 2
 
 
@@ -107,7 +103,7 @@ def test_the_idle_time_counts_from_the_end_of_the_work(host, new_box):
         outlast(host)
     assert vm.is_running()
     host.clock.advance(2 * DAY)
-    wait_for_state(host, box, "asleep")
+    host.pass_time_until_state(box, "asleep")
 
 
 def test_it_sleeps_under_an_idle_terminal_and_the_next_key_wakes_it(host, box):
@@ -116,7 +112,7 @@ def test_it_sleeps_under_an_idle_terminal_and_the_next_key_wakes_it(host, box):
         assert_kept_awake(host, box, "a terminal is running sleep")
         terminal.type("\x03")
         for _ in range(2):
-            wait_for_state(host, box, "asleep")
+            host.pass_time_until_state(box, "asleep")
             assert host.vm_of(box) is None
             terminal.type("echo it is $kept\n")
             terminal.expect("it is 42")
@@ -129,7 +125,7 @@ def test_a_before_sleep_hook_can_put_the_sleep_off_only_for_a_while(host, box):
     host.clock.advance_until(
         lambda: "still busy" in "".join(host.api.info(box).awake_because), "the sleep is put off", step=10
     )
-    wait_for_state(host, box, "asleep")
+    host.pass_time_until_state(box, "asleep")
     host.api.change(box, BoxSettings(idle="1h", before_sleep=""))
     assert host.sh(box, "cat hooks").split().count("asked") > 1
 
@@ -180,7 +176,7 @@ def test_a_box_sleeps_through_a_year_of_timers(new_host):
     outlast(host)
     assert host.state("sleeper") == "asleep"
     host.clock.advance(352 * DAY)
-    wait_for_state(host, "sleeper", "archived")
+    host.pass_time_until_state("sleeper", "archived")
     assert host.api.history("sleeper")[-1].created_at.timestamp() > time.time() + 364 * DAY
     archived_at = len(host.log.read_text())
     host.clock.advance_until(lambda: "pruned" in host.log.read_text()[archived_at:], "a prune has run", DAY)
@@ -204,7 +200,7 @@ def test_a_timed_wake_comes_when_it_is_due_and_a_missed_schedule_runs_once(host,
     until(lambda: host.api.wakes(box)[0].last_at, "it has been woken again")
     assert host.api.wakes(box)[0].next_at > host.api.wakes(box)[0].last_at
     host.api.remove_wake(box, host.api.wakes(box)[0].id)
-    wait_for_state(host, box, "asleep")
+    host.pass_time_until_state(box, "asleep")
     assert host.sh(box, "cat runs").split() == ["once", "daily"]
 
 
@@ -264,7 +260,7 @@ def test_a_box_that_is_meant_to_run_is_tried_again_until_it_does(host, new_box):
     with host.failing("load"):
         host.vm_of(box).kill()
         host.clock.advance_until(lambda: "made load fail" in host.log.read_text(), "a start has failed")
-    wait_for_state(host, box, "running", step=5)
+    host.pass_time_until_state(box, "running", step=5)
 
 
 def test_a_token_works_until_it_expires(host):

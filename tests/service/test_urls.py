@@ -17,12 +17,16 @@ from tests.support.host import BOX
 from tests.support.waiting import until
 
 
-@pytest.fixture(scope="module")
-def web(host):
+def serving(host):
     host.create("web")
     host.api.write_file("web", "server.py", [Path(echo_server.__file__).read_bytes()])
     host.api.define_service("web", "server", DefineService(command=["python3", "server.py"], http_port=8000))
-    yield "web"
+    return "web"
+
+
+@pytest.fixture(scope="module")
+def web(host):
+    yield serving(host)
     host.api.delete("web", purge=True)
 
 
@@ -38,30 +42,25 @@ def bearer(host):
     return {"Authorization": f"Bearer {host.token}"}
 
 
-@pytest.mark.heavy(seconds=60)
-def test_a_sleeping_box_answers_its_url_and_runs_its_cron_wake_and_sleeps_again(host, web):
+def test_a_sleeping_box_answers_its_url_and_runs_its_cron_wake_and_sleeps_again(new_host):
+    web, day = serving(host := new_host().start()), 86400
+    host.clock.advance(-host.clock.now().timestamp() % day + 60)  # Midnight is now a day off.
     url = host.cli("url", web).stdout.strip()
     assert url == f"http://web.localhost:{urlsplit(host.url).port}"
     curl = ["curl", "--silent", "--fail", "--noproxy", "*", "--oauth2-bearer", host.token, f"{url}/hello"]
     assert b'"/hello"' in subprocess.run(curl, capture_output=True, check=True).stdout
-    host.cli("set", web, "--idle", "2s")
-    try:
-        host.wait_for_state(web, "asleep")
-        host.cli("wake-at", web, "* * * * *", "--", "sh", "-c", "echo ran >> ticks")
-        (wake,) = host.json("wake-at", web)
-        assert (
-            host.api.add_wake(
-                web, AddWake(**{key: wake[key] for key in ("command", "timezone")}, when="* * * * *")
-            ).id
-            == wake["id"]
-        )
-        assert b'"/hello"' in subprocess.run(curl, capture_output=True, check=True).stdout
-        host.wait_for_state(web, "asleep")
-        until(lambda: host.api.wakes(web)[0].last_at, "the wake has run")
-        host.cli("wake-at", web, "--cancel", wake["id"])
-        host.wait_for_state(web, "asleep")
-    finally:
-        host.cli("set", web, "--idle", "1h")
+    host.cli("set", web, "--idle", "1m")
+    host.pass_time_until_state(web, "asleep")
+    host.cli("wake-at", web, "0 0 * * *", "--", "sh", "-c", "echo ran >> ticks")
+    (wake,) = host.json("wake-at", web)
+    again = AddWake(when="0 0 * * *", command=wake["command"], timezone=wake["timezone"])
+    assert host.api.add_wake(web, again).id == wake["id"]
+    assert b'"/hello"' in subprocess.run(curl, capture_output=True, check=True).stdout
+    host.pass_time_until_state(web, "asleep")
+    host.clock.advance(day)
+    until(lambda: host.api.wakes(web)[0].last_at, "the wake has run")
+    host.cli("wake-at", web, "--cancel", wake["id"])
+    host.pass_time_until_state(web, "asleep")
     assert host.sh(web, "cat ticks") == "ran"
 
 
