@@ -1,6 +1,5 @@
 """Box as pip installs it, away from the checkout."""
 
-import shutil
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,14 +11,9 @@ from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.marks import heavy
 
 
-@pytest.fixture
-def environment(tmp_path):
-    yield installing.Environment(tmp_path / "environment")
-    shutil.rmtree(tmp_path / "environment")
-
-
 @pytest.mark.parametrize("source", heavy("wheel", "git", seconds=150))
-def test_an_installed_box_does_the_main_job(source, environment, new_host, tmp_path, monkeypatch):
+def test_an_installed_box_does_the_main_job(source, new_host, tmp_path, monkeypatch):
+    environment = installing.Environment(tmp_path / "environment")
     clone = installing.clone(tmp_path / "clone")
     wanted = f"git+{clone.as_uri()}"
     if source == "wheel":

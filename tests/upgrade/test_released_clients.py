@@ -120,7 +120,7 @@ def box(host):
 def test_every_call_of_the_released_sdk_works(host, release, desk):
     argv = [release.python, "-P", Path(__file__).with_name("sdk_program.py"), "small.tar", "key.pub"]
     done = subprocess.run(argv, env=host.env, cwd=desk, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
 
 
 @pytest.mark.heavy(seconds=60)
