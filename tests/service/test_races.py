@@ -125,6 +125,7 @@ def test_a_fork_outlives_a_source_that_is_purged_as_it_starts(host, box, threads
 @pytest.mark.parametrize("step", ["load", "run", "connect_link"])
 def test_a_wake_that_meets_an_overloaded_host_is_to_be_retried_and_costs_no_processes(host, box, step):
     host.sh(box, COUNTER)
+    host.api.change(box, BoxSettings(after_wake="echo woke >> woken"))
     host.api.sleep(box)
     with host.failing(step, HostOverloaded):
         refusal = host.http.post(f"/v1/boxes/{box}/wake")
@@ -132,6 +133,7 @@ def test_a_wake_that_meets_an_overloaded_host_is_to_be_retried_and_costs_no_proc
     assert "too busy" in refusal.text
     assert "restart" not in refusal.text
     assert host.sh(box, NEXT_COUNT) == "1"
+    assert until(lambda: host.run(box, "cat woken").stdout, "the after-wake hook has run", 20) == "woke\n"
 
 
 def test_a_wake_that_fails_otherwise_says_how_to_go_on_and_costs_no_processes(host, box):

@@ -46,6 +46,16 @@ class Hooks:
                     running.hook.first_asked_at = None
                     self.after_wake(box)
 
+    def owe_after_wake(self, box: Box) -> None:
+        """For a VM that is about to resume. If the wake fails halfway, whatever finishes it runs the hook."""
+        assert box.running
+        box.running.owes_after_wake = True
+
+    def after_wake_if_owed(self, box: Box) -> None:
+        if box.running and box.running.owes_after_wake:
+            box.running.owes_after_wake = False
+            self.after_wake(box)
+
     def after_wake(self, box: Box) -> None:
         """Nobody waits for it. It is a session, so its output can be read."""
 

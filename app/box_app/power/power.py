@@ -204,6 +204,8 @@ class Power:
                 ) from None
             raise
         box.note("started" if is_fresh else "woke", why=box.why)
+        if not is_fresh:
+            self._hooks.owe_after_wake(box)
         try:
             await self._vms.run(box)
             await self._connect(box)
@@ -215,8 +217,6 @@ class Power:
                 said = box.folder.last_words() or "nothing"
                 raise HypervisorError(f"The VM ended as it started. Its console said: {said}") from None
             raise
-        if not is_fresh:
-            self._hooks.after_wake(box)
 
     async def _reconnect(self, box: Box) -> None:
         await self._vms.run(box)  # A wake or a sleep that failed may have left it halted.
@@ -227,6 +227,7 @@ class Power:
             with acting_as(SERVICE):
                 box.spawn("watching", self._watch(box, new_link))
         await self._vms.catch_up(box)
+        self._hooks.after_wake_if_owed(box)
 
     async def _give_up_memory(self, box: Box, why: str) -> None:
         log.warning("starting from disk", box=box.name, cause=why)
