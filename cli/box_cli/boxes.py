@@ -179,7 +179,7 @@ def archive(name: str, force: bool, as_json: bool) -> None:
 @click.option("--force", is_flag=True, help="Skip its hook, and pause attached commands instead of waiting.")
 @json_option
 def sleep(name: str, force: bool, as_json: bool) -> None:
-    """Suspend a box now. Any use wakes it, with its processes."""
+    """Put a box to sleep now. Any use wakes it, with its processes."""
     _change_state(lambda client: client.sleep(name, force=force), "Going to sleep", as_json)
 
 

@@ -44,7 +44,7 @@ def set_secret(
     from_env: str | None,
     as_json: bool,
 ) -> None:
-    """Bind a value to hosts. The box finds a placeholder in VARIABLE.
+    """Give a box a secret for some hosts. The box finds a placeholder in VARIABLE.
 
     The value is asked for, or read from standard input. The service puts it in the placeholder's place in
     HTTPS requests to those hosts.

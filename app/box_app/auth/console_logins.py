@@ -1,6 +1,6 @@
 """Browsers that are logged in to the console, and the one-time codes that let them in.
 
-A log-in has two login. Scripts cannot read the cookie, but a browser sends it to every port of the host, and
+A login has two login. Scripts cannot read the cookie, but a browser sends it to every port of the host, and
 so to a box behind `box forward`. The key stays with the console's own origin. Neither works alone.
 """
 
@@ -18,7 +18,7 @@ from box_app.identity.tokens import digest
 from box_client.types import ConsoleCode
 
 CODE_LIFETIME, LOGIN_LIFETIME = timedelta(minutes=2), timedelta(days=7)
-# Of codes, and of log-ins. A token's oldest give way, so that none can push out another's.
+# Of codes, and of logins. A token's oldest give way, so that none can push out another's.
 MAX_PER_TOKEN = 20
 FACT = "console_logins"
 

@@ -1,4 +1,4 @@
-"""Bounds failed log-ins, without letting one client lock out the others at its address."""
+"""Bounds failed logins, without letting one client lock out the others at its address."""
 
 import ipaddress
 import math
@@ -46,14 +46,14 @@ class LoginThrottle:
             record.wrong.clear()
         if len(record.wrong) >= MAX_FAILURES and credential not in record.known:
             wait = math.ceil(record.began + WINDOW - now)
-            raise TooManyAttempts(f"There have been too many failed log-ins from {address}. Wait {wait} s.")
+            raise TooManyAttempts(f"There have been too many failed logins from {address}. Wait {wait} s.")
         if (found := check()) is not None:
             self.trust(address, credential)
         elif credential not in record.known:
             record.began = record.began if record.wrong else now
             record.wrong.add(hash(credential))
             if len(record.wrong) == MAX_FAILURES:
-                log.warning("too many failed log-ins", address=address)
+                log.warning("too many failed logins", address=address)
         return found
 
     def _record(self, address: str) -> _Record:

@@ -1,1 +1,1 @@
-"""What takes several steps and must survive a crash: create, checkpoint, restore, archive, delete."""
+"""What users ask of a whole box: create, configure, checkpoint, restore, archive, delete and recover."""

@@ -260,7 +260,7 @@ class Connection:
         if not request.target.startswith(b"/"):
             raise Refused("through the host's proxy, a request's target must be a path")
         if request.method.upper() in swapping.ECHOING_METHODS:
-            raise Refused("TRACE would send the log-in of the host's proxy back")
+            raise Refused("TRACE would send the login of the host's proxy back")
         target = f"http://{self._name or self.to.address}".encode() + request.target
         return changed(request, target, [*request.headers.raw_items(), *self._http_proxy.headers])
 

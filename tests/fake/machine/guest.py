@@ -179,6 +179,12 @@ def stand_in_for_the_kernel(keeper):
     async def nothing(*_):
         pass
 
+    def run_init(channel, run=init.run):
+        # A real VM ends all at once. Here init can see its agent die, in the moment before it is killed too.
+        with contextlib.suppress(ConnectionError):
+            run(channel)
+        os._exit(1)
+
     for module, name, stand_in in (
         (activity, "cpu_seconds", CpuTime().seconds),
         (activity, "disk_bytes", lambda: keeper.ask("written")),
@@ -187,6 +193,7 @@ def stand_in_for_the_kernel(keeper):
         (disk, "FileSystem", lambda root: keeper),
         (files, "LIST", files.LIST.replace(" %C@", "")),  # Every start gives the files new change times.
         (init, "_mount_box", mount_box),
+        (init, "run", run_init),
         (modules, "link", lambda: None),
         (modules, "load", nothing),
         (reserves, "Confinement", Confinement),

@@ -1,4 +1,4 @@
-"""Serves the console's files. They hold no secret, so they need no log-in."""
+"""Serves the console's files. They hold no secret, so they need no login."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""What a browser's request says about its log-in, and about the page that sent it."""
+"""What a browser's request says about its login, and about the page that sent it."""
 
 from typing import Any
 from urllib.parse import parse_qs
@@ -30,7 +30,7 @@ def require_own_page(scope: Any) -> None:
     origin, site, host = (_header(scope, name) for name in (b"origin", b"sec-fetch-site", b"host"))
     if site not in ("", "same-origin") or origin not in ("", f"http://{host}", f"https://{host}"):
         raise Forbidden(
-            "Only the console's own page can use its log-in. A proxy must pass the Host header on unchanged."
+            "Only the console's own page can use its login. A proxy must pass the Host header on unchanged."
         )
 
 

@@ -30,7 +30,7 @@ UNAUTHORIZED = (
     "`box token create NAME` makes one."
 )
 STALLED = "The request's body stopped coming for longer than BOX_STALL_LIMIT."
-LOGGED_OUT = "This log-in has ended, or its token was revoked or has expired."
+LOGGED_OUT = "This login has ended, or its token was revoked or has expired."
 
 Serving = Callable[[Any, Any, Any], Awaitable[None]]
 
@@ -45,7 +45,7 @@ class Gate:
         self._stall_limit = stall_limit
 
     async def authenticate(self, app: Serving, scope: Any, receive: Any, send: Any) -> None:
-        """By a bearer token, or by the console's log-in."""
+        """By a bearer token, or by the console's login."""
         caller: Caller | None
         address, if_shut_out = address_of(scope), UNAUTHORIZED
         try:

@@ -65,7 +65,7 @@ class BoxUrls:
     def _identify(self, name: str, scope: Any) -> Caller:
         given: headers.Headers = scope["headers"]
         cookies = filtering.login_cookies(given) if self._is_from_own_page(name, scope) else []
-        # A bearer token of another shape is for the server in the box, and is no failed log-in.
+        # A bearer token of another shape is for the server in the box, and is no failed login.
         offered = [*headers.values(given, filtering.TOKEN_HEADER), *headers.bearer_tokens(given)]
         token = next((each for each in offered if filtering.TOKEN.search(each.encode("latin-1"))), None)
         if caller := self._facade.access.visitor(name, address_of(scope), cookies, token):

@@ -1,4 +1,4 @@
-// Calls the service. The log-in is a cookie that no script can read, and a key that only this origin has.
+// Calls the service. The login is a cookie that no script can read, and a key that only this origin has.
 
 const KEY = "box-console-key";
 
@@ -9,7 +9,7 @@ export class ApiError extends Error {
   }
 }
 
-// Fires "ended", with any reason, when the log-in does.
+// Fires "ended", with any reason, when the login does.
 export const login = new EventTarget();
 const end = (detail = "") => login.dispatchEvent(new CustomEvent("ended", { detail }));
 // A tab that is out of view makes no calls, and would keep its terminals through a log-out in another.

@@ -1,4 +1,4 @@
-// The log-in page.
+// The login page.
 
 import { logIn } from "./api.js";
 import { el, show } from "./dom.js";

@@ -18,7 +18,7 @@ const FILTERS = [
   ["refused,denied", "Refusals"],
   ["started,woke,slept,stopped,crashed,archived,unarchived,hold", "Sleeps and wakes"],
   ["created,checkpoint,restored,forked,forgotten,recovered,displaced", "History"],
-  ["login,settings,service,schedule", "Log-ins and settings"],
+  ["login,settings,service,schedule", "Logins and settings"],
 ];
 const TONES = { refused: "bad", denied: "bad", crashed: "bad", out_of_memory: "bad", dropped: "warn" };
 
