@@ -88,8 +88,10 @@ def box(ctx: click.Context) -> None:
     """Durable, named Linux computers for AI agents. Start with `box serve`, then `box create NAME`."""
     if sys.platform == "win32" and ctx.invoked_subcommand in NOT_ON_WINDOWS:
         raise BoxError(f"`box {ctx.invoked_subcommand}` does not run on Windows. Use WSL, or the Python SDK.")
-    if ctx.invoked_subcommand != "serve":
+    if ctx.invoked_subcommand not in ("serve", "mcp"):
         gc.set_threshold(100_000)  # A command mostly loads modules, which never become garbage.
+        # httpx loads its optional command line, which is slow, whenever it can import this.
+        sys.modules.setdefault("pygments", None)  # type: ignore[arg-type]
 
 
 def main(platform: object = None) -> None:

@@ -1,23 +1,23 @@
-"""Plain HTTP requests, blocking or awaited. Apart, since a command that only streams need not load httpx2."""
+"""Plain HTTP requests, blocking or awaited. Apart, since a command that only streams need not load httpx."""
 
 import contextlib
 import ssl
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
 from typing import Any
 
-import httpx2
+import httpx
 
 from box_client import errors
 from box_client.transport import CONNECT_TIMEOUT, Request, Transport, probe_when_silent, requiring_utf8
 
 # Some proxies close a connection that is idle for 5 s, and a request must not race with that.
-LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=3)
+LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=3)
 
 
 class BlockingHttp:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self.client = httpx2.Client(**_options(transport))
+        self.client = httpx.Client(**_options(transport))
 
     def exchange(self, request: Request) -> Generator[bytes]:
         with (
@@ -36,9 +36,9 @@ class BlockingHttp:
 
 
 class AsyncHttp:
-    def __init__(self, transport: Transport, carrier: httpx2.AsyncBaseTransport | None) -> None:
+    def __init__(self, transport: Transport, carrier: httpx.AsyncBaseTransport | None) -> None:
         self._transport = transport
-        self.client = httpx2.AsyncClient(**_options(transport), transport=carrier)
+        self.client = httpx.AsyncClient(**_options(transport), transport=carrier)
 
     async def exchange(self, request: Request) -> AsyncGenerator[bytes]:
         async def on_event(event: str, details: dict[str, Any]) -> None:
@@ -66,7 +66,7 @@ def _options(transport: Transport) -> dict[str, Any]:
     return {
         "base_url": url,
         "headers": transport.headers,
-        "timeout": httpx2.Timeout(None, connect=CONNECT_TIMEOUT),
+        "timeout": httpx.Timeout(None, connect=CONNECT_TIMEOUT),
         "limits": LIMITS,
         # The system's authorities, as for WebSockets. Loading them is slow, and plain HTTP needs none.
         "verify": url.lower().startswith("https") and ssl.create_default_context(),
@@ -79,15 +79,15 @@ def _translating_errors(transport: Transport) -> Iterator[None]:
     try:
         with requiring_utf8():
             yield
-    except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+    except (httpx.ConnectError, httpx.ConnectTimeout) as error:
         raise transport.not_running(error) from None
-    except httpx2.TransportError as error:
+    except httpx.TransportError as error:
         cause = str(error) or "the connection was lost"
         raise errors.Unreachable(f"The answer from {transport.endpoint.url} broke off: {cause}") from None
 
 
 def _on_event(event: str, details: dict[str, Any]) -> None:
-    # httpx2 takes socket options only on a transport of one's own, and then ignores proxy variables.
+    # httpx takes socket options only on a transport of one's own, and then ignores proxy variables.
     if event.endswith(".connect_tcp.complete"):
         probe_when_silent(details["return_value"].get_extra_info("socket"))
 

@@ -13,7 +13,7 @@ import msgspec
 from box_client import errors, local, types
 
 if TYPE_CHECKING:
-    import httpx2
+    import httpx
 
     from box_client.http import AsyncHttp, BlockingHttp
 
@@ -102,7 +102,7 @@ class BlockingTransport(Transport):
 
 
 class AsyncTransport(Transport):
-    def __init__(self, endpoint: local.Endpoint, carrier: "httpx2.AsyncBaseTransport | None" = None) -> None:
+    def __init__(self, endpoint: local.Endpoint, carrier: "httpx.AsyncBaseTransport | None" = None) -> None:
         super().__init__(endpoint)
         self._carrier = carrier
 

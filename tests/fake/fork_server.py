@@ -21,7 +21,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 MAX_REQUEST = 1 << 20
 # Besides Box's own modules: what they import only when they first need it.
-LIBRARIES = ("aiosqlite", "sqlalchemy.dialects.sqlite.aiosqlite", "uvicorn.lifespan.off", "httpcore2", "h11")
+LIBRARIES = ("aiosqlite", "sqlalchemy.dialects.sqlite.aiosqlite", "uvicorn.lifespan.off", "httpcore", "h11")
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import multiprocessing
+import os
 import signal
 import subprocess
 import sys
@@ -115,3 +116,14 @@ def test_both_kinds_have_the_same_methods(name):
         return {each: inspect.signature(getattr(kind, each)).parameters for each in public}
 
     assert methods(getattr(box_client, name)) == methods(getattr(box_client, f"Async{name}")) != {}
+
+
+def test_a_command_does_not_load_the_command_line_of_httpx(server):
+    code = """import atexit, sys
+atexit.register(lambda: print(*sys.modules))
+from box_cli.main import main
+main()"""
+    env = os.environ | {"BOX_URL": server.url, "BOX_TOKEN": "token"}
+    argv = [sys.executable, "-c", code, "cp", "a:/file", "-"]
+    loaded = subprocess.run(argv, env=env, capture_output=True, text=True).stdout.split()
+    assert "httpx" in loaded and "rich" not in loaded

@@ -1,6 +1,6 @@
 """A client that calls the service's own application, with no socket.
 
-httpx2's ASGI transport gathers a whole answer in memory. This one passes it on a piece at a time.
+httpx's ASGI transport gathers a whole answer in memory. This one passes it on a piece at a time.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import anyio
-import httpx2
+import httpx
 from litestar.types import ASGIApp, Scope
 
 from box_app.frontends.http import headers
@@ -40,7 +40,7 @@ class InProcessClient(AsyncClient):
         return AsyncTransport(endpoint, self._carrier)
 
 
-class _Carrier(httpx2.AsyncBaseTransport):
+class _Carrier(httpx.AsyncBaseTransport):
     def __init__(self, app: ASGIApp, origin: Scope) -> None:
         self._app = app
         self._origin = origin
@@ -55,7 +55,7 @@ class _Carrier(httpx2.AsyncBaseTransport):
         """Until the tool has ended."""
         self._has_turn = self._has_turn or await self._turns.acquire()
 
-    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         scope = {
             "type": "http",
             "asgi": {"version": "3.0"},
@@ -77,10 +77,10 @@ class _Carrier(httpx2.AsyncBaseTransport):
         except BaseException:
             await exchange.aclose()
             raise
-        return httpx2.Response(start["status"], headers=start.get("headers"), stream=exchange)
+        return httpx.Response(start["status"], headers=start.get("headers"), stream=exchange)
 
 
-class _Exchange(httpx2.AsyncByteStream):
+class _Exchange(httpx.AsyncByteStream):
     def __init__(
         self, app: Any, scope: Message, body: bytes, on_large: Callable[[], Awaitable[None]]
     ) -> None:
@@ -105,7 +105,7 @@ class _Exchange(httpx2.AsyncByteStream):
         try:
             return await self._sent.receive()
         except anyio.EndOfStream:
-            raise httpx2.ReadError("the service's log has the cause") from None
+            raise httpx.ReadError("the service's log has the cause") from None
 
     async def aclose(self) -> None:
         """The application sees a client that has left, and ends as it would then."""
