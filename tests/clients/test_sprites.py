@@ -196,6 +196,7 @@ def test_the_control_socket_outlasts_bad_and_abandoned_operations(host, shared):
     until(lambda: not host.http.get(f"/v1/sprites/{shared}/exec").json()["sessions"], "the first has ended")
 
 
+@pytest.mark.heavy(seconds=12)
 def test_files(host, shared, sprite, folder):
     top = sprite.filesystem(folder).cwd
     odd = top / "a b" / "-ü $x.bin"

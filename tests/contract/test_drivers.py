@@ -177,7 +177,7 @@ async def eventually(condition):
             await asyncio.sleep(0.05)
 
 
-@pytest.fixture(params=["qemu", "fake"])
+@pytest.fixture(params=[pytest.param("qemu", marks=pytest.mark.heavy(seconds=5)), "fake"])
 async def bench(request, tmp_path):
     if request.param == "fake" and (reason := why_unavailable()):
         pytest.skip(reason)

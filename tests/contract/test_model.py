@@ -13,8 +13,9 @@ from box_app.identity.callers import SYSTEM
 from box_client.errors import Busy
 from box_client.types import CreateBox, Fork, Recover
 from tests.support.disks import IMAGE, KIB, ZFS_DATASET, Disk
+from tests.support.marks import heavy
 
-SEEDS, STEPS = (range(1), 45) if ZFS_DATASET else (range(4), 120)
+SEEDS, STEPS = (range(1), 45) if ZFS_DATASET else ([1, *heavy(0, 2, 3, seconds=10)], 120)
 
 
 class Model:

@@ -92,6 +92,7 @@ async def test_three_boxes_become_durable_over_a_slow_link(service, proxy, megab
     assert len(sent) <= 3 * size // MIB + 2, "chunks were sent again"
 
 
+@pytest.mark.heavy(seconds=15)
 async def test_a_small_checkpoint_does_not_wait_for_three_large_ones(service, proxy):
     async with service as running:
         large = [await box_with_noise(running, f"large{number}", 12 * MIB) for number in range(3)]
@@ -108,6 +109,7 @@ async def test_a_small_checkpoint_does_not_wait_for_three_large_ones(service, pr
             assert not (await running.history.list_all(box))[-1].durable
 
 
+@pytest.mark.heavy(seconds=10)
 async def test_chunks_in_flight_follow_the_speed_of_the_link(upload, proxy, monkeypatch):
     monkeypatch.setattr("box_storage.archive.uplink.TARGET_SECONDS", 1)
     present, crowds, link = set(), [], threading.Lock()

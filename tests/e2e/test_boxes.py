@@ -7,6 +7,7 @@ import pytest
 
 from box_client import errors
 from tests.support.host import COUNTER, NEXT_COUNT, copy_of_cache
+from tests.support.marks import heavy
 from tests.support.waiting import until
 
 
@@ -43,7 +44,7 @@ def test_delete_asks_first_leaves_nothing_and_can_be_undone_to_the_last_write(ho
     host.sh(box, "test -e file")
 
 
-@pytest.mark.parametrize("command", [["restart"], ["delete", "--yes"]])
+@pytest.mark.parametrize("command", [*heavy(["restart"], seconds=35), ["delete", "--yes"]])
 def test_a_hung_box_can_be_restarted_or_deleted(host, box, command):
     vm = host.vm_of(box)
     vm.suspend()

@@ -12,7 +12,7 @@ from tests.support.host import BOX, Host
 from tests.support.marks import heavy
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README", *heavy("events", "secrets", "access", "api", "console", seconds=20)]
+PAGES = heavy("README", "events", "secrets", "access", "api", "console", seconds=20)
 PAGES += heavy("boxes", "checkpoints", "living", "network", "images", seconds=60)
 # Other tests do these with servers of their own, or take many minutes over them.
 LEFT_OUT = re.compile(

@@ -48,6 +48,7 @@ def test_by_default_public_addresses_and_mirrors_are_open_and_all_else_is_closed
     clerk.wait_for_event("connection", name="site.test", address=PUBLIC, port=GREETING_PORT, **moved)
 
 
+@pytest.mark.heavy(seconds=10)
 def test_a_port_that_is_closed_or_forbidden_refuses_the_connection(clerk):
     def probe(address, port):
         return clerk.sh(
@@ -75,6 +76,7 @@ def test_off_closes_everything_and_asks_no_name_server(clerk, office):
     clerk.wait_for_event("policy", mode="off")
 
 
+@pytest.mark.heavy(seconds=10)
 def test_each_kind_of_rule_allows_and_refuses(clerk):
     clerk.allow("site.test:443", "*.wild.test", f"{ELSEWHERE}/32:2000-2300", deny=["b.wild.test"])
     assert clerk.curl("https://site.test") == "welcome to site.test"
@@ -113,6 +115,7 @@ def test_under_a_list_no_other_name_reaches_a_name_server(clerk, office):
     assert set(office.sites.lookups) == {"site.test"}
 
 
+@pytest.mark.heavy(seconds=10)
 def test_the_name_asked_for_must_be_an_allowed_one_that_gave_the_address(clerk, office):
     clerk.allow("site.test")
     assert clerk.resolves("site.test") == PUBLIC

@@ -14,6 +14,8 @@ from box_client.types import BoxSettings, ExecStart, Fork, Recover, SetSecret
 from tests.support.clerk import Clerk
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.heavy(seconds=190)
+
 BEARER = '-H "Authorization: Bearer $TOKEN"'
 PYTHON = """
 import os, urllib.request as web
@@ -67,7 +69,6 @@ def files_holding(text, paths):
     return those_that(lambda path: path.is_file() and path.stat().st_size and holds(path), paths)
 
 
-@pytest.mark.heavy(seconds=50)
 def test_stock_clients_use_a_secret_that_is_nowhere_in_the_box_or_its_history(clerk, office, common_bucket):
     host, value, began = clerk.host, f"sk-{secrets.token_hex(20)}", time.time()
     told = host.cli("secret", "set", clerk.name, "TOKEN", "--host", "api.test", input=f"{value}\r\n")
@@ -143,7 +144,6 @@ def test_a_secret_can_go_in_another_header_or_in_the_url(clerk, office):
     assert f"Location: /folder/?key={placeholder}" in clerk.curl('-i "https://a.wild.test/folder?key=$BOT"')
 
 
-@pytest.mark.heavy(seconds=15)
 def test_streams_uploads_and_websockets_arrive_whole(clerk, office):
     bind(clerk)
     clerk.sh(f"curl -sN https://api.test/stream {BEARER} > /tmp/stream 2>&1 &")
@@ -161,7 +161,6 @@ def test_streams_uploads_and_websockets_arrive_whole(clerk, office):
     )
 
 
-@pytest.mark.heavy(seconds=10)
 def test_a_change_reaches_a_connection_that_is_already_open(clerk, office):
     first, placeholder = bind(clerk)
     with clerk.host.api.start(clerk.name, ExecStart(command=["python", "-c", STAYS_CONNECTED])) as program:
@@ -180,7 +179,6 @@ def test_a_change_reaches_a_connection_that_is_already_open(clerk, office):
     clerk.wait_for_event("secret", action="removed", name="TOKEN")
 
 
-@pytest.mark.heavy(seconds=45)
 def test_secrets_follow_a_box_through_restores_forks_and_restarts_but_not_into_a_plain_bucket(clerk, office):
     host = clerk.host
     host.create("keeper")
@@ -211,7 +209,6 @@ def test_secrets_follow_a_box_through_restores_forks_and_restarts_but_not_into_a
     host.api.delete("heir", purge=True)
 
 
-@pytest.mark.heavy(seconds=40)
 def test_an_encrypted_bucket_carries_secrets_to_another_host(office, tmp_path):
     old, new = (office.new_host(BOX_BUCKET=tmp_path, BOX_PASSPHRASE="open sesame") for _ in range(2))
     owner = tmp_path / "boxes" / old.start().create("mover").id / "owner.json"

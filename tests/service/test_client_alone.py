@@ -10,6 +10,8 @@ import pytest
 from tests.support import installing
 from tests.support.host import BOX
 
+pytestmark = pytest.mark.heavy(seconds=40)
+
 # A real Mac or Windows machine is not at hand, so these take away what each one lacks.
 MAC = """
 import os, select, socket, sys
@@ -98,7 +100,6 @@ def test_on_windows_every_command_loads_and_those_that_need_unix_say_so(client, 
     assert "Use WSL" in laptop.cli("exec", shared, "--", "true", status=255).stderr
 
 
-@pytest.mark.heavy(seconds=25)
 async def test_with_its_extra_it_serves_mcp(client, laptop, shared, tmp_path):
     with_mcp = installing.Environment(tmp_path / "environment")
     with_mcp.install(f"box[mcp] @ {client.url}")

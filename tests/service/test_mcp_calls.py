@@ -34,6 +34,7 @@ async def test_a_detached_command_gives_its_failure_or_its_session(host, shared)
     assert host.api.box(shared).run("nosuchcmd", detach=True).exit_code == 127
 
 
+@pytest.mark.heavy(seconds=12)
 async def test_a_long_call_reports_progress(host, shared):
     async def first_report(connect):
         reports = asyncio.Queue()

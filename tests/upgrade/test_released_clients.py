@@ -15,6 +15,8 @@ from mcp import StdioServerParameters
 from tests.support import small_image
 from tests.upgrade.release import SIZES, UpgradedHost
 
+pytestmark = pytest.mark.heavy(seconds=110)
+
 LIST_COMMANDS = """
 import click
 from box_cli.main import box
@@ -123,7 +125,6 @@ def test_every_call_of_the_released_sdk_works(host, release, desk):
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
 
 
-@pytest.mark.heavy(seconds=60)
 def test_a_program_written_for_the_released_sdk_works_with_todays(new_host, desk):
     argv = [sys.executable, "-P", Path(__file__).with_name("sdk_program.py"), "small.tar", "key.pub"]
     env = new_host().start().env | {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
@@ -131,7 +132,6 @@ def test_a_program_written_for_the_released_sdk_works_with_todays(new_host, desk
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.heavy(seconds=60)
 def test_every_released_command_works(host, release, desk):
     steps = [[part.strip() for part in line.split("|")] for line in SESSION.strip().splitlines()]
     commands = subprocess.check_output([release.python, "-P", "-c", LIST_COMMANDS], text=True).splitlines()
@@ -151,7 +151,6 @@ def test_every_released_command_works(host, release, desk):
     }
 
 
-@pytest.mark.heavy(seconds=10)
 def test_the_released_command_forwards_a_port(host, release, box):
     host.sh(box, "echo forwarded > /workspace/page; /.box/bin/busybox httpd -p 8000 -h /workspace")
     argv = [release.box, "forward", box, "0:8000"]
@@ -163,7 +162,6 @@ def test_the_released_command_forwards_a_port(host, release, box):
             forward.terminate()
 
 
-@pytest.mark.heavy(seconds=10)
 async def test_the_released_command_serves_mcp(host, release, box):
     server = StdioServerParameters(command=str(release.box), args=["mcp"], env=host.env)
     async with McpClient(server) as client:
