@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-SHARES = 10
+SHARES = 15
 # The first two need no image, which may still be being built. The small files of those that are not named
 # come last, and keep every core busy to the end.
 FOLDERS = ("contract", "service", "upgrade", "e2e", "clients")

@@ -46,13 +46,13 @@ def test_every_heavy_test_is_in_one_share_and_the_quick_ones_are_in_all(tmp_path
 
 
 def test_shares_take_about_as_long_as_each_other():
-    seconds = {f"test {number}": number for number in range(1, 100)}
+    seconds = {f"test {number}": number for number in range(1, 300)}
     totals = Counter()
     for name, share in shares.deal(seconds).items():
         totals[share] += seconds[name]
-    assert len(totals) == shares.SHARES and max(totals.values()) - min(totals.values()) < 10
+    assert len(totals) == shares.SHARES and max(totals.values()) - min(totals.values()) < 15
 
 
 def test_commits_choose_every_share():
-    commits = (hashlib.sha1(bytes([number])).hexdigest() for number in range(100))
+    commits = (hashlib.sha1(bytes([number])).hexdigest() for number in range(256))
     assert set(map(shares.share_for, commits)) == set(range(1, shares.SHARES + 1))
