@@ -8,6 +8,7 @@ import shutil
 import ssl
 import subprocess
 import sys
+import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -29,8 +30,6 @@ class Mirrors:
     debian: str | None = None
     debian_security: str | None = None
     pip_indexes: tuple[str, ...] = ()
-    # Set if the host's pip has no index of its own. Its files are on another host: see `file_hosts`.
-    pip_default_index: str | None = None
     pip_trusted_hosts: tuple[str, ...] = ()
     npm: str | None = None
     private_authorities: str = ""
@@ -39,15 +38,17 @@ class Mirrors:
         found = (self.debian, self.debian_security, *self.pip_indexes, self.npm)
         return [url for url in found if url]
 
-    def file_hosts(self) -> list[str]:
-        """Asks pip's default index where its files are, and returns those hosts' URLs. Raises OSError."""
+    def file_hosts(self, index: str) -> list[str]:
+        """Asks one of pip's indexes where its files are, and returns those hosts' URLs. Raises OSError."""
         context = ssl.create_default_context()
         context.load_verify_locations(certifi.where(), cadata=self.private_authorities or None)
         try:  # The page of any project would do.
-            with urllib.request.urlopen(
-                f"{self.pip_default_index}/pip/", timeout=30, context=context
-            ) as page:
+            with urllib.request.urlopen(f"{index.rstrip('/')}/pip/", timeout=30, context=context) as page:
                 links = re.findall(r'href="(https?://[\w.:-]+)/', page.read().decode(errors="replace"))
+        except urllib.error.HTTPError as error:
+            if error.code not in (401, 403, 404):  # An index of private packages, which will never say.
+                raise
+            return []
         except http.client.HTTPException as error:
             raise ConnectionError(repr(error)) from None
         return sorted(filter(_web_url, set(links)))
@@ -64,13 +65,11 @@ def discover() -> Mirrors:
         asked_apt, asked_pip, asked_npm = pool.submit(_apt), pool.submit(_pip), pool.submit(_npm)
         default_index = _default_index()
     apt, pip, npm = asked_apt.result(), asked_pip.result(), asked_npm.result()
-    own_index = pip.get("index-url", "").split()
-    indexes = (own_index or [default_index]) + pip.get("extra-index-url", "").split()
+    indexes = (pip.get("index-url", "").split() or [default_index]) + pip.get("extra-index-url", "").split()
     return Mirrors(
         debian=_web_url(apt.get("main")),
         debian_security=_web_url(apt.get("security")),
         pip_indexes=tuple(filter(None, map(_web_url, indexes))),
-        pip_default_index=None if own_index else _web_url(default_index),
         pip_trusted_hosts=tuple(pip.get("trusted-host", "").split()),
         npm=_web_url(npm.get("registry")),
         private_authorities=_private_authorities([apt.get("ca"), pip.get("cert"), npm.get("cafile")]),

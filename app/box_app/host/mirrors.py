@@ -1,11 +1,10 @@
 """The host's package mirrors. Asking its package managers takes seconds, so a thread does it at start-up."""
 
 import asyncio
-import functools
+import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
-from urllib.parse import urlsplit
 
 import structlog
 
@@ -25,15 +24,23 @@ class HostMirrors:
     def __init__(self, discover: Callable[[], Mirrors], clock: Clock) -> None:
         self._found = _in_thread(discover)
         self._clock = clock
+        # By index. A thread replaces it whole.
+        self._file_hosts: dict[str, list[str]] = {}
+        self._asking: Future[None] | None = None
+        self._ask_after = -math.inf
 
-    @functools.cached_property
-    def default_index(self) -> "DefaultIndex | None":
-        """Once `found` has returned."""
-        return DefaultIndex(self.result(), self._clock) if self.result().pip_default_index else None
+    async def file_hosts(self) -> list[str]:
+        """The hosts that pip's indexes keep their files on. They are asked only when a box needs it."""
+        if self._clock.monotonic() >= self._ask_after:
+            self._ask_after = math.inf
+            self._asking = _in_thread(self._ask_indexes)
+        if self._asking:
+            await asyncio.wait([asyncio.wrap_future(self._asking)], timeout=PATIENCE)
+        return self._known_file_hosts()
 
     def urls(self) -> list[str]:
         """Once `found` has returned."""
-        return [*self.result().urls(), *(self.default_index.known_hosts if self.default_index else ())]
+        return [*self.result().urls(), *self._known_file_hosts()]
 
     def result(self) -> Mirrors:
         """Blocks, unless `found` has returned."""
@@ -44,31 +51,18 @@ class HostMirrors:
             await asyncio.shield(asyncio.wrap_future(self._found))
         return self._found.result()
 
+    def _known_file_hosts(self) -> list[str]:
+        return [url for urls in self._file_hosts.values() for url in urls]
 
-class DefaultIndex:
-    """pip's default index. It is asked where its files are only when a box may need them."""
-
-    def __init__(self, mirrors: Mirrors, clock: Clock) -> None:
-        self.name = urlsplit(mirrors.pip_default_index or "").hostname or ""
-        self.known_hosts: list[str] = []
-        self._mirrors = mirrors
-        self._clock = clock
-        self._asking: Future[None] | None = None
-        self._ask_after = float("-inf")
-
-    async def file_hosts(self) -> list[str]:
-        if self._clock.monotonic() >= self._ask_after:
-            self._ask_after = float("inf")
-            self._asking = _in_thread(self._ask)
-        if self._asking:
-            await asyncio.wait([asyncio.wrap_future(self._asking)], timeout=PATIENCE)
-        return self.known_hosts
-
-    def _ask(self) -> None:
-        try:
-            self.known_hosts = self._mirrors.file_hosts()
-        except OSError as error:
-            log.warning("the package index could not be asked where its files are", error=str(error))
+    def _ask_indexes(self) -> None:
+        found = self.result()
+        for index in found.pip_indexes:
+            try:
+                if index not in self._file_hosts:
+                    self._file_hosts = self._file_hosts | {index: found.file_hosts(index)}
+            except OSError as error:
+                log.warning("a package index could not be asked where its files are", error=str(error))
+        if self._file_hosts.keys() != set(found.pip_indexes):
             self._ask_after = self._clock.monotonic() + RETRY_INTERVAL
 
 

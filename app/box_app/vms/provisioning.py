@@ -37,7 +37,7 @@ class Provisioner:
     def terms(self, record: BoxRecord) -> Terms:
         """Once it is `ready`. It waits for nothing, so that no change to the box can be missed meanwhile."""
         policy = policies.compiled(record.config.network, self._mirrors.urls())
-        return Terms(policy, self._proxies, self._swapper(record.config), self._mirrors.default_index)
+        return Terms(policy, self._proxies, self._swapper(record.config), self._mirrors)
 
     async def provision(self, record: BoxRecord) -> Provision:
         found = await self._mirrors.found()

@@ -58,10 +58,11 @@ class Policy:
     def add_mirrors(self, urls: Iterable[str]) -> None:
         self._mirrors |= {_endpoint(url) for url in urls if self._has_mirrors}
 
-    def may_need_files_of(self, index: str, name: str) -> bool:
-        """Whether a box that looks up `name` is turning to that index, or would be kept from its files."""
-        is_refused = self.mode == "list" and not (self._rules(name) or self.is_mirror(name))
-        return self._has_mirrors and (name == index or is_refused)
+    def needs_to_be_a_mirror(self, name: str, addresses: Iterable[IPv4Address] = ()) -> bool:
+        """Whether the name, or an address of it, is out of reach unless it turns out to be a mirror."""
+        is_unlisted = self.mode == "list" and not self._rules(name)
+        is_private = any(not (is_public(each) or each.is_loopback) for each in addresses)
+        return self._has_mirrors and not self.is_mirror(name) and (is_unlisted or is_private)
 
     @property
     def opens_private_addresses(self) -> bool:

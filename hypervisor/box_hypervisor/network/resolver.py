@@ -2,6 +2,8 @@
 
 import socket
 import time
+from collections.abc import Iterable
+from ipaddress import IPv4Address
 
 import dns.asyncresolver
 import dns.edns
@@ -37,8 +39,7 @@ class Resolver:
         except (dns.exception.DNSException, ValueError):
             return None
         name = question.name.to_text(omit_final_dot=True).lower()
-        if terms.index and terms.policy.may_need_files_of(terms.index.name, name):
-            terms.policy.add_mirrors(await terms.index.file_hosts())
+        await _learn_file_hosts(terms, name)
         try:
             terms.policy.check_lookup(name)
             response.answer.extend(await self._records(name, question, terms))
@@ -60,11 +61,10 @@ class Resolver:
 
     async def _records(self, name: str, question: dns.rrset.RRset, terms: Terms) -> list[dns.rrset.RRset]:
         if question.rdtype == dns.rdatatype.A:
+            addresses = await self._book.look_up(name, terms.proxies)
+            await _learn_file_hosts(terms, name, addresses)
             is_mirror = terms.policy.is_mirror(name)
-            texts = [
-                GATEWAY if is_mirror and address.is_loopback else str(address)
-                for address in await self._book.look_up(name, terms.proxies)
-            ]
+            texts = [GATEWAY if is_mirror and address.is_loopback else str(address) for address in addresses]
             return [dns.rrset.from_text_list(question.name, ADDRESS_TTL, "IN", "A", texts)]
         if question.rdtype == dns.rdatatype.AAAA:  # Boxes have no IPv6, so nothing should try it.
             return []
@@ -80,3 +80,8 @@ class Resolver:
         if name != last_name or time.monotonic() - noted_at > REPEAT_INTERVAL:
             self._last_refusal = name, time.monotonic()
             self._note("refused", name=name, lookup=True, reason=str(refusal))
+
+
+async def _learn_file_hosts(terms: Terms, name: str, addresses: Iterable[IPv4Address] = ()) -> None:
+    if terms.indexes and terms.policy.needs_to_be_a_mirror(name, addresses):
+        terms.policy.add_mirrors(await terms.indexes.file_hosts())

@@ -8,13 +8,11 @@ from box_hypervisor.network.proxies import Proxies
 from box_hypervisor.network.swapping import Swapper
 
 
-class PackageIndex(Protocol):
-    """A mirror whose files are on other hosts, which count as mirrors too. Only it knows which they are."""
-
-    name: str
+class PackageIndexes(Protocol):
+    """Mirrors whose files may be on other hosts, which count as mirrors too. Only they know which."""
 
     async def file_hosts(self) -> list[str]:
-        """Their URLs; none while it cannot be asked."""
+        """Their URLs; none of an index while it cannot be asked."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class Terms:
     policy: Policy
     proxies: Proxies
     swapper: Swapper | None = None
-    index: PackageIndex | None = None
+    indexes: PackageIndexes | None = None
 
 
 class Note(Protocol):
