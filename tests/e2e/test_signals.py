@@ -48,5 +48,6 @@ def test_clients_end_on_one_signal_while_the_disk_is_frozen(host, box):
         for client, number in {**stuck, mcp: signal.SIGINT}.items():
             client.send_signal(number)
         statuses = [client.wait(60) for client in (*stuck, mcp)]
-    assert statuses == [143, 130, 131, 255, 130, 130, 130]  # The fourth is the status of ssh.
+    # `box ssh` has the status of ssh, and `box mcp` is ended by the signal itself.
+    assert statuses == [143, 130, 131, 255, 130, 130, -signal.SIGINT]
     host.sh(box, "fsfreeze --unfreeze /", user="root")

@@ -134,7 +134,8 @@ def test_a_program_written_for_the_released_sdk_works_with_todays(new_host, desk
 
 def test_every_released_command_works(host, release, desk):
     steps = [[part.strip() for part in line.split("|")] for line in SESSION.strip().splitlines()]
-    commands = subprocess.check_output([release.python, "-P", "-c", LIST_COMMANDS], text=True).splitlines()
+    argv = [release.python, "-P", "-c", LIST_COMMANDS]
+    commands = subprocess.check_output(argv, env=host.env, text=True).splitlines()
     missed = {each for each in commands if not any(f"{line} ".startswith(f"{each} ") for line, _ in steps)}
     assert missed == ELSEWHERE
 
