@@ -166,7 +166,7 @@ def crashes(new_host):
     return Crashes(new_host())
 
 
-@also_on_qemu(seconds=50)
+@also_on_qemu(seconds=80)
 def test_a_create_or_delete_that_is_cut_short_happens_wholly_or_not_at_all(crashes):
     host = crashes.host
 
