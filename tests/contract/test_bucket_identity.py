@@ -14,6 +14,7 @@ from box_client.types import Recover
 from box_storage.archive import markers
 from box_storage.archive.archive import Archive
 from box_storage.archive.blobs import Blobs
+from box_storage.buckets.folder import FolderBucket
 from box_storage.errors import StorageError
 from tests.support.stopped_boxes import checkpointed, contents, drained, mark_of, upload_error, write
 
@@ -138,13 +139,19 @@ async def test_an_emptied_s3_bucket_is_not_started_afresh(new_service, s3, monke
 async def test_a_prune_frees_nothing_for_having_looked_while_the_bucket_was_unmounted(
     new_service, tmp_path, monkeypatch
 ):
-    bucket, box_ids = tmp_path / "bucket", Archive.box_ids
+    bucket, box_ids, folders = tmp_path / "bucket", Archive.box_ids, FolderBucket.folders
 
-    async def box_ids_while_unmounted(self):
+    async def unmount_and_list(self, prefix):
+        """At the worst moment: the bucket has just shown its identity."""
         bucket.rename(tmp_path / "away")
         bucket.mkdir()
+        return await folders(self, prefix)
+
+    async def box_ids_while_unmounted(self):
         try:
-            return await box_ids(self)
+            with monkeypatch.context() as patch:
+                patch.setattr(FolderBucket, "folders", unmount_and_list)
+                return await box_ids(self)
         finally:
             shutil.rmtree(bucket)
             (tmp_path / "away").rename(bucket)

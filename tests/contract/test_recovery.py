@@ -3,16 +3,17 @@
 import asyncio
 import contextlib
 import errno
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from box_app.host.capacity import Capacity
 from box_app.identity.callers import SYSTEM
 from box_app.replication.uploads import Uploads
-from box_client.errors import NotFound
+from box_client.errors import Displaced, NotFound
 from box_client.types import Recover
 from box_storage.buckets.folder import FolderBucket
-from tests.support.stopped_boxes import checkpointed, eventually, mark_of, upload_error, write
+from tests.support.stopped_boxes import checkpointed, drained, eventually, mark_of, upload_error, write
 
 
 @contextlib.contextmanager
@@ -136,3 +137,44 @@ async def test_a_trail_follows_its_box_from_host_to_host_and_goes_with_a_purge(n
         await there.deleter.delete(there.registry.get("box"), purge=True)
         await there.maintenance.prune()
     assert not list(tmp_path.glob("bucket/trails/*/*"))
+
+
+async def test_retention_spares_what_is_in_the_bucket_until_something_newer_is(new_service, monkeypatch):
+    async def automatic_checkpoint(mark):
+        await write(running, box, mark)
+        return await box.operate("checkpoint", lambda: running.snapshots.take(box, "automatic", ""))
+
+    async def kept_a_year_later():
+        with monkeypatch.context() as patch:
+            patch.setattr(box.clock, "now", lambda: datetime.now(UTC) + timedelta(days=365))
+            await running.compactor.apply_retention(box)
+        return [each.id for each in await running.history.list_all(box)]
+
+    async with new_service("home", None) as running:
+        box = await checkpointed(running, "box")
+        await running.uploads.wait_until_durable(box, old := await automatic_checkpoint(1))
+        await drained(running)
+        with chunks_held_up(monkeypatch):
+            new = await automatic_checkpoint(2)
+            assert await kept_a_year_later() == [old.id, new.id]
+        await running.uploads.wait_until_durable(box, new)
+        assert await kept_a_year_later() == [new.id]
+
+
+@pytest.mark.parametrize("attempt", ["checkpoint", "delete", "purge"])
+async def test_a_host_that_has_not_heard_of_a_take_over_writes_nothing(new_service, tmp_path, attempt):
+    """The new owner has made no checkpoint yet, so only the name in the record shows whose the box is."""
+    async with new_service("old", None) as old, new_service("new", None) as new:
+        box = await checkpointed(old, "box", 1)
+        await old.uploads.wait_until_idle(box.id)
+        await new.recovery.recover(Recover(take_over=True))
+        await new.uploads.wait_until_idle(box.id)
+        before = (owner := tmp_path / f"bucket/boxes/{box.id}/owner.json").read_bytes()
+        assert not box.record.displaced_by
+        if attempt == "checkpoint":
+            with pytest.raises(Displaced, match="taken it over"):
+                await old.checkpointer.create(box, "", memory=False, wait=True)
+        else:
+            await old.deleter.delete(box, purge=attempt == "purge")
+            await old.uploads.wait_for_deletions()
+        assert owner.read_bytes() == before

@@ -1,13 +1,12 @@
 """What Box says that it has written is on the disk, whatever happens next."""
 
 import io
-import subprocess
 import tarfile
 
 import pytest
 
 from box_client import errors
-from box_client.deepagents import BoxSandbox
+from tests.support.file_changes import CHANGES, LIST, PREPARE
 
 
 @pytest.fixture(scope="module")
@@ -72,46 +71,12 @@ def test_a_kill_during_a_copy_leaves_each_file_old_or_new(host, victim):
     }
 
 
-def sprites(method, route, **fields):
-    def call(host, box, _):
-        given = {"params" if method == "DELETE" else "json": fields}
-        host.http.request(method, f"/v1/sprites/{box}/fs/{route}", **given).raise_for_status()
-
-    return call
-
-
-def edit(host, box, _):
-    assert BoxSandbox(host.api.box(box)).edit("/workspace/a", "old", "new").occurrences == 1
-
-
-def delete(host, box, _):
-    assert not BoxSandbox(host.api.box(box)).delete("/workspace/a").error
-
-
-def scp(host, box, tmp_path):
-    (tmp_path / "new").write_text("new\n")
-    argv = ["scp", "-s", *host.ssh_options(), tmp_path / "new", f"{box}@127.0.0.1:/workspace/b"]
-    subprocess.run(argv, env=host.env, check=True)
-
-
-CHANGES = {
-    "delete": (sprites("DELETE", "delete", path="/workspace/a"), ""),
-    "rename": (sprites("POST", "rename", source="/workspace/a", dest="/workspace/b"), "b 644 old"),
-    "copy": (sprites("POST", "copy", source="/workspace/a", dest="/workspace/b"), "a 644 old b 644 old"),
-    "chmod": (sprites("POST", "chmod", path="/workspace/a", mode="600"), "a 600 old"),
-    "deepagents edit": (edit, "a 644 new"),
-    "deepagents delete": (delete, ""),
-    "scp": (scp, "a 644 old b 644 new"),
-}
-
-
 @pytest.mark.heavy(seconds=10)
 @pytest.mark.parametrize(("change", "expected"), CHANGES.values(), ids=CHANGES)
 def test_any_other_change_that_was_acknowledged_survives_a_kill(host, victim, tmp_path, change, expected):
     # With no commit of its own for an hour, so that only a flush can save the change.
     host.sh(victim, "mount -o remount,commit=3600,noauto_da_alloc /", user="root")
-    host.sh(victim, "rm -f *; echo old > a; sync", cwd="/workspace")
+    host.sh(victim, PREPARE)
     change(host, victim, tmp_path)
     crash(host, victim)
-    left = host.sh(victim, "for f in $(ls); do stat -c '%n %a' $f; cat $f; done", cwd="/workspace")
-    assert left.split() == expected.split()
+    assert host.sh(victim, LIST).split() == expected.split()

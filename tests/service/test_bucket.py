@@ -12,7 +12,7 @@ def stored_box(host, name, *contents, **settings):
     host.create_small(name, **settings)
     for content in contents:
         host.sh(name, f"echo {content} > file")
-        host.api.checkpoint(name, content, wait=True)
+        assert host.api.checkpoint(name, content, wait=True).durable
 
 
 def damage(bucket, box_id, checkpoint):

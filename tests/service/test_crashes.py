@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -17,6 +18,7 @@ from tests.support.marks import also_on_qemu
 from tests.support.orphans import left_as_zombies
 from tests.support.relay import greeter_for
 from tests.support.waiting import until
+from tests.torture.leaks import leaks
 
 
 @pytest.fixture
@@ -104,6 +106,16 @@ def test_a_shutdown_of_the_host_puts_boxes_to_sleep_and_the_busy_ones_wake_after
     assert [host.sh(name, NEXT_COUNT) for name in ("idle", "always")] == ["1", "1"]
 
 
+def test_what_a_vm_flushed_before_it_died_goes_into_the_archive(host, box):
+    vm = host.vm_of(box)  # Asking later would have the service look at the box, and so learn of the write.
+    host.api.checkpoint(box)
+    host.sh(box, "echo flushed > file; sync")
+    vm.kill()
+    host.wait_for_state(box, "stopped")
+    host.api.archive(box)
+    assert host.sh(box, "cat file") == "flushed"
+
+
 def test_losing_the_catalog_costs_no_disk(new_host):
     host = new_host().start()
     disk = host.disk_of(host.create_small("precious").name)
@@ -152,13 +164,8 @@ class Crashes:
 
     def assert_nothing_leaks(self):
         host = self.host
-        boxes = host.api.boxes()
-        assert len(host.vms()) == sum(box.state == "running" for box in boxes)
-        until(
-            lambda: set(os.listdir(host.home / "volumes")) == {box.id for box in boxes},
-            "no disk is left over",
-        )
-        assert set(os.listdir(host.home / "machines")) <= {box.id for box in boxes}
+        assert len(host.vms()) == sum(box.state == "running" for box in host.api.boxes())
+        until(lambda: not leaks(host), "no process or file is left over", 30)
 
 
 @pytest.fixture
@@ -229,6 +236,21 @@ def test_a_restart_or_restore_that_is_cut_short_loses_no_write(crashes, operatio
         assert host.sh("box", "cat file") == str(step)
         host.api.checkpoint("box")
     crashes.check_file_system("box")
+
+
+@pytest.mark.parametrize(("operation", "state"), [("stop", "stopped"), ("restart", "running")])
+def test_a_stop_or_restart_that_has_begun_is_finished_by_the_next_service(new_host, operation, state):
+    host = new_host().start()
+    host.sh(host.create("box").name, "echo unflushed > file")
+    vm = host.vm_of("box")
+    with ThreadPoolExecutor() as threads, host.holding("stop") as reached:
+        call = threads.submit(getattr(host.api, operation), "box")
+        reached()
+        host.kill()
+    assert isinstance(call.exception(), errors.Unreachable)
+    host.start().api.checkpoint("box")  # Waits for its turn, behind what the service does as it starts.
+    assert (host.catalog("select state, intent from boxes"), vm in host.vms()) == ([(state, None)], False)
+    assert host.sh("box", "cat file") == "unflushed"
 
 
 @pytest.mark.parametrize("operation", ["sleep, checkpoint and wake", "checkpoint", "restart", "restore"])

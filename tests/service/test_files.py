@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from tests.support.file_changes import CHANGES, LIST, PREPARE
+
 AWKWARD = "-a b'\"$(x)%20&?#é\n.txt"
 
 
@@ -57,3 +59,12 @@ def test_a_cp_that_fails_says_so_and_changes_nothing(host, shared, tmp_path):
     assert "--user root" in host.cli("cp", f"{shared}:half", tmp_path, status=1).stderr
     host.cli("cp", "--user", "root", f"{shared}:/home/agent/half", tmp_path)
     assert (tmp_path / "half/secret").read_text()
+
+
+@pytest.mark.parametrize(("change", "expected"), CHANGES.values(), ids=CHANGES)
+def test_a_change_is_flushed_before_its_call_returns(host, box, tmp_path, change, expected):
+    host.sh(box, PREPARE)
+    change(host, box, tmp_path)
+    host.vm_of(box).kill()
+    host.wait_for_state(box, "stopped")
+    assert host.sh(box, LIST).split() == expected.split()

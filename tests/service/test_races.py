@@ -136,6 +136,16 @@ def test_a_wake_that_meets_an_overloaded_host_is_to_be_retried_and_costs_no_proc
     assert until(lambda: host.run(box, "cat woken").stdout, "the after-wake hook has run", 20) == "woke\n"
 
 
+def test_saved_memory_is_spent_in_the_catalog_before_its_guest_runs(host, box, threads):
+    query = "select state, ram is not null from boxes where id=?", host.api.sleep(box).id
+    assert host.catalog(*query) == [("asleep", True)]
+    with host.holding("run") as reached:
+        waking = threads.submit(host.api.wake, box)
+        reached()
+        assert host.catalog(*query) == [("running", False)]
+    waking.result()
+
+
 def test_a_wake_that_fails_otherwise_says_how_to_go_on_and_costs_no_processes(host, box):
     host.sh(box, COUNTER)
     host.api.sleep(box)

@@ -1,5 +1,8 @@
 import contextlib
+import subprocess
 from concurrent.futures import ThreadPoolExecutor, wait
+
+import pytest
 
 from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import until
@@ -18,6 +21,21 @@ def test_looking_at_a_sleeping_box_does_not_wake_it(host, box):
         host.cli(*command)
     host.cli("set", box, "--idle", "5m")
     assert host.state(box) == "asleep"
+
+
+@pytest.mark.parametrize("harm", ["lost", "replaced by an earlier one"])
+def test_only_the_memory_that_the_last_sleep_saved_is_resumed(host, box, tmp_path, harm):
+    host.sh(box, f"echo old > file; {COUNTER}")
+    folder = host.home / "machines" / host.api.sleep(box).id
+    subprocess.run(["cp", folder / "ram", folder / "devices", tmp_path], check=True)
+    host.sh(box, "echo unflushed > file")
+    host.api.sleep(box)
+    if harm == "lost":
+        (folder / "ram").unlink()
+    else:
+        subprocess.run(["cp", tmp_path / "ram", tmp_path / "devices", folder], check=True)
+    assert host.sh(box, "cat file; test ! -e /dev/shm/ask") == "unflushed"
+    assert "saved memory was missing or had been replaced" in (host.api.info(box).notice or "")
 
 
 def test_commands_that_arrive_during_a_sleep_all_run_on_one_vm(host, box):

@@ -171,6 +171,13 @@ async def test_another_hosts_box_is_neither_configured_nor_started_and_keeps_its
     )
 
 
+async def test_another_hosts_box_is_not_brought_back_from_the_archive(new_box):
+    box = await new_box(state="archived", displaced_by="other")
+    with pytest.raises(Displaced):
+        await box.apply(states.Unarchive("new", None))
+    assert box.state == "archived"
+
+
 async def test_forgetting_the_parent_checkpoint_leaves_the_disk_to_be_saved_again(new_box, catalog):
     history = [checkpoint("v1"), checkpoint("v2", "v1"), checkpoint("v3", "v2"), checkpoint("v4", "v3")]
     box = await new_box(*history, parent="v3", next_version=5)
