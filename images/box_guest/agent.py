@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 
 from box_guest import activity, clock, file_operations, files, messages, network
 from box_guest.box import Box, WaitingInit
-from box_guest.doings import Doings
 from box_guest.messages import Message
+from box_guest.process_audit import ProcessAudit
 from box_guest.wire.frames import VERSION
 from box_guest.wire.streams import Stream, StreamClosed
 
@@ -36,7 +36,7 @@ class Agent:
             "thaw": self._thaw,
             "grow": self._grow,
             "activity": self._activity,
-            "doings": Doings(waiting_init.pid).hand_over,
+            "doings": ProcessAudit(waiting_init.pid).hand_over,
             "exec": lambda stream, request: self.box.commands.run(stream, request),
             "sessions": lambda stream, request: self.box.commands.sessions.list_all(stream, request),
             "attach": lambda stream, request: self.box.commands.sessions.attach(stream, request),

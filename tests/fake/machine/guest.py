@@ -58,7 +58,7 @@ class Keeper:
         return done
 
 
-class Doings:
+class ProcessAudit:
     """Only a kernel of its own could say which programs were started."""
 
     def __init__(self, init_pid):
@@ -188,7 +188,7 @@ def stand_in_for_the_kernel(keeper):
     for module, name, stand_in in (
         (activity, "cpu_seconds", CpuTime().seconds),
         (activity, "disk_bytes", lambda: keeper.ask("written")),
-        (agent, "Doings", Doings),
+        (agent, "ProcessAudit", ProcessAudit),
         (disk, "await_size", lambda size: keeper.ask("mount", size)),
         (disk, "FileSystem", lambda root: keeper),
         (files, "LIST", files.LIST.replace(" %C@", "")),  # Every start gives the files new change times.

@@ -29,7 +29,7 @@ MAX_KILLS = 100
 MAX_LOG_LINES = 5000
 
 
-class Doings:
+class ProcessAudit:
     def __init__(self, init_pid: int) -> None:
         cpus = os.cpu_count() or 1
         ring = bpf.create_map(bpf.RING, 0, 0, RING_SIZE)
