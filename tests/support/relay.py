@@ -20,7 +20,8 @@ def greeter_for(host, name):
     """Lets the box reach one server. Gives a check that the service relays its connections and look-ups."""
 
     def assert_is_relayed():
-        assert host.sh(name, ["bash", "-c", f"cat < /dev/tcp/{GATEWAY}/{port}"]) == "hello"
+        # With no relay, a connection is not refused: it waits for ever.
+        assert host.sh(name, ["bash", "-c", f"cat < /dev/tcp/{GATEWAY}/{port}"], timeout=60) == "hello"
         # The service itself refuses the name, so no name server is asked.
         assert "REFUSED" in host.run(name, [BUSYBOX, "nslookup", "unlisted.test", GATEWAY]).stdout
 
