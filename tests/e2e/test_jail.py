@@ -49,7 +49,8 @@ def assert_jailed(host, name):
     assert writable == {"ram", host.disk_of(name).name}
 
 
-def test_qemu_has_no_privileges_and_can_write_only_its_ram_and_its_newest_layer(host, unruly):
+def test_qemu_has_no_privileges_and_can_write_only_its_ram_and_its_newest_layer(host, unruly, shared):
+    assert host.disk_of(shared).exists()  # Another box's, which must be out of its sight.
     assert_jailed(host, unruly)
     vm = host.vm_of(unruly)
     assert 0 not in (*vm.uids(), *vm.gids())

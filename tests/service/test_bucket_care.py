@@ -150,6 +150,15 @@ def test_verify_names_what_damage_affects_and_the_host_with_the_data_mends_it(ne
     other.sh("drill", "sha256sum -c sum")
 
 
+def test_verify_finds_a_chunk_that_has_rotted_unnoticed_if_it_reads_the_data(new_host, bucket):
+    host = new_host(BOX_BUCKET=bucket).start()
+    host.create_small("rotting")
+    host.api.checkpoint("rotting", wait=True)
+    spoil(chunks_added_by(bucket, host, "rotting", NOISE)[-1])
+    assert host.json("verify")["mended"] == []
+    assert host.json("verify", "--read-data")["mended"] == ["rotting@v2"]
+
+
 @also_on_qemu(seconds=25)
 def test_an_encrypted_bucket_shows_nothing_and_brings_back_the_hosts_identity(new_host, bucket, tmp_path):
     secret = secrets.token_hex(16)
