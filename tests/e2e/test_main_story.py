@@ -41,7 +41,7 @@ def test_the_other_supported_qemu_runs_boxes_and_takes_over_their_disks(new_host
         host.start()
         assert_is_relayed()
     host.cli("set", "moved", "--disk", "3G")
-    assert 2800 < int(host.sh("moved", "df --output=size -BM / | tr -dc 0-9")) <= 3072
+    assert 2800 < int(host.sh("moved", "df --output=size -BM / | tail -1 | tr -dc 0-9")) <= 3072
     assert host.sh("moved", NEXT_COUNT) == "12"
     assert str(folder.parent) in host.vm_of("moved").exe()
     host.api.restore("moved", "v3")

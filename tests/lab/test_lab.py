@@ -206,7 +206,7 @@ def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
     lab = server.lab
     server.sh("story", COUNTER)
     server.cli("set", "story", "--disk", "3G")
-    assert int(server.sh("story", "df --output=size -BM / | tr -dc 0-9")) > 2800
+    assert int(server.sh("story", "df --output=size -BM / | tail -1 | tr -dc 0-9")) > 2800
     assert lab.sh(f"zfs get -Ho value refreservation,compression,volmode {zvol_of(server, 'story')}").split()[
         ::2
     ] == ["none", "dev"]
