@@ -6,20 +6,12 @@ import subprocess
 
 import pytest
 
+from tests.support.background import background
 from tests.support.ports import free_ports
 from tests.support.terminal import Terminal
 from tests.support.waiting import until
 
 CONTENT = os.urandom(2 << 20)
-
-
-@contextlib.contextmanager
-def background(argv, **options):
-    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def accepts(port):

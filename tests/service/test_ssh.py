@@ -1,23 +1,14 @@
 """The SSH gateway's rules, with stock OpenSSH."""
 
-import contextlib
 import os
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.background import background
 from tests.support.waiting import until
 
 CONTENT = os.urandom(2 << 20)
-
-
-@contextlib.contextmanager
-def background(argv, **options):
-    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def test_death_by_a_signal_is_reported_as_sshd_does_and_by_box_ssh_as_a_shell_does(host, shared):
