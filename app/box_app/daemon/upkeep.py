@@ -7,6 +7,7 @@ import ctypes
 from box_app.base.clock import Clock
 from box_app.base.tasks import Tasks
 from box_app.base.timers import Timers
+from box_app.boxes.box import Box
 from box_app.config.settings import Settings
 from box_app.daemon.core import Core
 from box_app.vms import clock_sync, process_audit
@@ -28,6 +29,7 @@ class Upkeep:
         every(clock_sync.INTERVAL, self._correct_clocks)
         every(10, core.volumes.collect)
         every(min(settings.archive_after or 10, 10), core.auto_archiver.archive_one)
+        every(10, core.auto_archiver.drop_stale_downloads)
         every(30, self._check_ownership)
         every(30, self._store_trails)
         every(30, _give_back_memory)
@@ -44,7 +46,7 @@ class Upkeep:
     async def _tend_boxes(self) -> None:
         """Each step may queue an operation, and the later ones then wait for the next round."""
         core = self._core
-        for box in core.registry:
+        for box in filter(_needs_tending, core.registry):
             if process_audit.is_due(box):
                 box.spawn("collecting", process_audit.collect(box))
             for step in (
@@ -53,7 +55,6 @@ class Upkeep:
                 core.supervisor.start_if_due,
                 core.snapshots.take_if_due,
                 core.supervisor.sleep_if_idle,
-                core.auto_archiver.drop_stale_downloads,
             ):
                 if not box.is_busy:
                     step(box)
@@ -78,6 +79,14 @@ class Upkeep:
         for box in self._core.registry:
             with contextlib.suppress(BoxError):
                 await box.chore("retention", self._core.compactor.apply_retention(box))
+
+
+def _needs_tending(box: Box) -> bool:
+    """Most boxes rest with nothing planned. A thousand of those must cost under 1% of a core."""
+    record = box.record
+    return bool(
+        box.running or box.disk_changed or record.state == "running" or record.intent or record.config.wakes
+    )
 
 
 async def _give_back_memory() -> None:

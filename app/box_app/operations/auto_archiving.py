@@ -38,9 +38,10 @@ class AutoArchiver:
         self._after = after
         self._failed_at: WeakKeyDictionary[Box, float] = WeakKeyDictionary()
 
-    def drop_stale_downloads(self, box: Box) -> None:
-        if box.record.state == "archived" and self._downloads.claim_stale(box):
-            box.spawn("tidying", self._compactor.drop_fetched(box))
+    async def drop_stale_downloads(self) -> None:
+        for box in self._registry:
+            if box.record.state == "archived" and not box.is_busy and self._downloads.claim_stale(box):
+                box.spawn("tidying", self._compactor.drop_fetched(box))
 
     async def archive_one(self) -> None:
         """The box that has rested longest."""
