@@ -1,5 +1,6 @@
 """The lab's root disk: Debian with OpenZFS, QEMU and an installed Box. Built once, as root."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -95,7 +96,9 @@ def _bootstrap(folder):
         f"--keyring={debian.KEYRING}",
     ]
     argv += ['--aptopt=Acquire::Check-Valid-Until "false"', f"--include={','.join(PACKAGES)}"]
-    subprocess.run([*argv, SUITE, folder / "root.tar", *([mirror] if mirror else [])], check=True)
+    argv += [SUITE, folder / "root.tar", *([mirror] if mirror else [])]
+    # Nothing reads ZFS's debugging information, which is slow to make.
+    subprocess.run(argv, env={**os.environ, "KCFLAGS": "-g0"}, check=True)
 
 
 def _install(system, folder):
