@@ -48,7 +48,7 @@ def test_delete_asks_first_leaves_nothing_and_can_be_undone_to_the_last_write(ho
 def test_a_hung_box_can_be_restarted_or_deleted(host, box, command):
     vm = host.vm_of(box)
     vm.suspend()
-    assert ("may be lost" in host.cli(*command, box).stdout) == (command == ["restart"])
+    assert ("may be lost" in host.cli(*command, box, timeout=300).stdout) == (command == ["restart"])
     assert not vm.is_running()
 
 

@@ -1,5 +1,7 @@
 """The host's end of the link, against an agent that misbehaves."""
 
+import asyncio
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -63,7 +65,8 @@ async def test_an_agent_that_breaks_the_rules_gets_an_error_and_no_more(script):
     guest = Guest()
     await guest.connect(ScriptedAgent(script))
     with pytest.raises(GuestUnreachable, match=r"stopped|malformed"):
-        await guest.stat("path", None)
+        async with asyncio.timeout(30):
+            await guest.stat("path", None)
     guest.disconnect()
 
 
