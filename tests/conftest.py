@@ -2,12 +2,13 @@ import itertools
 import os
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 
 from tests.support.clerk import Clerk
 from tests.support.faulty_proxy import FaultyProxy
-from tests.support.host import Host
+from tests.support.host import Host, hosts_in
 from tests.support.office import Office
 from tests.support.s3 import MINIO, S3Server
 
@@ -60,18 +61,8 @@ def bucket(tmp_path, common_bucket):
 @pytest.fixture
 def new_host(tmp_path, common_bucket):
     """Makes hosts that are not started yet."""
-    hosts = []
-
-    def make(**variables):
-        hosts.append(Host(tmp_path / f"host-{len(hosts)}", **{"BOX_BUCKET": common_bucket, **variables}))
-        return hosts[-1]
-
-    yield make
-    for host in hosts:
-        host.lose()
-    for host in hosts:
-        host.close()
-    shutil.rmtree(tmp_path, ignore_errors=True)
+    with hosts_in(tmp_path, partial(Host, BOX_BUCKET=common_bucket)) as make:
+        yield make
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,11 @@
 """The real service on fake VMs. The fixtures that build on these, such as `box`, follow them."""
 
-import shutil
+from functools import partial
 
 import pytest
 
 from tests.fake.host import FakeHost
-from tests.support.host import Host
+from tests.support.host import Host, hosts_in
 
 
 @pytest.fixture
@@ -17,19 +17,9 @@ def driver():
 @pytest.fixture
 def new_host(tmp_path, driver):
     """Makes hosts that are not started yet. They share a bucket, unless they are given one."""
-    hosts = []
-
-    def make(**variables):
-        variables = {"BOX_BUCKET": tmp_path / "bucket", **variables}
-        hosts.append({"fake": FakeHost, "qemu": Host}[driver](tmp_path / f"host-{len(hosts)}", **variables))
-        return hosts[-1]
-
-    yield make
-    for host in hosts:
-        host.lose()
-    for host in hosts:
-        host.close()
-    shutil.rmtree(tmp_path, ignore_errors=True)
+    kind = {"fake": FakeHost, "qemu": Host}[driver]
+    with hosts_in(tmp_path, partial(kind, BOX_BUCKET=tmp_path / "bucket")) as make:
+        yield make
 
 
 @pytest.fixture

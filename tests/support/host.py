@@ -223,3 +223,20 @@ def copy_of_cache(target, pattern="*"):
     link = "-al" if target.stat().st_dev == CACHE.stat().st_dev else "-a"
     subprocess.run(["cp", link, *entries, target], check=True)
     return target
+
+
+@contextlib.contextmanager
+def hosts_in(folder, new):
+    """Gives a function that makes a host with `new(its folder, ...)`. All are gone afterwards."""
+    hosts = []
+
+    def make(*arguments, **variables):
+        hosts.append(new(folder / f"host-{len(hosts)}", *arguments, **variables))
+        return hosts[-1]
+
+    yield make
+    for host in hosts:  # First, since closing one may fail.
+        host.lose()
+    for host in hosts:
+        host.close()
+    shutil.rmtree(folder, ignore_errors=True)

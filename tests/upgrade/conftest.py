@@ -1,7 +1,9 @@
 import shutil
+from functools import partial
 
 import pytest
 
+from tests.support.host import hosts_in
 from tests.upgrade.release import Release, UpgradedHost
 from tests.upgrade.secret_site import SecretSite
 
@@ -22,16 +24,5 @@ def site(tmp_path_factory):
 @pytest.fixture
 def new_host(tmp_path, site):
     """Makes hosts that are not started yet, and have no setting that the release lacks."""
-    hosts = []
-
-    def make(release=None, **variables):
-        folder = tmp_path / f"host-{len(hosts)}"
-        hosts.append(UpgradedHost(folder, release, SSL_CERT_FILE=site.authorities, **variables))
-        return hosts[-1]
-
-    yield make
-    for host in hosts:
-        host.lose()
-    for host in hosts:
-        host.close()
-    shutil.rmtree(tmp_path, ignore_errors=True)
+    with hosts_in(tmp_path, partial(UpgradedHost, SSL_CERT_FILE=site.authorities)) as make:
+        yield make
