@@ -2,15 +2,25 @@
 
 import subprocess
 from collections import Counter
+from typing import NamedTuple
 
 import pytest
 
-SHARES = 15
+SHARES = 18
 # The first two need no image, which may still be being built. The small files of those that are not named
 # come last, and keep every core busy to the end.
 FOLDERS = ("contract", "service", "upgrade", "e2e", "clients")
 # Every test that was found, before any was left out.
 COLLECTED = pytest.StashKey()
+
+
+class Part(NamedTuple):
+    """The test, class or module that has the marker. It is dealt out whole."""
+
+    name: str
+    seconds: int
+    # It is too long to fit beside the lab's main story, and runs in its place, in a share of its own.
+    alone: bool = False
 
 
 def pytest_addoption(parser):
@@ -46,10 +56,11 @@ def share_for(commit):
     return int(commit, 16) % SHARES + 1
 
 
-def deal(seconds):
+def deal(seconds, alone=()):
     """The share of each part. The longest part goes first, each to the share that has least so far."""
-    totals, shares = dict.fromkeys(range(1, SHARES + 1), 0), {}
-    for name in sorted(seconds, key=lambda name: (-seconds[name], name)):
+    shares = {name: number for number, name in enumerate(sorted(alone), 1)}
+    totals = dict.fromkeys(range(len(shares) + 1, SHARES + 1), 0)
+    for name in sorted(seconds.keys() - shares, key=lambda name: (-seconds[name], name)):
         shares[name] = min(totals, key=totals.get)
         totals[shares[name]] += seconds[name]
     return shares
@@ -57,8 +68,11 @@ def deal(seconds):
 
 def _keep_share(config, items, share):
     parts = {item: part for item in items if (part := _heavy_part(item))}
-    shares = deal(dict(parts.values()))
-    others = {item for item, (name, _) in parts.items() if shares[name] != share}
+    alone = {part.name for part in parts.values() if part.alone}
+    shares = deal({part.name: part.seconds for part in parts.values()}, alone)
+    others = {item for item, part in parts.items() if shares[part.name] != share}
+    if any(shares[name] == share for name in alone):
+        others |= {item for item in items if item.get_closest_marker("lab") and item not in parts}
     config.hook.pytest_deselected(items=list(others))
     items[:] = [item for item in items if item not in others]
 
@@ -66,8 +80,8 @@ def _keep_share(config, items, share):
 def _put_long_files_first(items):
     """So that no core is left to finish one alone. The lab's is the longest of all."""
     seconds = Counter()
-    for path, (_, cost) in {(item.path, part) for item in items if (part := _heavy_part(item))}:
-        seconds[path] += cost
+    for path, part in {(item.path, part) for item in items if (part := _heavy_part(item))}:
+        seconds[path] += part.seconds
 
     def place(item):
         folder = item.path.parent.name
@@ -78,7 +92,6 @@ def _put_long_files_first(items):
 
 
 def _heavy_part(item):
-    """The name and seconds of the test, class or module that has the marker. It is dealt out whole."""
     for node, marker in item.iter_markers_with_node("heavy"):
-        return node.nodeid, marker.kwargs["seconds"]
+        return Part(node.nodeid, **marker.kwargs)
     return None

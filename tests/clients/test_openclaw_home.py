@@ -93,7 +93,7 @@ def sleep_once_idle(host):
     assert host.state(HOME) == "asleep"
 
 
-@pytest.mark.heavy(seconds=720)
+@pytest.mark.heavy(seconds=1700, alone=True)
 def test_the_gateway_answers_after_a_sleep_and_after_a_restart(host, home):
     gateway = host.sh(home, "pgrep -of openclaw-gatewa[y]")
     sleep_once_idle(host)
@@ -106,7 +106,7 @@ def test_the_gateway_answers_after_a_sleep_and_after_a_restart(host, home):
     assert health(host) == 200
 
 
-@pytest.mark.heavy(seconds=780)
+@pytest.mark.heavy(seconds=1500, alone=True)
 def test_one_of_its_own_jobs_wakes_the_box_and_puts_off_sleep_while_it_runs(host, home):
     def call(method, **params):
         request = json.dumps({"method": method, "params": params})

@@ -1,9 +1,10 @@
 """The running lab: an emulated server whose CPU has virtualisation, with a ZFS pool called tank."""
 
+import contextlib
 import shlex
 import subprocess
 
-from box_client import local
+from box_client import errors, local
 from box_client.client import Client
 from tests.lab import image
 from tests.support.host import Host
@@ -161,7 +162,13 @@ class LabHost(Host):
         self.token = self.lab.sh(f"cat {home}/admin-token")
         self.env |= {"BOX_URL": self.url, "BOX_TOKEN": self.token}
         self.api = Client(local.Endpoint(self.url, self.token))
+        # On one emulated CPU, what follows a start can hold up a TLS handshake for longer than clients wait.
+        until(self._answers, "the service answers", 300)
         return self
+
+    def _answers(self):
+        with contextlib.suppress(errors.Unreachable):
+            return self.api.status()
 
     def stop(self):
         self.lab.sh("systemctl stop box")

@@ -1,6 +1,7 @@
 """Real OpenZFS and KVM. These share one lab and one server, and run in order.
 
 Any of the heavy ones may be left out, so each counts only on what the main story has left behind.
+Those that CI runs alone do not count even on that.
 """
 
 import hashlib
@@ -58,7 +59,8 @@ def bucket(s3, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(lab, bucket, tmp_path_factory):
+def server(bucket, lab, tmp_path_factory):
+    """The bucket comes first, since the lab's image may still be being built."""
     lab.sh("zfs create -V 8M tank/bystander")
     server = LabHost(lab, tmp_path_factory.mktemp("server"), bucket).install()
     yield server
@@ -224,10 +226,11 @@ def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
     assert lab.sh("zfs list -Hro name -t all tank/bystander") == "tank/bystander"
 
 
-@pytest.mark.heavy(seconds=320)
-def test_the_volume_contract_and_the_model_hold_on_zfs(lab, server):
-    lab.sh("zfs create tank/tests")
-    suite = "tests/contract/test_volumes.py tests/contract/test_zfs.py tests/contract/test_model.py"
+@pytest.mark.heavy(seconds=240)
+@pytest.mark.parametrize("files", [["volumes", "zfs"], ["model"]], ids=["contract", "model"])
+def test_the_volume_contract_and_the_model_hold_on_zfs(lab, server, files):
+    lab.sh("zfs create -p tank/tests")
+    suite = " ".join(f"tests/contract/test_{name}.py" for name in files)
     output = lab.sh(
         f"cd {CHECKOUT} && TEST_ZFS_DATASET=tank/tests "
         f".venv/bin/pytest -q --tb=short --confcutdir=tests/contract {suite}"
@@ -239,6 +242,7 @@ def test_the_volume_contract_and_the_model_hold_on_zfs(lab, server):
 @pytest.fixture(scope="module")
 def lasting(server):
     """The server, installed again with TLS, and with its state on a disk that outlasts a boot."""
+    server.create_small("first", memory="1G")  # A template boots far more quickly while the state is in RAM.
     for box in server.api.boxes():  # Whichever tests ran before, the new home starts with an empty pool.
         server.api.delete(box.name, purge=True)
     wait_until_no_zvol_is_left(server.lab)
@@ -255,7 +259,7 @@ def lasting(server):
         yield server.install()
 
 
-@pytest.mark.heavy(seconds=360)
+@pytest.mark.heavy(seconds=480, alone=True)
 def test_a_box_counts_on_through_a_restart_of_the_service_and_a_reboot_of_the_host(lasting):
     lab = lasting.lab
     lasting.create_small("box", memory="1G")
@@ -269,7 +273,7 @@ def test_a_box_counts_on_through_a_restart_of_the_service_and_a_reboot_of_the_ho
     lasting.api.delete("box", purge=True)
 
 
-@pytest.mark.heavy(seconds=480)
+@pytest.mark.heavy(seconds=540, alone=True)
 def test_a_power_cut_during_a_sleep_a_checkpoint_and_a_restore_loses_nothing(lasting):
     rounds = {"sleeper": ("wake", "sleep"), "saver": ("checkpoint",), "restorer": ("restore",)}
     users = [User(lasting, lasting.create_small(name, memory="1G"), Random(name)) for name in rounds]

@@ -15,6 +15,12 @@ import pytest
 
 def test_quick(): pass
 
+@pytest.mark.lab
+def test_story(): pass
+
+@pytest.mark.heavy(seconds=1, alone=True)
+def test_alone(): pass
+
 @pytest.mark.heavy(seconds=5)
 @pytest.mark.parametrize("number", range(25))
 def test_single(number): pass
@@ -40,9 +46,11 @@ def test_every_heavy_test_is_in_one_share_and_the_quick_ones_are_in_all(tmp_path
         return re.findall(r"(?m)^\w+\.py::(\S+)$", listed)
 
     runs = [chosen(share) for share in range(1, shares.SHARES + 1)]
-    once = ["test_first", "test_second", *(f"test_single[{number}]" for number in range(25))]
-    assert Counter(test for run in runs for test in run) == Counter(once, test_quick=shares.SHARES)
-    assert runs[0][:2] == ["test_first", "test_second"]
+    once = ["test_alone", "test_first", "test_second", *(f"test_single[{number}]" for number in range(25))]
+    expected = Counter(once, test_quick=shares.SHARES, test_story=shares.SHARES - 1)
+    assert Counter(test for run in runs for test in run) == expected
+    assert runs[0] == ["test_quick", "test_alone"]
+    assert runs[1][:2] == ["test_first", "test_second"]
 
 
 def test_shares_take_about_as_long_as_each_other():
