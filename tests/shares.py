@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
-SHARES = 18
+SHARES = 20
 # The first two need no image, which may still be being built. The small files of those that are not named
 # come last, and keep every core busy to the end.
 FOLDERS = ("contract", "service", "upgrade", "e2e", "clients")

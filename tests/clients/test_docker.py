@@ -5,7 +5,7 @@ import pytest
 from box_client.types import NetworkPolicy
 from tests.support.containers import busybox_layer
 
-pytestmark = pytest.mark.heavy(seconds=480)
+pytestmark = pytest.mark.heavy(seconds=420)
 
 SIZES = {"memory": "2G", "cpus": 1, "disk": "10G"}
 DOCKERFILE = """

@@ -110,7 +110,7 @@ def without_figures(text):
     return re.sub(r"\d[\d.]*[KMG]?", "N", text).split()
 
 
-@pytest.mark.heavy(seconds=120)
+@pytest.mark.heavy(seconds=40)
 def test_the_tutorial_prints_what_it_shows(desk):
     session = "".join(blocks_of(ROOT / "docs/tutorial.md", "console"))
     typed = re.findall(r"(?m)^\$ (.*)$", session)

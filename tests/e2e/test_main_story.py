@@ -8,14 +8,14 @@ from tests.support.relay import greeter_for
 from tests.support.story import live_in_a_box_and_lose_its_host
 
 
-@pytest.mark.heavy(seconds=180)
+@pytest.mark.heavy(seconds=200)
 def test_a_box_is_lived_in_rewound_and_recovered_after_its_host_is_lost(new_host, s3, tmp_path, shared):
     cache = copy_of_cache(tmp_path / "cache")
     host = new_host(**s3.new_bucket(), BOX_CACHE=cache).start()
     live_in_a_box_and_lose_its_host(host)
 
 
-@pytest.mark.heavy(seconds=120)
+@pytest.mark.heavy(seconds=60)
 def test_the_other_supported_qemu_runs_boxes_and_takes_over_their_disks(new_host):
     folder, version = other_qemu()
     host = new_host().start()

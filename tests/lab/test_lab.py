@@ -141,7 +141,7 @@ def test_a_vm_on_a_zvol_is_jailed_and_keeps_its_limits_through_a_restart(server)
     server.api.delete("jailed", purge=True)
 
 
-@pytest.mark.heavy(seconds=120)
+@pytest.mark.heavy(seconds=50)
 def test_the_unit_imports_and_builds_images_for_zvols(server):
     server.api.import_image("imported", small_image.archive())
     server.api.build_image(
@@ -161,7 +161,7 @@ def test_the_main_story(server):
     assert "anon_inode:kvm-vm" in server.lab.sh(f"readlink /proc/{pid}/fd/*")
 
 
-@pytest.mark.heavy(seconds=240)
+@pytest.mark.heavy(seconds=200)
 def test_checkpoints_cross_between_qcow2_and_zfs_unchanged(server, new_host, bucket):
     laptop = new_host(**bucket).start()
     laptop.create_small("travel", memory="1G")
@@ -181,7 +181,7 @@ def test_checkpoints_cross_between_qcow2_and_zfs_unchanged(server, new_host, buc
     server.api.delete("travel", purge=True)
 
 
-@pytest.mark.heavy(seconds=120)
+@pytest.mark.heavy(seconds=60)
 def test_a_full_pool_pauses_the_writer_until_there_is_room_and_corrupts_nothing(server):
     lab = server.lab
     server.sh("story", "head -c 2M /dev/urandom > noise; sync")
@@ -203,7 +203,7 @@ def test_a_full_pool_pauses_the_writer_until_there_is_room_and_corrupts_nothing(
     assert server.sh("story", "cat /sys/fs/ext4/vdb/errors_count") == "0"
 
 
-@pytest.mark.heavy(seconds=120)
+@pytest.mark.heavy(seconds=150)
 def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
     lab = server.lab
     server.sh("story", COUNTER)
@@ -226,7 +226,7 @@ def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
     assert lab.sh("zfs list -Hro name -t all tank/bystander") == "tank/bystander"
 
 
-@pytest.mark.heavy(seconds=240)
+@pytest.mark.heavy(seconds=210)
 @pytest.mark.parametrize("files", [["volumes", "zfs"], ["model"]], ids=["contract", "model"])
 def test_the_volume_contract_and_the_model_hold_on_zfs(lab, server, files):
     lab.sh("zfs create -p tank/tests")

@@ -240,7 +240,7 @@ def test_a_hook_and_a_grant_hold_and_the_trail_carries_on(old, host):
     assert "woke" in [event["kind"] for event in events[len(old.events) :]]
 
 
-@pytest.mark.heavy(seconds=200)
+@pytest.mark.heavy(seconds=60)
 def test_the_releases_debian_wakes_and_starts_under_todays_agent(new_host, release):
     host = new_host(release).start()
     host.cli("create", "dev", *SIZES, "--env=MODE=old")
