@@ -58,7 +58,8 @@ def test_shares_take_about_as_long_as_each_other():
     totals = Counter()
     for name, share in shares.deal(seconds).items():
         totals[share] += seconds[name]
-    assert len(totals) == shares.SHARES and max(totals.values()) - min(totals.values()) < 15
+    assert len(totals) == shares.SHARES
+    assert max(totals.values()) / min(totals.values()) < 1.02
 
 
 def test_commits_choose_every_share():
