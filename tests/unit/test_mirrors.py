@@ -2,6 +2,7 @@
 
 import os
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from ipaddress import IPv4Address
 from types import SimpleNamespace
@@ -69,6 +70,13 @@ async def test_an_open_box_can_reach_an_indexs_files_at_a_private_address(index)
     with pytest.raises(Refused, match="not a public address"):
         terms.policy.permit(Destination(PRIVATE, 443, ("intranet.test",)))
     assert index.asked == ["/simple-private/pip/", "/simple/pip/"]
+
+
+async def test_a_name_that_the_hosts_proxy_resolves_waits_for_no_index(index):
+    proxies = Proxies({"https": "http://proxy.test"})
+    terms = replace(terms_of(index, "open"), proxies=proxies)
+    assert await resolves(terms, "far.test", proxies.stand_in("far.test"))
+    assert index.asked == []
 
 
 async def test_under_a_list_a_lock_file_may_lead_straight_to_the_files(index):

@@ -62,7 +62,8 @@ class Resolver:
     async def _records(self, name: str, question: dns.rrset.RRset, terms: Terms) -> list[dns.rrset.RRset]:
         if question.rdtype == dns.rdatatype.A:
             addresses = await self._book.look_up(name, terms.proxies)
-            await _learn_file_hosts(terms, name, addresses)
+            if addresses != [terms.proxies.stand_in(name)]:  # That one only looks private.
+                await _learn_file_hosts(terms, name, addresses)
             is_mirror = terms.policy.is_mirror(name)
             texts = [GATEWAY if is_mirror and address.is_loopback else str(address) for address in addresses]
             return [dns.rrset.from_text_list(question.name, ADDRESS_TTL, "IN", "A", texts)]
