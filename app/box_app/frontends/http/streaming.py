@@ -1,9 +1,9 @@
 """Answers that are streamed."""
 
 from collections.abc import AsyncGenerator, AsyncIterable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, aclosing
+from typing import Any
 
-from litestar.background_tasks import BackgroundTask
 from litestar.response import Stream
 
 BYTES = "application/octet-stream"
@@ -21,10 +21,22 @@ async def stream_from(opening: AbstractAsyncContextManager[AsyncIterable[bytes]]
 
 async def streamed(content: AsyncGenerator[bytes], media_type: str) -> Stream:
     """`content` first yields nothing, once it has opened: until then an error can have its own status."""
-
-    async def close() -> None:
-        await content.aclose()
-
     await anext(content)
-    headers = {"x-content-type-options": "nosniff"}
-    return Stream(content, media_type=media_type, headers=headers, background=BackgroundTask(close))
+    return _ClosingStream(content, media_type)
+
+
+class _ClosingStream(Stream):
+    """Litestar leaves a stream open, and runs no background task, if the request is cancelled or fails."""
+
+    def __init__(self, content: AsyncGenerator[bytes], media_type: str) -> None:
+        super().__init__(content, media_type=media_type, headers={"x-content-type-options": "nosniff"})
+        self._source = content
+
+    def to_asgi_response(self, *given: Any, **options: Any) -> Any:
+        response = super().to_asgi_response(*given, **options)
+
+        async def respond(scope: Any, receive: Any, send: Any) -> None:
+            async with aclosing(self._source):
+                await response(scope, receive, send)
+
+        return respond
