@@ -43,7 +43,7 @@ def lab(tmp_path_factory):
     lab = Lab(folder := tmp_path_factory.mktemp("lab")).start()
     yield lab
     lab.stop()
-    shutil.rmtree(folder)
+    shutil.rmtree(folder, ignore_errors=True)  # ssh may be removing its control socket just now.
 
 
 @pytest.fixture(scope="module")
