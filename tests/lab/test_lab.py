@@ -43,7 +43,8 @@ def lab(tmp_path_factory):
     lab = Lab(folder := tmp_path_factory.mktemp("lab")).start()
     yield lab
     lab.stop()
-    shutil.rmtree(folder, ignore_errors=True)  # ssh may be removing its control socket just now.
+    (folder / "ssh").unlink(missing_ok=True)  # ssh may be removing its control socket just now.
+    shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="module")

@@ -59,7 +59,7 @@ def test_shares_take_about_as_long_as_each_other():
     for name, share in shares.deal(seconds).items():
         totals[share] += seconds[name]
     assert len(totals) == shares.SHARES
-    assert max(totals.values()) / min(totals.values()) < 1.02
+    assert max(totals.values()) - min(totals.values()) < shares.SHARES
 
 
 def test_commits_choose_every_share():
