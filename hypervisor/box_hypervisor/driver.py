@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -49,6 +50,25 @@ class MachineFolder:
         return self.path / "ram"
 
     @property
+    def overlay(self) -> Path:
+        """The pages that differ from `ram`, if that is shared and they are few."""
+        return self.path / "ram.overlay"
+
+    @property
+    def mapped_ram(self) -> Path:
+        """A running VM's own link to the file that it maps, so that nobody else takes that for unshared."""
+        return self.path / "ram.mapped"
+
+    @property
+    def blank_ram(self) -> Path:
+        """What a VM may write, in place of a RAM file that is shared."""
+        return self.path / "ram.blank"
+
+    @property
+    def partial_ram(self) -> Path:
+        return self.path / "ram.partial"
+
+    @property
     def devices(self) -> Path:
         return self.path / "devices"
 
@@ -88,8 +108,11 @@ class Vm(Protocol):
     async def run(self) -> None:
         """Lets the guest run, if it is not running already."""
 
-    async def save(self) -> None:
-        """Halts the guest and makes its RAM, devices and disk durable. `run` undoes it."""
+    async def save(self, is_wanted: Callable[[], bool] = lambda: False) -> None:
+        """Halts the guest and makes its RAM, devices and disk durable. `run` undoes it, however it ends.
+
+        Raises SaveAbandoned if the guest `is_wanted` while much is left to copy. That is asked from a thread.
+        """
 
     async def is_out_of_disk(self) -> bool:
         """Whether the guest is halted on a write that the host had no room for. `run` retries it."""

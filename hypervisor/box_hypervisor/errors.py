@@ -10,6 +10,10 @@ class StateRejected(HypervisorError):
     """QEMU started, but would not load a saved VM."""
 
 
+class SaveAbandoned(Exception):
+    """A long save was broken off, because the guest is wanted again."""
+
+
 class GuestUnreachable(HypervisorError):
     """The agent did not answer, or answered nonsense."""
 

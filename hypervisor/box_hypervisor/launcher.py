@@ -20,9 +20,10 @@ from box_hypervisor.jail import View
 from box_hypervisor.network.namespace import Listeners
 from box_hypervisor.process import Process
 
-# What the program inherits: the tap, then one listening socket for each name asked for.
+# What the program inherits: the tap, a listening socket for each name asked for, and files to read.
 TAP_FD = 100
 FIRST_SOCKET_FD = 101
+FIRST_FILE_FD = 110
 MAX_MESSAGE = 64 * 1024
 HELPER_DEADLINE = 60
 # Ordinary users' PATH often lacks the folder that holds nft.
@@ -60,6 +61,7 @@ class Command(Struct):
     sockets: Sequence[str]
     view: View
     argv: Sequence[str]
+    files: Sequence[str] = ()
 
 
 class Answer(Struct):
@@ -91,13 +93,19 @@ class Launcher:
         self._restocking: asyncio.Task[None] | None = None
 
     async def launch(
-        self, folder: MachineFolder, shape: Shape, view: View, argv: Sequence[str], sockets: Sequence[str]
+        self,
+        folder: MachineFolder,
+        shape: Shape,
+        view: View,
+        argv: Sequence[str],
+        sockets: Sequence[str],
+        files: Sequence[str] = (),
     ) -> tuple[Process, Listeners]:
         """The folder's console must have a reader."""
         spare, self._spare = self._spare, None
         namespace = spare or await self._create()
         self.restock(after=1)  # Not now: it would compete with the start that someone is waiting for.
-        command = Command(str(folder.path), str(folder.console), sockets, view, argv)
+        command = Command(str(folder.path), str(folder.console), sockets, view, argv, files)
         try:
             process = Process(namespace.pid)
             process.record_in(folder.process)  # Before it is a VM, so that none is ever unaccounted for.

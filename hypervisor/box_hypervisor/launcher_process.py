@@ -19,6 +19,7 @@ from pyroute2 import IPRoute
 
 from box_hypervisor import jail, linux
 from box_hypervisor.launcher import (
+    FIRST_FILE_FD,
     FIRST_SOCKET_FD,
     MAX_MESSAGE,
     TAP_FD,
@@ -117,6 +118,8 @@ def become_vm(channel: socket.socket, account: jail.Account | None) -> None:
         listener.bind(name)
         listener.listen()
         os.dup2(listener.fileno(), fd)
+    for fd, path in enumerate(command.files, FIRST_FILE_FD):
+        os.dup2(os.open(path, os.O_RDONLY), fd)
     console = os.open(command.console, os.O_WRONLY | os.O_NONBLOCK)
     for fd in (1, 2):
         os.dup2(console, fd)

@@ -8,7 +8,7 @@ CLONE_NEWNS, CLONE_NEWUTS, CLONE_NEWIPC = 0x20000, 0x4000000, 0x8000000
 CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET = 0x10000000, 0x20000000, 0x40000000
 READ_ONLY, NO_SETUID, NO_DEVICES, NO_PROGRAMS = 0x1, 0x2, 0x4, 0x8
 
-_SYS_CAPSET, _SYS_PIVOT_ROOT, _SYS_PRCTL = 126, 155, 157
+_SYS_PTRACE, _SYS_CAPSET, _SYS_PIVOT_ROOT, _SYS_PRCTL = 101, 126, 155, 157
 _SYS_MOUNT, _SYS_UMOUNT, _SYS_UNSHARE, _SYS_SETNS = 165, 166, 272, 308
 _SYS_OPEN_TREE, _SYS_MOVE_MOUNT, _SYS_MOUNT_SETATTR = 428, 429, 442
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
@@ -41,6 +41,10 @@ def join_namespaces(pid: int, *kinds: str) -> None:
 
 def _is_apart(pid: int, kind: str) -> bool:
     return os.readlink(f"/proc/{pid}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}")
+
+
+def ptrace(request: int, pid: int, data: int = 0) -> None:
+    _call("trace a VM's process", _SYS_PTRACE, request, pid, 0, data)
 
 
 def adopt_orphans() -> None:

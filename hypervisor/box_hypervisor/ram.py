@@ -1,4 +1,7 @@
-"""Saved RAM: making the template that every start resumes, copying it, and knowing a file again."""
+"""Saved RAM: making the template that every start resumes, sharing it, and knowing a file again.
+
+Saved VMs share a RAM file by hard links. Only one that has the file to itself ever writes to it.
+"""
 
 import asyncio
 import contextlib
@@ -12,15 +15,17 @@ from pathlib import Path
 from box_hypervisor.driver import Disk, Driver, MachineFolder, Shape
 from box_hypervisor.errors import HypervisorError
 from box_hypervisor.guest import Guest
+from box_hypervisor.mappings import Run
 
 BOOT_DEADLINE = 600
 KERNEL_ADDRESS = 16 << 20
 BLOCK = 64 * 1024
+MAX_OVERLAY_HEADER = 4 * BLOCK
 FICLONE = 0x40049409
 
 
-async def save_template(driver: Driver, folder: MachineFolder, shape: Shape) -> None:
-    """Boots as far as the agent, before any box's disk is mounted, and saves that."""
+async def save_template(driver: Driver, folder: MachineFolder, shape: Shape, target: Path) -> None:
+    """Boots in `folder` as far as the agent, before any box's disk is mounted, and saves that in `target`."""
     placeholder = folder.path / "placeholder"
     with placeholder.open("wb") as file:
         file.truncate(1 << 20)
@@ -37,14 +42,39 @@ async def save_template(driver: Driver, folder: MachineFolder, shape: Shape) -> 
     finally:
         guest.disconnect()
         await vm.kill()
+    template = MachineFolder(target)
+    template.devices.write_bytes(folder.devices.read_bytes())
+    await asyncio.to_thread(copy_sparse, folder.ram, template.ram, drop_zeros=True)
 
 
-async def copy_saved(source: MachineFolder, target: MachineFolder, *, drop_zeros: bool = False) -> None:
-    def copy() -> None:
-        target.devices.write_bytes(source.devices.read_bytes())
-        copy_sparse(source.ram, target.ram, drop_zeros=drop_zeros)
+def share(source: MachineFolder, target: MachineFolder) -> None:
+    """Gives `target` the VM that is saved in `source`. Blocks, but copies no RAM."""
+    discard(target)
+    target.devices.write_bytes(source.devices.read_bytes())
+    link_or_copy(source.ram, target.ram)
+    if source.overlay.exists():
+        link_or_copy(source.overlay, target.overlay)
 
-    await asyncio.to_thread(copy)
+
+def discard(folder: MachineFolder) -> None:
+    """For a folder with no VM. Blocks."""
+    for path in (*folder.path.glob(f"{folder.ram.name}*"), folder.devices):
+        path.unlink(missing_ok=True)
+
+
+def is_shared(folder: MachineFolder) -> bool:
+    """Whether any other folder has a link to the RAM file that this one's VM maps, or will map."""
+    own = [status for path in (folder.mapped_ram, folder.ram) if (status := _status(path))]
+    return bool(own) and own[0].st_nlink > sum(os.path.samestat(own[0], each) for each in own)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno not in (errno.EXDEV, errno.EMLINK, errno.EPERM):
+            raise
+        copy_sparse(source, target)
 
 
 def copy_sparse(source: Path, target: Path, *, drop_zeros: bool = False) -> None:
@@ -55,8 +85,9 @@ def copy_sparse(source: Path, target: Path, *, drop_zeros: bool = False) -> None
                 fcntl.ioctl(new, FICLONE, old)
                 return
         writer.truncate(os.fstat(old).st_size)
-        for start, end in _data_ranges(old):
+        for start, length in data_runs(old):
             writer.seek(start)
+            end = start + length
             while start < end:
                 if drop_zeros:
                     block = os.pread(old, min(BLOCK, end - start), start)
@@ -66,11 +97,8 @@ def copy_sparse(source: Path, target: Path, *, drop_zeros: bool = False) -> None
 
 
 def size(folder: MachineFolder) -> int:
-    """Pages that the guest has never touched, or has freed, are holes in its RAM file."""
-    try:
-        return folder.ram.stat().st_blocks * 512
-    except FileNotFoundError:
-        return 0
+    """Of the saved RAM, shared or not. Pages that the guest has never touched, or has freed, are holes."""
+    return sum(status.st_blocks * 512 for path in (folder.ram, folder.overlay) if (status := _status(path)))
 
 
 def identity(folder: MachineFolder) -> str | None:
@@ -79,13 +107,16 @@ def identity(folder: MachineFolder) -> str | None:
         with folder.ram.open("rb") as ram:
             status = os.fstat(ram.fileno())
             sample = os.pread(ram.fileno(), BLOCK, KERNEL_ADDRESS)
+        if folder.overlay.exists():
+            with folder.overlay.open("rb") as overlay:
+                sample += overlay.read(MAX_OVERLAY_HEADER) + b"%d" % os.fstat(overlay.fileno()).st_size
         digest = hashlib.sha256(sample + folder.devices.read_bytes()).hexdigest()[:32]
     except FileNotFoundError:
         return None
     return f"{status.st_ino}:{status.st_size}:{digest}"
 
 
-def _data_ranges(fd: int) -> Iterator[tuple[int, int]]:
+def data_runs(fd: int) -> Iterator[Run]:
     end = 0
     while True:
         try:
@@ -95,4 +126,11 @@ def _data_ranges(fd: int) -> Iterator[tuple[int, int]]:
                 return
             raise
         end = os.lseek(fd, start, os.SEEK_HOLE)
-        yield start, end
+        yield Run(start, end - start)
+
+
+def _status(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except FileNotFoundError:
+        return None

@@ -85,7 +85,7 @@ async def test_a_new_vm_is_halted_until_it_is_run_and_its_end_is_seen(bench):
     "bench", [pytest.param("qemu", marks=pytest.mark.heavy(seconds=20)), "fake"], indirect=True
 )
 async def test_a_booted_vm_can_be_saved_as_a_template_for_many(bench):
-    await ram.save_template(bench.driver, template := bench.new_folder(), SHAPE)
+    await ram.save_template(bench.driver, bench.new_folder(), SHAPE, (template := bench.new_folder()).path)
     for name in ("one", "other"):
         machine = await (await bench.machine(saved=template)).start(replace(PROVISION, hostname=name))
         assert await machine.sh("hostname; test ! -e /dev/shm/mark && touch /dev/shm/mark") == name

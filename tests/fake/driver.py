@@ -104,7 +104,7 @@ class FakeVm:
         await self._controls.reach("run")
         await self.ask("run")
 
-    async def save(self):
+    async def save(self, is_wanted=lambda: False):
         await self._controls.reach("save")
         await self.ask("save", STATE_PREFIX + secrets.token_hex(16))
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import secrets
 
 from box_hypervisor import process, ram
@@ -54,22 +53,16 @@ class Bench:
         return folder
 
     def link(self, source, target):
-        try:
-            os.link(source, target)
-        except OSError:
-            ram.copy_sparse(source, target)
+        ram.link_or_copy(source, target)
         return target
 
     async def template(self):
         """The one that services have in the cache."""
         loop, files = asyncio.get_running_loop(), self.builder.boot_files()
 
-        async def boot(target):
-            await ram.save_template(self.driver, folder := self.new_folder(), SHAPE)
-            await ram.copy_saved(folder, MachineFolder(target), drop_zeros=True)
-
         def build(target):
-            asyncio.run_coroutine_threadsafe(boot(target), loop).result()
+            booting = ram.save_template(self.driver, self.new_folder(), SHAPE, target)
+            asyncio.run_coroutine_threadsafe(booting, loop).result()
 
         digests = [each.digest for each in (files.kernel, files.initramfs, files.tools)]
         inputs = f"{self.driver.fingerprint(SHAPE)} {digests}"
@@ -86,7 +79,7 @@ class Bench:
                 image or self.builder.image("debian", 2 * GIB).path, self.folder / f"image-{name}"
             )
             head = await self.volumes.from_image(name, image)
-        await ram.copy_saved(saved or await self.template(), folder)
+        ram.share(saved or await self.template(), folder)
         self.machines.append(Machine(self, folder, head))
         return self.machines[-1]
 
@@ -116,7 +109,7 @@ class Machine:
     async def start_again(self):
         """From its disk alone."""
         await self.end()
-        await ram.copy_saved(await self.bench.template(), self.folder)
+        ram.share(await self.bench.template(), self.folder)
         await self.start()
 
     async def save(self):

@@ -1,15 +1,20 @@
 """Saved VMs that belong to checkpoints: their RAM and devices, and the boot files that they run on."""
 
 import asyncio
+import contextlib
+import os
 import secrets
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection
 from pathlib import Path
 
 from box_app.host.vm_files import BOOT_DIGESTS
-from box_hypervisor import ram
+from box_hypervisor import overlay, ram
 from box_hypervisor.driver import MachineFolder
 from box_storage import durable
+from box_storage.archive.documents import VmFile
 from box_storage.threads import to_the_end
+from box_storage.volumes.extents import FileReader
 
 
 class MemorySnapshots:
@@ -24,23 +29,21 @@ class MemorySnapshots:
         durable.make_folder(self._root / box_id)
         return self.folder(box_id, secrets.token_hex(8))
 
-    async def copy(self, source: MachineFolder, target: MachineFolder) -> None:
-        """RAM is copied and never linked, since a VM that resumes it writes to it."""
-
-        def link_boot_files() -> None:
+    async def share(self, source: MachineFolder, target: MachineFolder) -> None:
+        def link() -> None:
             durable.make_folder(target.path)
             (target.path / BOOT_DIGESTS).unlink(missing_ok=True)
             target.link_boot_files(source)
+            ram.share(source, target)
+            for path in filter(Path.exists, (target.ram, target.overlay, target.devices, target.path)):
+                durable.sync(path)
 
-        await to_the_end(link_boot_files)
-        try:
-            await ram.copy_saved(source, target)
-        except OSError:
-            # What fitted may be holding the last of the disk.
-            await asyncio.to_thread(target.ram.unlink, missing_ok=True)
-            raise
-        for path in (target.ram, target.devices, target.path):
-            await asyncio.to_thread(durable.sync, path)
+        await to_the_end(link)
+
+    def reader(self, box_id: str, name: str, file: VmFile) -> FileReader:
+        """Blocks."""
+        folder = self.folder(box_id, name)
+        return _RamReader(folder) if file == "ram" else FileReader(folder.path / file)
 
     async def tidy(self, box_id: str, keep: Collection[str]) -> None:
         folder = self._root / box_id
@@ -49,3 +52,35 @@ class MemorySnapshots:
 
     def used(self, box_id: str) -> int:
         return sum(ram.size(MachineFolder(path)) for path in (self._root / box_id).glob("*"))
+
+
+class _RamReader(FileReader):
+    """The RAM as one file, with its overlay laid over it."""
+
+    def __init__(self, folder: MachineFolder) -> None:
+        with contextlib.ExitStack() as opened:
+            self._overlay = (
+                opened.enter_context(folder.overlay.open("rb")) if folder.overlay.exists() else None
+            )
+            self._patches = overlay.patches(self._overlay) if self._overlay else []
+            super().__init__(folder.ram)
+            opened.pop_all()
+        for patch in self._patches:
+            self._data.add(patch.offset, patch.offset + patch.length)
+
+    def read(self, offset: int, length: int) -> bytes:
+        data, end = bytearray(super().read(offset, length)), offset + length
+        first = bisect_right(self._patches, offset, key=lambda patch: patch.offset + patch.length)
+        for patch in self._patches[first : bisect_left(self._patches, end, key=lambda patch: patch.offset)]:
+            assert self._overlay
+            start, stop = max(patch.offset, offset), min(patch.offset + patch.length, end)
+            position = patch.position + start - patch.offset
+            memoryview(data)[start - offset : stop - offset] = os.pread(
+                self._overlay.fileno(), stop - start, position
+            )
+        return bytes(data)
+
+    def close(self) -> None:
+        super().close()
+        if self._overlay:
+            self._overlay.close()

@@ -128,10 +128,11 @@ class Provenance:
         found = {}
         for folder in map(MachineFolder, self._home.machines.iterdir()):
             pid = process.recorded_pid(folder.process)
-            for link in _open(pid, folder.ram.name):
-                with contextlib.suppress(OSError):
-                    if link.stat().st_nlink and not (folder.ram.exists() and link.samefile(folder.ram)):
-                        found[folder] = f"process {pid}"
+            for path in (folder.ram, folder.blank_ram):
+                for link in _open(pid, path.name):
+                    with contextlib.suppress(OSError):
+                        if link.stat().st_nlink and not (path.exists() and link.samefile(path)):
+                            found[folder] = f"process {pid}"
         return found
 
     def _disown(self, running: dict[MachineFolder, str]) -> None:

@@ -1,7 +1,8 @@
-"""Fills a box's machine folder: boot files by content hash, and a copy of the template to resume."""
+"""Fills a box's machine folder: boot files by content hash, and the template to resume."""
 
 import asyncio
 import contextlib
+import hashlib
 import os
 import secrets
 from collections import defaultdict
@@ -78,12 +79,10 @@ class VmFiles:
                 digests = await asyncio.to_thread(self._link_boot_files, folder, self._builder(report))
             async with self._building[shape.memory, shape.cpus]:
                 template = await self._template(folder, digests, shape, report)
-        await self.drop_ram(folder)
-        await ram.copy_saved(template, folder)
+                await asyncio.to_thread(self._link_template, template, folder)
 
     async def drop_ram(self, folder: MachineFolder) -> None:
-        for path in (folder.ram, folder.devices):
-            await asyncio.to_thread(path.unlink, missing_ok=True)
+        await asyncio.to_thread(ram.discard, folder)
 
     async def remove(self, folder: MachineFolder) -> None:
         await process.kill_recorded(folder.process)
@@ -111,10 +110,7 @@ class VmFiles:
         if not kept.exists():
             partial = durable.aside(kept)
             try:
-                try:
-                    os.link(artifact.path, partial)
-                except OSError:
-                    ram.copy_sparse(artifact.path, partial)
+                ram.link_or_copy(artifact.path, partial)
                 durable.publish(partial, kept)
             finally:
                 partial.unlink(missing_ok=True)
@@ -140,6 +136,14 @@ class VmFiles:
             durable.write(record, msgspec.json.encode(digests))
         return digests
 
+    def _link_template(self, template: MachineFolder, folder: MachineFolder) -> None:
+        """Every box maps the same file, and so shares the pages that it has not changed."""
+        state = template.devices.read_bytes()  # No two boots leave the same.
+        kept = self._keep("template", Artifact(template.ram, hashlib.sha256(state).hexdigest()[:32]))
+        ram.discard(folder)
+        folder.devices.write_bytes(state)
+        ram.link_or_copy(kept, folder.ram)
+
     async def _template(
         self, boot_files: MachineFolder, digests: list[str], shape: Shape, report: Callable[[str], None]
     ) -> MachineFolder:
@@ -147,20 +151,19 @@ class VmFiles:
 
         def build(target: Path) -> None:
             report(f"Booting the template for {format_size(shape.memory)} and {shape.cpus} cpus (once)")
-            booting = self._boot_template(boot_files, shape, MachineFolder(target))
+            booting = self._boot_template(boot_files, shape, target)
             asyncio.run_coroutine_threadsafe(booting, loop).result()
 
         inputs = f"{self._driver.fingerprint(shape)} {digests}"
         return MachineFolder(await asyncio.to_thread(cache.entry, self._cache, "template", inputs, build))
 
-    async def _boot_template(self, boot_files: MachineFolder, shape: Shape, target: MachineFolder) -> None:
+    async def _boot_template(self, boot_files: MachineFolder, shape: Shape, target: Path) -> None:
         # In BOX_HOME, so that the next service finds and ends the VM if this one is killed.
         folder = self.folder(f"template-{secrets.token_hex(4)}")
         folder.path.mkdir()
         try:
             folder.link_boot_files(boot_files)
-            await ram.save_template(self._driver, folder, shape)
-            await ram.copy_saved(folder, target, drop_zeros=True)
+            await ram.save_template(self._driver, folder, shape, target)
         finally:
             await self.remove(folder)
 

@@ -58,12 +58,12 @@ class Checkpointer:
             return await self._snapshots.take(box, kind, comment)
         was_running = box.running is not None
         if was_running:
-            await self._power.sleep(box, "restart")
+            await self._power.sleep(box, "restart", insist=True)
         try:
             machine = box.record.machine
             if box.record.state != "asleep" or machine is None or self._saved_vms.why_not_resumable(box):
                 raise Invalid(f"{box.name} has no processes to save. Start it, or leave out --memory.")
-            await self._memory_snapshots.copy(box.folder, copy := self._memory_snapshots.new_folder(box.id))
+            await self._memory_snapshots.share(box.folder, copy := self._memory_snapshots.new_folder(box.id))
             memory = SavedMemory(machine, copy.path.name, ram.size(copy))
             return await self._snapshots.take(box, kind, comment, memory=memory)
         finally:

@@ -31,10 +31,10 @@ class Controls:
             await box.apply(changes.Hold(box.clock.now() + timedelta(seconds=seconds) if seconds else None))
             box.note("hold", seconds=seconds)
 
-        await box.operate("hold", hold)
+        await (self._power.operate(box, "hold", hold) if seconds else box.operate("hold", hold))
 
     async def wake(self, box: Box) -> None:
-        await box.operate("wake", partial(self._power.ensure_running, box), ASKED)
+        await self._power.operate(box, "wake", partial(self._power.ensure_running, box), ASKED)
 
     async def sleep(self, box: Box, *, force: bool = False) -> None:
         async def sleep() -> None:
@@ -63,16 +63,16 @@ class Controls:
 
         async def sleep() -> None:
             if box.record.state == "running":
-                await self._power.sleep(box, "restart" if activity.reasons(box) else None)
+                await self._power.sleep(box, "restart" if activity.reasons(box) else None, insist=True)
 
         await box.operate("sleep", sleep, "the host is shutting down")
 
     async def stop(self, box: Box) -> None:
-        await box.operate("stop", partial(self._power.stop, box), ASKED)
+        await self._power.operate(box, "stop", partial(self._power.stop, box), ASKED)
         await self._settle(box)
 
     async def restart(self, box: Box) -> None:
-        await box.operate("restart", partial(self._power.restart, box))
+        await self._power.operate(box, "restart", partial(self._power.restart, box))
 
     async def _settle(self, box: Box) -> None:
         """Waits for the automatic checkpoint that a sleep or stop has queued."""

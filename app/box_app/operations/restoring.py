@@ -50,8 +50,8 @@ class Restorer:
         box.require_owned()
         checkpoint = await self._history.find(box, checkpoint_id)
         await self.fetch(box, checkpoint, memory=not disk_only)
-        return checkpoint.id, await box.operate(
-            "restore", partial(self._restore, box, checkpoint.id, disk_only)
+        return checkpoint.id, await self._power.operate(
+            box, "restore", partial(self._restore, box, checkpoint.id, disk_only)
         )
 
     async def fetch(self, box: Box, checkpoint: CheckpointRecord, *, memory: bool) -> None:
@@ -78,7 +78,7 @@ class Restorer:
         """Turns a stopped box, whose disk is the checkpoint's, into one that sleeps with its processes."""
         if checkpoint.machine:
             if checkpoint.memory and self._saved_vms.fits(checkpoint.machine):
-                await self._memory_snapshots.copy(
+                await self._memory_snapshots.share(
                     self._memory_snapshots.folder(checkpoint.box_id, checkpoint.memory), box.folder
                 )
             await self._saved_vms.record(box, checkpoint.machine)

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+from collections import Counter
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Literal
+from typing import Literal, TypeVar
 
 import structlog
 
@@ -26,10 +28,12 @@ from box_app.vms.control import Vms, freeze, unless_out_of_disk
 from box_client.errors import BoxError, DiskFull
 from box_hypervisor import ram
 from box_hypervisor.driver import Vm
-from box_hypervisor.errors import GuestRefused, HostOverloaded, HypervisorError, StateRejected
+from box_hypervisor.errors import GuestRefused, HostOverloaded, HypervisorError, SaveAbandoned, StateRejected
 from box_hypervisor.guest import Guest
 from box_hypervisor.guest_messages import Shutdown
 from box_hypervisor.process import EXIT_NOTICE_DELAY
+
+T = TypeVar("T")
 
 CRASHED = "its VM ended without warning, so its processes were lost. What they had flushed is on its disk."
 INIT_FAILED = "its /sbin/init failed, so it was started without it. Mend that, then restart it."
@@ -59,6 +63,7 @@ class Power:
         self._hooks = hooks
         self._snapshots = snapshots
         self._uploads = uploads
+        self._wanted: Counter[str] = Counter()
 
     async def ensure_running(self, box: Box) -> Guest:
         box.require_owned()
@@ -109,7 +114,18 @@ class Power:
             intent: Intent | None = "restart" if comes_back and box.record.intent != "stop" else None
             await self._halt(box, intent=intent, notice=box.dated(CRASHED))
 
-    async def sleep(self, box: Box, intent: Literal["restart"] | None = None) -> None:
+    async def operate(self, box: Box, doing: str, work: Callable[[], Awaitable[T]], why: str = "") -> T:
+        """As `Box.operate`, for work that would undo a sleep. A long one in progress gives way to it."""
+        self._wanted[box.id] += 1
+        try:
+            return await box.operate(doing, work, why)
+        finally:
+            self._wanted -= Counter([box.id])
+
+    async def sleep(
+        self, box: Box, intent: Literal["restart"] | None = None, *, insist: bool = False
+    ) -> None:
+        """Unless it insists, it may leave the box running for a caller who wants it."""
         await self.reconcile(box)
         if box.running is None or box.guest is None:
             return await box.apply(changes.SetIntent(intent))
@@ -117,18 +133,21 @@ class Power:
         await freeze(box)
         try:
             await guest.pause()
-            await vm.save()
+            await vm.save(lambda: not insist and box.id in self._wanted)
             saved = await asyncio.to_thread(ram.identity, box.folder)
             asleep = states.Sleep(saved, box.disk_changed, intent, box.clock.now())
             # Nobody may see a sleeping box that still has a process.
             await box.apply(asleep, then=partial(self._vms.kill, box, keep_link=True))
-        except Exception:
+        except Exception as error:
             if box.running:
                 try:
                     await vm.run()
                     await unless_out_of_disk(box, guest.resume())
                 except (HypervisorError, DiskFull):
                     guest.disconnect()
+            if isinstance(error, SaveAbandoned):
+                log.info("sleep given up for a caller", box=box.name)
+                return
             raise
         log.info("asleep", box=box.name)
         box.note("slept", why=box.why)
@@ -179,7 +198,7 @@ class Power:
         return await self._admission.evict_one(self.sleep)
 
     async def _resume(self, box: Box) -> None:
-        """Resumes the box's own RAM if it can, and otherwise a copy of the template."""
+        """Resumes the box's own RAM if it can, and otherwise the template."""
         if box.record.state == "asleep" and (why := self._saved_vms.why_not_resumable(box)):
             await self._give_up_memory(box, why)
         record = box.record

@@ -1,6 +1,7 @@
 """Puts one checkpoint's chunks and manifest in the bucket. The caller holds a lease, and commits it."""
 
 import contextlib
+from functools import partial
 from typing import get_args
 
 from msgspec.structs import asdict
@@ -14,7 +15,6 @@ from box_storage.archive.archive import Archive
 from box_storage.archive.documents import Content, Manifest, SavedVm, VmFile
 from box_storage.errors import Damaged, VolumeError
 from box_storage.threads import opened_in_thread
-from box_storage.volumes.extents import FileReader
 from box_storage.volumes.interface import Volumes
 
 # Forgetting a checkpoint takes its files away without waiting for an upload.
@@ -78,8 +78,8 @@ class Transfers:
                 disk = await self._upload_disk(archive, checkpoint, parent)
         disk = disk or await self._upload_disk(archive, checkpoint, None)
         for name in get_args(VmFile) if checkpoint.memory else ():
-            path = self._memory_snapshots.folder(checkpoint.box_id, checkpoint.memory or "").path / name
-            async with opened_in_thread(FileReader, path) as reader:
+            opener = partial(self._memory_snapshots.reader, checkpoint.box_id, checkpoint.memory or "", name)
+            async with opened_in_thread(opener) as reader:
                 files[name] = await disks.upload(archive, reader, None)
         return manifest_of(checkpoint, disk, files)
 

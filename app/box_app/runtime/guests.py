@@ -27,7 +27,7 @@ class Guests:
 
         await box.trail.written()  # So that no command runs unrecorded.
         try:
-            yield await (begin() if box.is_ready else box.operate("wake", begin, doing))
+            yield await (begin() if box.is_ready else self._power.operate(box, "wake", begin, doing))
             await box.trail.written()
         finally:
             has_left = True
@@ -42,4 +42,4 @@ class Guests:
 
         box.uses.note_input()
         if not box.is_ready:
-            await box.operate("wake", wake, "a session had input")
+            await self._power.operate(box, "wake", wake, "a session had input")

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import os
+from pathlib import Path
 
 from box_hypervisor.driver import Disk, MachineFolder, Shape
 from box_hypervisor.jail import View
 from box_hypervisor.launcher import FIRST_SOCKET_FD, TAP_FD
+from box_hypervisor.mappings import HUGE_PAGE
 from box_hypervisor.network import namespace
 from box_hypervisor.qemu.host import Host, Platform
 
@@ -38,7 +40,7 @@ def hardware(host: Platform, shape: Shape) -> list[str]:
         *("-device", f"virtio-blk-device,id={DISK_DEVICE},drive={{disk}},werror=stop"),
         *("-device", f"virtio-net-device,netdev=tap,mac={namespace.GUEST_MAC}"),
         *("-device", "virtio-serial-device,max_ports=2", "-device", "virtserialport,chardev=link"),
-        # Pages that the guest frees become holes in the RAM file.
+        # Pages that the guest frees go back to the host.
         *("-device", "virtio-balloon-device,free-page-reporting=on"),
     ]
 
@@ -53,8 +55,10 @@ def kernel_arguments(host: Host) -> str:
     return arguments
 
 
-def build(host: Host, folder: MachineFolder, shape: Shape, disk: Disk, *, incoming: bool) -> list[str]:
-    ram = {"id": "ram", "size": shape.memory, "mem-path": str(folder.ram), "share": True}
+def build(
+    host: Host, folder: MachineFolder, shape: Shape, disk: Disk, ram_file: Path, *, incoming: bool
+) -> list[str]:
+    ram = {"id": "ram", "size": shape.memory, "mem-path": str(ram_file), "share": True, "align": HUGE_PAGE}
     tools = {"driver": "file", "filename": str(folder.tools), "locking": "off"}
     addresses = (
         f"BOX_ADDRESS={namespace.GUEST} BOX_NETMASK={namespace.NETMASK} BOX_GATEWAY={namespace.GATEWAY}"
@@ -79,12 +83,12 @@ def build(host: Host, folder: MachineFolder, shape: Shape, disk: Disk, *, incomi
     ]
 
 
-def view(host: Host, folder: MachineFolder, disk: Disk) -> View:
+def view(host: Host, folder: MachineFolder, disk: Disk, ram_file: Path) -> View:
     storage = disk_view(disk)
     return View(
         programs=host.parts,
         readable=[*map(str, (folder.kernel, folder.initramfs, folder.tools)), *storage.readable],
-        writable=[str(folder.ram), *storage.writable],
+        writable=[str(ram_file), *storage.writable],
         devices=[
             "/dev/null",
             "/dev/urandom",

@@ -11,7 +11,7 @@ from box_hypervisor.driver import Disk, MachineFolder, Shape
 from box_hypervisor.errors import HostOverloaded, HypervisorError, StateRejected
 from box_hypervisor.launcher import Launcher
 from box_hypervisor.process import Process
-from box_hypervisor.qemu import command_line, fingerprints, host
+from box_hypervisor.qemu import command_line, fingerprints, guest_ram, host
 from box_hypervisor.qemu.vm import QemuVm
 
 
@@ -80,11 +80,15 @@ class Qemu:
 
     async def _launch(self, folder: MachineFolder, shape: Shape, disk: Disk, *, incoming: bool) -> QemuVm:
         found = self.host
-        argv = command_line.build(found, folder, shape, disk, incoming=incoming)
-        view = command_line.view(found, folder, disk)
+        ram_file = guest_ram.prepare(folder)
+        argv = command_line.build(found, folder, shape, disk, ram_file, incoming=incoming)
+        view = command_line.view(found, folder, disk, ram_file)
+        files = [str(folder.mapped_ram)] if incoming else []
         console = Console(folder, is_new=True)
         try:
-            process, listeners = await self._launcher.launch(folder, shape, view, argv, command_line.SOCKETS)
+            process, listeners = await self._launcher.launch(
+                folder, shape, view, argv, command_line.SOCKETS, files
+            )
         except BaseException:
             console.close()
             raise

@@ -4,6 +4,9 @@ import asyncio
 import contextlib
 import os
 import secrets
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 from box_hypervisor.console import Console
 from box_hypervisor.driver import Disk, MachineFolder
@@ -12,9 +15,12 @@ from box_hypervisor.jail import View
 from box_hypervisor.launcher import Launcher, Narrow, Widen
 from box_hypervisor.network.namespace import Listeners
 from box_hypervisor.process import Process
-from box_hypervisor.qemu import command_line
+from box_hypervisor.qemu import command_line, guest_ram
 from box_hypervisor.qemu.command_line import LAYER_PREFIX
 from box_hypervisor.qemu.monitor import Monitor, connect_socket
+
+# With no more than this left to copy, a caller is served about as soon by a sleep and a wake.
+SHORT_COPY = 64 << 20
 
 
 class QemuVm:
@@ -36,6 +42,7 @@ class QemuVm:
         self.exited.add_done_callback(lambda _: console.close())  # First, so that others find its last words.
         self._launcher = launcher
         self._disk = disk  # What it is known to write, and nothing else.
+        self._holds_ram, self._is_cancelled = True, False
         self._monitor = Monitor(process.pid)
         # Connected before the state is loaded, so that the guest never sees the port close.
         self._first_link = connect_socket(folder.path / command_line.LINK_SOCKET)
@@ -44,6 +51,7 @@ class QemuVm:
         await self._monitor.connect(self._folder.path / command_line.MONITOR_SOCKET)
 
     async def load(self) -> None:
+        await self._on_ram("given its memory", partial(guest_ram.map_privately, self.pid, self._folder))
         await self._monitor.load_state(await asyncio.to_thread(self._folder.devices.read_bytes), self.exited)
 
     async def connect_link(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
@@ -67,9 +75,23 @@ class QemuVm:
             while (await self._monitor.execute("query-migrate")).get("status") == "cancelling":
                 await asyncio.sleep(0.01)
 
-    async def save(self) -> None:
+    async def save(self, is_wanted: Callable[[], bool] = lambda: False) -> None:
+        self._is_cancelled = False
         await self._monitor.execute("stop")  # Also flushes the disk.
-        await asyncio.to_thread(self._store, await self._monitor.save_state(self.exited))
+        state, folder = await self._monitor.save_state(self.exited), self._folder
+
+        def should_abandon(left: int) -> bool:
+            return self._is_cancelled or (left > SHORT_COPY and is_wanted())
+
+        def store() -> None:
+            folder.devices.write_bytes(state)
+            guest_ram.save(self.pid, folder, should_abandon)
+            for path in (folder.devices, folder.path, folder.path.parent):
+                _sync(path)
+
+        await self._on_ram("saved", store)
+        # The kernel takes a killed process's pages away at once, and they would have passed for unchanged.
+        await self._status()
 
     async def is_out_of_disk(self) -> bool:
         return await self._status() == "io-error"
@@ -112,6 +134,9 @@ class QemuVm:
     async def kill(self) -> None:
         await self._process.kill()
         await self.release()
+        if self._holds_ram:  # Only once, since the folder may have another VM by the next time.
+            self._holds_ram = False
+            await asyncio.to_thread(guest_ram.release, self._folder)
 
     async def release(self) -> None:
         await self._monitor.close()
@@ -131,12 +156,21 @@ class QemuVm:
         nodes = await self._monitor.execute("query-named-block-nodes", {"flat": True})
         return [node["node-name"] for node in nodes if node["node-name"].startswith(LAYER_PREFIX)]
 
-    def _store(self, state: bytes) -> None:
-        folder = self._folder
-        folder.devices.write_bytes(state)
-        for path in (folder.ram, folder.devices, folder.path, folder.path.parent):
-            fd = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(fd)
-            finally:
-                os.close(fd)
+    async def _on_ram(self, done: str, work: Callable[[], None]) -> None:
+        working = asyncio.ensure_future(asyncio.to_thread(work))
+        try:
+            await asyncio.shield(working)
+        except asyncio.CancelledError:
+            self._is_cancelled = True  # Left alone, the thread would write on.
+            await asyncio.gather(working, return_exceptions=True)
+            raise
+        except (ProcessLookupError, ChildProcessError, PermissionError) as error:
+            raise HypervisorError(f"The VM could not be {done}: {error}. Run `box doctor`.") from None
+
+
+def _sync(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

@@ -92,9 +92,9 @@ class Keeper:
         self._follow_process()
         if self._store and not self._is_frozen:
             self._store.save(DISK)
-        with open("ram", "r+b") as ram:
-            size = os.fstat(ram.fileno()).st_size
-            ram.truncate(0)
+        size = os.stat("ram").st_size
+        os.unlink("ram")  # Others may have links to it.
+        with open("ram", "w+b") as ram:
             ram.truncate(size)
             Store(File(ram)).save(MEMORY)
         Path("devices").write_text(saved_as)

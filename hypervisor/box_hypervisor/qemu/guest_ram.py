@@ -1,0 +1,187 @@
+"""A running guest's RAM: a private mapping of its saved RAM file. All of these block.
+
+What the guest changes is anonymous memory, which the host never writes to disk by itself. Any number of VMs
+can map one file.
+
+QEMU's own options cannot give this. With `share=off` it puts all of the RAM in the saved state, and with a
+read-only file it keeps the pages that the guest frees. So QEMU is asked for a shared mapping, and before the
+guest runs, the private one is put in its place.
+"""
+
+import contextlib
+import errno
+import heapq
+import mmap
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from box_hypervisor import injection, mappings, overlay, ram
+from box_hypervisor.driver import MachineFolder
+from box_hypervisor.errors import SaveAbandoned
+from box_hypervisor.launcher import FIRST_FILE_FD
+from box_hypervisor.mappings import HUGE_PAGE, Mapping, Run
+
+SYS_CLOSE, SYS_MMAP, SYS_MADVISE = 3, 9, 28
+MAP_FIXED, MAP_NORESERVE = 0x10, 0x4000
+READ_WRITE, PRIVATE = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE
+LARGE_HOLE, MAX_HOLES = 16 << 20, 32
+BUFFER = 1 << 20
+# A save flushes after this much, so that no flush is long, and the host's cache stays free to drop.
+PIECE = 32 << 20
+
+
+def prepare(folder: MachineFolder) -> Path:
+    """Returns the file to give QEMU, in which it makes holes where the guest frees pages."""
+    release(folder)
+    os.link(folder.ram, folder.mapped_ram)
+    if ram.is_shared(folder):
+        folder.blank_ram.touch()
+        return folder.blank_ram
+    return folder.ram
+
+
+def release(folder: MachineFolder) -> None:
+    """For a VM that has ended."""
+    for path in (folder.mapped_ram, folder.blank_ram, folder.partial_ram):
+        path.unlink(missing_ok=True)
+
+
+def map_privately(pid: int, folder: MachineFolder) -> None:
+    """For a QEMU that is yet to load its state, and has inherited `mapped_ram`."""
+    with injection.traced(pid) as qemu:
+        address, size = _mapping(pid, folder)
+        qemu.call(SYS_MMAP, address, size, READ_WRITE, PRIVATE, FIRST_FILE_FD, 0)
+        qemu.call(SYS_CLOSE, FIRST_FILE_FD)
+        # Under a file, each page that the guest first touches would be zeroed in the cache, and then copied.
+        for offset, length in _large_holes(folder.mapped_ram):
+            qemu.call(SYS_MMAP, address + offset, length, READ_WRITE, PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+            with contextlib.suppress(OSError):  # A kernel may have no huge pages.
+                qemu.call(SYS_MADVISE, address + offset, length, mmap.MADV_HUGEPAGE)
+        if folder.overlay.exists():
+            with folder.overlay.open("rb") as file, open(f"/proc/{pid}/mem", "r+b", buffering=0) as memory:
+                for patch in overlay.patches(file):
+                    _copy(file, patch.position, memory, address + patch.offset, patch.length)
+
+
+def save(pid: int, folder: MachineFolder, should_abandon: Callable[[int], bool]) -> None:
+    """Of a halted guest, which can run on however this ends. `should_abandon` is told what is left to do."""
+    if not folder.mapped_ram.exists():  # Version 0.1 made no such link for the VMs that it left running.
+        os.link(folder.ram, folder.mapped_ram)
+    mapping = _mapping(pid, folder)
+    runs, is_shared = mappings.changed(pid, mapping), ram.is_shared(folder)
+    folder.overlay.unlink(missing_ok=True)  # Checkpoints may have links to it.
+    try:
+        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+            changes = [(memory, mapping.address, run) for run in runs]
+            if not is_shared:
+                # The VM has its own copy of every page that this overwrites.
+                with folder.mapped_ram.open("r+b", buffering=0) as target:
+                    _write(changes, target, should_abandon)
+                _keep_mapped_file(folder)
+            elif sum(run.length for run in runs) <= overlay.MAX_SIZE:
+                _write_overlay(memory, mapping, runs, folder.overlay)
+                _keep_mapped_file(folder)
+            else:
+                with (
+                    folder.mapped_ram.open("rb", buffering=0) as base,
+                    folder.partial_ram.open("wb", buffering=0) as target,
+                ):
+                    target.truncate(mapping.size)
+                    unchanged = [(base, 0, run) for run in _without(ram.data_runs(base.fileno()), runs)]
+                    parts = sorted(unchanged + changes, key=lambda part: part[2])
+                    _require_room(folder, sum(run.length for _, _, run in parts))
+                    _write(parts, target, should_abandon)
+                folder.partial_ram.replace(folder.ram)
+    except BaseException:
+        for path in (folder.partial_ram, folder.overlay):
+            path.unlink(missing_ok=True)
+        raise
+
+
+def _mapping(pid: int, folder: MachineFolder) -> Mapping:
+    names = (f"/{path.name}" for path in (folder.ram, folder.mapped_ram, folder.blank_ram))
+    return Mapping(mappings.find(pid, *names).address, folder.mapped_ram.stat().st_size)
+
+
+def _large_holes(path: Path) -> list[Run]:
+    """In whole huge pages. The first is left out, since the RAM is found again by that one's file."""
+    with path.open("rb", buffering=0) as file:
+        rest = Run(HUGE_PAGE, os.fstat(file.fileno()).st_size - HUGE_PAGE)
+        holes = list(_without([rest], list(ram.data_runs(file.fileno()))))
+    largest = heapq.nlargest(MAX_HOLES, holes, key=lambda hole: hole.length)
+    ends = ((hole.offset + -hole.offset % HUGE_PAGE, hole.end - hole.end % HUGE_PAGE) for hole in largest)
+    return [Run(start, end - start) for start, end in ends if end - start >= LARGE_HOLE]
+
+
+def _keep_mapped_file(folder: MachineFolder) -> None:
+    """A save that was undone may have left another in its place."""
+    if not (folder.ram.exists() and folder.ram.samefile(folder.mapped_ram)):
+        folder.ram.unlink(missing_ok=True)
+        os.link(folder.mapped_ram, folder.ram)
+
+
+def _require_room(folder: MachineFolder, size: int) -> None:
+    """Filling the disk, even for a moment, would halt other boxes."""
+    if size > shutil.disk_usage(folder.path).free:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def _write_overlay(memory: BinaryIO, mapping: Mapping, runs: Sequence[Run], path: Path) -> None:
+    with path.open("wb", buffering=BUFFER) as file:
+        file.write(overlay.header(runs))
+        for run in runs:
+            file.writelines(_read(memory, mapping.address + run.offset, run.length))
+        file.flush()
+        os.fsync(file)
+
+
+def _write(
+    parts: Sequence[tuple[BinaryIO, int, Run]], target: BinaryIO, should_abandon: Callable[[int], bool]
+) -> None:
+    """Each part is a source, the place in it at which the RAM starts, and the run to take from it."""
+    left, unflushed = sum(run.length for _, _, run in parts), 0
+    for source, start, run in parts:
+        for offset in range(run.offset, end := run.offset + run.length, BUFFER):
+            if should_abandon(left):
+                raise SaveAbandoned
+            _copy(source, start + offset, target, offset, length := min(BUFFER, end - offset))
+            left, unflushed = left - length, unflushed + length
+            if unflushed >= PIECE:
+                os.fdatasync(target)
+                unflushed = 0
+    os.fsync(target)
+
+
+def _without(runs: Iterable[Run], others: Sequence[Run]) -> Iterator[Run]:
+    """Both are in order."""
+    index = 0
+    for start, length in runs:
+        end = start + length
+        while start < end:
+            while index < len(others) and others[index].end <= start:
+                index += 1
+            gap_end, resume = (others[index].offset, others[index].end) if index < len(others) else (end, end)
+            if start < (stop := min(gap_end, end)):
+                yield Run(start, stop - start)
+            start = resume
+
+
+def _copy(source: BinaryIO, source_offset: int, target: BinaryIO, offset: int, length: int) -> None:
+    for data in _read(source, source_offset, length):
+        rest = memoryview(data)
+        while rest:
+            if not (written := os.pwrite(target.fileno(), rest, offset)):
+                raise ProcessLookupError("it has ended")
+            rest, offset = rest[written:], offset + written
+
+
+def _read(source: BinaryIO, offset: int, length: int) -> Iterator[bytes]:
+    end = offset + length
+    while offset < end:
+        if not (data := os.pread(source.fileno(), min(BUFFER, end - offset), offset)):
+            raise ProcessLookupError("its memory ends early")
+        offset += len(data)
+        yield data
