@@ -28,6 +28,10 @@ class Console:
         self._pipe: int | None = os.open(folder.console, os.O_RDWR | os.O_NONBLOCK)
         self._listen()
 
+    def follow(self, folder: MachineFolder) -> None:
+        """To where its folder has been moved."""
+        self._log = folder.log
+
     def close(self) -> None:
         if self._pipe is not None:
             if self._pause:

@@ -117,6 +117,9 @@ class Vm(Protocol):
     async def is_out_of_disk(self) -> bool:
         """Whether the guest is halted on a write that the host had no room for. `run` retries it."""
 
+    async def move_to(self, folder: MachineFolder, disk: Disk) -> None:
+        """For a guest with no disk mounted. Renames its folder, and gives it another disk."""
+
     async def use_disk(self, disk: Disk) -> None:
         """Sends later writes to `disk`, an empty layer over the present one. Idempotent."""
 

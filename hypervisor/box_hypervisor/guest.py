@@ -130,6 +130,14 @@ class Guest:
         """Ends every channel."""
         self._link.end()
 
+    async def prepare(self, provision: messages.Provision) -> None:
+        """Does ahead of time the part of `start` that runs nothing from the disk. Commands can then run."""
+        await self._call("prepare", messages.Done, FLUSH_DEADLINE, **asdict(provision))
+
+    async def eject(self) -> None:
+        """Undoes `prepare`, so that the VM can be given another disk."""
+        await self._call("eject", messages.Done, FLUSH_DEADLINE)
+
     async def start(self, provision: messages.Provision) -> None:
         await self._call("start", messages.Done, FLUSH_DEADLINE, **asdict(provision))
 

@@ -53,23 +53,9 @@ def enter(view: View, account: Account | None) -> None:
     _share(view, account)
     linux.unshare(linux.CLONE_NEWNS | linux.CLONE_NEWIPC | linux.CLONE_NEWUTS, "a mount namespace")
     linux.make_mounts_private()
-    kinds = (
-        (view.programs, PROGRAM),
-        (view.readable, DATA | linux.READ_ONLY),
-        (view.writable, DATA),
-        (view.devices, linux.READ_ONLY),  # That keeps the node as it is. The device can still be written.
-    )
-    mounts = {path: linux.copy_mount(path, restrictions) for paths, restrictions in kinds for path in paths}
+    mounts = _mounts(view)
     linux.enter_empty_root()
-    os.umask(0o022)
-    for path, mount in mounts.items():
-        status = os.fstat(mount)
-        os.makedirs(path if stat.S_ISDIR(status.st_mode) else os.path.dirname(path), exist_ok=True)
-        if account and path in view.devices and _make_device(path, status, account):
-            continue
-        if not os.path.exists(path):
-            os.mknod(path)
-        linux.attach_mount(mount, path)
+    _attach(mounts, view, account)
     linux.make_read_only("/")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     linux.forbid_new_privileges()
@@ -78,6 +64,20 @@ def enter(view: View, account: Account | None) -> None:
         os.setresgid(account.gid, account.gid, account.gid)
         os.setresuid(account.uid, account.uid, account.uid)
     linux.drop_capabilities()
+
+
+def extend(pid: int, view: View) -> None:
+    """Adds to the jail. Its root is writable meanwhile, so the VM must not have run anybody's code."""
+    _share(view, account := account_for(pid))
+    linux.join_namespaces(pid, "user")
+    linux.unshare(linux.CLONE_NEWNS, "a mount namespace")  # Only there may an ordinary user copy mounts.
+    mounts = _mounts(view)
+    linux.join_namespaces(pid, "mnt")
+    linux.make_writable("/")
+    try:
+        _attach(mounts, view, account)
+    finally:
+        linux.make_read_only("/")
 
 
 def widen(pid: int, view: View) -> None:
@@ -96,6 +96,28 @@ def narrow(pid: int, view: View) -> None:
             if path not in view.writable and not _is_read_only(path):
                 linux.make_read_only(path)  # The kernel's word that no descriptor can write it any more.
                 linux.detach_mount(path)
+
+
+def _mounts(view: View) -> dict[str, int]:
+    kinds = (
+        (view.programs, PROGRAM),
+        (view.readable, DATA | linux.READ_ONLY),
+        (view.writable, DATA),
+        (view.devices, linux.READ_ONLY),  # That keeps the node as it is. The device can still be written.
+    )
+    return {path: linux.copy_mount(path, restrictions) for paths, restrictions in kinds for path in paths}
+
+
+def _attach(mounts: dict[str, int], view: View, account: Account | None) -> None:
+    os.umask(0o022)
+    for path, mount in mounts.items():
+        status = os.fstat(mount)
+        os.makedirs(path if stat.S_ISDIR(status.st_mode) else os.path.dirname(path), exist_ok=True)
+        if account and path in view.devices and _make_device(path, status, account):
+            continue
+        if not os.path.exists(path):
+            os.mknod(path)
+        linux.attach_mount(mount, path)
 
 
 def _is_read_only(path: str) -> bool:

@@ -42,6 +42,11 @@ class Join(Struct, tag=True):
     pid: int
 
 
+class Extend(Struct, tag=True):
+    pid: int
+    view: View
+
+
 class Widen(Struct, tag=True):
     pid: int
     view: View
@@ -52,7 +57,7 @@ class Narrow(Struct, tag=True):
     view: View
 
 
-Request = Create | Join | Widen | Narrow
+Request = Create | Join | Extend | Widen | Narrow
 
 
 class Command(Struct):
@@ -125,7 +130,7 @@ class Launcher:
         namespace.channel.close()
         return namespace.listeners
 
-    async def change_jail(self, request: Widen | Narrow) -> None:
+    async def change_jail(self, request: Extend | Widen | Narrow) -> None:
         channel, _, _ = await self._ask(request, "The VM's access to its disk could not be changed: {}.")
         channel.close()
 

@@ -26,6 +26,7 @@ from box_hypervisor.launcher import (
     Answer,
     Command,
     Create,
+    Extend,
     Join,
     Narrow,
     Request,
@@ -141,6 +142,9 @@ def serve(channel: socket.socket) -> None:
                 linux.join_namespaces(pid, "user", "net")
                 load_rules()
                 send_listeners(channel, pid)
+            case Extend(pid, view):
+                jail.extend(pid, view)
+                channel.send(msgspec.json.encode(Answer()))
             case Widen(pid, view):
                 jail.widen(pid, view)
                 channel.send(msgspec.json.encode(Answer()))

@@ -76,6 +76,11 @@ def make_read_only(path: str) -> None:
     _call(f"make {path} read-only", _SYS_MOUNT_SETATTR, _AT_FDCWD, path, 0, change, len(change))
 
 
+def make_writable(path: str) -> None:
+    change = struct.pack("QQQQ", 0, READ_ONLY, 0, 0)
+    _call(f"make {path} writable", _SYS_MOUNT_SETATTR, _AT_FDCWD, path, 0, change, len(change))
+
+
 def detach_mount(path: str) -> None:
     _call(f"unmount {path}", _SYS_UMOUNT, path, _MNT_DETACH)
 

@@ -27,6 +27,8 @@ class Agent:
         self._operations: dict[str, Callable[[Stream, Message], Awaitable[None]]] = {
             "hello": self._hello,
             "clock": clock.correct,
+            "prepare": self._prepare,
+            "eject": self._eject,
             "start": self._start,
             "rename": self._rename,
             "configure": self._configure,
@@ -98,10 +100,21 @@ class Agent:
             stream, version=VERSION, machine_id=box and box.machine_id, setup_digest=box and box.setup_digest
         )
 
+    async def _prepare(self, stream: Stream, request: Message) -> None:
+        self._box = await Box.mount(self._waiting_init, request)
+        await self._box.configure(request["setup"])
+        messages.send(stream)
+
+    async def _eject(self, stream: Stream, _: Message) -> None:
+        box, self._box = self.box, None
+        await box.eject()
+        messages.send(stream)
+
     async def _start(self, stream: Stream, request: Message) -> None:
         async with self._starting:  # A service that restarts halfway through asks again.
-            if self._box is None:
-                self._box = await Box.start(self._waiting_init, request)
+            self._box = self._box or await Box.mount(self._waiting_init, request)
+            if self._box.machine_id is None:
+                await self._box.start(request)
         messages.send(stream)
 
     async def _rename(self, stream: Stream, request: Message) -> None:

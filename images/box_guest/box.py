@@ -42,7 +42,9 @@ class Box:
         self._shutdown: asyncio.Task[Message] | None = None
         self._systemd: systemd.ShutdownWatch | None = None
         self.inside = Inside(init_pid)
-        self.machine_id = self.setup_digest = self._authority = ""
+        self.machine_id: str | None = None  # Until it has started.
+        self.setup_digest = self._authority = ""
+        self._provisioned = provision.Given()
         self.root = f"/proc/{init_pid}/root"
         self.file_system = disk.FileSystem(os.open(self.root, os.O_RDONLY))
         self.commands = Commands(self.inside, self._tell_of_shutdown)
@@ -51,7 +53,8 @@ class Box:
         self.ended = asyncio.create_task(descriptors.wait_for_child(init_pid))
 
     @classmethod
-    async def start(cls, waiting: WaitingInit, request: Message) -> "Box":
+    async def mount(cls, waiting: WaitingInit, request: Message) -> "Box":
+        """All of a start that runs nothing from the disk."""
         must_grow = disk.await_size(request["disk_size"]) != request["disk_size"]
         waiting.channel.send(init.MOUNT)
         answer = await asyncio.get_running_loop().sock_recv(waiting.channel, 1024)
@@ -62,17 +65,30 @@ class Box:
             with contextlib.suppress(OSError):  # A file system with errors refuses to grow, but can be used.
                 if must_grow:
                     await box.file_system.grow(request["disk_size"])
-            await box.take_identity(request)
+            await box._provision(request)
             await box._provide_modules()
-        if request["run_init"] and systemd.is_init(box.root):
-            box._systemd = await box.inside.run("root", lambda _: systemd.ShutdownWatch(waiting.pid))
-            with systemd.listening() as notices:
-                waiting.channel.send(init.START)
-                await systemd.wait_until_booted(notices, box.ended)
-        else:
-            waiting.channel.send(init.START if request["run_init"] else init.STAND_IN)
-        await box.configure(request["setup"])
         return box
+
+    async def start(self, request: Message) -> None:
+        if not request["only_to_look"]:
+            await self._provision(request)
+        if request["run_init"] and systemd.is_init(self.root):
+            self._systemd = await self.inside.run("root", lambda _: systemd.ShutdownWatch(self._init_pid))
+            with systemd.listening() as notices:
+                self._init_channel.send(init.START)
+                await systemd.wait_until_booted(notices, self.ended)
+        else:
+            self._init_channel.send(init.START if request["run_init"] else init.STAND_IN)
+        await self.configure(request["setup"])
+        self.machine_id = request["machine_id"]
+
+    async def eject(self) -> None:
+        """Of a box that has not started. Afterwards nothing in the guest has any of the disk."""
+        self._init_channel.send(init.EJECT)
+        self.ended.cancel()
+        self.commands.close()
+        self.inside.close()
+        await self.file_system.release()
 
     async def configure(self, setup: Message) -> None:
         if (authority := setup["authority"]) != self._authority:
@@ -92,11 +108,19 @@ class Box:
         self.setup_digest = setup["digest"]
 
     async def take_identity(self, request: Message) -> None:
-        socket.sethostname(request["hostname"])
-        await self.inside.run(
-            "root", lambda _: provision.apply(request["files"], request["machine_id"], request["authorities"])
-        )
+        self._provisioned = provision.Given()  # The disk may have been changed since.
+        await self._provision(request)
         self.machine_id = request["machine_id"]
+
+    async def _provision(self, request: Message) -> None:
+        given, before = (
+            provision.Given(request["files"], request["machine_id"], request["authorities"]),
+            self._provisioned,
+        )
+        socket.sethostname(request["hostname"])
+        if given != before:
+            await self.inside.run("root", lambda _: provision.apply(given, before))
+            self._provisioned = given
 
     async def _provide_modules(self) -> None:
         await self.inside.run("root", lambda _: modules.link())

@@ -22,6 +22,9 @@ class Commands:
         self._inside = inside
         self._confinement = reserves.Confinement()
 
+    def close(self) -> None:
+        self._confinement.close()
+
     async def start(self, request: Message) -> spawn.Child:
         def start(user: User) -> spawn.Child:
             child = spawn.start(request, self.environment, user)

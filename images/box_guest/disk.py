@@ -18,7 +18,7 @@ FIFREEZE, FITHAW = 0xC0045877, 0xC0045878
 EXT4_IOC_RESIZE_FS = 0x40086610
 BLOCK_SIZE = 4096
 BLOCK_COUNT_OFFSET = 1028
-RESIZE_DEADLINE = 20
+RESIZE_DEADLINE = RELEASE_DEADLINE = 20
 # A host that froze the disk and then hung must not stop the box for ever.
 THAW_DEADLINE = 120
 
@@ -77,6 +77,14 @@ class FileSystem:
         done.set_result(None)
         return done
 
+    async def release(self) -> None:
+        """Returns once all else has let go too, and the kernel has unmounted it."""
+        os.close(self._root)
+        self._thread.shutdown()
+        async with asyncio.timeout(RELEASE_DEADLINE):
+            while _is_in_use():
+                await asyncio.sleep(0.01)
+
     def _freeze(self) -> bool:
         if not self._frozen:
             fcntl.ioctl(self._root, FIFREEZE)
@@ -89,6 +97,16 @@ class FileSystem:
         if self._frozen:
             self._frozen = False
             fcntl.ioctl(self._root, FITHAW)
+
+
+def _is_in_use() -> bool:
+    try:
+        os.close(os.open(DEVICE, os.O_RDONLY | os.O_EXCL))
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        return True
+    return False
 
 
 def _journal_commits() -> int:

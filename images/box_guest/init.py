@@ -1,7 +1,7 @@
 """Process 1 of the box's own PID and mount namespaces.
 
 It is forked before the template is saved, and waits. Told to, it mounts the box's disk and becomes the
-image's init, or stands in for one.
+image's init, or stands in for one. Until then it can give the disk up, and wait for another.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ POWER_OFF = signal.SIGRTMIN + 4
 RESTART = signal.SIGRTMIN + 5
 SHUTDOWN_GRACE = 5.0
 
-MOUNT, MOUNTED, START, STAND_IN = b"mount", b"mounted", b"start", b"stand in"
+MOUNT, MOUNTED, EJECT, START, STAND_IN = b"mount", b"mounted", b"eject", b"start", b"stand in"
 RESTARTING, POWERING_OFF = b"restarting", b"powering off"
 NEW_ROOT = "/mnt"
 
@@ -30,16 +30,8 @@ def run(agent: socket.socket) -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     linux.rename_process(b"init")
-    linux.unshare(linux.CLONE_NEWNS)
     os.setsid()
-    agent.recv(16)
-    try:
-        _mount_box()
-    except OSError as error:
-        agent.send(str(error).encode())
-        os._exit(1)
-    agent.send(MOUNTED)
-    if agent.recv(16) == START and os.access("/sbin/init", os.X_OK):
+    if _take_disk(agent) == START and os.access("/sbin/init", os.X_OK):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
         with contextlib.suppress(OSError):
             os.execve("/sbin/init", ["/sbin/init"], {"container": "box", "NOTIFY_SOCKET": NOTIFY_SOCKET})
@@ -51,6 +43,23 @@ def run(agent: socket.socket) -> NoReturn:
     _end_processes()
     linux.end_pid_namespace(restart=received == RESTART)
     os._exit(0)
+
+
+def _take_disk(agent: socket.socket) -> bytes:
+    """Returns how to start."""
+    with open("/proc/self/ns/mnt", "rb") as outside:
+        while True:
+            linux.unshare(linux.CLONE_NEWNS)
+            agent.recv(16)
+            try:
+                _mount_box()
+            except OSError as error:
+                agent.send(str(error).encode())
+                os._exit(1)
+            agent.send(MOUNTED)
+            if (order := agent.recv(16)) != EJECT:
+                return order
+            linux.setns(outside.fileno())
 
 
 def _mount_box() -> None:

@@ -24,6 +24,11 @@ class Inside:
         self._namespaces = [os.open(f"/proc/{init_pid}/ns/{kind}", os.O_RDONLY) for kind in ("mnt", "pid")]
         self._threads = ThreadPoolExecutor(32, initializer=self._join)
 
+    def close(self) -> None:
+        self._threads.shutdown()
+        for namespace in self._namespaces:
+            os.close(namespace)
+
     def _join(self) -> None:
         reserves.favour_this_thread()
         linux.unshare(linux.CLONE_FS)

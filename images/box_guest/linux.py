@@ -43,6 +43,14 @@ def become_root_folder(folder: str) -> None:
     os.chdir("/")
 
 
+def sync_file_system(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        _check(_libc.syncfs(descriptor), folder)
+    finally:
+        os.close(descriptor)
+
+
 def unshare(flags: int) -> None:
     _check(_libc.unshare(flags))
 

@@ -39,6 +39,9 @@ class Confinement:
         # Opened now, as root and outside the box.
         self._members = os.open(f"{COMMANDS}/cgroup.procs", os.O_WRONLY)
 
+    def close(self) -> None:
+        os.close(self._members)
+
     def add(self, pid: int) -> None:
         """The limit stops forks and not moves, so a command can start even during a fork bomb."""
         with contextlib.suppress(OSError):  # It may have ended, and the box's root may remove the cgroup.

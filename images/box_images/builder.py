@@ -21,6 +21,7 @@ from box_images.programs import run
 IMAGE_SIZE = 2 << 30
 # Growing to this in the guest would be most of a create, so there is a copy grown ahead of time.
 USUAL_DISK_SIZE = 100 << 30
+EMPTY_SIZE = 32 << 20
 TOOLS_SIZE = 512 << 20
 AGENT_FOLDER = "usr/lib/python3.13/box_guest"
 # What boxes see as /.box, beside what the tools' set-up puts there.
@@ -119,6 +120,11 @@ class Builder:
         agent.unlink()
         for path in list(folder.iterdir()):
             _record_digest(path)
+
+
+def make_empty_disk(path: Path) -> None:
+    """With an image's kind of file system, but small."""
+    debian.pack([], path, EMPTY_SIZE, (*IMAGE_OPTIONS, "-J", "size=4"))
 
 
 def built_images(folder: Path) -> list[Path]:

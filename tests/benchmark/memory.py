@@ -1,56 +1,75 @@
-"""A guest that keeps rewriting its RAM, while the host writes the RAM file back as Linux does by default."""
+"""A guest that keeps rewriting its RAM, and the memory that idle boxes take."""
 
 import contextlib
+import os
+import statistics
 import threading
 import time
 
-from box_storage import durable
-from tests.benchmark.figures import mebibytes, timed, within
-from tests.benchmark.subject import MOUNT_SHM, NAME, Subject
+from tests.benchmark.figures import at_most, mebibytes, timed, within
+from tests.benchmark.subject import MOUNT_SHM, NAME, REWRITE, TRUE, Subject, create
 
 # vm.dirty_expire_centisecs, which some hosts raise.
 WRITEBACK_AFTER = 30
 PERIODS = 3
-REWRITE = "dd if=/dev/zero of=/dev/shm/filler bs=1M count=1024 conv=notrunc status=none"
-
-
-@contextlib.contextmanager
-def writing_back(path):
-    def write_back():
-        while not over.wait(WRITEBACK_AFTER):
-            durable.sync(path)
-
-    durable.sync(path)
-    over = threading.Event()
-    (thread := threading.Thread(target=write_back)).start()
-    yield
-    over.set()
-    thread.join()
-
-
-def mean_pass(run):
-    """For each period. A median of the passes would leave out those that writeback slows."""
-    means = []
-    for _ in range(PERIODS):
-        passes, end = [], time.monotonic() + WRITEBACK_AFTER
-        while time.monotonic() < end:
-            with timed(passes):
-                run(REWRITE)
-        means.append(sum(passes) / len(passes))
-    return means
+IDLE_BOXES, IDLE_FOR = 20, 20
 
 
 def figures(host, runs):
-    subject = Subject(host)
+    yield from _rewriting(host)
+    host.api.delete(NAME, purge=True)
+    yield _idle(host)
+
+
+def _rewriting(host):
+    subject, anonymous, mapped, written = Subject(host), [], [], 0
+    host.sh(NAME, REWRITE)
+    host.api.sleep(NAME)  # So that these pages come from its file.
+    host.sh(NAME, REWRITE)
+    host.wait_for_uploads()
+    qemu = host.vm_of(NAME)
     with subject.plain(subject.new_disk()) as vm:
         vm.run(f"{MOUNT_SHM}; {REWRITE}")
-        anonymous = mean_pass(vm.run)
-    host.sh(NAME, REWRITE)
-    qemu = host.vm_of(NAME)
-    with writing_back(host.home / "machines" / host.api.info(NAME).id / "ram"):
-        before = qemu.io_counters().write_bytes
-        mapped = mean_pass(lambda command: host.sh(NAME, command))
-        written = qemu.io_counters().write_bytes - before
-    figure = within("Rewriting 1 GiB of RAM", mapped, anonymous, "anonymous RAM", 1.5)
-    figure.box += f", and the host writes {mebibytes(written * 60 / (PERIODS * WRITEBACK_AFTER))} a minute"
-    yield figure
+        for _ in range(PERIODS):
+            anonymous.append(_mean_pass(vm.run))
+            before = qemu.io_counters().write_bytes
+            with _writing_back():
+                mapped.append(_mean_pass(lambda command: host.sh(NAME, command)))
+            written += qemu.io_counters().write_bytes - before
+    yield within("Rewriting 1 GiB of RAM", mapped, anonymous, "anonymous RAM", 1.1)
+    per_minute = written * 60 / (PERIODS * WRITEBACK_AFTER)
+    yield at_most("The VM writes meanwhile, in a minute", per_minute, "", 16 << 20)
+
+
+@contextlib.contextmanager
+def _writing_back():
+    """Once in the block, as Linux would by default."""
+    (timer := threading.Timer(WRITEBACK_AFTER / 2, os.sync)).start()
+    yield
+    timer.join()
+
+
+def _mean_pass(run):
+    """A median would leave out the passes that writeback slows."""
+    passes, end = [], time.monotonic() + WRITEBACK_AFTER
+    while time.monotonic() < end:
+        with timed(passes):
+            run(REWRITE)
+    return statistics.mean(passes)
+
+
+def _idle(host):
+    names = [create(host, f"idle-{number}").name for number in range(IDLE_BOXES)]
+    for name in names:
+        host.sh(name, TRUE)
+    time.sleep(IDLE_FOR)
+    maps = [each for name in names for each in host.vm_of(name).memory_maps(grouped=False)]
+    figure = at_most(
+        f"Host memory (PSS) for each of {IDLE_BOXES} idle running boxes",
+        sum(each.pss for each in maps) / IDLE_BOXES,
+        "",
+        50e6,
+    )
+    if translated := sum(each.pss for each in maps if each.perms.startswith("rwx")) / IDLE_BOXES:
+        figure.box += f", of which {mebibytes(translated)} is the emulator's translated code"
+    return figure

@@ -12,6 +12,23 @@ from tests.support.waiting import until
 NAME, MEMORY, CPUS = "subject", "4G", 2
 TRUE = ["/bin/true"]
 MOUNT_SHM = "mkdir /dev/shm; mount -t tmpfs shm /dev/shm"
+GIB = 1 << 30
+REWRITE = "dd if=/dev/zero of=/dev/shm/filler bs=1M count=1024 conv=notrunc status=none"
+
+
+def fill(size):
+    return f"yes | head -c {size} > /dev/shm/filler; /bin/true; sync"
+
+
+def holds(size):
+    return f"test $(stat -c %s /dev/shm/filler) = {size}"
+
+
+def with_spares(host):
+    """As by default. The other parts do without, so that none is made while they measure."""
+    host.stop()
+    del host.env["BOX_SPARES"]
+    return host.start()
 
 
 def create(host, name):

@@ -3,17 +3,7 @@
 from collections import defaultdict
 
 from tests.benchmark.figures import SETTLE, faster, timed, within
-from tests.benchmark.subject import MOUNT_SHM, NAME, TRUE, Subject, create
-
-GIB = 1 << 30
-
-
-def fill(size):
-    return f"yes | head -c {size} > /dev/shm/filler; /bin/true; sync"
-
-
-def holds(size):
-    return f"test $(stat -c %s /dev/shm/filler) = {size}"
+from tests.benchmark.subject import GIB, MOUNT_SHM, NAME, REWRITE, TRUE, Subject, create, fill, holds
 
 
 def figures(host, runs):
@@ -43,8 +33,15 @@ def figures(host, runs):
                 vm.run(holds(GIB))
                 with timed(sleeps[kind]):
                     vm.save(host.folder / kind)
+    for _ in range(max(runs // 2, 1)):
+        host.sh(NAME, REWRITE)
+        with timed(sleeps["changed"], SETTLE):
+            host.api.sleep(NAME)
+        host.wait_for_uploads()
     wake = "Wake to first command, 1 GiB of RAM in use"
     yield faster(wake, wakes[NAME], wakes["stream"], "migration stream", 6)
     yield within("The same", wakes[NAME], wakes["mapped"], "bare QEMU on a mapped file", 1.25)
     yield within("The same", wakes[NAME], wakes["light"], "a box with 0.2 GiB in use", 1.25)
-    yield faster("Sleep, durable, 1 GiB in use", sleeps[NAME], sleeps["stream"], "migration stream", 10)
+    sleep = "Sleep, durable, 1 GiB in use and little changed"
+    yield faster(sleep, sleeps[NAME], sleeps["stream"], "migration stream", 15)
+    yield within("The same, with 1 GiB changed", sleeps["changed"], sleeps["stream"], "migration stream", 1)

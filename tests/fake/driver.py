@@ -111,6 +111,13 @@ class FakeVm:
     async def is_out_of_disk(self):
         return (await self.ask("status"))["is_out_of_disk"]
 
+    async def move_to(self, folder, disk):
+        await self._controls.reach("move_to")
+        self._folder.path.rename(folder.path)
+        self._folder = folder
+        self._console.follow(folder)
+        await self.ask("use_disk", [str(disk.path), disk.format])
+
     async def use_disk(self, disk):
         await self._controls.reach("use_disk")
         await self.ask("use_disk", [str(disk.path), disk.format])

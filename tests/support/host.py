@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -15,6 +16,8 @@ import psutil
 from box_client import local
 from box_client.client import Client
 from box_client.types import CreateBox, ExecRequest
+from box_hypervisor.driver import MachineFolder
+from box_hypervisor.process import recorded_pid
 from tests.support import small_image
 from tests.support.waiting import until
 
@@ -51,6 +54,7 @@ class Host:
             "BOX_CACHE": str(CACHE),
             "AWS_EC2_METADATA_DISABLED": "true",
             "BOX_ENCRYPTION": "off",  # So that tests can look into the bucket.
+            "BOX_SPARES": "0",  # Most tests count VMs, and few create enough boxes to gain.
             **{name: str(value) for name, value in variables.items()},
         }
         self.env.pop("SSH_AUTH_SOCK", None)
@@ -118,8 +122,21 @@ class Host:
         ]
 
     def vm_of(self, name):
-        box_id = self.api.info(name).id
-        return next((vm for vm in self.vms() if box_id in " ".join(vm.info["cmdline"])), None)
+        pid = recorded_pid(self.folder_of(name).process)
+        return next((vm for vm in self.vms() if vm.pid == pid), None)
+
+    def folder_of(self, name):
+        return MachineFolder(self.home / "machines" / self.api.info(name).id)
+
+    def metric(self, name):
+        return float(re.search(rf"(?m)^{name} (\S+)$", self.http.get("/metrics").text)[1])
+
+    def wait_for_spares(self, count):
+        until(lambda: self.metric("box_spares") >= count, f"{count} spares are ready")
+
+    def spares(self):
+        """The folders of those that are ready, or being made."""
+        return [marker.parent for marker in self.home.glob("machines/*/spare")]
 
     def cli(self, *arguments, status=0, text=True, env=None, **options):
         if "input" not in options:

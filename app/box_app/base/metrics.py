@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import get_args
 
 import prometheus_client
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from box_client.types import State, Status
@@ -30,6 +30,8 @@ failed_operations = Counter(
     registry=_counted,
 )
 vm_crashes = Counter("box_vm_crashes", "VMs that ended without warning.", registry=_counted)
+spares = Gauge("box_spares", "Spare VMs that are ready.", registry=_counted)
+spares_used = Counter("box_spares_used", "Starts that had a spare.", registry=_counted)
 
 
 class Scrape:

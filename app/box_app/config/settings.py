@@ -26,6 +26,7 @@ from box_storage.errors import BucketMisconfigured
 
 T = TypeVar("T")
 
+MAX_SPARES = 100
 DAY = 86400
 
 
@@ -57,6 +58,12 @@ def _address(text: str) -> Address:
 def _count(text: str) -> int:
     if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
         raise Invalid(f"{text!r} is not a whole number of 1 or more.")
+    return int(text)
+
+
+def _spares(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,3}", text) or int(text) > MAX_SPARES:
+        raise Invalid(f"{text!r} is not a number of spares. Give one from 0 to {MAX_SPARES}.")
     return int(text)
 
 
@@ -127,6 +134,7 @@ class Settings:
     hook_limit: float = _setting(_interval, 600)
     checkpoint_interval: float = _setting(_interval, 300)
     memory_limit: int | None = _setting(units.parse_size, None)
+    spares: int = _setting(_spares, 1)
     cgroup: Path | None = _setting(_cgroup, None)
     zfs_dataset: str | None = _setting(_dataset, None)
     passphrase: str | None = _setting(str, None)

@@ -17,6 +17,7 @@ from box_app.features.secrets import Secrets
 from box_app.features.services import Services
 from box_app.features.wakes import Wakes
 from box_app.host.capacity import Capacity
+from box_app.host.free_memory import FreeMemory
 from box_app.host.image_library import ImageLibrary
 from box_app.host.memory_snapshots import MemorySnapshots
 from box_app.host.mirrors import HostMirrors
@@ -61,6 +62,7 @@ from box_app.vms.control import Vms
 from box_app.vms.guest_calls import GuestCalls
 from box_app.vms.provisioning import Provisioner
 from box_app.vms.scratch import Scratch
+from box_app.vms.spares import Spares
 from box_hypervisor.driver import Driver
 from box_storage.archive.documents import Host
 from box_storage.volumes.interface import Volumes
@@ -98,7 +100,7 @@ class Core:
         mirrors = HostMirrors(platform.discover_mirrors, platform.clock)
         vm_files = VmFiles(home, settings.cache, driver, platform.new_builder, mirrors, progress)
         memory_snapshots = MemorySnapshots(home.memories)
-        capacity = Capacity(home, registry, volumes, settings.memory_limit)
+        capacity = Capacity(home, registry, volumes, FreeMemory(settings.cgroup), settings.memory_limit)
         self.images = images = ImageLibrary(home.images, catalog, volumes, vm_files, capacity)
         self.usage = Usage(volumes, memory_snapshots)
 
@@ -123,6 +125,9 @@ class Core:
         self.guest_calls = GuestCalls()
         vms = Vms(driver, volumes, provisioner, self.guest_calls)
         scratch = Scratch(driver, volumes, vm_files, capacity)
+        self.spares = spares = Spares(
+            driver, volumes, vm_files, images, capacity, provisioner, clock, settings.spares
+        )
 
         # checkpoints
         self.history = history = History(catalog, archives)
@@ -134,11 +139,11 @@ class Core:
         hooks = Hooks(settings.hook_limit)
         saved_vms = SavedVms(driver)
         unarchiver = Unarchiver(catalog, volumes, vm_files, history, saved_vms, uploads, downloads)
-        admission = Admission(capacity, registry, hooks)
+        admission = Admission(capacity, registry, hooks, spares)
         self.power = power = Power(
-            vms, vm_files, saved_vms, unarchiver, capacity, admission, hooks, snapshots, uploads
+            vms, spares, vm_files, saved_vms, unarchiver, capacity, admission, hooks, snapshots, uploads
         )
-        self.supervisor = Supervisor(registry, capacity, power, hooks)
+        self.supervisor = Supervisor(registry, capacity, power, hooks, spares)
         self.guests = guests = Guests(power)
 
         # operations
@@ -169,6 +174,7 @@ class Core:
             volumes,
             vm_files,
             images,
+            spares,
             quotas,
             power,
             history,
@@ -194,7 +200,18 @@ class Core:
             catalog, registry, archives, uploads, credential_backup, image_backup, claimer
         )
         self.startup = Startup(
-            catalog, registry, volumes, vm_files, vault, vms, power, snapshots, compactor, uploads, deleter
+            catalog,
+            registry,
+            volumes,
+            vm_files,
+            spares,
+            vault,
+            vms,
+            power,
+            snapshots,
+            compactor,
+            uploads,
+            deleter,
         )
 
         # features

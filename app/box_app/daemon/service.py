@@ -141,6 +141,7 @@ class Service:
         await asyncio.gather(*(box.end_chores() for box in self.core.registry))
         await asyncio.gather(*(box.end_operations(OPERATIONS_GRACE) for box in self.core.registry))
         await self._tasks.close(UPLOADS_GRACE)
+        await self.core.spares.give_up()
         await self.core.uploads.close(UPLOADS_GRACE)
         await asyncio.gather(*(box.trail.close() for box in self.core.registry))
 

@@ -25,7 +25,9 @@ class Upkeep:
         settings, core, every = self._settings, self._core, self._timers.every
         every(0.5, core.supervisor.guard_disk)
         every(1, self._tend_boxes)
-        every(5, core.supervisor.guard_memory)
+        every(1, core.supervisor.guard_memory)
+        every(0.25, core.supervisor.forestall_the_oom_killer)
+        every(1, core.spares.tend)
         every(clock_sync.INTERVAL, self._correct_clocks)
         every(10, core.volumes.collect)
         every(min(settings.archive_after or 10, 10), core.auto_archiver.archive_one)

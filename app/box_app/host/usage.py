@@ -8,7 +8,7 @@ import psutil
 from box_app.boxes.box import Box
 from box_app.host.memory_snapshots import MemorySnapshots
 from box_client.types import BoxUsage
-from box_hypervisor import ram
+from box_hypervisor import mappings, ram
 from box_storage.volumes.interface import Volumes
 
 # Measuring a disk can take a call to `zfs`, and a console asks about every box every few seconds.
@@ -31,7 +31,7 @@ class Usage:
         return BoxUsage(
             name=box.name,
             cpu_seconds=_cpu_seconds(box),
-            memory=ram.size(box.folder) if box.running else 0,
+            memory=_memory(box),
             disk=disk + (0 if box.running else ram.size(box.folder)),
             resting_since=None if box.record.state == "running" else box.record.rested_at,
         )
@@ -47,6 +47,14 @@ class Usage:
         if last is None or box.clock.monotonic() - last.at >= DISK_INTERVAL:
             self._disks[box] = last = _Measured(await self._measure(box), box.clock.monotonic())
         return last.size
+
+
+def _memory(box: Box) -> int:
+    """Roughly. What it has not touched since it woke is only in its file, and what it has changed is not."""
+    if box.running is None:
+        return 0
+    in_use = max(sum(mappings.footprint(box.running.vm.pid)), ram.size(box.folder))
+    return min(in_use, (box.record.machine or box.record).memory)
 
 
 def _cpu_seconds(box: Box) -> float | None:

@@ -27,8 +27,10 @@ from box_app.operations.restoring import Restorer
 from box_app.power.power import Power
 from box_app.replication.uploads import Uploads
 from box_app.runtime import variables
+from box_app.vms.spares import Spare, Spares
 from box_client.errors import Invalid
 from box_client.types import BoxSettings, CreateBox, Fork
+from box_hypervisor.driver import Shape
 from box_storage.archive.documents import Config, Service
 from box_storage.volumes.interface import Volumes
 
@@ -43,6 +45,7 @@ class Creator:
         volumes: Volumes,
         vm_files: VmFiles,
         images: ImageLibrary,
+        spares: Spares,
         quotas: Quotas,
         power: Power,
         history: History,
@@ -58,6 +61,7 @@ class Creator:
         self._volumes = volumes
         self._vm_files = vm_files
         self._images = images
+        self._spares = spares
         self._quotas = quotas
         self._power = power
         self._history = history
@@ -92,7 +96,9 @@ class Creator:
             config = _allowed_config(caller, request, base)
             with self._reserving(caller, name, resources):
                 fill = self._expanding(request, warn, partial(self._fill_from_image, image))
-                return await self._make(name, image.name, resources, config, fill)
+                shape = Shape(resources.memory, resources.cpus)
+                async with self._spares.reserving(image, shape, resources.disk) as spare:
+                    return await self._make(name, image.name, resources, config, fill, spare)
 
     async def fork(
         self,
@@ -155,6 +161,7 @@ class Creator:
         resources: Resources,
         config: Config,
         fill: Callable[[Box], Awaitable[None]],
+        spare: Spare | None = None,
     ) -> Box:
         async def fill_and_start() -> None:
             try:
@@ -167,7 +174,8 @@ class Creator:
 
         now = self._clock.now()
         record = BoxRecord(
-            id=secrets.token_hex(16),
+            id=spare.id if spare else secrets.token_hex(16),
+            head=spare.head if spare else "",
             name=name,
             image=image,
             created_at=now,
@@ -206,7 +214,8 @@ class Creator:
         return fill_and_expand if request.env_templates else fill
 
     async def _fill_from_image(self, image: Image, box: Box) -> None:
-        await box.apply(changes.MoveHead(await self._images.new_head(image, box.id, box.record.disk)))
+        if not box.record.head:  # A spare brings its own.
+            await box.apply(changes.MoveHead(await self._images.new_head(image, box.id, box.record.disk)))
 
     async def _fill_from_box(self, source: Box, checkpoint_id: str, with_memory: bool, box: Box) -> None:
         async def copy() -> None:

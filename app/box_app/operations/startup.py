@@ -15,6 +15,7 @@ from box_app.power.power import Power
 from box_app.replication.uploads import Uploads
 from box_app.vms.control import Vms
 from box_app.vms.scratch import SCRATCH_PREFIX
+from box_app.vms.spares import Spares
 from box_client.errors import BoxError
 from box_hypervisor import process
 from box_storage.archive.archive import ID as BOX_ID
@@ -28,6 +29,7 @@ class Startup:
         registry: Registry,
         volumes: Volumes,
         vm_files: VmFiles,
+        spares: Spares,
         vault: Vault,
         vms: Vms,
         power: Power,
@@ -40,6 +42,7 @@ class Startup:
         self._registry = registry
         self._volumes = volumes
         self._vm_files = vm_files
+        self._spares = spares
         self._vault = vault
         self._vms = vms
         self._power = power
@@ -63,6 +66,7 @@ class Startup:
 
     async def _sweep(self, known: set[str]) -> None:
         """Only what is known to be scratch goes. Any other disk may be someone's only copy."""
+        await self._spares.sweep(self._vm_files.names() - known)
         volumes, half_recovered = set(await self._volumes.names()), await self._catalog.fact(RECOVERING)
         unknown = (volumes | self._vm_files.names()) - known - {half_recovered}
         if strangers := sorted(filter(BOX_ID.fullmatch, unknown)):

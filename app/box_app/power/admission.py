@@ -13,6 +13,7 @@ from box_app.boxes.registry import Registry
 from box_app.host.capacity import Capacity
 from box_app.power import activity
 from box_app.power.hooks import Hooks
+from box_app.vms.spares import Spares
 from box_client.errors import BoxError, DiskFull, NoMemory
 from box_client.units import format_size
 
@@ -26,23 +27,26 @@ log = structlog.get_logger()
 
 
 class Admission:
-    def __init__(self, capacity: Capacity, registry: Registry, hooks: Hooks) -> None:
+    def __init__(self, capacity: Capacity, registry: Registry, hooks: Hooks, spares: Spares) -> None:
         self._capacity = capacity
         self._registry = registry
         self._hooks = hooks
+        self._spares = spares
         self._admitting = asyncio.Lock()
 
     @contextlib.asynccontextmanager
     async def admitted(self, box: Box, sleep: Sleep) -> AsyncIterator[None]:
         async with self._admitting:
+            if min(self._capacity.disk_left(joining=box), self._capacity.memory_left(joining=box)) < 0:
+                await self._spares.give_up()
             if (short := -self._capacity.disk_left(joining=box)) > 0:
                 raise DiskFull(
                     f"The host's disk is too full to run {box.name}. "
                     f"Free at least {format_size(short)} there, or delete a box with --purge."
                 )
-            while (short := self._capacity.memory_needed(box.folder) - self._capacity.memory_left()) > 0:
+            while (short := -self._capacity.memory_left(joining=box)) > 0:
                 if not any(other.running for other in self._registry):
-                    break  # Its RAM is a file, so the host can page what does not fit.
+                    break  # Its saved RAM is a file, so the host can page what does not fit.
                 if not await self.evict_one(sleep):
                     raise NoMemory(
                         f"The host needs {format_size(short)} more memory to run {box.name}, and no running "

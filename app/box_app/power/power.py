@@ -18,6 +18,7 @@ from box_app.catalog.records import Intent
 from box_app.checkpoints.snapshots import Snapshots
 from box_app.host.capacity import Capacity
 from box_app.host.vm_files import VmFiles
+from box_app.power import activity
 from box_app.power.admission import Admission
 from box_app.power.hooks import Hooks
 from box_app.power.saved_vms import MISFIT, SavedVms
@@ -25,6 +26,7 @@ from box_app.power.unarchiving import Unarchiver
 from box_app.replication.uploads import Uploads
 from box_app.vms import clock_sync
 from box_app.vms.control import Vms, freeze, unless_out_of_disk
+from box_app.vms.spares import Spare, Spares
 from box_client.errors import BoxError, DiskFull
 from box_hypervisor import ram
 from box_hypervisor.driver import Vm
@@ -45,6 +47,7 @@ class Power:
     def __init__(
         self,
         vms: Vms,
+        spares: Spares,
         vm_files: VmFiles,
         saved_vms: SavedVms,
         unarchiver: Unarchiver,
@@ -55,6 +58,7 @@ class Power:
         uploads: Uploads,
     ) -> None:
         self._vms = vms
+        self._spares = spares
         self._vm_files = vm_files
         self._saved_vms = saved_vms
         self._unarchiver = unarchiver
@@ -153,6 +157,14 @@ class Power:
         box.note("slept", why=box.why)
         self._snapshots.take_if_changed(box)
 
+    async def page_out(self, box: Box) -> None:
+        """Moves its RAM into its file, where the kernel can drop what it must. An idle box stays asleep."""
+        if box.running:
+            is_busy = bool(activity.reasons(box))
+            await self.sleep(box, "restart" if is_busy else None, insist=True)
+            if is_busy and box.record.state == "asleep":
+                await self._resume(box)  # It keeps the place that it had, so it is not admitted again.
+
     async def stop(self, box: Box, intent: Literal["restart"] | None = None) -> None:
         if box.record.state == "archived":
             await box.apply(changes.DropProcesses(intent))
@@ -198,19 +210,22 @@ class Power:
         return await self._admission.evict_one(self.sleep)
 
     async def _resume(self, box: Box) -> None:
-        """Resumes the box's own RAM if it can, and otherwise the template."""
+        """Resumes the box's own RAM if it can, and otherwise takes a spare or resumes the template."""
         if box.record.state == "asleep" and (why := self._saved_vms.why_not_resumable(box)):
             await self._give_up_memory(box, why)
         record = box.record
         is_fresh = record.state != "asleep"
         shape, machine = self._saved_vms.next_machine(record)
+        spare = await self._spares.claim(box, shape) if is_fresh else None
         try:
-            if is_fresh:
+            if is_fresh and not spare:
                 await self._vm_files.prepare(box.folder, shape)
-            vm = await self._vms.load(box, shape)
+            vm = await (self._vms.take_over(box, spare) if spare else self._vms.load(box, shape))
             await box.apply(states.Start(machine))
         except Exception as error:
             await self._vms.kill(box, keep_link=True)  # The guest has not run, so saved RAM is still good.
+            if spare:
+                spare.guest.disconnect()
             if is_fresh:
                 await self._vm_files.drop_ram(box.folder)
             elif isinstance(error, StateRejected) and machine != record.machine:
@@ -227,7 +242,7 @@ class Power:
             self._hooks.owe_after_wake(box)
         try:
             await self._vms.run(box)
-            await self._connect(box)
+            await self._connect(box, spare)
         except Exception as error:
             has_crashed = isinstance(error, HypervisorError) and await _ends_soon(vm)
             if is_fresh:
@@ -241,8 +256,8 @@ class Power:
         await self._vms.run(box)  # A wake or a sleep that failed may have left it halted.
         await self._connect(box)
 
-    async def _connect(self, box: Box) -> None:
-        if new_link := await self._vms.connect(box):
+    async def _connect(self, box: Box, spare: Spare | None = None) -> None:
+        if new_link := await self._vms.connect(box, spare):
             with acting_as(SERVICE):
                 box.spawn("watching", self._watch(box, new_link))
         await self._vms.catch_up(box)

@@ -9,22 +9,29 @@ import structlog
 
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
-from box_app.host.capacity import Capacity
+from box_app.host.capacity import Capacity, changed_ram
 from box_app.power import activity
 from box_app.power.hooks import Hooks
 from box_app.power.power import Power
+from box_app.vms.spares import Spares
+from box_hypervisor import overlay
 
 RETRY_INTERVAL = 10
+# Less than this would come straight back into memory with the wake.
+WORTH_PAGING_OUT = 2 * overlay.MAX_SIZE
 
 log = structlog.get_logger()
 
 
 class Supervisor:
-    def __init__(self, registry: Registry, capacity: Capacity, power: Power, hooks: Hooks) -> None:
+    def __init__(
+        self, registry: Registry, capacity: Capacity, power: Power, hooks: Hooks, spares: Spares
+    ) -> None:
         self._registry = registry
         self._capacity = capacity
         self._power = power
         self._hooks = hooks
+        self._spares = spares
         self._tried_at: WeakKeyDictionary[Box, float] = WeakKeyDictionary()
 
     def start_if_due(self, box: Box) -> None:
@@ -54,20 +61,33 @@ class Supervisor:
                 box.spawn("idle check", self._look_and_sleep(box))
 
     async def guard_disk(self) -> None:
-        """Puts boxes to sleep before their RAM files run out of room. They wake when there is some."""
+        """Puts boxes to sleep while there is still room for their RAM. They wake when there is some."""
         if self._capacity.disk_left() >= 0:
             return self._capacity.lay_ballast()
+        await self._spares.give_up()
         if self._capacity.is_disk_full():
             self._capacity.drop_ballast()
         for box in self._registry:
-            if box.is_ready and self._may_try(box, 1):
+            if box.is_ready and self._capacity.has_room_to_sleep(box) and self._may_try(box, 1):
                 log.warning("sleeping because the host's disk is nearly full", box=box.name)
                 sleep = partial(self._power.sleep, box, "restart" if activity.reasons(box) else None)
                 box.queue("sleep", sleep, "the host's disk is nearly full")
 
     async def guard_memory(self) -> None:
-        if self._capacity.memory_left() < 0:
-            await self._power.evict_one()
+        """Spares go first, and then idle boxes."""
+        while self._capacity.memory_left() < 0:
+            if not (await self._spares.give_up() or await self._power.evict_one()):
+                return
+
+    async def forestall_the_oom_killer(self) -> None:
+        """The last resort waits for no hook: the box with the most to write out does so, busy or not."""
+        if self._capacity.is_memory_critical() and not await self._spares.give_up():
+            ready = (box for box in self._registry if box.is_ready)
+            box = max(filter(self._capacity.has_room_to_sleep, ready), key=changed_ram, default=None)
+            if box and changed_ram(box) >= WORTH_PAGING_OUT:
+                log.warning("paging a box out because the host's memory is nearly full", box=box.name)
+                paging = partial(self._power.page_out, box)
+                await asyncio.wait([box.queue("paging out", paging, "the host's memory is nearly full")])
 
     async def follow_displacements(self, displaced: asyncio.Queue[Box]) -> None:
         """Stops each box as soon as it is found to be another host's. Never returns."""

@@ -18,6 +18,7 @@ from box_app.boxes.running import Running
 from box_app.vms import process_audit
 from box_app.vms.guest_calls import GuestCalls
 from box_app.vms.provisioning import Provisioner
+from box_app.vms.spares import Spare
 from box_client.errors import DiskFull
 from box_hypervisor import process
 from box_hypervisor.driver import Disk, Driver, Shape, Vm
@@ -61,6 +62,13 @@ class Vms:
         self._attach(box, vm)
         return vm
 
+    async def take_over(self, box: Box, spare: Spare) -> Vm:
+        """From here on the box's network policy holds. Until now the VM has had no network at all."""
+        assert spare.vm
+        await self._provisioner.ready()
+        self._attach(box, spare.vm)
+        return spare.vm
+
     async def run(self, box: Box) -> None:
         assert box.running
         try:
@@ -82,16 +90,17 @@ class Vms:
         await vm.run()
         log.info("adopted", box=box.name)
 
-    async def connect(self, box: Box) -> Guest | None:
+    async def connect(self, box: Box, spare: Spare | None = None) -> Guest | None:
         """Carries on the link that was open before a sleep, or returns a new one. A new VM gets its disk."""
         assert box.running
         running, vm = box.running, box.running.vm
-        guest = box.guest if box.guest and not box.guest.is_lost else Guest()
+        guest = spare.guest if spare else box.guest if box.guest and not box.guest.is_lost else Guest()
         try:
-            hello = await unless_out_of_disk(box, guest.connect(vm))
+            hello = await unless_out_of_disk(box, guest.resume() if spare else guest.connect(vm))
             running.setup_digest = hello.setup_digest
             if hello.machine_id is None:
-                await self._resize(box)
+                if not (spare and spare.head):
+                    await self._resize(box)
                 provision = await self._provisioner.provision(box.record)
                 await unless_out_of_disk(
                     box, guest.start(replace(provision, run_init=box not in self._without_init))

@@ -12,7 +12,7 @@ from box_hypervisor.console import Console
 from box_hypervisor.driver import Disk, MachineFolder
 from box_hypervisor.errors import HypervisorError
 from box_hypervisor.jail import View
-from box_hypervisor.launcher import Launcher, Narrow, Widen
+from box_hypervisor.launcher import Extend, Launcher, Narrow, Widen
 from box_hypervisor.network.namespace import Listeners
 from box_hypervisor.process import Process
 from box_hypervisor.qemu import command_line, guest_ram
@@ -95,6 +95,18 @@ class QemuVm:
 
     async def is_out_of_disk(self) -> bool:
         return await self._status() == "io-error"
+
+    async def move_to(self, folder: MachineFolder, disk: Disk) -> None:
+        self._folder.path.rename(folder.path)
+        self._folder, self._disk = folder, None
+        self._console.follow(folder)
+        await self._launcher.change_jail(Extend(self.pid, command_line.disk_view(disk)))
+        present = await self._top_layer()
+        await self._monitor.execute("blockdev-add", command_line.layer(disk))
+        device = {"path": f"/machine/peripheral/{command_line.DISK_DEVICE}", "property": "drive"}
+        await self._monitor.execute("qom-set", {**device, "value": command_line.node_name(disk)})
+        await self._monitor.execute("blockdev-del", {"node-name": present})
+        self._disk = disk
 
     async def use_disk(self, disk: Disk) -> None:
         if disk == self._disk:

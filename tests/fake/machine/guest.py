@@ -48,6 +48,9 @@ class Keeper:
     async def grow(self, size):
         self.ask("grow", size)
 
+    async def release(self):
+        self.ask("eject")
+
     async def freeze(self):
         return self.ask("freeze")
 
@@ -72,6 +75,9 @@ class Confinement:
     def add(self, pid):
         pass
 
+    def close(self):
+        pass
+
 
 class Agent(agent.Agent):
     def __init__(self, waiting_init):
@@ -83,7 +89,8 @@ class Agent(agent.Agent):
     async def take_over(self):
         """For saved RAM whose processes are not to be had: starts the box as it had been told to be."""
         if TOLD.exists():
-            self._box = await Box.start(self._waiting_init, json.loads(TOLD.read_text()))
+            self._box = await Box.mount(self._waiting_init, request := json.loads(TOLD.read_text()))
+            await self._box.start(request)
 
     def _as_step(self, name, operation):
         async def step(stream, request):

@@ -136,6 +136,11 @@ class Keeper:
             self._store.load().unpack(DISK)
         return size
 
+    def guest_eject(self):
+        self._store = None
+        for path in DISK.iterdir():
+            subprocess.run(["rm", "-rf", path], user=0, group=0, cwd="/", check=True)
+
     def guest_grow(self, size):
         if size != self._volume.size:
             raise OSError(errno.ETIMEDOUT, "the disk did not take its new size")
