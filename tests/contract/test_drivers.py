@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -13,7 +15,7 @@ from msgspec.structs import replace
 
 from box_hypervisor import process, ram
 from box_hypervisor.driver import Disk, Shape
-from box_hypervisor.errors import GuestRefused, GuestSilent, HypervisorError, StateRejected
+from box_hypervisor.errors import GuestRefused, GuestSilent, HypervisorError, SaveAbandoned, StateRejected
 from box_hypervisor.guest import Guest
 from box_hypervisor.guest_messages import (
     Done,
@@ -134,6 +136,49 @@ async def test_a_copy_of_a_saved_vm_has_its_memory_and_goes_its_own_way(bench, m
     assert (await copy.sh(both)).split() == ["copy", "b" * 32, "then", "then"]
     await machine.wake()
     assert (await machine.sh(both)).split() == ["first", "a" * 32, "then", "then"]
+
+
+@pytest.mark.parametrize("bench", [pytest.param("qemu", marks=pytest.mark.heavy(seconds=15))], indirect=True)
+async def test_only_a_long_save_is_abandoned_and_the_guest_then_runs_on(machine):
+    async def undo():
+        await machine.vm.run()
+        await machine.guest.resume()
+
+    await machine.save(lambda: True)
+    await undo()
+    digest = await machine.sh("yes | head -c 150M > /dev/shm/file; cksum /dev/shm/file")
+    answers = itertools.count()
+    with pytest.raises(SaveAbandoned):
+        await machine.save(lambda: next(answers) > 20)
+    await undo()
+    await machine.save()
+    await machine.vm.kill()
+    await machine.wake()
+    assert await machine.sh("cksum /dev/shm/file") == digest
+
+
+async def test_a_guest_that_has_ejected_its_disk_starts_on_another_in_another_folder(bench):
+    first, second = await bench.machine(), await bench.machine()
+    await first.wake()
+    await first.vm.resize_disk(PROVISION.disk_size)
+    await first.guest.prepare(replace(PROVISION, machine_id="b" * 32))
+    await first.sh("touch rehearsal; sync")
+    await first.guest.pause()
+    assert (await first.guest.resume()).machine_id is None
+    await first.guest.eject()
+    shutil.rmtree(second.folder.path)
+    await first.vm.move_to(second.folder, await second.disk())
+    second.vm, second.guest = first.vm, first.guest
+    await second.vm.resize_disk(PROVISION.disk_size)
+    await second.guest.start(PROVISION)
+    assert await second.sh(f"test ! -e rehearsal && cat /etc/machine-id; touch kept; {COUNTER}") == "a" * 32
+    await second.snapshot()
+    await second.save()
+    await second.vm.kill()
+    await second.wake()
+    assert await second.sh(NEXT_COUNT) == "1"
+    await second.start_again()
+    assert await second.sh("ls") == "kept"
 
 
 async def test_a_vm_outlives_its_driver_and_the_next_adopts_it_running_or_saved(bench, machine):

@@ -16,7 +16,7 @@ import psutil
 import box_guest
 from box_hypervisor import errors, jail
 from box_hypervisor.console import Console
-from box_hypervisor.errors import HostOverloaded, HypervisorError, StateRejected
+from box_hypervisor.errors import HostOverloaded, HypervisorError, SaveAbandoned, StateRejected
 from box_hypervisor.launcher import FIRST_SOCKET_FD, TAP_FD, Launcher
 from box_hypervisor.network import namespace
 from box_hypervisor.process import Process
@@ -107,6 +107,10 @@ class FakeVm:
     async def save(self, is_wanted=lambda: False):
         await self._controls.reach("save")
         await self.ask("save", STATE_PREFIX + secrets.token_hex(16))
+        if await steps.reach(self._controls.shared, "long_save"):  # One that lasts until it is given up.
+            while not is_wanted():
+                await asyncio.sleep(steps.POLL)
+            raise SaveAbandoned
 
     async def is_out_of_disk(self):
         return (await self.ask("status"))["is_out_of_disk"]

@@ -4,6 +4,7 @@ Any of the heavy ones may be left out, so each counts only on what the main stor
 Those that CI runs alone do not count even on that.
 """
 
+import contextlib
 import hashlib
 import itertools
 import json
@@ -63,9 +64,22 @@ def bucket(s3, tmp_path_factory):
 def server(bucket, lab, tmp_path_factory):
     """The bucket comes first, since the lab's image may still be being built."""
     lab.sh("zfs create -V 8M tank/bystander")
-    server = LabHost(lab, tmp_path_factory.mktemp("server"), bucket).install()
+    server = LabHost(lab, tmp_path_factory.mktemp("server"), bucket | {"BOX_SPARES": "0"}).install()
     yield server
     server.close()
+
+
+@contextlib.contextmanager
+def spares_on(server):
+    def restart_with(count):
+        server.lab.sh(f"sed -i '/^BOX_SPARES=/s/[01]/{count}/' /etc/box/environment; systemctl restart box")
+        server.start()
+
+    restart_with(1)
+    try:
+        yield
+    finally:
+        restart_with(0)
 
 
 def zvol_of(server, name):
@@ -140,6 +154,35 @@ def test_a_vm_on_a_zvol_is_jailed_and_keeps_its_limits_through_a_restart(server)
     server.api.restore("jailed", saved)
     assert server.sh("jailed", "cat file") == "before"
     server.api.delete("jailed", purge=True)
+
+
+@pytest.mark.heavy(seconds=200)
+def test_spares_take_zvols_and_a_tight_cgroup_kills_no_box(server):
+    lab, group = server.lab, "/sys/fs/cgroup/system.slice/box-vms.service"
+    with spares_on(server):
+        server.create_small("idle", memory="1G")
+        server.sh("idle", f"echo before > file; {COUNTER}")
+        saved = server.api.checkpoint("idle").id
+        server.api.restart("idle")
+        server.wait_for_spares(2)
+        server.create_small("busy", memory="1G")
+        server.api.restore("idle", saved)
+        assert server.metric("box_spares_used_total") == 2
+    assert server.sh("idle", f"cat file; {COUNTER}") == "before"
+    assert server.sh("busy", "hostname") == "busy"
+
+    # Less than the two of them will hold. The lab's BOX_HOME is in RAM, but the service pays for that.
+    lab.sh(f"echo 600M > {group}/memory.max")
+    try:
+        fill = "for n in $(seq 50); do yes $n | head -c 10M > /dev/shm/$n; sleep 1; done"
+        assert server.sh("busy", f"{fill}; head -qn1 /dev/shm/1 /dev/shm/50").split() == ["1", "50"]
+        assert server.state("idle") == "asleep"
+        assert "oom_kill 0" in lab.sh(f"cat {group}/memory.events")
+    finally:
+        lab.sh(f"echo max > {group}/memory.max")
+    assert server.sh("idle", NEXT_COUNT) == "1"
+    for name in ("idle", "busy"):
+        server.api.delete(name, purge=True)
 
 
 @pytest.mark.heavy(seconds=50)

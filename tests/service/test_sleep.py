@@ -73,3 +73,15 @@ def test_the_least_recently_used_idle_box_makes_room_or_the_start_is_refused(new
     with contextlib.closing(host.api.read_file("new", "sparse", checkpoint="v1")) as unfinished:
         next(unfinished)  # The VM that reads it needs room too.
         host.wait_for_state("old", "asleep")
+
+
+def test_a_long_sleep_gives_way_to_a_caller_and_the_hook_hears_of_it(host, new_box):
+    box = new_box(before_sleep="touch /dev/shm/ready", after_wake="touch /dev/shm/woke")
+    vm = host.vm_of(box)
+    with ThreadPoolExecutor() as pool, host.failing("long_save") as copying:
+        sleeping = pool.submit(host.api.sleep, box)
+        copying()
+        host.sh(box, "test -e /dev/shm/ready && touch thawed && sync")
+        assert sleeping.result().state == "running"
+    assert host.vm_of(box) == vm
+    until(lambda: host.run(box, "test -e /dev/shm/woke").exit_code == 0, "the hook has run")

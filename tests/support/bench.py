@@ -112,10 +112,10 @@ class Machine:
         ram.share(await self.bench.template(), self.folder)
         await self.start()
 
-    async def save(self):
+    async def save(self, *is_wanted):
         await self.guest.freeze()
         await self.guest.pause()
-        await self.vm.save()
+        await self.vm.save(*is_wanted)
 
     async def snapshot(self):
         await self.guest.freeze()

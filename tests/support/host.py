@@ -129,7 +129,13 @@ class Host:
         return MachineFolder(self.home / "machines" / self.api.info(name).id)
 
     def metric(self, name):
-        return float(re.search(rf"(?m)^{name} (\S+)$", self.http.get("/metrics").text)[1])
+        answer = httpx.get(
+            f"{self.url}/metrics",
+            headers={"Authorization": f"Bearer {self.token}"},
+            timeout=300,
+            trust_env=False,
+        )
+        return float(re.search(rf"(?m)^{name} (\S+)$", answer.text)[1])
 
     def wait_for_spares(self, count):
         until(lambda: self.metric("box_spares") >= count, f"{count} spares are ready")

@@ -13,14 +13,21 @@ HELPERS = 2
 def leaks(host):
     """Empty once the work in the background has finished, or something has leaked."""
     boxes = host.api.boxes()
-    running = sum(box.state == "running" for box in boxes)
-    found = [] if len(vms := host.vms()) == running else [f"{len(vms)} VMs for {running} running boxes"]
+    spares = {folder.name for folder in host.spares()}
+    running = sum(box.state == "running" for box in boxes) + int(host.metric("box_spares"))
+    found = (
+        []
+        if len(vms := host.vms()) == running
+        else [f"{len(vms)} VMs for {running} running boxes and spares"]
+    )
     if len(helpers := _helpers(host, vms)) > HELPERS:
         found.append(f"processes {helpers}")
     ids = {box.id for box in boxes}
+    if len(spares) != host.metric("box_spares") or spares & ids:
+        found.append(f"the spares {spares}")
     found += [f"the row of {each}" for (each,) in host.catalog("select id from boxes") if each not in ids]
     for folder in ("volumes", "machines", "memories"):
-        found += [f"{folder}/{name}" for name in os.listdir(host.home / folder) if name not in ids]
+        found += [f"{folder}/{name}" for name in os.listdir(host.home / folder) if name not in ids | spares]
     for box in boxes:
         found += _unneeded_files(host, box)
     return found + [str(path) for path in host.home.rglob("*.partial")]
@@ -45,5 +52,5 @@ def _unneeded_files(host, box):
     needed = {*layers.reachable(volume, [layer for layer, _ in rows if layer]), *(name for _, name in rows)}
     unneeded = [path for folder in (volume, memories) for path in folder.glob("*") if path.name not in needed]
     if box.state in ("stopped", "archived"):
-        unneeded += (host.home / "machines" / box.id).glob("ram")
+        unneeded += (host.home / "machines" / box.id).glob("ram*")
     return [str(path.relative_to(host.home)) for path in unneeded]

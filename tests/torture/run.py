@@ -43,7 +43,10 @@ class Torture:
 
     def run(self, count):
         self._host = host = self._host_on_the_bucket(
-            AWS_ENDPOINT_URL=self._proxy.url, BOX_CHECKPOINT_INTERVAL="5s", BOX_ARCHIVE_AFTER="never"
+            AWS_ENDPOINT_URL=self._proxy.url,
+            BOX_CHECKPOINT_INTERVAL="5s",
+            BOX_ARCHIVE_AFTER="never",
+            BOX_SPARES=1,
         )
         with small_disk(host, "6G") if os.geteuid() == 0 else contextlib.nullcontext():
             host.start()
@@ -60,6 +63,9 @@ class Torture:
                 print(f" ({time.monotonic() - began:.0f} s)")
                 if number % FAULTS_BETWEEN_DRILLS == 0 or number == count:
                     self._drill()
+            print(
+                f"{sum(user.recalled for user in self._users)} times, what a box had in its RAM was checked"
+            )
 
     def _host_on_the_bucket(self, **variables):
         host = self._new_host(**{**self._bucket, **variables})

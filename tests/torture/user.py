@@ -1,13 +1,18 @@
-"""Uses one box at random, and keeps the record of what its disk may hold."""
+"""Uses one box at random, and keeps the record of what its disk and its RAM may hold."""
 
 import hashlib
 import itertools
+from concurrent import futures
 
 from box_client import errors
 from box_client.types import BoxSettings, Fork, Recover
 
 SLOTS = 6
 SIZES = (1, 4096, 70_000, 1 << 20)
+# In MiB. The last is too much for an overlay, and makes a sleep long enough to give way.
+MEMORY_SIZES = (1, 1, 8, 80)
+REMEMBER = "cd /dev/shm; flock . sh -c 'rm -f kept; yes {word} | head -c {size} > new && mv new kept'"
+RECALL = "cd /dev/shm; flock . sh -c 'test ! -e kept || md5sum kept'"
 KEPT_CHECKPOINTS = 5
 # A command whose client was lost may still be running, so both take the lock.
 COMMIT = "flock . sh -c 'sync incoming && mv incoming slot$0 && sync .' {slot}"
@@ -16,6 +21,9 @@ WEIGHTS = {
     "write": 12,
     "checkpoint": 4,
     "sleep": 3,
+    "remember": 3,
+    "sleep_and_recall": 2,
+    "fork_with_memory": 1,
     "restore": 3,
     "wake": 1,
     "stop": 1,
@@ -44,7 +52,12 @@ class User:
         self.possible = [{}]
         self.saved = {}
         self.durable = set()
+        # The digests that the file in its RAM may have, if it is there, and those of its checkpoints.
+        self._memories = set()
+        self._saved_memories = {}
+        self._all_memories = set()
         self.doing = None
+        self.recalled = 0
         self.after_each = lambda: None
         self._host = host
         self._random = random
@@ -77,10 +90,41 @@ class User:
             raise errors.VmFailed(result.stderr)
         self.possible = [after]
 
+    def remember(self):
+        word, size = self._random.randbytes(16).hex()[:31], self._random.choice(MEMORY_SIZES) << 20
+        self._memories.add(digest := hashlib.md5(f"{word}\n".encode() * (size // 32)).hexdigest())
+        self._all_memories.add(digest)
+        self._host.sh(self.name, REMEMBER.format(word=word, size=size))
+        self._memories = {digest}
+
+    def recall(self, name=None):
+        """A fault may cost a box its RAM. It may never leave other data there."""
+        found = self._host.sh(name or self.name, RECALL).partition(" ")[0]
+        assert not found or found in self._memories, f"{name or self.name} has RAM that it never had"
+        self.recalled += bool(found)
+
+    def sleep_and_recall(self):
+        """The command may come during the sleep, or after it."""
+        with futures.ThreadPoolExecutor(1) as thread:
+            sleeping = thread.submit(self._host.api.sleep, self.name)
+            futures.wait([sleeping], timeout=self._random.choice([0.3, None]))
+            self.recall()
+        sleeping.result()
+
+    def fork_with_memory(self):
+        self._host.api.wake(self.name)
+        self._host.api.fork(self.name, Fork(names=[self._copy], memory=True))
+        self.recall(self._copy)
+        assert read_files(self._host, self._copy) == self.files
+        self._host.sh(self._copy, REMEMBER.format(word="other", size=1 << 20))
+        self._host.api.sleep(self._copy)
+        self._host.api.delete(self._copy, purge=True)
+
     def checkpoint(self, memory=False, wait=False):
         self._attempted[comment := f"number {next(self._comments)}"] = self.files
         made = self._host.api.checkpoint(self.name, comment, memory=memory, wait=wait)
         self.saved[made.id] = self._attempted.pop(comment)
+        self._saved_memories[made.id] = set(self._memories)
         return made.id
 
     def checkpoint_memory(self):
@@ -90,7 +134,10 @@ class User:
     def restore(self):
         before, target = self.files, self._random.choice(list(self.saved))
         self.possible.append(self.saved[target])
+        # One that a fault cut short has no record here, and may hold any.
+        self._memories |= (memories := self._saved_memories.get(target, self._all_memories))
         restored = self._host.api.restore(self.name, target)
+        self._memories = set(memories)
         self.saved[restored.undo] = before
         self.possible = [self.saved[target]]
 
@@ -148,6 +195,7 @@ class User:
         found = read_files(self._host, self.name)
         assert found in self.possible, f"{self.name}, after {self.doing}, has {found}, not {self.possible}"
         self.possible, self.doing = [found], None
+        self.recall()
 
         history = self._host.api.history(self.name)
         self.saved |= {

@@ -27,10 +27,12 @@ class FreeMemory:
     def __init__(self, vm_cgroup: Path | None) -> None:
         own = OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []
         paths = {controllers: path for _, controllers, path in (line.split(":", 2) for line in own)}
-        if "memory" in paths:  # Version 1.
+        if vm_cgroup and (vm_cgroup / "memory.stat").exists():
+            group = vm_cgroup
+        elif "memory" in paths:  # Version 1.
             group = CGROUPS / "memory" / paths["memory"].lstrip("/")
         else:
-            group = vm_cgroup or CGROUPS / paths.get("", "").lstrip("/")
+            group = CGROUPS / paths.get("", "").lstrip("/")
         # A limit on any group above counts too. In a container, only the topmost may be there.
         self._groups = [each for each in (group, *group.parents) if (each / "memory.stat").exists()]
 
