@@ -6,7 +6,7 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -138,10 +138,16 @@ class Launcher:
         """Raises if this host cannot give a VM a network."""
         (await self._namespace(Create())).close()
 
-    async def check_jail(self, view: View, argv: Sequence[str]) -> None:
-        """Raises if this host cannot start the program in a jail."""
+    @contextlib.asynccontextmanager
+    async def trying_jail(self, view: View, argv: Sequence[str]) -> AsyncIterator[int]:
+        """Gives the id of the program's process. Raises if this host cannot start it in a jail."""
         with contextlib.closing(await self._namespace(Create())) as namespace:
-            await namespace.become(Command("/", os.devnull, (), view, argv))
+            process = Process(namespace.pid)
+            try:
+                await namespace.become(Command("/", os.devnull, (), view, argv))
+                yield process.pid
+            finally:
+                await process.kill()
 
     def restock(self, after: float) -> None:
         """Makes a namespace ahead of need, which takes that work off the next wake."""

@@ -101,6 +101,12 @@ def size(folder: MachineFolder) -> int:
     return sum(status.st_blocks * 512 for path in (folder.ram, folder.overlay) if (status := _status(path)))
 
 
+def share_of_disk(folder: MachineFolder) -> int:
+    """A shared file is divided among those who have links to it."""
+    files = filter(None, map(_status, (folder.ram, folder.overlay)))
+    return sum(status.st_blocks * 512 // max(status.st_nlink, 1) for status in files)
+
+
 def identity(folder: MachineFolder) -> str | None:
     """Changes if the saved files are lost or replaced. QEMU would resume a missing RAM file as zeros."""
     try:

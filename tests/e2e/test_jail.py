@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from box_hypervisor.console import MAX_LOG
+from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import until
 
 TASKS = "/sys/fs/cgroup/commands/pids"
@@ -42,11 +43,14 @@ def assert_jailed(host, name):
         f"volumes/{box_id}",
     }
     assert sorted(os.listdir(home)) == ["machines", "volumes"]
-    assert sorted(os.listdir(home / "machines" / box_id)) == ["initramfs", "kernel", "ram", "tools"]
+    assert sorted(os.listdir(home / "machines" / box_id)) == ["initramfs", "kernel", "ram.blank", "tools"]
     assert (root / sealed.relative_to("/")).exists()
+    # The template that it shares with other boxes is mapped privately, and is otherwise out of its reach.
+    assert {each.perms for each in host.vm_of(name).memory_maps(False) if "/ram." in each.path} == {"rw-p"}
+    assert not [fd for fd in (process / "fd").iterdir() if fd.readlink().name == "ram.mapped"]
     mounts = [line.split() for line in (process / "mountinfo").read_text().splitlines()]
     writable = {Path(fields[4]).name for fields in mounts if "rw" in fields[5].split(",")}
-    assert writable == {"ram", host.disk_of(name).name}
+    assert writable == {"ram.blank", host.disk_of(name).name}
 
 
 def test_qemu_has_no_privileges_and_can_write_only_its_ram_and_its_newest_layer(host, unruly, shared):
@@ -56,8 +60,8 @@ def test_qemu_has_no_privileges_and_can_write_only_its_ram_and_its_newest_layer(
     assert 0 not in (*vm.uids(), *vm.gids())
 
 
-@pytest.mark.heavy(seconds=20)
-def test_an_ordinary_users_service_jails_its_vms_and_adopts_them(new_host, shared):
+@pytest.mark.heavy(seconds=25)
+def test_an_ordinary_users_service_jails_adopts_and_saves_its_vms(new_host, shared):
     # An ordinary user who owns this one's files, and so can use the cache.
     argv = ["unshare", "--user", "--map-user=1000", "--map-group=1000", "sh", "-c", "echo; read _"]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as user:
@@ -68,9 +72,17 @@ def test_an_ordinary_users_service_jails_its_vms_and_adopts_them(new_host, share
         vm = host.vm_of("plain")
         assert Path(f"/proc/{vm.pid}/ns/user").readlink() != Path(f"/proc/{user.pid}/ns/user").readlink()
         host.kill()
+        host.env["BOX_SPARES"] = "1"
         host.start().sh("plain", "touch file")
         assert_jailed(host, "plain")
         assert host.vm_of("plain") == vm
+
+        host.api.restart("plain")
+        host.wait_for_spares(1)
+        host.api.restart("plain")
+        host.sh("plain", f"test -e file || exit; {COUNTER}")
+        host.api.checkpoint("plain", memory=True)
+        assert (host.sh("plain", NEXT_COUNT), host.metric("box_spares_used_total")) == ("1", 1)
 
 
 def test_a_layer_that_is_still_open_for_writing_in_the_jail_does_not_become_a_checkpoint(host, unruly):

@@ -89,7 +89,7 @@ def test_stock_clients_use_a_secret_that_is_nowhere_in_the_box_or_its_history(cl
     stored = those_that(lambda path: path.stat().st_mtime >= began, common_bucket.rglob("*"))
     box_id = host.api.info(clerk.name).id
     places = {
-        "RAM": [host.home / "machines" / box_id / "ram"],
+        "RAM": list((host.home / "machines" / box_id).glob("ram*")),
         "volume": list((host.home / "volumes" / box_id).iterdir()),
         "bucket": stored,
     }

@@ -63,9 +63,7 @@ class Torture:
                 print(f" ({time.monotonic() - began:.0f} s)")
                 if number % FAULTS_BETWEEN_DRILLS == 0 or number == count:
                     self._drill()
-            print(
-                f"{sum(user.recalled for user in self._users)} times, what a box had in its RAM was checked"
-            )
+            self.done["found its RAM as it was"] = sum(user.recalled for user in self._users)
 
     def _host_on_the_bucket(self, **variables):
         host = self._new_host(**{**self._bucket, **variables})

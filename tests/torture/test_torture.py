@@ -22,3 +22,4 @@ def test_no_fault_loses_a_write_or_a_checkpoint_sticks_a_box_or_leaks(new_host, 
             counts = getattr(torture, name)
             print(f"\n{name}: {counts.total()}, {dict(counts.most_common())}")
     assert torture.interrupted, "no fault met an operation"
+    assert torture.done["found its RAM as it was"], "no box kept anything in its RAM"

@@ -16,6 +16,7 @@ from box_app.host import accelerator, rights
 from box_app.replication import archives
 from box_client.errors import BoxError
 from box_client.units import format_size
+from box_hypervisor import injection
 from box_hypervisor.cgroups import Cgroups
 from box_hypervisor.errors import HypervisorError
 from box_hypervisor.jail import View
@@ -30,6 +31,10 @@ from box_storage.volumes import zfs
 
 PROGRAMS = ("qemu-img", "nft", "mmdebstrap", "mke2fs", "resize2fs", "tar", "ssh", "ssh-keygen")
 PROGRAMS_WITHOUT_ROOT = ("fakeroot", "newuidmap")
+MAY_NOT_TRACE = (
+    "The service may not trace its VMs, which is how it maps and saves their RAM. "
+    "kernel.yama.ptrace_scope must be below 3, and a container needs the capability SYS_PTRACE."
+)
 COMFORTABLE_DISK = 5 << 30
 BUCKET_DEADLINE = 30
 
@@ -127,9 +132,14 @@ async def _network() -> Outcome:
 async def _jail() -> Outcome:
     launcher, found = Launcher(), host.probe()
     try:
-        await launcher.check_jail(View(programs=found.parts), [os.path.realpath(found.program), "--version"])
+        argv = [os.path.realpath(found.program), "-nodefaults", "-display", "none", "-M", "none"]
+        async with launcher.trying_jail(View(programs=found.parts), argv) as pid:
+            with injection.traced(pid):
+                pass
     except HypervisorError as error:
         return "failed", f"{error} The jail needs Linux 5.12 or later, and leave to mount in a namespace."
+    except PermissionError:
+        return "failed", MAY_NOT_TRACE
     finally:
         await launcher.close()
     return "ok", "QEMU runs with no privileges, as " + ("you" if os.geteuid() else "a user other than root")

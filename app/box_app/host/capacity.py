@@ -3,20 +3,16 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections import Counter
 
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.config.home import Home
 from box_app.host.free_memory import FreeMemory
-from box_hypervisor import mappings, overlay, process, ram
+from box_app.host.vm_memory import MIB, TEMPLATE_SIZE, VM_OVERHEAD, Holding, VmMemory
 from box_hypervisor.driver import MachineFolder
-from box_hypervisor.mappings import Footprint
 from box_storage.volumes.interface import Volumes
 
-MIB = 1 << 20
-# About what QEMU takes for itself, and what a guest holds when it has just started.
-VM_OVERHEAD, TEMPLATE_SIZE = 50 * MIB, 250 * MIB
 LEAST_CHARGE = VM_OVERHEAD + TEMPLATE_SIZE
 # Given up when the disk is full, so that the catalog can still record a sleep.
 BALLAST = 32 * MIB
@@ -38,6 +34,7 @@ class Capacity:
         self._volumes = volumes
         self._memory = memory
         self._memory_limit = memory_limit
+        self._vm_memory = VmMemory()
         # Admitted, with no VM yet.
         self.starting: set[Box] = set()
         self._without_box: set[MachineFolder] = set()
@@ -49,40 +46,43 @@ class Capacity:
     def release(self, folder: MachineFolder) -> None:
         self._without_box.discard(folder)
 
+    @property
+    def has_vms(self) -> bool:
+        return bool(self._without_box or self._awake())
+
+    def holding(self, box: Box) -> Holding:
+        return self._vm_memory.of(box.folder, box.running.vm.pid if box.running else None)
+
     def memory_left(self, joining: Box | None = None) -> int:
-        """Forks share a RAM file, so each file counts once."""
-        cached: dict[int, int] = {}
-        promised = charged = 0
-        for folder, footprint in self._vms(joining):
-            with contextlib.suppress(FileNotFoundError):
-                file = folder.ram.stat()
-                # One that is yet to run may read all of it.
-                read = footprint.mapped if footprint else file.st_blocks * 512 - TEMPLATE_SIZE
-                cached[file.st_ino] = min(cached.get(file.st_ino, 0) + max(read, 0), file.st_blocks * 512)
-            promised += 0 if footprint else LEAST_CHARGE
-            charged += max(footprint.anonymous if footprint else 0, LEAST_CHARGE)
+        vms = [
+            *map(self.holding, {*self._awake(), *filter(None, [joining])}),
+            *map(self._vm_memory.of_any_vm_in, self._without_box),
+        ]
         # The kernel counts what guests have only read as available, but they would crawl without it.
-        left = self._memory.beyond_reserve() - promised - sum(cached.values())
+        cached: Counter[int | None] = Counter()  # By file, since forks share one.
+        for vm in vms:
+            read = vm.footprint.mapped if vm.footprint else max(vm.saved - TEMPLATE_SIZE, 0)
+            cached[vm.file] = min(cached[vm.file] + read, vm.saved)
+        promised = LEAST_CHARGE * sum(vm.footprint is None for vm in vms)
+        left = self._memory.beyond_reserve() - promised - cached.total()
         if self._memory_limit is None:
             return left
-        return min(
-            left, self._memory_limit - charged - sum(max(n - TEMPLATE_SIZE, 0) for n in cached.values())
-        )
+        charged = sum(max(vm.footprint.anonymous if vm.footprint else 0, LEAST_CHARGE) for vm in vms)
+        charged += sum(max(size - TEMPLATE_SIZE, 0) for size in cached.values())
+        return min(left, self._memory_limit - charged)
 
     def is_memory_critical(self) -> bool:
-        return self._memory.is_critical()
+        return self.has_vms and self._memory.is_critical()
 
     def disk_left(self, joining: Box | None = None) -> int:
         """Beyond what it would take to put every awake box to sleep, now or a moment later."""
-        boxes = {*self._awake(), *([joining] if joining else [])}
-        untouched = sum(
-            max((box.record.machine or box.record).memory - ram.size(box.folder), 0) for box in boxes
-        )
-        needed = sum(map(_room_to_sleep, boxes)) + min(untouched, RAM_GROWTH_RESERVE)
+        vms = [(self.holding(box), _memory_of(box)) for box in {*self._awake(), *filter(None, [joining])}]
+        growth = min(sum(max(memory - vm.saved, 0) for vm, memory in vms), RAM_GROWTH_RESERVE)
+        needed = sum(vm.room_to_sleep(memory) for vm, memory in vms) + growth
         return shutil.disk_usage(self._home.path).free - DISK_RESERVE - needed
 
     def has_room_to_sleep(self, box: Box) -> bool:
-        return _room_to_sleep(box) < shutil.disk_usage(self._home.path).free
+        return self.holding(box).room_to_sleep(_memory_of(box)) < shutil.disk_usage(self._home.path).free
 
     def has_room_to_spare(self) -> bool:
         """Whether a spare would leave enough for the next box too."""
@@ -109,23 +109,9 @@ class Capacity:
                 with contextlib.suppress(OSError), path.open("wb") as file:
                     os.posix_fallocate(file.fileno(), 0, size)
 
-    def _vms(self, joining: Box | None) -> Iterator[tuple[MachineFolder, Footprint | None]]:
-        for box in {*self._awake(), *([joining] if joining else [])}:
-            yield box.folder, mappings.footprint(box.running.vm.pid) if box.running else None
-        for folder in self._without_box:
-            yield folder, mappings.footprint(pid) if (pid := process.recorded_pid(folder.process)) else None
-
     def _awake(self) -> list[Box]:
         return [box for box in self._registry if box.running or box in self.starting]
 
 
-def changed_ram(box: Box) -> int:
-    """About how much of a running box's RAM is in no file."""
-    return max(mappings.footprint(box.running.vm.pid).anonymous - VM_OVERHEAD, 0) if box.running else 0
-
-
-def _room_to_sleep(box: Box) -> int:
-    changed, saved = changed_ram(box), ram.size(box.folder)
-    if not ram.is_shared(box.folder):
-        return min(changed, max((box.record.machine or box.record).memory - saved, 0))
-    return changed + (saved if changed > overlay.MAX_SIZE else 0)
+def _memory_of(box: Box) -> int:
+    return (box.record.machine or box.record).memory

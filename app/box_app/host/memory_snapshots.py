@@ -51,7 +51,7 @@ class MemorySnapshots:
             await asyncio.to_thread(durable.remove_folder, path)
 
     def used(self, box_id: str) -> int:
-        return sum(ram.size(MachineFolder(path)) for path in (self._root / box_id).glob("*"))
+        return sum(ram.share_of_disk(MachineFolder(path)) for path in (self._root / box_id).glob("*"))
 
 
 class _RamReader(FileReader):

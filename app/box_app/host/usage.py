@@ -32,12 +32,12 @@ class Usage:
             name=box.name,
             cpu_seconds=_cpu_seconds(box),
             memory=_memory(box),
-            disk=disk + (0 if box.running else ram.size(box.folder)),
+            disk=disk + (0 if box.running else ram.share_of_disk(box.folder)),
             resting_since=None if box.record.state == "running" else box.record.rested_at,
         )
 
     async def size_on_host(self, box: Box) -> int:
-        return await self._measure(box) + ram.size(box.folder)
+        return await self._measure(box) + ram.share_of_disk(box.folder)
 
     async def _measure(self, box: Box) -> int:
         return await self._volumes.used(box.id) + self._memory_snapshots.used(box.id)

@@ -18,7 +18,6 @@ from box_app.catalog.records import Intent
 from box_app.checkpoints.snapshots import Snapshots
 from box_app.host.capacity import Capacity
 from box_app.host.vm_files import VmFiles
-from box_app.power import activity
 from box_app.power.admission import Admission
 from box_app.power.hooks import Hooks
 from box_app.power.saved_vms import MISFIT, SavedVms
@@ -158,11 +157,10 @@ class Power:
         self._snapshots.take_if_changed(box)
 
     async def page_out(self, box: Box) -> None:
-        """Moves its RAM into its file, where the kernel can drop what it must. An idle box stays asleep."""
+        """Moves its RAM into its file, where the kernel can drop what it must."""
         if box.running:
-            is_busy = bool(activity.reasons(box))
-            await self.sleep(box, "restart" if is_busy else None, insist=True)
-            if is_busy and box.record.state == "asleep":
+            await self.sleep(box, "restart", insist=True)
+            if box.record.state == "asleep":
                 await self._resume(box)  # It keeps the place that it had, so it is not admitted again.
 
     async def stop(self, box: Box, intent: Literal["restart"] | None = None) -> None:

@@ -9,7 +9,7 @@ import structlog
 
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
-from box_app.host.capacity import Capacity, changed_ram
+from box_app.host.capacity import Capacity
 from box_app.power import activity
 from box_app.power.hooks import Hooks
 from box_app.power.power import Power
@@ -75,16 +75,16 @@ class Supervisor:
 
     async def guard_memory(self) -> None:
         """Spares go first, and then idle boxes."""
-        while self._capacity.memory_left() < 0:
+        while self._capacity.has_vms and self._capacity.memory_left() < 0:
             if not (await self._spares.give_up() or await self._power.evict_one()):
                 return
 
     async def forestall_the_oom_killer(self) -> None:
         """The last resort waits for no hook: the box with the most to write out does so, busy or not."""
         if self._capacity.is_memory_critical() and not await self._spares.give_up():
-            ready = (box for box in self._registry if box.is_ready)
-            box = max(filter(self._capacity.has_room_to_sleep, ready), key=changed_ram, default=None)
-            if box and changed_ram(box) >= WORTH_PAGING_OUT:
+            ready = (box for box in self._registry if box.is_ready and self._capacity.has_room_to_sleep(box))
+            box = max(ready, key=lambda box: self._capacity.holding(box).changed, default=None)
+            if box and self._capacity.holding(box).changed >= WORTH_PAGING_OUT:
                 log.warning("paging a box out because the host's memory is nearly full", box=box.name)
                 paging = partial(self._power.page_out, box)
                 await asyncio.wait([box.queue("paging out", paging, "the host's memory is nearly full")])
