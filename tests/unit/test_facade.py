@@ -36,7 +36,7 @@ from box_storage.archive.documents import Config, Network, Scope
 # The least role for each call. A star marks one that a box may make about itself, with no credential.
 TABLE = {
     "read": """
-        boxes.list_all boxes.usage boxes.get* boxes.inspect* boxes.events
+        boxes.list_all boxes.count boxes.usage boxes.get* boxes.inspect* boxes.events
         checkpoints.list_all* checkpoints.get* checkpoints.diff
         commands.list_sessions commands.get_session commands.serve_sftp
         credentials.list_tokens credentials.create_token credentials.revoke_token

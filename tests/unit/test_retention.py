@@ -1,7 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
 from box_app.catalog.records import CheckpointRecord
-from box_app.checkpoints.retention import Retention, expired
+from box_app.checkpoints.retention import Retention, expired, next_review
 from box_app.config.settings import DECLARED
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -52,3 +52,19 @@ def test_a_users_own_the_newest_and_recent_undos_stay():
     ]
     assert thinned(history, START + timedelta(days=29)) == [history[0], history[1], history[3]]
     assert thinned(history, START + timedelta(days=999)) == [history[0], history[3]]
+
+
+def test_nothing_expires_between_one_review_and_the_next():
+    retention = Retention(3600, 86400, 5 * 86400)
+    kinds = ["automatic", "undo", "automatic", "manual", "automatic"]
+    history = [made(START + timedelta(minutes=25 * n), kind) for n, kind in enumerate(kinds * 2)]
+    due, found, reviews = 0, None, 0
+    for now in (START + timedelta(minutes=10 * step + 230) for step in range(40 * 144)):
+        if now.timestamp() >= due:
+            due, found, reviews = (
+                next_review(history, now, retention),
+                expired(history, now, retention),
+                reviews + 1,
+            )
+        assert expired(history, now, retention) == found
+    assert len(found) == 7 and reviews <= 64

@@ -7,7 +7,7 @@ import heapq
 import itertools
 import os
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -46,9 +46,10 @@ class Lane(NamedTuple):
 class Trail:
     """At rest it holds no file, task or event."""
 
-    def __init__(self, folder: Path, clock: Clock) -> None:
+    def __init__(self, folder: Path, clock: Clock, on_news: Callable[[], None] | None = None) -> None:
         self.folder = folder
         self._clock = clock
+        self._on_news = on_news
         self.last_id = 0
         self._waiting: dict[str, bytearray] = {}
         self._unsynced: set[str] = set()
@@ -184,6 +185,8 @@ class Trail:
         line = msgspec.json.encode(event) + b"\n"
         self._waiting.setdefault(lane, bytearray()).extend(line)
         self._write_soon()
+        if self._on_news:
+            self._on_news()
         for news in self._listeners:
             news.set()
 

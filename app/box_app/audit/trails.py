@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from box_app.audit.trail import Trail
@@ -18,8 +18,8 @@ class Trails:
         self._folder = folder
         self._clock = clock
 
-    def of(self, box_id: str) -> Trail:
-        return Trail(self._folder / box_id, self._clock)
+    def of(self, box_id: str, on_news: Callable[[], None] | None = None) -> Trail:
+        return Trail(self._folder / box_id, self._clock, on_news)
 
     async def of_deleted(self, name: str) -> list[Trail]:
         return [Trail(folder, self._clock) for folder in await asyncio.to_thread(self._named, name)]

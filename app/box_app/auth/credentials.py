@@ -105,7 +105,7 @@ class Credentials:
 
     def describe_token(self, token: TokenRecord) -> TokenInfo:
         scope = token.scope
-        holder = next((box for box in self._registry if box.id == scope.granted_to), None)
+        holder = self._registry.with_id(scope.granted_to)
         return TokenInfo(
             name=token.name,
             created_at=token.created_at,
@@ -156,7 +156,7 @@ class Credentials:
         if lineage is None or self._has_expired(scope):
             return None
         wanted = [each.granted_to for _, each in lineage if each.granted_to]
-        holders = tuple(box for box_id in wanted for box in self._registry if box.id == box_id)
+        holders = tuple(filter(None, map(self._registry.with_id, wanted)))
         return Caller(label, lineage, holders=holders) if len(holders) == len(wanted) else None
 
     def _lineage(self, credential: str, scope: Scope) -> Lineage | None:

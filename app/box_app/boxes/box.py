@@ -6,12 +6,14 @@ chore, which runs beside operations.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Final, TypeVar
+from functools import cached_property, partial
+from typing import Any, Final, Protocol, TypeVar
 
 from msgspec.structs import asdict, replace
 
 from box_app.audit.kinds import Kind
 from box_app.audit.trail import Trail
+from box_app.audit.trails import Trails
 from box_app.base.clock import Clock
 from box_app.base.tasks import Tasks, uninterrupted
 from box_app.boxes.changes import Change
@@ -34,21 +36,33 @@ class IllegalChange(Exception):
     """A fault in the service: no request should get this far in the wrong state."""
 
 
+class Keeper(Protocol):
+    """The registry, whose indexes must hear of what happens to a box."""
+
+    trails: Trails
+    before_operation: Callable[["Box"], None]
+
+    def refile(self, box: "Box") -> None: ...
+
+    def has_noted(self, box: "Box") -> None: ...
+
+
 class Box:
     def __init__(
-        self, record: BoxRecord, catalog: Catalog, folder: MachineFolder, url: str, trail: Trail, clock: Clock
+        self,
+        record: BoxRecord,
+        catalog: Catalog,
+        folder: MachineFolder,
+        url: str,
+        keeper: Keeper,
+        clock: Clock,
     ) -> None:
         self.id: Final = record.id
         self.name: Final = record.name
         self.folder: Final = folder
         self.url: Final = url
-        self.trail: Final = trail
         self.clock: Final = clock
-        self.uses: Final = Uses(clock)
-        self.awaited_sessions: Final = AwaitedSessions()
-        self.address_book: Final = AddressBook()
-        # Held, outside operations, by whatever adds to or removes from its disks: downloads, merges, tidying.
-        self.disk_lock: Final = asyncio.Lock()
+        self._keeper = keeper
         self._record = record
         self._catalog = catalog
         self._committing = asyncio.Lock()
@@ -56,10 +70,37 @@ class Box:
         self._checkpointed_at = clock.monotonic()
         self._running: Running | None = None
         self._guest: Guest | None = None
-        self._is_halt_unrecorded = self._is_abandoned = False
+        self._is_halt_unrecorded = self._is_abandoned = self._has_loose_ends = False
         self._operations, self._chores = Tasks(), Tasks()
         self._operating = asyncio.Lock()
         self._why = ""
+
+    # The parts that a box which is only listed never needs
+
+    @cached_property
+    def trail(self) -> Trail:
+        return self._keeper.trails.of(self.id, partial(self._keeper.has_noted, self))
+
+    @property
+    def has_opened_trail(self) -> bool:
+        return "trail" in vars(self)
+
+    @cached_property
+    def uses(self) -> Uses:
+        return Uses(self.clock)
+
+    @cached_property
+    def awaited_sessions(self) -> AwaitedSessions:
+        return AwaitedSessions()
+
+    @cached_property
+    def address_book(self) -> AddressBook:
+        return AddressBook()
+
+    @cached_property
+    def disk_lock(self) -> asyncio.Lock:
+        """Held, outside operations, by whatever adds to or removes from its disks, such as a download."""
+        return asyncio.Lock()
 
     # Its record
 
@@ -128,6 +169,7 @@ class Box:
 
     def mark_disk_changed(self) -> None:
         self._disk_changed = True
+        self._keeper.refile(self)
 
     # Its VM
 
@@ -157,9 +199,11 @@ class Box:
 
     def attach_vm(self, running: Running) -> None:
         self._running = running
+        self._keeper.refile(self)
 
     def detach_vm(self) -> Running | None:
         running, self._running = self._running, None
+        self._keeper.refile(self)
         return running
 
     def link(self, guest: Guest) -> None:
@@ -172,6 +216,7 @@ class Box:
 
     def mark_halted(self) -> None:
         self._is_halt_unrecorded = True
+        self._keeper.refile(self)
 
     # Work on it
 
@@ -179,6 +224,15 @@ class Box:
     def is_busy(self) -> bool:
         """Whether an operation is under way, or waiting its turn."""
         return bool(self._operations)
+
+    @property
+    def has_chores(self) -> bool:
+        return bool(self._chores)
+
+    @property
+    def has_loose_ends(self) -> bool:
+        """Whether any work on it has failed or been cut short, and so may have left files behind."""
+        return self._has_loose_ends
 
     @property
     def why(self) -> str:
@@ -198,7 +252,14 @@ class Box:
                 self._why = why or doing
                 return await work()
 
-        return self._operations.spawn(in_turn(), doing, box=self.name)
+        def ended(task: asyncio.Task[T]) -> None:
+            self._has_loose_ends |= task.cancelled() or task.exception() is not None
+            self._keeper.refile(self)
+
+        self._keeper.before_operation(self)
+        (task := self._operations.spawn(in_turn(), doing, box=self.name)).add_done_callback(ended)
+        self._keeper.refile(self)
+        return task
 
     async def chore(self, doing: str, work: Coroutine[Any, Any, T]) -> T:
         """Starts a chore and waits for it. It finishes even if the caller leaves."""
@@ -206,9 +267,15 @@ class Box:
 
     def spawn(self, doing: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Starts a chore. Deleting the box ends it."""
-        return self._chores.spawn(work, doing, box=self.name)
+
+        def ended(task: asyncio.Task[T]) -> None:
+            self._has_loose_ends |= not task.cancelled() and task.exception() is not None
+
+        (task := self._chores.spawn(work, doing, box=self.name)).add_done_callback(ended)
+        return task
 
     async def end_chores(self, grace: float = 0) -> None:
+        self._has_loose_ends |= self.disk_lock.locked()
         await self._chores.close(grace)
 
     async def end_operations(self, grace: float = 0) -> None:
@@ -239,6 +306,7 @@ class Box:
             self._disk_changed |= record.changed
             if isinstance(change, Transition):
                 self._is_halt_unrecorded = False
+            self._keeper.refile(self)
 
     async def _outcome(self, task: asyncio.Task[T]) -> T:
         await asyncio.wait([task])

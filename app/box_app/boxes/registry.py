@@ -1,18 +1,26 @@
-"""The boxes of this host, by name."""
+"""The boxes of this host, by name.
+
+Nearly all of them rest. Such a box stays an undecoded row until someone asks for it, and indexes name the
+others, so that nothing which happens often has to walk them all.
+"""
 
 import contextlib
-import difflib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import get_args
 
 from box_app.audit.trails import Trails
 from box_app.base.clock import Clock
 from box_app.base.tasks import uninterrupted
 from box_app.boxes.box import Box
+from box_app.boxes.names import Names, Span, Timeline, spans
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord
+from box_app.catalog.rows import BoxRows
 from box_app.config.domain import Domain
 from box_app.config.home import Home
 from box_client.errors import NameTaken, NotFound
+from box_client.types import State
 from box_hypervisor.driver import MachineFolder
 from box_storage.archive.documents import Config
 
@@ -20,41 +28,118 @@ from box_storage.archive.documents import Config
 class Registry:
     def __init__(self, catalog: Catalog, home: Home, domain: Domain, clock: Clock) -> None:
         self.trails = Trails(home.events, clock)
+        # Boxes whose trails may have events that the bucket lacks. Whoever stores those takes them out.
+        self.noted: set[Box] = set()
+        # Called as any operation is queued. One that it queues itself goes first.
+        self.before_operation: Callable[[Box], None] = lambda box: None
         self._domain = domain
         self._catalog = catalog
         self._home = home
         self._clock = clock
-        self._by_name: dict[str, Box] = {}
         self._reserved: set[str] = set()
         self._lingering: dict[str, Box] = {}
-
-    def __iter__(self) -> Iterator[Box]:
-        return iter(list(self._by_name.values()))
+        self._rows = BoxRows()
+        self._loaded: dict[str, Box] = {}
+        self._name_of: dict[str, str] = {}
+        self._states: dict[str, State] = {}
+        self._names = Names()
+        self._in_state = {state: Names() for state in get_args(State)}
+        self._rested, self._wakes = Timeline(), Timeline()
+        self._active: dict[str, Box] = {}
+        self._displaced: dict[str, Box] = {}
 
     async def load(self) -> list[Box]:
-        """Returns every box in the catalog, deleted ones too."""
-        boxes = [self._box(record) for record in await self._catalog.boxes()]
-        self._keep_in_order(box for box in boxes if not box.is_deleted)
+        """Returns the boxes that do more than rest, deleted ones too."""
+        self._rows, records = await self._catalog.resting_and_other_boxes()
+        self._name_of, self._states = self._rows.names_by_id(), self._rows.states()
+        self._names = Names(self._states)
+        for state in self._in_state:
+            self._in_state[state] = Names([name for name, its in self._states.items() if its == state])
+        self._rested = Timeline(self._rows.rested_here_at())
+        boxes = [self._box(record) for record in sorted(records, key=lambda record: record.name)]
+        for box in boxes:
+            if not box.is_deleted:
+                self._enter(box)
         return boxes
 
-    def owned(self) -> list[Box]:
-        """Those whose history in the bucket is this host's to write."""
-        return [box for box in self if not box.record.displaced_by and box.record.intent != "create"]
+    # One box
 
     def find(self, name: str) -> Box | None:
-        return self._by_name.get(name.lower())
+        name = name.lower()
+        if name not in self._loaded and (record := self._rows.take(name)):
+            self._loaded[name] = self._box(record)
+        return self._loaded.get(name)
+
+    def with_id(self, box_id: str | None) -> Box | None:
+        return self.find(self._name_of[box_id]) if box_id in self._name_of else None
 
     def get(self, name: str, may_suggest: Callable[[str], bool] = lambda name: False) -> Box:
         """`may_suggest` says which other names the error may give away."""
         if box := self.find(name):
             return box
-        close = difflib.get_close_matches(name.lower()[:80], filter(may_suggest, self._by_name), n=1)
-        hint = f"Did you mean {close[0]}?" if close else "`box list` shows the boxes."
+        close = self._names.closest(name.lower()[:80], self._states, may_suggest)
+        hint = f"Did you mean {close}?" if close else "`box list` shows the boxes."
         raise NotFound(f"There is no box named {name[:80]!r}. {hint}")
+
+    # Some boxes, at a cost that does not depend on how many others there are
+
+    @property
+    def active(self) -> list[Box]:
+        """Those that have a VM, an operation, an intent, or writes that no checkpoint holds."""
+        return list(self._active.values())
+
+    @property
+    def awake(self) -> list[Box]:
+        """Those that have a VM."""
+        return [box for box in self._active.values() if box.running]
+
+    @property
+    def displaced(self) -> list[Box]:
+        return [self._displaced[name] for name in sorted(self._displaced)]
+
+    def due_to_wake(self, now: datetime) -> list[Box]:
+        return list(self._named(self._wakes.until(now)))
+
+    def resting(self, *, latest_first: bool = False) -> Iterator[Box]:
+        """This host's own that are asleep or stopped, by when they last ran. Do not wait while iterating."""
+        return self._named(reversed(self._rested) if latest_first else self._rested)
+
+    def within(self, wanted: Sequence[Span], limit: int | None = None) -> Iterator[Box]:
+        """By name. One that is deleted while the caller iterates is left out."""
+        return self._named(self._names.within(wanted, limit))
+
+    def count(self, wanted: Sequence[Span]) -> dict[State, int]:
+        """Of each state that any is in."""
+        return {state: count for state, names in self._in_state.items() if (count := names.count(wanted))}
+
+    # All boxes
+
+    def __iter__(self) -> Iterator[Box]:
+        return self.within(spans())
+
+    def owned(self) -> Iterator[Box]:
+        """Those whose history in the bucket is this host's to write."""
+        return (box for box in self if not box.record.displaced_by and box.record.intent != "create")
+
+    @property
+    def ids(self) -> Collection[str]:
+        return self._name_of.keys()
+
+    @property
+    def loaded(self) -> list[Box]:
+        """All that this service has had anything to do with."""
+        return list(self._loaded.values())
+
+    def configs_with_secrets(self) -> Iterator[Config]:
+        """Of every box that may have any and is still on this host, even if it only lingers."""
+        for box in (*self._loaded.values(), *self.lingering):
+            yield box.record.config
+
+    # Coming and going
 
     @contextlib.contextmanager
     def reserving(self, name: str) -> Iterator[None]:
-        if name in self._by_name or name in self._reserved:
+        if name in self._states or name in self._reserved:
             raise NameTaken(f"There is already a box named {name}. Pick another name, or delete that one.")
         self._reserved.add(name)
         try:
@@ -76,12 +161,21 @@ class Registry:
         finally:
             if has_row:  # In the caller's own task, so that nobody can get in between.
                 self.trails.take_back(record.id, record.name)
-                self._keep_in_order([*self, self._box(record)])
-        return self._by_name[record.name]
+                self._enter(box := self._box(record))
+                self.noted.add(box)
+        return self._loaded[record.name]
 
     def discard(self, box: Box) -> None:
-        if self._by_name.get(box.name) is box:
-            del self._by_name[box.name]
+        if self._holds(box):
+            name = box.name
+            del self._loaded[name], self._name_of[box.id]
+            self._names.remove(name)
+            self._in_state[self._states.pop(name)].remove(name)
+            self._rested.set(name, None)
+            self._wakes.set(name, None)
+            self._active.pop(name, None)
+            self._displaced.pop(name, None)
+            self.noted.discard(box)
 
     @property
     def lingering(self) -> list[Box]:
@@ -94,13 +188,43 @@ class Registry:
     def stop_lingering(self, box: Box) -> None:
         self._lingering.pop(box.id, None)
 
-    def configs(self) -> list[Config]:
-        """Of every box that is still on this host, even if it only lingers."""
-        return [box.record.config for box in (*self, *self.lingering)]
+    # What a box tells its keeper
 
-    def _keep_in_order(self, boxes: Iterable[Box]) -> None:
-        self._by_name = {box.name: box for box in sorted(boxes, key=lambda box: box.name)}
+    def refile(self, box: Box) -> None:
+        if not self._holds(box):
+            return
+        name, record = box.name, box.record
+        if (before := self._states.get(name)) != box.state:
+            if before:
+                self._in_state[before].remove(name)
+            self._in_state[box.state].add(name)
+            self._states[name] = box.state
+        is_own = not record.displaced_by
+        is_resting = is_own and record.state in ("asleep", "stopped")
+        self._rested.set(name, record.rested_at if is_resting else None)
+        self._wakes.set(name, min((wake.next_at for wake in record.config.wakes if is_own), default=None))
+        if box.running or box.is_busy or box.disk_changed or record.state == "running" or record.intent:
+            self._active[name] = box
+        else:
+            self._active.pop(name, None)
+        if not is_own:
+            self._displaced[name] = box
+
+    def has_noted(self, box: Box) -> None:
+        if self._holds(box):
+            self.noted.add(box)
+
+    def _holds(self, box: Box) -> bool:
+        return self._loaded.get(box.name) is box
+
+    def _enter(self, box: Box) -> None:
+        self._loaded[box.name], self._name_of[box.id] = box, box.name
+        self._names.add(box.name)
+        self.refile(box)
+
+    def _named(self, names: Iterable[str]) -> Iterator[Box]:
+        return filter(None, map(self.find, names))
 
     def _box(self, record: BoxRecord) -> Box:
         folder, url = MachineFolder(self._home.machines / record.id), self._domain.url_of(record.name)
-        return Box(record, self._catalog, folder, url, self.trails.of(record.id), self._clock)
+        return Box(record, self._catalog, folder, url, self, self._clock)

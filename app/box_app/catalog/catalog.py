@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import TypedDict, TypeVar, Unpack
 
 import msgspec
@@ -18,6 +19,7 @@ from box_app.catalog.records import (
     KeyRecord,
     TokenRecord,
 )
+from box_app.catalog.rows import UNDECODED, BoxRows, decoded
 from box_app.catalog.schema import boxes, checkpoints, facts, images, keys, tokens
 from box_storage.buckets.location import Location
 
@@ -27,6 +29,8 @@ T = TypeVar("T")
 RECOVERING = "recovering"
 # The fact that names the bucket which last worked.
 LAST_BUCKET = "bucket"
+# The fact that lists the boxes on which the last service left work. It is empty until a service has stopped.
+UNSETTLED = "unsettled"
 
 
 class CheckpointPlaces(TypedDict, total=False):
@@ -43,6 +47,10 @@ class CheckpointPlaces(TypedDict, total=False):
 class Catalog:
     def __init__(self, engine: AsyncEngine) -> None:
         self._engine = engine
+        # The boxes that may have checkpoints to store, once all have been searched for a bucket.
+        # Each has a mark that is new whenever its checkpoints change.
+        self._doubtful: dict[str, object] = {}
+        self._searched_for: Location | None = None
 
     async def fact(self, name: str) -> str | None:
         found = await self._read(select(facts).where(facts.c.name == name), dict)
@@ -60,10 +68,29 @@ class Catalog:
     async def boxes(self) -> list[BoxRecord]:
         return await self._read(select(boxes), BoxRecord)
 
+    async def resting_and_other_boxes(self) -> tuple[BoxRows, list[BoxRecord]]:
+        async def read() -> Sequence[Sequence[object]]:
+            async with self._engine.connect() as connection:
+                return (await connection.execute(UNDECODED)).all()
+
+        rows = await asyncio.shield(read())
+        return BoxRows(row for row in rows if row[-1]), [decoded(row) for row in rows if not row[-1]]
+
+    async def boxes_with_spare_checkpoints(self, made_by: datetime) -> list[str]:
+        """The ids of those with a checkpoint as old as that, which is neither manual nor their parent."""
+        query = (
+            select(checkpoints.c.box_id)
+            .join(boxes)
+            .where(checkpoints.c.kind != "manual", checkpoints.c.created_at <= made_by)
+            .where(checkpoints.c.id.is_distinct_from(boxes.c.parent))
+        )
+        return [row["box_id"] for row in await self._read(query.distinct(), dict)]
+
     async def add_box(self, box: BoxRecord, history: Sequence[CheckpointRecord] = ()) -> None:
         await self._write(
             insert(boxes).values(asdict(box)),
             *(insert(checkpoints).values(asdict(checkpoint)) for checkpoint in history),
+            doubting=box.id,
         )
 
     async def update_box(self, box_id: str, fields: Mapping[str, object], history: HistoryEdit) -> None:
@@ -78,6 +105,7 @@ class Catalog:
                 for name, to in history.new_parents.items()
             ),
             *([_dropping_local_copies(box_id)] if history.drops_local_copies else []),
+            doubting=box_id,
         )
 
     async def drop_local_copies(self, box_id: str) -> None:
@@ -85,6 +113,7 @@ class Catalog:
 
     async def remove_box(self, box_id: str) -> None:
         await self._write(delete(boxes).where(boxes.c.id == box_id))
+        self._doubtful.pop(box_id, None)
 
     async def checkpoints(self, box_id: str) -> list[CheckpointRecord]:
         query = select(checkpoints).where(checkpoints.c.box_id == box_id).order_by(checkpoints.c.position)
@@ -98,21 +127,32 @@ class Catalog:
         self, checkpoint: CheckpointRecord, **fields: Unpack[CheckpointPlaces]
     ) -> None:
         which = checkpoints.c.box_id == checkpoint.box_id, checkpoints.c.id == checkpoint.id
-        await self._write(update(checkpoints).where(*which).values(**fields))
+        await self._write(update(checkpoints).where(*which).values(**fields), doubting=checkpoint.box_id)
 
-    async def backlog(self, bucket: Location) -> Backlog:
-        """The checkpoints that are still to be stored there."""
-        query = (
-            select(func.count().label("checkpoints"), func.min(checkpoints.c.created_at).label("since"))
-            .select_from(checkpoints.join(boxes))
-            .where(~boxes.c.purge, boxes.c.displaced_by.is_(None), checkpoints.c.damage.is_(None))
-            .where(
-                or_(
-                    checkpoints.c.stored_in.is_distinct_from(bucket), checkpoints.c.stored_under != boxes.c.id
-                )
-            )
+    async def backlog(self, bucket: Location) -> dict[str, Backlog]:
+        """By box's id, the checkpoints that are still to be stored there. Only the first call reads all."""
+        box_id = checkpoints.c.box_id
+        is_unstored = or_(
+            checkpoints.c.stored_in.is_distinct_from(bucket), checkpoints.c.stored_under != box_id
         )
-        return (await self._read(query, Backlog))[0]
+        if self._searched_for != bucket:
+            for row in await self._read(select(box_id).where(is_unstored), dict):
+                self._doubtful[row["box_id"]] = object()
+            self._searched_for = bucket
+        doubtful = dict(self._doubtful)
+        listed = func.json_each(msgspec.json.encode(list(doubtful)).decode()).table_valued("value")
+        query = (
+            select(box_id, func.count().label("count"), func.min(checkpoints.c.created_at).label("since"))
+            .join(boxes)
+            .where(box_id.in_(select(listed)), is_unstored)
+            .where(~boxes.c.purge, boxes.c.displaced_by.is_(None), checkpoints.c.damage.is_(None))
+            .group_by(box_id)
+        )
+        found = {row["box_id"]: Backlog(row["count"], row["since"]) for row in await self._read(query, dict)}
+        for each, mark in doubtful.items():
+            if each not in found and self._doubtful.get(each) is mark:
+                del self._doubtful[each]
+        return found
 
     async def buckets(self) -> set[Location]:
         """Those that hold any checkpoint."""
@@ -155,11 +195,13 @@ class Catalog:
 
         return await asyncio.shield(read())  # Cancelling a statement would cost the only connection.
 
-    async def _write(self, *statements: Executable) -> None:
+    async def _write(self, *statements: Executable, doubting: str | None = None) -> None:
         async def write() -> None:
             async with self._engine.begin() as connection:
                 for statement in statements:
                     await connection.execute(statement)
+            if doubting:
+                self._doubtful[doubting] = object()
 
         await asyncio.shield(write())
 

@@ -1,24 +1,36 @@
 """Forgets checkpoints, and gives back the room on this host that nothing needs."""
 
 import asyncio
+import contextlib
 from collections.abc import Collection
+from datetime import datetime, timedelta
 from functools import partial
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import structlog
 
 from box_app.boxes import changes
 from box_app.boxes.box import Box
+from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
-from box_app.checkpoints.retention import Retention, expired
+from box_app.checkpoints.retention import Retention, expired, next_review
 from box_app.host.memory_snapshots import MemorySnapshots
 from box_app.replication.uploads import Uploads
 from box_app.vms.control import Vms
-from box_client.errors import Busy
+from box_client.errors import BoxError, Busy
 from box_hypervisor.driver import Disk
 from box_storage.volumes.interface import Device, Volumes
 
 log = structlog.get_logger()
+
+
+class _Review(NamedTuple):
+    """Retention will find nothing before `at`, unless the box's history moves on from `place`."""
+
+    at: float
+    place: tuple[object, ...]
 
 
 class Compactor:
@@ -37,6 +49,7 @@ class Compactor:
         self._vms = vms
         self._uploads = uploads
         self._retention = retention
+        self._reviews: WeakKeyDictionary[Box, _Review] = WeakKeyDictionary()
 
     async def forget(self, box: Box, checkpoint: CheckpointRecord) -> None:
         box.require_owned()
@@ -56,6 +69,14 @@ class Compactor:
         async with box.disk_lock:
             await box.operate("tidying", drop)
 
+    async def apply_retention_where_due(self, registry: Registry, now: datetime) -> None:
+        for box_id in await self._catalog.boxes_with_spare_checkpoints(_before(now, self._retention.all)):
+            if (box := registry.with_id(box_id)) and not box.record.displaced_by:
+                review = self._reviews.get(box)
+                if review is None or review.place != _place(box) or review.at <= now.timestamp():
+                    with contextlib.suppress(BoxError):
+                        await box.chore("retention", self.apply_retention(box))
+
     async def apply_retention(self, box: Box) -> None:
         async def choose_and_forget() -> bool:
             history = await self._catalog.checkpoints(box.id)
@@ -65,8 +86,11 @@ class Compactor:
             ):
                 return False
             whole = [each for each in history if not each.damage]
-            if unwanted := expired(whole, box.clock.now(), self._retention) - {box.record.parent}:
+            now = box.clock.now()
+            if unwanted := expired(whole, now, self._retention) - {box.record.parent}:
                 await self._forget(box, unwanted)
+            if len(whole) == len(history):  # One that is mended may make another unwanted.
+                self._reviews[box] = _Review(next_review(whole, now, self._retention), _place(box))
             return bool(unwanted)
 
         if await box.operate("retention", choose_and_forget):
@@ -116,3 +140,11 @@ class Compactor:
                 # The VM has died or the disk is full, perhaps. What nothing needs any more can still go.
                 await box.operate("tidying", partial(self.tidy, box))
                 raise
+
+
+def _place(box: Box) -> tuple[object, ...]:
+    return box.record.parent, box.record.next_version, box.record.next_automatic
+
+
+def _before(now: datetime, seconds: float) -> datetime:
+    return now - timedelta(seconds=min(seconds, now.timestamp()))

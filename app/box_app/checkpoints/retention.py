@@ -1,5 +1,6 @@
 """Which automatic checkpoints have outlived their use."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -36,3 +37,10 @@ def expired(history: Sequence[CheckpointRecord], now: datetime, retention: Reten
         if not is_wanted:
             unwanted.add(checkpoint.id)
     return unwanted
+
+
+def next_review(history: Sequence[CheckpointRecord], now: datetime, retention: Retention) -> float:
+    """The timestamp before which `expired` gives no other answer for this history."""
+    made = (each.created_at.timestamp() for each in history if each.kind != "manual")
+    limits = (moment + age for moment in made for age in (*retention, UNDO_KEPT_FOR))
+    return min((limit for limit in limits if limit >= now.timestamp()), default=math.inf)

@@ -28,6 +28,7 @@ from box_app.identity.keys import Keys
 from box_app.identity.quotas import Quotas
 from box_app.identity.tokens import Tokens
 from box_app.identity.vault import Vault
+from box_app.operations.adoption import Adopter
 from box_app.operations.archiving import Archiver
 from box_app.operations.auto_archiving import AutoArchiver
 from box_app.operations.checkpointing import Checkpointer
@@ -199,20 +200,10 @@ class Core:
         self.recovery = Recovery(
             catalog, registry, archives, uploads, credential_backup, image_backup, claimer
         )
-        self.startup = Startup(
-            catalog,
-            registry,
-            volumes,
-            vm_files,
-            spares,
-            vault,
-            vms,
-            power,
-            snapshots,
-            compactor,
-            uploads,
-            deleter,
+        self.adopter = adopter = Adopter(
+            catalog, registry, vm_files, vms, power, snapshots, compactor, uploads, downloads, clock
         )
+        self.startup = Startup(catalog, registry, volumes, vm_files, spares, vault, adopter, deleter)
 
         # features
         self.services = Services(guests, power, configurator)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import errno
+import gc
 import os
 import resource
 import signal
@@ -90,7 +91,10 @@ async def _serve(
     chosen = dataclasses.replace(chosen, domain=chosen.domain.served_on(http.getsockname()[1], scheme))
     is_in_the_clear = chosen.listen.is_exposed and not tls and chosen.domain.scheme == "http"
     endpoints = Endpoints(_url(http, scheme), ssh.getsockname()[1], is_in_the_clear)
+    gc.disable()  # What start-up makes is there to stay, so the collector need never walk it.
     async with service.running(chosen, home, platform, endpoints) as running:
+        gc.freeze()
+        gc.enable()
         async with gateway.listening(running.facade, ssh):
             is_host_going_down = await _serve_http(running, chosen, home, http, tls)
         if is_host_going_down:

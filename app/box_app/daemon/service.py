@@ -88,6 +88,7 @@ class Service:
                 core.archiver,
                 core.deleter,
                 core.maintenance,
+                core.uploads,
             ),
             bucket=BucketCalls(guard, tasks, core.archives, core.recovery, core.maintenance),
             checkpoints=CheckpointCalls(
@@ -131,19 +132,23 @@ class Service:
     async def sleep_all(self) -> None:
         """For a host that is going down. Only `close` may follow."""
         await self._upkeep.stop()
+        await self.core.adopter.stop()
         await asyncio.gather(
-            *map(self.core.controls.sleep_for_shutdown, self.core.registry), return_exceptions=True
+            *map(self.core.controls.sleep_for_shutdown, self.core.registry.active), return_exceptions=True
         )
 
     async def close(self) -> None:
         """Leaves VMs running, for the next service to adopt."""
         await self._upkeep.stop()
-        await asyncio.gather(*(box.end_chores() for box in self.core.registry))
-        await asyncio.gather(*(box.end_operations(OPERATIONS_GRACE) for box in self.core.registry))
+        await self.core.adopter.stop()
+        registry = self.core.registry
+        await asyncio.gather(*(box.end_chores() for box in registry.loaded if box.has_chores))
+        await asyncio.gather(*(box.end_operations(OPERATIONS_GRACE) for box in registry.active))
         await self._tasks.close(UPLOADS_GRACE)
         await self.core.spares.give_up()
         await self.core.uploads.close(UPLOADS_GRACE)
-        await asyncio.gather(*(box.trail.close() for box in self.core.registry))
+        await asyncio.gather(*(box.trail.close() for box in registry.loaded if box.has_opened_trail))
+        await self.core.adopter.hand_over()
 
 
 @contextlib.asynccontextmanager

@@ -1,17 +1,14 @@
 """What the service does unasked, and how often. The rules are in the parts that it calls."""
 
 import asyncio
-import contextlib
 import ctypes
 
 from box_app.base.clock import Clock
 from box_app.base.tasks import Tasks
 from box_app.base.timers import Timers
-from box_app.boxes.box import Box
 from box_app.config.settings import Settings
 from box_app.daemon.core import Core
 from box_app.vms import clock_sync, process_audit
-from box_client.errors import BoxError
 
 
 class Upkeep:
@@ -48,7 +45,7 @@ class Upkeep:
     async def _tend_boxes(self) -> None:
         """Each step may queue an operation, and the later ones then wait for the next round."""
         core = self._core
-        for box in filter(_needs_tending, core.registry):
+        for box in dict.fromkeys([*core.registry.active, *core.registry.due_to_wake(core.clock.now())]):
             if process_audit.is_due(box):
                 box.spawn("collecting", process_audit.collect(box))
             for step in (
@@ -62,33 +59,22 @@ class Upkeep:
                     step(box)
 
     async def _correct_clocks(self) -> None:
-        for box in self._core.registry:
+        for box in self._core.registry.awake:
             if box.is_ready:
                 box.spawn("correcting the clock", clock_sync.keep_right(box))
 
     async def _check_ownership(self) -> None:
-        for box in self._core.registry:
-            if box.running:
-                self._core.uploads.request(box)
+        for box in self._core.registry.awake:
+            self._core.uploads.request(box)
 
     async def _store_trails(self) -> None:
-        self._core.uploads.request_trails(self._core.registry)
+        self._core.uploads.request_trails(self._core.registry.noted)
 
     async def _expire_trails(self) -> None:
-        await self._core.registry.trails.expire({box.id for box in self._core.registry})
+        await self._core.registry.trails.expire(self._core.registry.ids)
 
     async def _apply_retention(self) -> None:
-        for box in self._core.registry:
-            with contextlib.suppress(BoxError):
-                await box.chore("retention", self._core.compactor.apply_retention(box))
-
-
-def _needs_tending(box: Box) -> bool:
-    """Most boxes rest with nothing planned. A thousand of those must cost under 1% of a core."""
-    record = box.record
-    return bool(
-        box.running or box.disk_changed or record.state == "running" or record.intent or record.config.wakes
-    )
+        await self._core.compactor.apply_retention_where_due(self._core.registry, self._core.clock.now())
 
 
 async def _give_back_memory() -> None:

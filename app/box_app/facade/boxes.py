@@ -1,6 +1,8 @@
 """Making, looking at, changing and deleting boxes, and waking them or putting them to rest."""
 
-from collections.abc import Sequence
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -8,6 +10,7 @@ from msgspec.structs import replace
 from box_app.base.clock import Clock
 from box_app.base.tasks import Tasks
 from box_app.boxes.box import Box
+from box_app.boxes.names import Span, beyond, spans
 from box_app.boxes.registry import Registry
 from box_app.facade.guard import Calls, on_box, on_host, on_name
 from box_app.facade.types import Caller, Summary
@@ -20,8 +23,12 @@ from box_app.operations.creation import Creator
 from box_app.operations.deletion import Deleter
 from box_app.operations.descriptions import describe, inspect
 from box_app.replication.maintenance import Maintenance
-from box_client.errors import NotFound
-from box_client.types import BoxInfo, BoxSettings, BoxUsage, CreateBox, EventPage, Fork
+from box_app.replication.uploads import Uploads
+from box_client.errors import Invalid, NotFound
+from box_client.types import BoxInfo, BoxSettings, BoxUsage, CreateBox, EventPage, Fork, State
+
+# So many boxes are listed before other callers get a turn.
+AT_A_TIME = 100
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class BoxCalls(Calls):
     _archiver: Archiver
     _deleter: Deleter
     _maintenance: Maintenance
+    _uploads: Uploads
 
     @on_host("manage")
     async def create(self, caller: Caller, request: CreateBox) -> BoxInfo:
@@ -51,12 +59,33 @@ class BoxCalls(Calls):
         return [describe(fork) for fork in forks]
 
     @on_host("read")
-    async def list_all(self, caller: Caller) -> list[Summary]:
-        return [_summary(box) for box in self._registry if caller.sees(box.name)]
+    async def list_all(
+        self,
+        caller: Caller,
+        prefix: str = "",
+        after: str = "",
+        limit: int | None = None,
+        waiting: bool = False,
+    ) -> list[Summary]:
+        """By name: at most `limit` of those with the prefix that come after the name `after`.
+
+        With `waiting`, only those that have a checkpoint to upload.
+        """
+        wanted = caller.spans(prefix, after)
+        if waiting:
+            boxes = filter(None, map(self._registry.with_id, await self._uploads.boxes_waiting()))
+            wanted = spans([box.name for box in boxes if caller.sees(box.name)], prefix, after)
+        return [_summary(box) async for box in self._page(wanted, limit)]
 
     @on_host("read")
-    async def usage(self, caller: Caller) -> list[BoxUsage]:
-        return [await self._usage.of(box) for box in self._registry if caller.sees(box.name)]
+    async def count(self, caller: Caller, prefix: str = "") -> dict[State, int]:
+        return self._registry.count(caller.spans(prefix))
+
+    @on_host("read")
+    async def usage(
+        self, caller: Caller, prefix: str = "", after: str = "", limit: int | None = None
+    ) -> list[BoxUsage]:
+        return [await self._usage.of(box) async for box in self._page(caller.spans(prefix, after), limit)]
 
     @on_box("read", inside=True)
     async def get(self, caller: Caller, box: Box) -> Summary:
@@ -145,6 +174,17 @@ class BoxCalls(Calls):
                 return
             raise
         await self._tasks.finish(self._deleter.delete(box, purge=purge), "delete", box=box.name)
+
+    async def _page(self, wanted: list[Span], limit: int | None) -> AsyncIterator[Box]:
+        """Only the last page is short, even if boxes are deleted while one is being read."""
+        if limit is not None and limit < 1:
+            raise Invalid("The limit must be at least 1. Leave it out to get every box.")
+        left = sys.maxsize if limit is None else limit
+        while boxes := list(self._registry.within(wanted, min(left, AT_A_TIME))):
+            for box in boxes:
+                yield box
+            wanted, left = beyond(wanted, boxes[-1].name), left - len(boxes)
+            await asyncio.sleep(0)
 
     async def _purge_deleted(self, name: str) -> bool:
         return await self._deleter.purge_lingering(name) or await self._maintenance.purge_deleted(name)

@@ -1,6 +1,5 @@
 """The state of the service as a whole."""
 
-from collections import Counter
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Literal, NamedTuple
@@ -72,12 +71,13 @@ class HostCalls(Calls):
         return self._progress.lines() if caller.sees("*") else []
 
     async def _backlog(self) -> Backlog:
-        waiting = await self._catalog.backlog(self._archives.location)
-        return Backlog(waiting.checkpoints + self._image_backup.backlog, waiting.since)
+        waiting = (await self._catalog.backlog(self._archives.location)).values()
+        oldest = min((each.since for each in waiting if each.since), default=None)
+        return Backlog(sum(each.checkpoints for each in waiting) + self._image_backup.backlog, oldest)
 
     def _status(self, caller: Caller, backlog: Backlog) -> Status:
         facts, archives = self._facts, self._archives
-        boxes = [box for box in self._registry if caller.sees(box.name)]
+        displaced = [box for box in self._registry.displaced if caller.sees(box.name)]
         lingering = [box for box in self._registry.lingering if caller.sees(box.name)]
         is_backup = archives.is_backup
         conditions = {
@@ -93,7 +93,7 @@ class HostCalls(Calls):
             ssh_host_key=self._host_key.key.export_public_key().decode().strip(),
             accelerator=facts.accelerator,
             volumes=facts.volumes,
-            boxes=dict(Counter(box.state for box in boxes)),
+            boxes=dict(self._registry.count(caller.spans()).items()),
             bucket=archives.location.url,
             bucket_is_backup=is_backup,
             bucket_is_encrypted=archives.is_encrypted,
@@ -101,7 +101,7 @@ class HostCalls(Calls):
             last_upload_error=self._uploads.last_error,
             warnings=[
                 *(warning for warning, applies in conditions.items() if applies),
-                *(f"{box.name}: {box.record.notice}" for box in boxes if box.record.displaced_by),
+                *(f"{box.name}: {box.record.notice}" for box in displaced),
                 *(LINGERING_WARNING.format(name=box.name) for box in lingering),
                 *filter(None, [facts.home_warning]),
             ],

@@ -89,7 +89,7 @@ class Secrets:
         try:
             await self._configurator.change(box, change)
         finally:
-            await self._vault.release({*vault.ids([before]), *new}, self._registry.configs())
+            await self._vault.release({*vault.ids([before]), *new}, self._registry.configs_with_secrets())
 
     def _describe(self, secret: Secret) -> SecretInfo:
         return SecretInfo(

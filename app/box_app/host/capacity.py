@@ -109,8 +109,8 @@ class Capacity:
                 with contextlib.suppress(OSError), path.open("wb") as file:
                     os.posix_fallocate(file.fileno(), 0, size)
 
-    def _awake(self) -> list[Box]:
-        return [box for box in self._registry if box.running or box in self.starting]
+    def _awake(self) -> set[Box]:
+        return {*self._registry.awake, *self.starting}
 
 
 def _memory_of(box: Box) -> int:

@@ -5,6 +5,7 @@ from typing import get_args
 
 from box_app.audit.actor import SERVICE, Actor
 from box_app.boxes.box import Box
+from box_app.boxes.names import Span, spans
 from box_client.errors import Forbidden
 from box_storage.archive.documents import Role, Scope
 
@@ -50,6 +51,10 @@ class Caller:
 
     def sees(self, name: str) -> bool:
         return self.scope is not None and covers(self.scope, name.lower())
+
+    def spans(self, prefix: str = "", after: str = "") -> list[Span]:
+        """The names that it sees, of those with the prefix that come after that name."""
+        return spans(self.scope.boxes if self.scope else (), prefix, after)
 
     def require(self, role: Role, name: str | None = None, doing: str = "This") -> None:
         """That it has the role and, if one is named, that its scope covers the box."""

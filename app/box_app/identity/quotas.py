@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from box_app.boxes.names import spans
 from box_app.boxes.registry import Registry
 from box_app.catalog.records import Resources
 from box_app.identity.callers import Caller, covers
@@ -39,9 +40,8 @@ class Quotas:
         limits = scope.max_boxes, scope.max_memory, scope.max_disk
         if limits == (None, None, None):
             return
-        used = {
-            box.name: Claim(1, box.record.memory, box.record.disk) for box in self._registry
-        } | self._claims
+        covered = self._registry.within(spans(scope.boxes))
+        used = {box.name: Claim(1, box.record.memory, box.record.disk) for box in covered} | self._claims
         before = used.pop(name, Claim(0, 0, 0))
         others = [usage for each, usage in used.items() if covers(scope, each)]
         for index, (what, limit) in enumerate(zip(Claim._fields, limits, strict=True)):

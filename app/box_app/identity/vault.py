@@ -74,7 +74,7 @@ class Vault:
 
     async def release(self, unwanted: Collection[str], in_use: Iterable[Config]) -> None:
         """Removes those entries that none of the configurations names."""
-        for name in {*unwanted} - ids(in_use):
+        for name in {*unwanted} - ids(in_use) if unwanted else ():
             self._sealed.pop(name, None)
             await asyncio.to_thread((self._folder / name).unlink, missing_ok=True)
 

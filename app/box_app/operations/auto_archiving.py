@@ -39,24 +39,23 @@ class AutoArchiver:
         self._failed_at: WeakKeyDictionary[Box, float] = WeakKeyDictionary()
 
     async def drop_stale_downloads(self) -> None:
-        for box in self._registry:
-            if box.record.state == "archived" and not box.is_busy and self._downloads.claim_stale(box):
+        for box in list(self._downloads.holders):
+            is_free = not (box.is_busy or box.is_deleted)
+            if is_free and self._downloads.claim_stale(box) and box.record.state == "archived":
                 box.spawn("tidying", self._compactor.drop_fetched(box))
 
     async def archive_one(self) -> None:
         """The box that has rested longest."""
         has_room_to_copy_memory = not self._capacity.is_disk_full()
-        resting = [
+        candidates = (
             box
-            for box in self._registry
-            if box.record.state in ("asleep", "stopped")
-            and (has_room_to_copy_memory or not box.record.machine)
-            and not (box.record.intent or box.record.displaced_by or box.is_busy)
+            for box in self._registry.resting()
+            if (has_room_to_copy_memory or not box.record.machine)
+            and not (box.record.intent or box.is_busy)
             and box.clock.monotonic() - self._failed_at.get(box, -math.inf) > RETRY_INTERVAL
-        ]
-        if not resting or self._uploads.last_error:
+        )
+        if self._uploads.last_error or (box := next(candidates, None)) is None:
             return
-        box = min(resting, key=lambda box: box.record.rested_at)
         rested_for = (box.clock.now() - box.record.rested_at).total_seconds()
         is_due = self._after is not None and rested_for >= self._after
         # Moving it to a bucket on the same disk would use up the last of the room.

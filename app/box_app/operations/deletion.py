@@ -128,4 +128,4 @@ class Deleter:
         await self._memory_snapshots.tidy(box.id, ())
         await self._volumes.delete(box.id)
         self._registry.stop_lingering(box)
-        await self._vault.release(ids([box.record.config]), self._registry.configs())
+        await self._vault.release(ids([box.record.config]), self._registry.configs_with_secrets())

@@ -1,23 +1,15 @@
 """Undoes or finishes whatever the last service was doing."""
 
-from functools import partial
-
-from box_app.boxes import changes, states
-from box_app.boxes.box import Box
+from box_app.boxes import states
 from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import RECOVERING, Catalog
-from box_app.checkpoints.compaction import Compactor
-from box_app.checkpoints.snapshots import Snapshots
 from box_app.host.vm_files import VmFiles
 from box_app.identity.vault import Vault
+from box_app.operations.adoption import Adopter
 from box_app.operations.deletion import Deleter
-from box_app.power.power import Power
-from box_app.replication.uploads import Uploads
-from box_app.vms.control import Vms
 from box_app.vms.scratch import SCRATCH_PREFIX
 from box_app.vms.spares import Spares
 from box_client.errors import BoxError
-from box_hypervisor import process
 from box_storage.archive.archive import ID as BOX_ID
 from box_storage.volumes.interface import Volumes
 
@@ -31,11 +23,7 @@ class Startup:
         vm_files: VmFiles,
         spares: Spares,
         vault: Vault,
-        vms: Vms,
-        power: Power,
-        snapshots: Snapshots,
-        compactor: Compactor,
-        uploads: Uploads,
+        adopter: Adopter,
         deleter: Deleter,
     ) -> None:
         self._catalog = catalog
@@ -44,25 +32,21 @@ class Startup:
         self._vm_files = vm_files
         self._spares = spares
         self._vault = vault
-        self._vms = vms
-        self._power = power
-        self._snapshots = snapshots
-        self._compactor = compactor
-        self._uploads = uploads
+        self._adopter = adopter
         self._deleter = deleter
 
     async def run(self) -> None:
-        """Leaves the work on each box queued, so that callers wait only for the box that they use."""
-        for box in (boxes := await self._registry.load()):
+        boxes = await self._registry.load()
+        await self._adopter.recall()
+        for box in boxes:
             if box.record.intent == "create":
                 await box.apply(states.Delete(purge=True))
             if box.is_deleted:
                 await self._deleter.finish(box, may_linger=not (box.record.purge or box.record.displaced_by))
-        await self._sweep({box.id for box in boxes})
-        for box in self._registry:
-            box.queue("adoption", partial(self._take_charge, box), "finishing what the last service began")
+        await self._sweep({*self._registry.ids, *(box.id for box in boxes)})
+        await self._adopter.start()
         # Only now: at any other time, a recovery may have stored values for a box still to come.
-        await self._vault.release(self._vault.ids(), self._registry.configs())
+        await self._vault.release(self._vault.ids(), self._registry.configs_with_secrets())
 
     async def _sweep(self, known: set[str]) -> None:
         """Only what is known to be scratch goes. Any other disk may be someone's only copy."""
@@ -78,31 +62,3 @@ class Startup:
         for volume in volumes - known:
             if volume == half_recovered or volume.startswith(SCRATCH_PREFIX):
                 await self._volumes.delete(volume)
-
-    async def _take_charge(self, box: Box) -> None:
-        try:
-            if box.record.state == "running":
-                await self._vms.adopt(box)
-            elif box.record.state == "archived":
-                await self._vm_files.remove(box.folder)
-            else:
-                # It was loaded or saved, and has not run since.
-                await process.kill_recorded(box.folder.process)
-                if box.record.state == "stopped":
-                    await self._vm_files.drop_ram(box.folder)
-            if not box.disk_lock.locked():  # Its holder may be waiting for this operation.
-                async with box.disk_lock:
-                    if box.record.state == "archived":
-                        await box.apply(changes.DropLocalCopies())
-                    await self._compactor.tidy(box)
-        finally:
-            self._uploads.request(box)
-        await self._power.reconcile(box)
-        if box.record.intent == "stop" or (
-            box.record.displaced_by and box.record.state in ("running", "asleep")
-        ):
-            await self._power.stop(box)
-        elif box.record.intent == "restart" and box.running:
-            await self._power.restart(box)
-        if box.running is None:
-            self._snapshots.take_if_changed(box)

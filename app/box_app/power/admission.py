@@ -45,7 +45,7 @@ class Admission:
                     f"Free at least {format_size(short)} there, or delete a box with --purge."
                 )
             while (short := -self._capacity.memory_left(joining=box)) > 0:
-                if not any(other.running for other in self._registry):
+                if not self._registry.awake:
                     break  # Its saved RAM is a file, so the host can page what does not fit.
                 if not await self.evict_one(sleep):
                     raise NoMemory(
@@ -69,7 +69,7 @@ class Admission:
                 await sleep(box)
             return True
 
-        for box in sorted(self._registry, key=lambda box: box.uses.active_at):
+        for box in sorted(self._registry.awake, key=lambda box: box.uses.active_at):
             # One with an operation may be waiting for room itself, so it cannot be waited for.
             if box.is_ready and not box.uses.doing and box.record.idle_seconds is not None:
                 with contextlib.suppress(BoxError):

@@ -67,7 +67,7 @@ class Supervisor:
         await self._spares.give_up()
         if self._capacity.is_disk_full():
             self._capacity.drop_ballast()
-        for box in self._registry:
+        for box in self._registry.awake:
             if box.is_ready and self._capacity.has_room_to_sleep(box) and self._may_try(box, 1):
                 log.warning("sleeping because the host's disk is nearly full", box=box.name)
                 sleep = partial(self._power.sleep, box, "restart" if activity.reasons(box) else None)
@@ -82,7 +82,9 @@ class Supervisor:
     async def forestall_the_oom_killer(self) -> None:
         """The last resort waits for no hook: the box with the most to write out does so, busy or not."""
         if self._capacity.is_memory_critical() and not await self._spares.give_up():
-            ready = (box for box in self._registry if box.is_ready and self._capacity.has_room_to_sleep(box))
+            ready = (
+                box for box in self._registry.awake if box.is_ready and self._capacity.has_room_to_sleep(box)
+            )
             box = max(ready, key=lambda box: self._capacity.holding(box).changed, default=None)
             if box and self._capacity.holding(box).changed >= WORTH_PAGING_OUT:
                 log.warning("paging a box out because the host's memory is nearly full", box=box.name)

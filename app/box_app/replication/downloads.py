@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import itertools
 import math
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -28,6 +29,7 @@ from box_storage.volumes.interface import SnapshotReader, Volumes
 
 # Each one costs a read and a hash for every chunk that none of them has.
 MAX_NEARBY_SNAPSHOTS = 6
+MAX_BOXES_SEARCHED = 50
 # Seconds, for the checkpoints of an archived box that were downloaded for a diff, a copy or a fork.
 FETCHED_KEPT_FOR = 600
 
@@ -51,6 +53,11 @@ class Downloads:
         self._memory_snapshots = memory_snapshots
         self._progress = progress
         self._fetched_at: WeakKeyDictionary[Box, float] = WeakKeyDictionary()
+
+    @property
+    def holders(self) -> Collection[Box]:
+        """The boxes for which something has been fetched lately."""
+        return self._fetched_at
 
     def claim_stale(self, box: Box) -> bool:
         """Whether what was last fetched for the box has gone unused for long. It says so only once."""
@@ -136,8 +143,10 @@ class Downloads:
         """The likeliest to share its data: its own neighbours, then the newest of the boxes used last."""
         own = [each for each in await self._catalog.checkpoints(wanted.box_id) if each.snapshot]
         found = sorted(own, key=lambda each: abs(each.position - wanted.position))[:2]
-        for box in sorted(
-            self._registry, key=lambda box: (box.id != wanted.stored_under, -box.uses.active_at)
+        awake = sorted(self._registry.awake, key=lambda box: -box.uses.active_at)
+        resting = itertools.islice(self._registry.resting(latest_first=True), MAX_BOXES_SEARCHED)
+        for box in dict.fromkeys(
+            filter(None, [self._registry.with_id(wanted.stored_under), *awake, *resting])
         ):
             if len(found) < MAX_NEARBY_SNAPSHOTS and box.id != wanted.box_id and box.record.parent:
                 newest = await self._catalog.checkpoint(box.id, box.record.parent)

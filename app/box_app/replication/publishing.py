@@ -101,6 +101,13 @@ class Publisher:
             lambda box: trail_backup.store(archive, self.host.id, box.id, box.trail, whole=whole),
         )
 
+    async def publish_noted(self, noted: set[Box]) -> None:
+        await self.publish_trails(boxes := list(noted))
+        archive = await self._archives.current()
+        noted -= {
+            box for box in boxes if box.record.displaced_by or trail_backup.is_stored(archive, box.trail)
+        }
+
     async def publish_deletion(self, box: Box) -> None:
         def mark(present: Owner | None) -> Owner:
             if present and present.host.id != self.host.id:

@@ -21,9 +21,14 @@ RECEIPT = "stored.json"
 _stored: WeakKeyDictionary[Trail, tuple[str | None, int]] = WeakKeyDictionary()
 
 
+def is_stored(archive: Archive, trail: Trail) -> bool:
+    """Whether the bucket has all of it that it is to have."""
+    return not archive.is_encrypted or _stored.get(trail) == (archive.id, trail.last_id)
+
+
 async def store(archive: Archive, host_id: str, box_id: str, trail: Trail, *, whole: bool = False) -> None:
     """Unless `whole`, only the lanes that have grown."""
-    if not archive.is_encrypted or (_stored.get(trail) == (archive.id, trail.last_id) and not whole):
+    if not archive.is_encrypted or (is_stored(archive, trail) and not whole):
         return
     reached, receipt = (archive.id, trail.last_id), trail.folder / RECEIPT
     known = {} if whole else await asyncio.to_thread(_read_receipt, receipt, archive.id or "")

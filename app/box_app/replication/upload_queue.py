@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
@@ -53,6 +53,11 @@ class UploadQueue:
         """Of an upload that has made no progress since."""
         return next((job.error for job in self._jobs.values() if job.error), None)
 
+    @property
+    def keys(self) -> Collection[str]:
+        """Of the uploads that have not finished, even once the queue is closed."""
+        return self._jobs.keys()
+
     def request(self, key: str, work: Callable[[], Awaitable[None]]) -> None:
         """If that key's upload is under way, it runs once more afterwards."""
         if key not in self._jobs:
@@ -65,6 +70,10 @@ class UploadQueue:
             job.task.cancel()
             await asyncio.wait([job.task])
             self._jobs.pop(key, None)
+
+    async def wait_a_while(self, key: str, seconds: float) -> None:
+        if (job := self._jobs.get(key)) and job.task:
+            await asyncio.wait([job.task], timeout=seconds)
 
     @contextlib.asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:

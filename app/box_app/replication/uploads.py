@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -21,6 +21,9 @@ from box_app.replication.publishing import Publisher
 from box_app.replication.upload_queue import UploadQueue
 from box_client.errors import BucketFailed, Displaced, NotFound
 from box_storage.errors import NotOwner
+
+# With so many uploads unfinished, work that can wait does.
+SWAMPED = 100
 
 log = structlog.get_logger()
 
@@ -74,6 +77,19 @@ class Uploads:
     def last_error(self) -> str | None:
         return self._queue.last_error
 
+    @property
+    def unfinished(self) -> set[str]:
+        """Holds the id of each box whose upload has not finished."""
+        return set(self._queue.keys)
+
+    @property
+    def is_swamped(self) -> bool:
+        return len(self._queue.keys) >= SWAMPED
+
+    async def boxes_waiting(self) -> set[str]:
+        """The ids of those with a checkpoint to store."""
+        return set(await self._catalog.backlog(self._archives.location))
+
     def is_durable(self, checkpoint: CheckpointRecord) -> bool:
         return self._archives.is_durable(checkpoint)
 
@@ -95,8 +111,10 @@ class Uploads:
 
         self._queue.request("credentials", publish)
 
-    def request_trails(self, boxes: Iterable[Box]) -> None:
-        self._queue.request("trails", partial(self._publisher.publish_trails, boxes))
+    def request_trails(self, noted: set[Box]) -> None:
+        """Takes out of the set each box whose trail has been stored."""
+        if noted:
+            self._queue.request("trails", partial(self._publisher.publish_noted, noted))
 
     def request_images(self) -> None:
         self._queue.request("images", self._images.publish)
@@ -159,6 +177,10 @@ class Uploads:
 
     async def wait_until_idle(self, box_id: str) -> None:
         await self._queue.wait_until_idle(box_id)
+
+    async def wait_a_while(self, box: Box, seconds: float) -> None:
+        """Until the box's upload has finished, or for that long."""
+        await self._queue.wait_a_while(box.id, seconds)
 
     async def wait_for_deletions(self) -> None:
         for box_id in list(self._deleting):

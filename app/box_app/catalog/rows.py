@@ -1,0 +1,58 @@
+"""The rows of resting boxes, as SQLite gave them. Decoding 20,000 would add half to the time to start."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import func, select, type_coerce
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.types import NullType
+
+from box_app.catalog.records import BoxRecord
+from box_app.catalog.schema import boxes
+from box_client.types import State
+
+# Nothing is planned for such a box or left to do, and it keeps no secret in the vault.
+_ONLY_RESTS = (
+    boxes.c.state.in_(("asleep", "stopped", "archived"))
+    & boxes.c.intent.is_(None)
+    & boxes.c.displaced_by.is_(None)
+    & ~boxes.c.changed
+    & func.json_extract(boxes.c.config, "$.wakes", "$.secrets", "$.authority").is_not_distinct_from(
+        "[[],[],null]"
+    )
+)
+# A box's columns, and last whether it only rests.
+UNDECODED = select(*(type_coerce(each, NullType) for each in (*boxes.c, _ONLY_RESTS)))
+
+_ID, _NAME, _STATE, _RESTED_AT = map(boxes.c.keys().index, ("id", "name", "state", "rested_at"))
+_DIALECT = sqlite.dialect()
+_DECODERS = {
+    column.name: column.type.dialect_impl(_DIALECT).result_processor(_DIALECT, None) for column in boxes.c
+}
+
+
+class BoxRows:
+    def __init__(self, rows: Iterable[Sequence[Any]] = ()) -> None:
+        self._rows = {row[_NAME]: row for row in rows}
+
+    def names_by_id(self) -> dict[str, str]:
+        return {row[_ID]: name for name, row in self._rows.items()}
+
+    def states(self) -> dict[str, State]:
+        return {name: row[_STATE] for name, row in self._rows.items()}
+
+    def rested_here_at(self) -> dict[str, datetime]:
+        """Of those that are not archived."""
+        here = ((name, row) for name, row in self._rows.items() if row[_STATE] != "archived")
+        return {name: datetime.fromisoformat(row[_RESTED_AT] + "Z") for name, row in here}
+
+    def take(self, name: str) -> BoxRecord | None:
+        """Each is given only once."""
+        return decoded(row) if (row := self._rows.pop(name, None)) else None
+
+
+def decoded(row: Sequence[Any]) -> BoxRecord:
+    pairs = zip(_DECODERS.items(), row[:-1], strict=True)
+    fields: dict[str, Any] = {name: decode(value) if decode else value for (name, decode), value in pairs}
+    return BoxRecord(**fields)
