@@ -73,10 +73,14 @@ def fork(source: str, names: tuple[str, ...], memory: bool, no_services: bool, a
 
 
 @click.command("list")
+@click.option("--prefix", metavar="TEXT", help="Only those whose names start with this.")
+@click.option("--after", metavar="NAME", help="Only those whose names come after this.")
+@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="At most this many.")
 @json_option
-def list_boxes(as_json: bool) -> None:
-    """List the boxes."""
-    boxes = Client().boxes()
+def list_boxes(prefix: str | None, after: str | None, limit: int | None, as_json: bool) -> None:
+    """List the boxes, in order of name."""
+    found = Client().boxes(prefix=prefix, after=after, limit=limit and limit + 1)
+    boxes = found[:limit]
     rows = [
         (
             box.name,
@@ -90,9 +94,10 @@ def list_boxes(as_json: bool) -> None:
         for box in boxes
     ]
     heading = ("NAME", "STATE", "MEMORY", "CPUS", "DISK", "IDLE", "")
-    report(
-        as_json, boxes, table([heading, *rows]) if rows else "There are no boxes. Make one: box create NAME"
-    )
+    none = "There are no such boxes." if prefix or after else "There are no boxes. Make one: box create NAME"
+    report(as_json, boxes, table([heading, *rows]) if rows else none)
+    if len(found) > len(boxes) and not as_json:
+        print(f"There are more. For them, add --after {boxes[-1].name}", file=sys.stderr)
 
 
 @click.command()

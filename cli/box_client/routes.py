@@ -31,8 +31,10 @@ class Routes(Generic[ProcessT, TunnelT]):
         return ask("GET", "/v1/progress", list[str])
 
     @call
-    def usage(self) -> Call[list[types.BoxUsage]]:
-        return ask("GET", "/v1/usage", list[types.BoxUsage])
+    def usage(
+        self, *, prefix: str | None = None, after: str | None = None, limit: int | None = None
+    ) -> Call[list[types.BoxUsage]]:
+        return ask("GET", "/v1/usage", list[types.BoxUsage], prefix=prefix, after=after, limit=limit)
 
     @call
     def console_code(self) -> Call[types.ConsoleCode]:
@@ -43,8 +45,11 @@ class Routes(Generic[ProcessT, TunnelT]):
         return ask("POST", "/v1/boxes", types.BoxInfo, request)
 
     @call
-    def boxes(self) -> Call[list[types.BoxInfo]]:
-        return ask("GET", "/v1/boxes", list[types.BoxInfo])
+    def boxes(
+        self, *, prefix: str | None = None, after: str | None = None, limit: int | None = None
+    ) -> Call[list[types.BoxInfo]]:
+        """In order of name. For the next page, give the last name of this one as `after`."""
+        return ask("GET", "/v1/boxes", list[types.BoxInfo], prefix=prefix, after=after, limit=limit)
 
     @call
     def info(self, name: str) -> Call[types.BoxInfo]:

@@ -12,8 +12,10 @@ from playwright.sync_api import expect
 from box_app.auth import console_logins as logins
 from box_app.base.clock import Clock
 from box_client.types import BoxSettings, DefineService, NetworkPolicy
+from tests.fake.host import FakeHost
 from tests.support.browser import chromium, other_site
 from tests.support.host import SMALL
+from tests.support.sleepers import crowded
 from tests.support.waiting import until
 
 PATIENCE_MS = 120_000
@@ -438,3 +440,22 @@ def test_codes_are_short_lived_and_one_token_cannot_push_out_anothers(monkeypatc
     assert [codes.redeem(each.code) for each in (modest, first, last)] == ["modest", None, "greedy"]
     monkeypatch.setattr(logins, "CODE_LIFETIME", timedelta(0))
     assert codes.redeem(codes.new_code("late").code) is None
+
+
+def test_a_long_list_has_pages_and_a_search(page, tmp_path):
+    crowded(host := FakeHost(tmp_path), [f"box-{number:03}" for number in range(150)])
+    try:
+        log_in(page, host.start())
+        links = page.get_by_role("table", name="Boxes").get_by_role("link")
+        expect(links).to_have_count(100)
+        button(page, "Next").click()
+        expect(links).to_have_text([*(f"box-{number}" for number in range(100, 150)), "original"])
+        expect(button(page, "Next")).to_be_hidden()
+        button(page, "Previous").click()
+        expect(links.first).to_have_text("box-000")
+        page.get_by_label("Name starts with").fill("box-14")
+        expect(links).to_have_count(10)
+        links.last.click()
+        expect(page.locator("#state")).to_contain_text("asleep")
+    finally:
+        host.close()

@@ -17,8 +17,19 @@ async def create(facade: FacadeDep, caller: CallerDep, data: JSONBody[types.Crea
 
 
 @get("/v1/boxes", needs=BoxCalls.list_all)
-async def list_boxes(facade: FacadeDep, caller: CallerDep) -> list[types.BoxInfo]:
-    return [summary.info for summary in await facade.boxes.list_all(caller)]
+async def list_boxes(
+    facade: FacadeDep,
+    caller: CallerDep,
+    prefix: FromQuery[str] = "",
+    after: FromQuery[str] = "",
+    limit: FromQuery[int | None] = None,
+    waiting: FromQuery[bool] = False,
+) -> list[types.BoxInfo]:
+    """In order of name. For the next page, give the last name of this one as `after`.
+
+    With `waiting`, only the boxes that have a checkpoint to upload.
+    """
+    return [summary.info for summary in await facade.boxes.list_all(caller, prefix, after, limit, waiting)]
 
 
 @get(BOX, needs=BoxCalls.inspect)

@@ -1,7 +1,7 @@
 """Routes about the service as a whole."""
 
 from litestar import get, post, put
-from litestar.params import JSONBody
+from litestar.params import FromQuery, JSONBody
 
 from box_app.base import metrics
 from box_app.facade.boxes import BoxCalls
@@ -35,9 +35,15 @@ async def progress(facade: FacadeDep, caller: CallerDep) -> list[str]:
 
 
 @get("/v1/usage", needs=BoxCalls.usage)
-async def usage(facade: FacadeDep, caller: CallerDep) -> list[types.BoxUsage]:
-    """What each box costs the host. Never wakes one."""
-    return await facade.boxes.usage(caller)
+async def usage(
+    facade: FacadeDep,
+    caller: CallerDep,
+    prefix: FromQuery[str] = "",
+    after: FromQuery[str] = "",
+    limit: FromQuery[int | None] = None,
+) -> list[types.BoxUsage]:
+    """What each box costs the host. Never wakes one. It is paged as the list of boxes is."""
+    return await facade.boxes.usage(caller, prefix, after, limit)
 
 
 @post("/v1/recover", status_code=200, needs=BucketCalls.recover)

@@ -71,11 +71,11 @@ async def list_sprites(
 ) -> Fields:
     if request.headers.get("accept") == NDJSON:
         raise Unsupported("watching the list of sprites", "Ask for it again instead.")
-    boxes = [box for box in await facade.boxes.list_all(caller) if box.info.name.startswith(prefix.lower())]
-    rest = [box for box in boxes if box.info.name > continuation_token]
-    page = rest[: max_results if 0 < max_results < MAX_PAGE else MAX_PAGE]
-    statuses = [_status(box.info) for box in boxes]
-    counts = {"name": ORGANIZATION} | {each: statuses.count(each) for each in ("running", "warm", "cold")}
+    size = max_results if 0 < max_results < MAX_PAGE else MAX_PAGE
+    rest = await facade.boxes.list_all(caller, prefix, continuation_token, size + 1)
+    page, states = rest[:size], await facade.boxes.count(caller, prefix)
+    running = states.get("running", 0)
+    counts = {"name": ORGANIZATION, "running": running, "warm": sum(states.values()) - running, "cold": 0}
     return {
         "sprites": [_describe(box) for box in page],
         "has_more": len(rest) > len(page),

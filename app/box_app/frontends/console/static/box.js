@@ -4,7 +4,7 @@ import { action } from "./actions.js";
 import { boxPath, post } from "./api.js";
 import { checkpointsTab } from "./checkpoints.js";
 import { el, empty, facts, muted, show } from "./dom.js";
-import { cpu, disk, loadBoxes, memory, state } from "./fleet.js";
+import { cpu, disk, loadBoxes, memory, onlyBox, state } from "./fleet.js";
 import { duration, size } from "./format.js";
 import { may } from "./identity.js";
 import { poll } from "./poll.js";
@@ -29,7 +29,7 @@ export function boxPage(main, signal, name, tabId) {
 
   let openedFor = null;
   const refresh = poll(signal, async () => {
-    const box = (await loadBoxes(signal)).find((each) => each.name === name);
+    const box = (await loadBoxes(onlyBox(name), signal)).find((each) => each.name === name);
     if (!box) return show(summary, empty(`There is no box named ${name}. `, el("a", { href: "#/" }, "All boxes")));
     show(summary, heading(box, refresh), figures(box), remarks(box));
     if (openedFor === null) tab.open(panel, signal, box);

@@ -9,16 +9,36 @@ import { poll } from "./poll.js";
 import { toggleSleep } from "./power.js";
 
 const HEADINGS = ["Name", "State", "CPU", "Memory", "Disk on host", "Awake because", ""];
+const PAGE = 100;
 
 export function boxesPage(main, signal) {
   document.title = "Boxes · Box";
   const list = el("div");
   const create = may("manage") && action("New box", createBox, { class: "primary" });
-  main.append(el("div", { class: "heading" }, el("h1", {}, "Boxes"), create), list);
+  const label = "Name starts with";
+  const search = el("input", { type: "search", "aria-label": label, placeholder: label, autocapitalize: "off" });
+  main.append(el("div", { class: "heading" }, el("h1", {}, "Boxes"), search, create), list);
+
+  // The last name of each page before this one.
+  let turned = [];
+  const turnTo = (names) => {
+    turned = names;
+    return refresh();
+  };
+  search.addEventListener("input", () => turnTo([]));
 
   const refresh = poll(signal, async () => {
-    const rows = (await loadBoxes(signal)).map((box) => row(box, refresh));
-    show(list, rows.length ? table("Boxes", HEADINGS, rows) : empty("There are no boxes yet."));
+    const [prefix, before] = [search.value.trim(), turned];
+    const found = await loadBoxes(new URLSearchParams({ prefix, after: before.at(-1) ?? "", limit: PAGE + 1 }), signal);
+    const rows = found.slice(0, PAGE).map((box) => row(box, refresh));
+    const none = prefix || before.length ? "There are no such boxes." : "There are no boxes yet.";
+    const previous = before.length > 0 && action("Previous", () => turnTo(before.slice(0, -1)));
+    const next = found.length > PAGE && action("Next", () => turnTo([...before, found[PAGE - 1].name]));
+    show(
+      list,
+      rows.length ? table("Boxes", HEADINGS, rows) : empty(none),
+      (previous || next) && el("p", { class: "buttons pages" }, previous, next),
+    );
   });
 }
 

@@ -9,8 +9,11 @@ const SHORTEST_WINDOW_MS = 1000;
 const LONGEST_WINDOW_MS = 10_000;
 let samples = new Map();
 
-export async function loadBoxes(signal) {
-  const [boxes, usages] = await Promise.all([get("/v1/boxes", signal), get("/v1/usage", signal)]);
+// A name comes before all others that start with it.
+export const onlyBox = (name) => new URLSearchParams({ prefix: name, limit: 1 });
+
+export async function loadBoxes(page, signal) {
+  const [boxes, usages] = await Promise.all([get(`/v1/boxes?${page}`, signal), get(`/v1/usage?${page}`, signal)]);
   samples = new Map(usages.map((usage) => [usage.name, sample(usage.cpu_seconds, samples.get(usage.name))]));
   const byName = new Map(usages.map((usage) => [usage.name, usage]));
   return boxes

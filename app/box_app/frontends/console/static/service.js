@@ -6,6 +6,8 @@ import { el, facts, muted, show, table } from "./dom.js";
 import { ago, size } from "./format.js";
 import { poll } from "./poll.js";
 
+const MOST_WAITING = 50;
+
 export function servicePage(main, signal) {
   document.title = "Service · Box";
   poll(signal, async () => {
@@ -18,6 +20,7 @@ export function servicePage(main, signal) {
       el("h2", {}, "Uploads"),
       uploads(status),
       waiting.length > 0 && table("Waiting for the bucket", ["Box", "Waiting", "About", "Oldest"], waiting.map(row)),
+      waiting.length === MOST_WAITING && el("p", {}, muted(`Only the first ${MOST_WAITING} boxes are shown.`)),
       el("h2", {}, "Host"),
       host(status, progress),
     );
@@ -26,7 +29,7 @@ export function servicePage(main, signal) {
 
 async function waitingByBox(signal) {
   const found = [];
-  for (const { name } of await get("/v1/boxes", signal)) {
+  for (const { name } of await get(`/v1/boxes?waiting=true&limit=${MOST_WAITING}`, signal)) {
     const history = await get(`${boxPath(name)}/checkpoints`, signal);
     const checkpoints = history.filter((each) => !each.durable && !each.damage);
     if (checkpoints.length) found.push({ name, checkpoints });
