@@ -8,7 +8,7 @@ import pytest
 from box_app.operations.adoption import LATEST, LEISURELY_PACE
 from box_client import errors, local
 from box_client.client import Client
-from box_client.types import AddWake
+from box_client.types import AddWake, Fork
 from box_hypervisor import process
 from tests.fake.host import FakeHost
 from tests.support.sleepers import crowded
@@ -124,8 +124,40 @@ def test_a_timed_wake_comes_for_a_box_that_start_up_passed_over(new_host):
     host.create("early")
     host.api.add_wake("early", AddWake(when="1h"))
     host.api.sleep("early")
-    host.stop()
-    crowded(host, SPARE)
-    assert host.start().state("early") == "asleep"
+    crowded_later(host)
+    assert host.state("early") == "asleep"
     host.clock.advance(3600)
     host.wait_for_state("early", "running")
+
+
+def test_a_secret_stays_while_a_box_that_start_up_passed_over_has_it(new_host):
+    host = new_host().start()
+    host.create("early")
+    host.cli("secret", "set", "early", "KEY", "--host", "api.example.com", input="value")
+    host.api.sleep("early")
+    host.api.fork("early", Fork(names=["fork"]))
+    stored = sorted((host.home / "secrets").iterdir())
+    crowded_later(host)
+    host.api.delete("fork", purge=True)
+    assert stored and sorted((host.home / "secrets").iterdir()) == stored
+    host.api.delete("early", purge=True)
+    assert not any((host.home / "secrets").iterdir())
+
+
+def test_a_box_that_was_passed_over_moves_away_and_comes_back_with_its_memory(new_host):
+    host, other = new_host().start(), new_host().start()
+    host.sh(host.create("early").name, "echo kept > /dev/shm/note")
+    host.api.archive("early")
+    crowded_later(host)
+    other.cli("recover", "early")
+    other.sh("early", "true")
+    other.api.archive("early")
+    host.cli("recover", "early")
+    assert host.sh("early", "cat /dev/shm/note") == "kept"
+
+
+def crowded_later(host):
+    """Restarts it, with more boxes that ran later than start-up attends to."""
+    host.stop()
+    crowded(host, SPARE)
+    host.start()

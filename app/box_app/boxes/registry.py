@@ -30,6 +30,8 @@ class Registry:
         self.trails = Trails(home.events, clock)
         # Boxes whose trails may have events that the bucket lacks. Whoever stores those takes them out.
         self.noted: set[Box] = set()
+        # The ids of the boxes that an earlier service left. Whoever takes charge of one takes it out.
+        self.unadopted: set[str] = set()
         # Called as any operation is queued. One that it queues itself goes first.
         self.before_operation: Callable[[Box], None] = lambda box: None
         self._domain = domain
@@ -55,11 +57,12 @@ class Registry:
         self._names = Names(self._states)
         for state in self._in_state:
             self._in_state[state] = Names([name for name, its in self._states.items() if its == state])
-        self._rested = Timeline(self._rows.rested_here_at())
+        self._rested, self._wakes = Timeline(self._rows.rested_here_at()), Timeline(self._rows.first_wakes())
         boxes = [self._box(record) for record in sorted(records, key=lambda record: record.name)]
         for box in boxes:
             if not box.is_deleted:
                 self._enter(box)
+        self.unadopted = set(self._name_of)
         return boxes
 
     # One box
@@ -134,6 +137,7 @@ class Registry:
         """Of every box that may have any and is still on this host, even if it only lingers."""
         for box in (*self._loaded.values(), *self.lingering):
             yield box.record.config
+        yield from self._rows.configs_with_secrets()
 
     # Coming and going
 
@@ -176,6 +180,7 @@ class Registry:
             self._active.pop(name, None)
             self._displaced.pop(name, None)
             self.noted.discard(box)
+            self.unadopted.discard(box.id)  # A recovery may bring the id back.
 
     @property
     def lingering(self) -> list[Box]:

@@ -1,31 +1,32 @@
 """The rows of resting boxes, as SQLite gave them. Decoding 20,000 would add half to the time to start."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import func, select, type_coerce
+import msgspec
+from sqlalchemy import select, type_coerce
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.types import NullType
 
 from box_app.catalog.records import BoxRecord
 from box_app.catalog.schema import boxes
 from box_client.types import State
+from box_storage.archive.documents import Config
 
-# Nothing is planned for such a box or left to do, and it keeps no secret in the vault.
+# Nothing is left to do for such a box.
 _ONLY_RESTS = (
     boxes.c.state.in_(("asleep", "stopped", "archived"))
     & boxes.c.intent.is_(None)
     & boxes.c.displaced_by.is_(None)
     & ~boxes.c.changed
-    & func.json_extract(boxes.c.config, "$.wakes", "$.secrets", "$.authority").is_not_distinct_from(
-        "[[],[],null]"
-    )
 )
 # A box's columns, and last whether it only rests.
 UNDECODED = select(*(type_coerce(each, NullType) for each in (*boxes.c, _ONLY_RESTS)))
 
-_ID, _NAME, _STATE, _RESTED_AT = map(boxes.c.keys().index, ("id", "name", "state", "rested_at"))
+_ID, _NAME, _STATE, _RESTED_AT, _CONFIG = map(
+    boxes.c.keys().index, ("id", "name", "state", "rested_at", "config")
+)
 _DIALECT = sqlite.dialect()
 _DECODERS = {
     column.name: column.type.dialect_impl(_DIALECT).result_processor(_DIALECT, None) for column in boxes.c
@@ -47,9 +48,22 @@ class BoxRows:
         here = ((name, row) for name, row in self._rows.items() if row[_STATE] != "archived")
         return {name: datetime.fromisoformat(row[_RESTED_AT] + "Z") for name, row in here}
 
+    def first_wakes(self) -> dict[str, datetime]:
+        configs = self._configs_without('"wakes":[]')
+        return {name: min(wake.next_at for wake in config.wakes) for name, config in configs if config.wakes}
+
+    def configs_with_secrets(self) -> Iterator[Config]:
+        return (config for _, config in self._configs_without('"secrets":[],"authority":null'))
+
     def take(self, name: str) -> BoxRecord | None:
         """Each is given only once."""
         return decoded(row) if (row := self._rows.pop(name, None)) else None
+
+    def _configs_without(self, text: str) -> Iterator[tuple[str, Config]]:
+        """Spares decoding the others. No string in one can pass for the text, as its quotes are escaped."""
+        for name, row in self._rows.items():
+            if text not in row[_CONFIG]:
+                yield name, msgspec.json.decode(row[_CONFIG], type=Config)
 
 
 def decoded(row: Sequence[Any]) -> BoxRecord:

@@ -36,12 +36,14 @@ class Vault:
             durable.write(key_file, os.urandom(KEY_SIZE))
         durable.make_folder(folder)
         self._sealing = Encrypted(key_file.read_bytes())
-        self._sealed = {path.name: path.read_bytes() for path in folder.iterdir()}
+        # Each is read when it is first needed.
+        self._sealed: dict[str, bytes | None] = dict.fromkeys(os.listdir(folder))
 
     def get(self, entry: Secret | Authority) -> str | None:
         """None if this host lacks it."""
-        with contextlib.suppress(KeyError, Damaged):
-            return self._sealing.open(_label(entry), self._sealed[entry.id]).decode()
+        with contextlib.suppress(KeyError, FileNotFoundError, Damaged):
+            sealed = self._sealed[entry.id] = self._sealed[entry.id] or (self._folder / entry.id).read_bytes()
+            return self._sealing.open(_label(entry), sealed).decode()
         return None
 
     async def put(self, entry: Secret | Authority, value: str) -> None:

@@ -65,8 +65,7 @@ class Adopter:
         self._clock = clock
         self._round = Tasks()
         self._has_started = False
-        # The ids of boxes that have had no operation, may have work left, or have had no upload.
-        self._unadopted: set[str] = set()
+        # The ids of boxes that may have work left, and of those that have had no upload.
         self._unsettled: set[str] = set()
         self._unseen: set[str] = set()
 
@@ -75,7 +74,7 @@ class Adopter:
         left = await self._catalog.fact(UNSETTLED)
         with contextlib.suppress(OperationalError):  # The disk is full. A crash then slows only the round.
             await self._catalog.set_fact(UNSETTLED, "")
-        self._unadopted, self._unseen = set(self._registry.ids), set(self._registry.ids)
+        self._unseen = set(self._registry.ids)
         self._unsettled = set(msgspec.json.decode(left, type=list[str]) if left else self._unseen)
 
     async def start(self) -> None:
@@ -110,7 +109,7 @@ class Adopter:
 
     async def _go_round(self) -> None:
         # The host's own files come first, so that a dead bucket holds none of that up.
-        async for box in self._in_a_hurry(self._unsettled & self._unadopted):
+        async for box in self._in_a_hurry(self._unsettled & self._registry.unadopted):
             if adoption := self._adopt(box, tidy=True):
                 await asyncio.wait([adoption])
         async for box in self._in_a_hurry(self._unsettled & self._unseen):
@@ -142,9 +141,9 @@ class Adopter:
         self._adopt(box, tidy=box.id in self._unsettled)
 
     def _adopt(self, box: Box, *, tidy: bool, then_store: bool = False) -> asyncio.Task[None] | None:
-        if box.id not in self._unadopted:
+        if box.id not in self._registry.unadopted:
             return None
-        self._unadopted.remove(box.id)
+        self._registry.unadopted.remove(box.id)
         if then_store:
             self._unseen.discard(box.id)
             self._unsettled.discard(box.id)
@@ -154,7 +153,7 @@ class Adopter:
 
     def _store(self, box: Box) -> None:
         self._unseen.discard(box.id)
-        if box.id not in self._unadopted:
+        if box.id not in self._registry.unadopted:
             self._unsettled.discard(box.id)
         self._uploads.request(box)
         self._registry.has_noted(box)
