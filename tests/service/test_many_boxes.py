@@ -160,4 +160,6 @@ def crowded_later(host):
     """Restarts it, with more boxes that ran later than start-up attends to."""
     host.stop()
     crowded(host, SPARE)
+    # As if the last service had run on for long enough to store every trail.
+    host.catalog("update facts set value = '[]' where name = 'unsettled'")
     host.start()

@@ -10,7 +10,8 @@ from websockets.sync.client import connect
 @pytest.mark.parametrize(
     ("method", "path", "unknown", "taken"),
     [
-        ("GET", "/v1/boxes?nope=1", "nope", "none"),
+        ("GET", "/v1/status?nope=1", "nope", "none"),
+        ("GET", "/v1/boxes?nope=1", "nope", "after, limit, prefix, waiting"),
         ("GET", "/v1/boxes/shared?name=other", "name", "none"),
         ("GET", "/v1/boxes/shared/stat?path=/&service", "service", "checkpoint, path, user"),
         ("POST", "/v1/boxes/absent/checkpoints/v1/restore?diskonly=true", "diskonly", "disk_only"),
