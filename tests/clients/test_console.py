@@ -453,7 +453,7 @@ def test_a_long_list_has_pages_and_a_search(page, tmp_path):
         expect(button(page, "Next")).to_be_hidden()
         button(page, "Previous").click()
         expect(links.first).to_have_text("box-000")
-        page.get_by_label("Name starts with").fill("box-14")
+        page.get_by_label("Find a box").fill("box-14")
         expect(links).to_have_count(10)
         links.last.click()
         expect(page.locator("#state")).to_contain_text("asleep")

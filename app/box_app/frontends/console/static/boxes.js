@@ -15,7 +15,7 @@ export function boxesPage(main, signal) {
   document.title = "Boxes · Box";
   const list = el("div");
   const create = may("manage") && action("New box", createBox, { class: "primary" });
-  const label = "Name starts with";
+  const label = "Find a box";
   const search = el("input", { type: "search", "aria-label": label, placeholder: label, autocapitalize: "off" });
   main.append(el("div", { class: "heading" }, el("h1", {}, "Boxes"), search, create), list);
 
