@@ -28,7 +28,7 @@ def completion(context: click.Context, shell: str | None) -> None:
 
 def _box_names(_: click.Context, __: click.Parameter, start: str) -> list[str]:
     with contextlib.suppress(BoxError):
-        return [box.name for box in Client().boxes() if box.name.startswith(start)]
+        return [box.name for box in Client().boxes(prefix=start) if box.name.startswith(start)]
     return []
 
 

@@ -76,7 +76,14 @@ class Catalog:
         rows = await asyncio.shield(read())
         return BoxRows(row for row in rows if row[-1]), [decoded(row) for row in rows if not row[-1]]
 
-    async def boxes_with_spare_checkpoints(self, made_by: datetime) -> list[str]:
+    async def resting_ids(self) -> Sequence[str]:
+        async def read() -> Sequence[str]:
+            async with self._engine.connect() as connection:
+                return (await connection.scalars(select(boxes.c.id).where(boxes.c.state != "running"))).all()
+
+        return await asyncio.shield(read())
+
+    async def boxes_with_old_checkpoints(self, made_by: datetime) -> list[str]:
         """The ids of those with a checkpoint as old as that, which is neither manual nor their parent."""
         query = (
             select(checkpoints.c.box_id)

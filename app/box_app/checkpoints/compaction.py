@@ -70,7 +70,7 @@ class Compactor:
             await box.operate("tidying", drop)
 
     async def apply_retention_where_due(self, registry: Registry, now: datetime) -> None:
-        for box_id in await self._catalog.boxes_with_spare_checkpoints(_before(now, self._retention.all)):
+        for box_id in await self._catalog.boxes_with_old_checkpoints(_before(now, self._retention.all)):
             if (box := registry.with_id(box_id)) and not box.record.displaced_by:
                 review = self._reviews.get(box)
                 if review is None or review.place != _place(box) or review.at <= now.timestamp():

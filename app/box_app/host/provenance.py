@@ -5,7 +5,7 @@ import fcntl
 import os
 import secrets
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -55,7 +55,10 @@ class Provenance:
         text = await self._catalog.fact(PLACE)
         place = msgspec.json.decode(text, type=_Place) if text else None
         self.has_new_files = place is not None and place.inode != self._home.catalog.stat().st_ino
-        original, running = self._original(place), self._foreign_vms()
+        # A copy that keeps the place and the inode is a snapshot, whose catalog is right about what runs.
+        is_in_place = place is not None and place.path == str(self._home.path.resolve())
+        resting = await self._catalog.resting_ids() if is_in_place and not self.has_new_files else ()
+        original, running = self._original(place), self._foreign_vms(resting)
         is_in_use = bool(running) or (original is not None and _is_locked(original))
         if original:
             cause = f"This BOX_HOME is a copy of {original}."
@@ -123,10 +126,11 @@ class Provenance:
                     return other.path
         return None
 
-    def _foreign_vms(self) -> dict[MachineFolder, str]:
+    def _foreign_vms(self, skipped: Iterable[str] = ()) -> dict[MachineFolder, str]:
         """Those that its files name, but that run on files elsewhere. Unless those have been deleted."""
         found = {}
-        for folder in map(MachineFolder, self._home.machines.iterdir()):
+        for name in set(os.listdir(self._home.machines)).difference(skipped):
+            folder = MachineFolder(self._home.machines / name)
             pid = process.recorded_pid(folder.process)
             for path in (folder.ram, folder.blank_ram):
                 for link in _open(pid, path.name):

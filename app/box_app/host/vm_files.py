@@ -90,9 +90,9 @@ class VmFiles:
 
     async def sweep(self, box_ids: set[str]) -> None:
         """For start-up. Removes machines that belong to no box, and objects that nothing links to."""
-        for path in self._home.machines.iterdir():
-            if path.name not in box_ids and path.is_dir():
-                await self.remove(MachineFolder(path))
+        for folder in map(self.folder, self.names() - box_ids):
+            if folder.path.is_dir():
+                await self.remove(folder)
         for path in self._home.objects.iterdir():
             if path.stat().st_nlink == 1:
                 path.unlink()

@@ -17,6 +17,7 @@ from box_app.host.memory_snapshots import MemorySnapshots
 from box_app.host.vm_files import BOOT_DIGESTS, VmFiles
 from box_app.replication.archives import Archives
 from box_client.units import format_size
+from box_hypervisor import ram
 from box_hypervisor.driver import MachineFolder
 from box_storage import durable
 from box_storage.archive import disks
@@ -106,6 +107,7 @@ class Downloads:
             assert manifest.vm
             durable.make_folder(folder.path)
             (folder.path / BOOT_DIGESTS).unlink(missing_ok=True)
+            await asyncio.to_thread(ram.discard, folder)  # An overlay would be laid over what is fetched.
             for file_name, content in manifest.vm.files.items():
                 path = folder.path / file_name
                 path.unlink(missing_ok=True)  # It may be a link to a shared file.

@@ -111,16 +111,16 @@ class Claimer:
                 f"`box archive {name}` there. If that host is lost, add --take-over. "
                 "For a copy, add --as NEW."
             )
-        for box in self._registry:
-            # It moved away from here, and left nothing but its row.
-            if (
-                box.id == box_id
-                and box.record.state == "archived"
-                and (box.record.displaced_by or owner.host.id != self._host.id)
-            ):
-                await box.apply(changes.Displace(owner.host.name, box.record.notice))
-                await self._deleter.delete(box, purge=False)
-                await self._uploads.wait_for_deletions()
+        box = self._registry.with_id(box_id)
+        # It moved away from here, and left nothing but its row.
+        if (
+            box
+            and box.record.state == "archived"
+            and (box.record.displaced_by or owner.host.id != self._host.id)
+        ):
+            await box.apply(changes.Displace(owner.host.name, box.record.notice))
+            await self._deleter.delete(box, purge=False)
+            await self._uploads.wait_for_deletions()
 
     async def _fetch_and_claim(
         self, archive: Archive, box_id: str, owner: Owner, copy_as: str | None, problems: list[Problem]
