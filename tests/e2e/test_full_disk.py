@@ -19,14 +19,14 @@ pytestmark = [
 @pytest.fixture
 def host(new_host):
     host = new_host()
-    with small_disk(host, "2400M"):
+    with small_disk(host, "2700M"):
         yield host.start()
 
 
 def test_a_guest_that_fills_the_hosts_disk_is_put_to_sleep_and_carries_on_once_there_is_room(host):
     host.create("writer")
     host.sh("writer", COUNTER)
-    fill(host, leaving=600 << 20)
+    fill(host, leaving=720 << 20)
     writing = host.api.start(
         "writer", ExecStart(command="dd if=/dev/zero of=big bs=1M count=400 oflag=direct")
     )
@@ -50,17 +50,20 @@ def test_when_the_disk_runs_low_a_sleeping_box_is_archived(host):
     assert host.sh("resting", NEXT_COUNT) == "1"
 
 
-def test_a_memory_checkpoint_that_does_not_fit_gives_its_room_back(host):
+def test_a_box_whose_memory_does_not_fit_runs_on_and_a_memory_checkpoint_takes_no_room(host):
     host.create("large")
     host.sh("large", f"head -c 200M /dev/zero > /dev/shm/ballast; {COUNTER}")
+    host.api.checkpoint("large", wait=True)
+    with shrunk(host, leaving=150 << 20):
+        with pytest.raises(errors.DiskFull):
+            host.api.sleep("large")
+        assert shutil.disk_usage(host.home).free > 100 << 20
+        assert host.sh("large", NEXT_COUNT) == "1"
     host.api.sleep("large")
-    host.wait_for_uploads()
-    fill(host, leaving=150 << 20)
-    with pytest.raises(errors.DiskFull):
-        host.api.checkpoint("large", memory=True)
-    until(lambda: shutil.disk_usage(host.home).free > 100 << 20, "the room is back", 30)
-    (host.home / "filler").unlink()
-    assert host.sh("large", NEXT_COUNT) == "1"
+    with shrunk(host, leaving=150 << 20):
+        saved = host.api.checkpoint("large", memory=True).id
+    host.api.restore("large", saved)
+    assert host.sh("large", NEXT_COUNT) == "2"
 
 
 def test_on_a_disk_with_no_room_at_all_errors_are_clear_delete_works_and_nothing_is_corrupted(host):

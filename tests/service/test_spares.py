@@ -71,8 +71,11 @@ def test_a_box_from_a_spare_has_its_callers_network_policy_at_its_first_command(
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
         ports = [server.getsockname()[1] for server in (one, other)]
         host.create("second", network=NetworkPolicy(mode="list", allow=[f"127.0.0.1:{ports[0]}"]))
-        dial = "; ".join(f"(: > /dev/tcp/{GATEWAY}/{port}); echo $?" for port in ports)
-        assert (host.sh("second", dial).split(), used(host)) == (["0", "1"], 1)
+        host.sh("second", "; ".join(f"echo hello > /dev/tcp/{GATEWAY}/{port}" for port in ports))
+        one.settimeout(60)
+        one.accept()[0].close()
+        until(lambda: host.api.refusals("second"), "the other has been refused")
+        assert ([each.port for each in host.api.refusals("second")], used(host)) == (ports[1:], 1)
 
 
 def test_a_fork_takes_a_blank_spare_and_a_create_of_another_size_takes_none(new_host):

@@ -21,6 +21,8 @@ DELETION_BALLAST = 4 * MIB
 DISK_RESERVE = 64 * MIB
 # About what running guests can newly touch before the next check puts them to sleep.
 RAM_GROWTH_RESERVE = 1024 * MIB
+# What a running box needs is an estimate. Without this, one that slept for lack of room might wake at once.
+JOINING_MARGIN = 64 * MIB
 # Below both of these, resting boxes are archived to make room.
 LOW_DISK, LOW_DISK_SHARE = 10 * 1024 * MIB, 0.1
 
@@ -77,8 +79,12 @@ class Capacity:
     def disk_left(self, joining: Box | None = None) -> int:
         """Beyond what it would take to put every awake box to sleep, now or a moment later."""
         vms = [(self.holding(box), _memory_of(box)) for box in {*self._awake(), *filter(None, [joining])}]
-        growth = min(sum(max(memory - vm.saved, 0) for vm, memory in vms), RAM_GROWTH_RESERVE)
-        needed = sum(vm.room_to_sleep(memory) for vm, memory in vms) + growth
+        growth = sum(max(memory - vm.saved - vm.changed, 0) for vm, memory in vms)
+        # Any that shares its RAM file may be about to need a copy.
+        needed = sum(
+            vm.saved + vm.changed if vm.is_shared else vm.room_to_sleep(memory) for vm, memory in vms
+        )
+        needed += min(growth, RAM_GROWTH_RESERVE) + (JOINING_MARGIN if joining else 0)
         return shutil.disk_usage(self._home.path).free - DISK_RESERVE - needed
 
     def has_room_to_sleep(self, box: Box) -> bool:
