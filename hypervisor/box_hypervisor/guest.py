@@ -49,7 +49,8 @@ async def _deadline(seconds: float | None) -> AsyncIterator[None]:
 class Channel:
     """One operation's stream."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, link: Link, stream: Stream) -> None:
+        self._link = link
         self._stream = stream
 
     async def read(self) -> Chunk | None:
@@ -62,10 +63,14 @@ class Channel:
     async def write(self, data: bytes) -> bool:
         """Returns False once the other end takes no more."""
         try:
-            await self._stream.write(data)
+            await self._link.write(self._stream, data)
         except StreamClosed:
             return False
         return True
+
+    def expect_bulk(self) -> None:
+        """Lets more be written ahead of the guest's reading."""
+        self._link.widen(self._stream)
 
     def write_eof(self) -> None:
         self._stream.write_eof()
@@ -113,12 +118,13 @@ class Guest:
         async with self._blaming(), _deadline(deadline):
             await self._link.sync()
         request = {"op": "hello", "time": time.time(), "seed": os.urandom(64).hex()}
-        with contextlib.closing(Channel(self._link.open(_encode(request), ahead_of_held=True))) as channel:
+        stream = self._link.open(_encode(request), ahead_of_held=True)
+        with contextlib.closing(Channel(self._link, stream)) as channel:
             async with self._blaming():
                 hello = await channel.receive(messages.Hello, deadline)
         if hello.version > VERSION:
             raise GuestUnreachable("The box was started by a newer version of Box. Upgrade, or restart it.")
-        self._link.resume()
+        self._link.resume(hello.version)
         return hello
 
     async def pause(self) -> None:
@@ -276,7 +282,8 @@ class Guest:
     async def _open(
         self, op: str, kind: type[T], deadline: float | None = ANSWER_DEADLINE, /, **fields: object
     ) -> tuple[Channel, T]:
-        channel = Channel(self._link.open(_encode({"op": op, **fields}), is_limited=op in USERS_OPERATIONS))
+        stream = self._link.open(_encode({"op": op, **fields}), is_limited=op in USERS_OPERATIONS)
+        channel = Channel(self._link, stream)
         try:
             while True:
                 try:

@@ -1,15 +1,22 @@
 """The host's end of the guest link. Nothing that arrives on it is trusted."""
 
 import asyncio
+import contextlib
 import itertools
 import os
+import time
 
 from box_guest.wire.frames import PADDING, SESSION_SIZE, SYNC_MARK, Decoder, Kind, encode
-from box_guest.wire.streams import ProtocolViolation, Stream, Streams
+from box_guest.wire.streams import WINDOW, ProtocolViolation, Stream, Streams
 from box_hypervisor.errors import GuestRefused, GuestUnreachable
 
 BROKEN = "The link to the box's agent broke."
 MAX_STREAMS = 512
+MAX_WIDE_STREAMS = 4
+# Bulk data joins the connection's queue a piece at a time, so that anything else has little ahead of it.
+MIN_BULK, BULK_PIECE = 32 * 1024, 256 * 1024
+# For this long after a user's request, bulk data keeps to a narrow window, which leaves the guest time.
+COURTESY_SECONDS, COURTEOUS_WINDOW = 0.2, 256 * 1024
 # An honest guest's windows keep it far below this.
 MAX_UNSENT = 256 * 1024 * 1024
 
@@ -26,6 +33,9 @@ class Link:
         self._reading: asyncio.Task[None] | None = None
         self._synced = asyncio.Event()
         self._guest_paused = asyncio.Event()
+        self._bulk_turn = asyncio.Lock()
+        self._can_widen = False
+        self._last_opened = (0, 0.0)  # Which stream, and when.
         self.ended = False
 
     def attach(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -50,7 +60,8 @@ class Link:
         if self.ended:
             raise GuestUnreachable(BROKEN)
 
-    def resume(self) -> None:
+    def resume(self, agents_version: int) -> None:
+        self._can_widen = agents_version >= 2
         self._streams.resume()
 
     def open(self, first_message: bytes, *, ahead_of_held: bool = False, is_limited: bool = False) -> Stream:
@@ -59,12 +70,33 @@ class Link:
         if is_limited and len(self._streams.open) >= MAX_STREAMS:
             raise GuestRefused("EAGAIN", f"The box already has {MAX_STREAMS} commands and connections open.")
         stream = self._streams.add(next(self._numbers))
+        if is_limited:
+            self._last_opened = stream.number, time.monotonic()
         paused = self._streams.paused
         self._streams.paused = paused and not ahead_of_held
         self._streams.send(encode(Kind.OPEN, stream.number))
         stream.send_message(first_message)
         self._streams.paused = paused
         return stream
+
+    def widen(self, stream: Stream) -> None:
+        """Only a few at a time, since a window is memory: here during a pause, and in the guest."""
+        wide = sum(each.sending_window > WINDOW for each in self._streams.open.values())
+        if self._can_widen and wide < MAX_WIDE_STREAMS:
+            stream.widen_sending()
+
+    async def write(self, stream: Stream, data: bytes) -> None:
+        if len(data) < MIN_BULK:
+            return await stream.write(data)
+        for start in range(0, len(data), BULK_PIECE):
+            async with self._bulk_turn:
+                with contextlib.suppress(OSError):  # The stream knows whether it outlives the connection.
+                    if self._writer:
+                        await self._writer.drain()
+            newest, opened_at = self._last_opened
+            gives_way = newest != stream.number and time.monotonic() - opened_at < COURTESY_SECONDS
+            spare = stream.sending_window - COURTEOUS_WINDOW if gives_way else 0
+            await stream.write(memoryview(data)[start : start + BULK_PIECE], spare=spare)
 
     async def pause(self) -> None:
         """Returns once nothing is on its way in either direction."""

@@ -15,6 +15,7 @@ from box_hypervisor import guest_messages as messages
 from box_hypervisor import started_programs
 from box_hypervisor.errors import GuestRefused, GuestUnreachable
 from box_hypervisor.guest import Channel, Guest
+from box_hypervisor.link import Link
 from tests.support.fake_agent import FakeAgent
 from tests.support.garbage import MIB, mutated, mutated_json, seeded, within
 
@@ -110,7 +111,7 @@ def test_a_message_is_small_and_usable_or_refused(answer, data):
     async def receive():
         stream = Streams(lambda _: None).add(1)
         stream.deliver(Kind.MESSAGE, line + b"\n")
-        return await Channel(stream).receive(type(answer))
+        return await Channel(Link(), stream).receive(type(answer))
 
     with within(2 * MIB), contextlib.suppress(GuestUnreachable, GuestRefused):
         assert len(msgspec.json.encode(asyncio.run(receive()))) < 2000

@@ -117,6 +117,7 @@ def _note(box: Box, guest: Guest, action: str, path: str, user: str | None) -> N
 
 
 async def _feed(channel: Channel, content: AsyncIterable[bytes]) -> None:
+    channel.expect_bulk()
     async for data in content:
         if not await channel.write(data):
             break

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-VERSION = 1
+VERSION = 2
 MAX_PAYLOAD = 64 * 1024
 SESSION_SIZE = 16
 
@@ -26,6 +26,10 @@ class Kind(IntEnum):
     CREDIT = 6
     CLOSE = 7
     PAUSE = 8
+    WIDEN = 9  # Since version 2.
+
+
+FRAMED = {kind.value: kind for kind in Kind if kind != Kind.SYNC}
 
 
 class Frame(NamedTuple):
@@ -38,6 +42,16 @@ def encode(kind: Kind, stream: int, payload: bytes = b"") -> bytes:
     return HEADER.pack(kind, stream, len(payload)) + payload + b"\xff"
 
 
+def encode_all(kind: Kind, stream: int, data: bytes | memoryview) -> bytes:
+    """As many frames as `data` takes, for the price of one copy."""
+    view = memoryview(data)
+    parts: list[bytes | memoryview] = []
+    for start in range(0, len(view), MAX_PAYLOAD):
+        payload = view[start : start + MAX_PAYLOAD]
+        parts += HEADER.pack(kind, stream, len(payload)), payload, b"\xff"
+    return b"".join(parts)
+
+
 class Decoder:
     """Skips everything up to a sync mark, then yields frames until one is malformed.
 
@@ -47,45 +61,58 @@ class Decoder:
     def __init__(self, session: bytes = b"") -> None:
         self.in_sync = False
         self._mark = SYNC_MARK + session
-        self._buffer = bytearray()
+        self._unfinished = bytearray()
+        self._missing = 0  # Of an unfinished header, or else of the frame.
 
     def feed(self, data: bytes | memoryview) -> Iterator[Frame]:
-        self._buffer += data
-        while True:
-            if self.in_sync and (frame := self._next_frame()):
-                yield frame
-            elif not self.in_sync and (session := self._next_session()):
-                self.in_sync = True
-                yield Frame(Kind.SYNC, 0, session)
+        """Frames are read where they lie. Only one that is cut off is kept, so `data` can be used again."""
+        rest = memoryview(data)
+        while rest:
+            frames: list[Frame] = []
+            if not self.in_sync:
+                rest = self._find_session(rest, frames)
+            elif self._unfinished:
+                rest = self._finish_frame(rest, frames)
             else:
-                return
+                rest = self._take_frames(rest, frames)
+            yield from frames
 
-    def _next_frame(self) -> Frame | None:
-        buffer = self._buffer
-        if len(buffer) < HEADER.size:
-            return None
-        kind, stream, length = HEADER.unpack_from(buffer)
-        end = HEADER.size + length
-        if not Kind.OPEN <= kind <= Kind.PAUSE or length > MAX_PAYLOAD:
-            self.in_sync = False
-            return None
-        if len(buffer) <= end:
-            return None
-        self.in_sync = buffer[end] == TRAILER
-        frame = Frame(Kind(kind), stream, bytes(buffer[HEADER.size : end]))
-        del buffer[: end + 1]
-        return frame if self.in_sync else None
+    def _take_frames(self, data: memoryview, frames: list[Frame]) -> memoryview:
+        """Returns what follows a malformed frame."""
+        start, size = 0, len(data)
+        while (end := start + HEADER.size) <= size:
+            kind, stream, length = HEADER.unpack_from(data, start)
+            if kind not in FRAMED or length > MAX_PAYLOAD:
+                self.in_sync = False
+                return data[start:]
+            if (end := end + length) >= size:
+                end += 1
+                break
+            if data[end] != TRAILER:
+                self.in_sync = False
+                return data[end + 1 :]
+            frames.append(Frame(FRAMED[kind], stream, data[end - length : end].tobytes()))
+            start = end + 1
+        self._unfinished, self._missing = bytearray(data[start:]), end - size
+        return data[:0]
 
-    def _next_session(self) -> bytes | None:
-        buffer = self._buffer
-        start = buffer.find(self._mark)
-        if start < 0:
-            del buffer[: -len(self._mark)]
-            return None
-        del buffer[:start]
-        end = len(SYNC_MARK) + SESSION_SIZE
-        if len(buffer) < end:
-            return None
-        session = bytes(buffer[len(SYNC_MARK) : end])
-        del buffer[:end]
-        return session
+    def _finish_frame(self, data: memoryview, frames: list[Frame]) -> memoryview:
+        self._unfinished += (taken := data[: self._missing])
+        self._missing -= len(taken)
+        if not self._missing:
+            whole, self._unfinished = self._unfinished, bytearray()
+            if malformed := self._take_frames(memoryview(whole), frames):  # A sync mark may begin in it.
+                self._unfinished += malformed
+        return data[len(taken) :]
+
+    def _find_session(self, data: memoryview, frames: list[Frame]) -> memoryview:
+        seen = self._unfinished
+        seen += data
+        start = seen.find(self._mark)
+        end = start + len(SYNC_MARK) + SESSION_SIZE
+        if start < 0 or len(seen) < end:
+            del seen[: -len(self._mark) if start < 0 else start]
+            return data[:0]
+        self.in_sync, self._unfinished = True, bytearray()
+        frames.append(Frame(Kind.SYNC, 0, bytes(seen[end - SESSION_SIZE : end])))
+        return memoryview(seen)[end:]

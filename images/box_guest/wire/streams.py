@@ -5,9 +5,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from box_guest.wire.frames import MAX_PAYLOAD, Frame, Kind, encode
+from box_guest.wire.frames import MAX_PAYLOAD, Frame, Kind, encode, encode_all
 
 WINDOW = 512 * 1024
+# For bulk data to the guest, which is then on its way while the guest works on what came before.
+WIDE_WINDOW = 2 * 1024 * 1024
 # Charged per frame, so that the window also bounds a flood of tiny ones.
 FRAME_COST = 128
 MAX_UNREAD_MESSAGES = 2 * 1024 * 1024
@@ -34,19 +36,30 @@ class Stream:
         self._chunks: deque[Chunk] = deque()
         self._messages = bytearray()
         self._at_eof = False
-        self._may_send = WINDOW
-        self._may_receive = WINDOW
+        self.sending_window = self._may_send = WINDOW
+        self.receiving_window = self._may_receive = WINDOW
         self._owed_credit = 0
         self._changed = asyncio.Event()
 
-    async def write(self, data: bytes, *, is_stderr: bool = False) -> None:
-        for start in range(0, len(data), MAX_PAYLOAD):
-            part = data[start : start + MAX_PAYLOAD]
-            cost = len(part) + FRAME_COST
-            while self._may_send < cost or self.closed:
+    async def write(self, data: bytes | memoryview, *, is_stderr: bool = False, spare: int = 0) -> None:
+        """Sends as many frames in one piece as leave `spare` of the window. It keeps no hold on `data`."""
+        rest = memoryview(data)
+        while rest:
+            while self._may_send - spare < min(len(rest), MAX_PAYLOAD) + FRAME_COST or self.closed:
                 await self._wait()
-            self._may_send -= cost
-            self._send(Kind.STDERR if is_stderr else Kind.DATA, part)
+            part = rest[: max((self._may_send - spare) // (MAX_PAYLOAD + FRAME_COST), 1) * MAX_PAYLOAD]
+            rest = rest[len(part) :]
+            self._may_send -= len(part) + -(-len(part) // MAX_PAYLOAD) * FRAME_COST
+            self._streams.send(encode_all(Kind.STDERR if is_stderr else Kind.DATA, self.number, part))
+
+    def widen_sending(self) -> None:
+        self._send(Kind.WIDEN)
+        self._may_send += WIDE_WINDOW - self.sending_window
+        self.sending_window = WIDE_WINDOW
+
+    def widen_receiving(self) -> None:
+        self._may_receive += WIDE_WINDOW - self.receiving_window
+        self.receiving_window = WIDE_WINDOW
 
     def write_eof(self) -> None:
         self._send(Kind.EOF)
@@ -103,7 +116,7 @@ class Stream:
             self._messages += payload
         elif kind == Kind.CREDIT:
             self._may_send += int.from_bytes(payload[:4])
-            if self._may_send > WINDOW:
+            if self._may_send > self.sending_window:
                 raise ProtocolViolation("credit for data that was never sent")
         elif kind == Kind.EOF:
             self._at_eof = True
