@@ -1,10 +1,15 @@
 """Awaitable reads and writes on non-blocking file descriptors."""
 
 import asyncio
+import contextlib
 import errno
+import fcntl
 import os
 
 from box_guest.wire.frames import MAX_PAYLOAD
+
+# What a pipe or a socket moves in one turn of the loop, once it has shown that it carries bulk data.
+BULK_SIZE = 4 * MAX_PAYLOAD
 
 
 async def readable(fd: int) -> None:
@@ -27,10 +32,17 @@ async def writable(fd: int) -> None:
         loop.remove_writer(fd)
 
 
-def read_now(fd: int) -> bytes | None:
+def widen(fd: int) -> None:
+    """Makes room for bulk data in a pipe. Anything else stays as it is."""
+    with contextlib.suppress(OSError):
+        if fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ) < BULK_SIZE:
+            fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, BULK_SIZE)
+
+
+def read_now(fd: int, size: int = MAX_PAYLOAD) -> bytes | None:
     """What is waiting: None if nothing is, empty at the end."""
     try:
-        return os.read(fd, MAX_PAYLOAD)
+        return os.read(fd, size)
     except BlockingIOError:
         return None
     except OSError as error:
@@ -39,9 +51,9 @@ def read_now(fd: int) -> bytes | None:
         raise
 
 
-async def read(fd: int) -> bytes:
+async def read(fd: int, size: int = MAX_PAYLOAD) -> bytes:
     await asyncio.sleep(0)  # An endless source must not starve other streams.
-    while (data := read_now(fd)) is None:
+    while (data := read_now(fd, size)) is None:
         await readable(fd)
     return data
 
@@ -52,6 +64,7 @@ async def write(fd: int, data: bytes) -> None:
         try:
             rest = rest[os.write(fd, rest) :]
         except BlockingIOError:
+            widen(fd)
             await writable(fd)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from box_guest import descriptors, messages, spawn
 from box_guest.activity import out_of_memory_kills
 from box_guest.messages import Message
+from box_guest.wire.frames import MAX_PAYLOAD
 from box_guest.wire.streams import Chunk, Stream, StreamClosed
 
 # How long output may trail the command's exit. Children left in the background hold the pipes open.
@@ -127,9 +128,11 @@ class Process:
     async def _relay(self, index: int, fd: int) -> bool:
         """Sends one output on. Returns whether it ended, as opposed to being left to background children."""
         loop, ready, allowance = asyncio.get_running_loop(), self._ready[index], PIPE_CAPACITY
+        burst = 0  # What has been read without waiting, in chunks that were all full.
         with contextlib.suppress(StreamClosed):
             while allowance > 0:
-                if not self._grace_is_over:
+                if not self._grace_is_over and not 0 < burst < descriptors.BULK_SIZE:
+                    burst = 0
                     ready.clear()
                     loop.add_reader(fd, ready.set)
                     await ready.wait()
@@ -143,6 +146,9 @@ class Process:
                     return True
                 if self._grace_is_over:
                     allowance -= len(data) if data else allowance
+                burst = burst + MAX_PAYLOAD if data and len(data) == MAX_PAYLOAD else 0
+                if burst == MAX_PAYLOAD:
+                    descriptors.widen(fd)
                 if data:
                     await self._sink(Chunk(data, is_stderr=index == 1))
         return False

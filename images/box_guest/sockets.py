@@ -13,6 +13,7 @@ from box_guest import descriptors, messages, users
 from box_guest.inside import Inside
 from box_guest.messages import Message
 from box_guest.wire import API_SOCKET
+from box_guest.wire.frames import MAX_PAYLOAD
 from box_guest.wire.streams import Stream
 
 CONNECT_DEADLINE = 20
@@ -158,7 +159,9 @@ def _listen_unix(path: str) -> socket.socket:
 async def _carry(stream: Stream, connection: socket.socket) -> None:
     async def outwards() -> None:
         try:
-            while data := await descriptors.read(connection.fileno()):
+            size = MAX_PAYLOAD  # A larger read is slower, unless there is that much.
+            while data := await descriptors.read(connection.fileno(), size):
+                size = MAX_PAYLOAD if len(data) < MAX_PAYLOAD else descriptors.BULK_SIZE
                 await stream.write(data)
             stream.write_eof()
         except OSError:
