@@ -7,14 +7,13 @@ import os
 import stat
 import subprocess
 
-from box_guest import messages
+from box_guest import bulk, messages
 from box_guest.inside import Inside
 from box_guest.messages import Message
 from box_guest.users import User
 from box_guest.wire.streams import Stream
 
 READ_SIZE = 256 * 1024
-BATCH = 32
 # A file's change time moves with any change to it, and cannot be set. A folder's moves with its entries.
 LIST = r"""
 set -o pipefail
@@ -36,9 +35,8 @@ async def read(inside: Inside, stream: Stream, request: Message) -> None:
         return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 
     with open(await inside.run(request["user"], open_file), "rb", buffering=0) as file:
-        _send_status(stream, os.fstat(file.fileno()))
-        while data := await asyncio.to_thread(file.read, READ_SIZE):
-            await stream.write(data)
+        _send_status(stream, status := os.fstat(file.fileno()))
+        await bulk.send(file, status.st_size, stream)
     stream.write_eof()
 
 
@@ -70,8 +68,7 @@ async def write(inside: Inside, stream: Stream, request: Message) -> None:
     try:
         with open(fd, "wb") as file:
             messages.send(stream)
-            while batch := await _read_batch(stream):
-                await asyncio.to_thread(file.writelines, batch)
+            await bulk.receive(stream, file)
 
             def commit(_: User) -> None:
                 file.flush()
@@ -103,14 +100,6 @@ async def list_all(root: str, stream: Stream, request: Message) -> None:
     if await listing.wait() != 0:
         raise OSError(errno.EIO, "the checkpoint's file system could not be read whole")
     stream.write_eof()
-
-
-async def _read_batch(stream: Stream) -> list[bytes]:
-    """Handing each chunk to a thread costs more than writing it."""
-    batch: list[bytes] = []
-    while len(batch) < BATCH and (chunk := await stream.read()):
-        batch.append(chunk.data)
-    return batch
 
 
 def _replaceable(path: str) -> os.stat_result | None:

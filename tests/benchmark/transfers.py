@@ -68,7 +68,7 @@ def figures(host, runs):
     server.shutdown()
     for way in ("into a box", "out of a box"):
         what = f"`box cp` of {mebibytes(SIZE)} {way}"
-        yield faster(what, times["box", way], times["plain", way], "scp with sshd in the guest", 4)
+        yield faster(what, times["box", way], times["plain", way], "scp with sshd in the guest", 6)
     for way in ("received", "sent"):
         what = f"Outbound TCP, {mebibytes(SIZE)} {way}"
         yield faster(what, times["box", way], times["plain", way], "QEMU's user network", 1)

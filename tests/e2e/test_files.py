@@ -18,6 +18,20 @@ def test_a_full_box_says_how_to_get_more_room(host, box):
         host.api.write_file(box, "file", [bytes(30 << 20)])
 
 
+def test_a_large_file_is_copied_past_the_page_cache_and_with_what_is_only_there(host, box):
+    def cached():
+        return int(host.sh(box, "grep ^Cached: /proc/meminfo").split()[1]) << 10
+
+    data, before = os.urandom((40 << 20) + 1234), cached()
+    host.api.write_file(box, "large", [data])
+    assert b"".join(host.api.read_file(box, "large")) == data
+    assert cached() - before < len(data) // 2
+    host.sh(box, "printf new | dd of=large conv=notrunc; printf end >> large")
+    assert b"".join(host.api.read_file(box, "large")) == b"new" + data[3:] + b"end"
+    host.api.write_file(box, "/dev/shm/large", [data])
+    assert b"".join(host.api.read_file(box, "/dev/shm/large")) == data
+
+
 def test_cp_carries_files_and_folders_both_ways_and_between_boxes(host, shared, box, tmp_path):
     tree = tmp_path / "tree"
     (tree / "deep" / ("long" * 40) / "empty").mkdir(parents=True)

@@ -1,8 +1,10 @@
+import hashlib
 import os
 
 import pytest
 
 from tests.support.file_changes import CHANGES, LIST, PREPARE
+from tests.support.marks import also_on_qemu
 
 AWKWARD = "-a b'\"$(x)%20&?#é\n.txt"
 
@@ -39,7 +41,7 @@ def test_a_path_that_cannot_be_used_is_named(host, shared, method, path, status)
 
 def test_an_upload_that_breaks_off_leaves_the_old_content(host, shared):
     def breaking():
-        yield b"new" * 500_000
+        yield b"new" * 2_000_000
         raise KeyError
 
     host.sh(shared, "mkdir broken; echo old > broken/file")
@@ -47,6 +49,29 @@ def test_an_upload_that_breaks_off_leaves_the_old_content(host, shared):
         host.api.write_file(shared, "broken/file", breaking())
     host.sh(shared, "until [ $(ls -A broken) = file ]; do sleep 0.1; done 2>/dev/null", timeout=60)
     assert host.sh(shared, "cat broken/file") == "old"
+
+
+@also_on_qemu(seconds=20)
+def test_transfers_carry_on_through_a_memory_checkpoint_and_a_sleep(new_host):
+    def interrupted(pieces):
+        interruptions = {
+            10 << 20: lambda: host.cli("checkpoint", "busy", "--memory"),
+            20 << 20: lambda: (host.cli("sleep", "busy", "--force"), host.sh("busy", "true")),
+        }
+        passed = 0
+        for piece in pieces:
+            yield piece
+            passed += len(piece)
+            if interruptions and passed >= min(interruptions):
+                interruptions.pop(min(interruptions))()
+        assert not interruptions
+
+    host = new_host().start()
+    host.create("busy")
+    pieces = [os.urandom(1_000_003) for _ in range(48)]  # More than all the buffers on the way hold.
+    host.api.write_file("busy", "file", interrupted(pieces))
+    returned = b"".join(interrupted(host.api.read_file("busy", "file")))
+    assert hashlib.sha256(returned).digest() == hashlib.sha256(b"".join(pieces)).digest()
 
 
 def test_a_cp_that_fails_says_so_and_changes_nothing(host, shared, tmp_path):
