@@ -118,7 +118,7 @@ class Vm(Protocol):
         """Whether the guest is halted on a write that the host had no room for. `run` retries it."""
 
     async def move_to(self, folder: MachineFolder, disk: Disk) -> None:
-        """For a guest with no disk mounted. Renames its folder, and gives it another disk."""
+        """Renames its folder. If `disk` is not the one that it has, the guest must have none mounted."""
 
     async def use_disk(self, disk: Disk) -> None:
         """Sends later writes to `disk`, an empty layer over the present one. Idempotent."""

@@ -62,6 +62,12 @@ def discard(folder: MachineFolder) -> None:
         path.unlink(missing_ok=True)
 
 
+def release(folder: MachineFolder) -> None:
+    """Removes the files of a VM that has ended, and leaves what it saved. Blocks."""
+    for path in (folder.mapped_ram, folder.blank_ram, folder.partial_ram):
+        path.unlink(missing_ok=True)
+
+
 def is_shared(folder: MachineFolder) -> bool:
     """Whether any other folder has a link to the RAM file that this one's VM maps, or will map."""
     own = [status for path in (folder.mapped_ram, folder.ram) if (status := _status(path))]

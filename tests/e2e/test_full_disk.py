@@ -60,6 +60,11 @@ def test_a_box_whose_memory_does_not_fit_runs_on_and_a_memory_checkpoint_takes_n
         assert shutil.disk_usage(host.home).free > 100 << 20
         assert host.sh("large", NEXT_COUNT) == "1"
     host.api.sleep("large")
+    host.api.wake("large")
+    with shrunk(host, leaving=500 << 20):  # Enough to run in, but not for a second copy.
+        with pytest.raises(errors.DiskFull, match="a copy of large's memory"):
+            host.api.checkpoint("large", memory=True)
+        assert host.api.sleep("large").state == "asleep"
     with shrunk(host, leaving=150 << 20):
         saved = host.api.checkpoint("large", memory=True).id
     host.api.restore("large", saved)

@@ -38,7 +38,7 @@ def test_a_box_from_a_spare_is_like_any_other_and_a_restore_takes_a_blank_one(ne
     assert [box.name for box in host.api.boxes()] == ["first"]
     (spare,) = host.spares()
     box = host.create("second", env={"WORD": "mine"})
-    assert (box.id, used(host)) == (spare.name, 1)
+    assert (box.id, used(host)) == (spare, 1)
     assert host.sh("second", IDENTITY).split() == ["second", "second", box.id, "127.0.1.1", "second"]
     assert host.sh("second", "echo $WORD; grep -c spare /etc/hosts; echo then > file").split() == [
         "mine",
@@ -122,7 +122,7 @@ def test_a_spare_that_has_died_or_cannot_be_moved_fails_no_start(new_host):
     with host.failing("move_to"):
         host.api.restart("first")
     host.wait_for_spares(2)
-    with host.failing("run"):
+    with host.failing("hello"):
         host.create("second")
     host.wait_for_spares(2)
     for vm in set(host.vms()) - {host.vm_of("first"), host.vm_of("second")}:
@@ -148,6 +148,23 @@ def test_a_crash_while_a_spare_is_made_or_claimed_leaves_nothing(new_host, step)
         reached()
         host.kill()
     wait_until_only_boxes_are_left(host.start())
+
+
+def test_start_up_never_takes_a_boxs_disk_for_a_spares(new_host):
+    host = new_host(BOX_SPARES=1).start()
+    host.create("first")
+    host.wait_for_spares(1)
+    box = host.create("second")
+    host.sh("second", "echo kept > file; sync")
+    host.lose()
+    (host.home / "machines" / box.id).rename(host.home / "machines" / f"spare-{box.id}")  # As in a power cut.
+    assert host.start().sh("second", "cat file") == "kept"
+
+    host.lose()
+    (host.home / "machines" / f"spare-{box.id}").mkdir()  # As in a backup that is put over it.
+    host.catalog("delete from boxes where id = ?", box.id)
+    assert "does not list" in host.cli("serve", status=1).stderr
+    assert (host.home / "volumes" / box.id).exists()
 
 
 def test_a_spare_of_an_image_that_has_been_replaced_is_not_used(new_host):

@@ -141,8 +141,8 @@ class Host:
         until(lambda: self.metric("box_spares") >= count, f"{count} spares are ready")
 
     def spares(self):
-        """The folders of those that are ready, or being made."""
-        return [marker.parent for marker in self.home.glob("machines/*/spare")]
+        """The ids of those that are ready, or being made."""
+        return [folder.name.removeprefix("spare-") for folder in self.home.glob("machines/spare-*")]
 
     def cli(self, *arguments, status=0, text=True, env=None, **options):
         if "input" not in options:

@@ -13,7 +13,7 @@ HELPERS = 2
 def leaks(host):
     """Empty once the work in the background has finished, or something has leaked."""
     boxes = host.api.boxes()
-    spares = {folder.name for folder in host.spares()}
+    spares = set(host.spares())
     running = sum(box.state == "running" for box in boxes) + int(host.metric("box_spares"))
     found = (
         []
@@ -27,7 +27,11 @@ def leaks(host):
         found.append(f"the spares {spares}")
     found += [f"the row of {each}" for (each,) in host.catalog("select id from boxes") if each not in ids]
     for folder in ("volumes", "machines", "memories"):
-        found += [f"{folder}/{name}" for name in os.listdir(host.home / folder) if name not in ids | spares]
+        found += [
+            f"{folder}/{name}"
+            for name in os.listdir(host.home / folder)
+            if name.removeprefix("spare-") not in ids | spares
+        ]
     for box in boxes:
         found += _unneeded_files(host, box)
     return found + [str(path) for path in host.home.rglob("*.partial")]

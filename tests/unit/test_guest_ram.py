@@ -76,7 +76,7 @@ class Guest:
             with self.process:
                 self.process.kill()
             self.process = None
-            guest_ram.release(self.folder)
+            ram.release(self.folder)
 
 
 @pytest.fixture

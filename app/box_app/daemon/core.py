@@ -151,7 +151,7 @@ class Core:
         self.controls = Controls(power, hooks)
         self.configurator = configurator = Configurator(vms, power, uploads, quotas)
         self.checkpointer = checkpointer = Checkpointer(
-            history, snapshots, memory_snapshots, saved_vms, power, uploads
+            history, snapshots, memory_snapshots, capacity, saved_vms, power, uploads
         )
         self.restorer = restorer = Restorer(
             volumes, vm_files, memory_snapshots, saved_vms, vms, power, history, snapshots, uploads, downloads

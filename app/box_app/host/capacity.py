@@ -10,6 +10,7 @@ from box_app.boxes.registry import Registry
 from box_app.config.home import Home
 from box_app.host.free_memory import FreeMemory
 from box_app.host.vm_memory import MIB, TEMPLATE_SIZE, VM_OVERHEAD, Holding, VmMemory
+from box_hypervisor import overlay
 from box_hypervisor.driver import MachineFolder
 from box_storage.volumes.interface import Volumes
 
@@ -89,6 +90,12 @@ class Capacity:
 
     def has_room_to_sleep(self, box: Box) -> bool:
         return self.holding(box).room_to_sleep(_memory_of(box)) < shutil.disk_usage(self._home.path).free
+
+    def disk_left_once_shared(self, box: Box) -> int:
+        """If a running box gave a memory checkpoint its RAM file, and then woke again."""
+        vm = self.holding(box)
+        is_shared_already = vm.is_shared and vm.changed <= overlay.MAX_SIZE
+        return self.disk_left(joining=box) - (0 if is_shared_already else vm.saved + vm.changed)
 
     def has_room_to_spare(self) -> bool:
         """Whether a spare would leave enough for the next box too."""

@@ -84,6 +84,10 @@ class VmFiles:
     async def drop_ram(self, folder: MachineFolder) -> None:
         await asyncio.to_thread(ram.discard, folder)
 
+    async def end_stray_vm(self, folder: MachineFolder) -> None:
+        await process.kill_recorded(folder.process)
+        await asyncio.to_thread(ram.release, folder)
+
     async def remove(self, folder: MachineFolder) -> None:
         await process.kill_recorded(folder.process)
         await asyncio.to_thread(durable.remove_folder, folder.path)

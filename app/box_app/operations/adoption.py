@@ -29,7 +29,6 @@ from box_app.power.power import Power
 from box_app.replication.downloads import Downloads
 from box_app.replication.uploads import Uploads
 from box_app.vms.control import Vms
-from box_hypervisor import process
 
 # So many resting boxes are adopted at once too: those that ran last, and so are likeliest to be used next.
 LATEST = 20
@@ -166,7 +165,7 @@ class Adopter:
                 await self._vm_files.remove(box.folder)
             else:
                 # It was loaded or saved, and has not run since.
-                await process.kill_recorded(box.folder.process)
+                await self._vm_files.end_stray_vm(box.folder)
                 if box.record.state == "stopped":
                     await self._vm_files.drop_ram(box.folder)
             if tidy and not box.disk_lock.locked():  # Its holder may be waiting for this operation.

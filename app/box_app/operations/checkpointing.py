@@ -9,12 +9,14 @@ from box_app.boxes.box import Box
 from box_app.catalog.records import CheckpointRecord
 from box_app.checkpoints.history import History
 from box_app.checkpoints.snapshots import SavedMemory, Snapshots
+from box_app.host.capacity import Capacity
 from box_app.host.memory_snapshots import MemorySnapshots
 from box_app.power.power import Power
 from box_app.power.saved_vms import SavedVms
 from box_app.replication.uploads import Uploads
-from box_client.errors import Invalid
+from box_client.errors import DiskFull, Invalid
 from box_client.types import CheckpointInfo
+from box_client.units import format_size
 from box_hypervisor import ram
 from box_storage.archive.documents import Kind
 
@@ -25,6 +27,7 @@ class Checkpointer:
         history: History,
         snapshots: Snapshots,
         memory_snapshots: MemorySnapshots,
+        capacity: Capacity,
         saved_vms: SavedVms,
         power: Power,
         uploads: Uploads,
@@ -32,6 +35,7 @@ class Checkpointer:
         self._history = history
         self._snapshots = snapshots
         self._memory_snapshots = memory_snapshots
+        self._capacity = capacity
         self._saved_vms = saved_vms
         self._power = power
         self._uploads = uploads
@@ -58,6 +62,11 @@ class Checkpointer:
             return await self._snapshots.take(box, kind, comment)
         was_running = box.running is not None
         if was_running:
+            if (short := -self._capacity.disk_left_once_shared(box)) > 0:  # It would not be let wake.
+                raise DiskFull(
+                    f"The host's disk is too full for a copy of {box.name}'s memory. "
+                    f"Free at least {format_size(short)} there, or leave out --memory."
+                )
             await self._power.sleep(box, "restart", insist=True)
         try:
             machine = box.record.machine

@@ -50,7 +50,7 @@ class Startup:
 
     async def _sweep(self, known: set[str]) -> None:
         """Only what is known to be scratch goes. Any other disk may be someone's only copy."""
-        await self._spares.sweep(self._vm_files.names() - known)
+        await self._spares.sweep(known)
         volumes, half_recovered = set(await self._volumes.names()), await self._catalog.fact(RECOVERING)
         unknown = (volumes | self._vm_files.names()) - known - {half_recovered}
         if strangers := sorted(filter(BOX_ID.fullmatch, unknown)):

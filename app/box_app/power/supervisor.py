@@ -70,7 +70,9 @@ class Supervisor:
         for box in self._registry.awake:
             if box.is_ready and self._capacity.has_room_to_sleep(box) and self._may_try(box, 1):
                 log.warning("sleeping because the host's disk is nearly full", box=box.name)
-                sleep = partial(self._power.sleep, box, "restart" if activity.reasons(box) else None)
+                sleep = partial(
+                    self._power.sleep, box, "restart" if activity.reasons(box) else None, insist=True
+                )
                 box.queue("sleep", sleep, "the host's disk is nearly full")
 
     async def guard_memory(self) -> None:

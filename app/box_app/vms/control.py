@@ -96,7 +96,7 @@ class Vms:
         running, vm = box.running, box.running.vm
         guest = spare.guest if spare else box.guest if box.guest and not box.guest.is_lost else Guest()
         try:
-            hello = await unless_out_of_disk(box, guest.resume() if spare else guest.connect(vm))
+            hello = (spare and spare.hello) or await unless_out_of_disk(box, guest.connect(vm))
             running.setup_digest = hello.setup_digest
             if hello.machine_id is None:
                 if not (spare and spare.head):

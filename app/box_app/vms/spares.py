@@ -27,9 +27,9 @@ from box_app.vms.provisioning import Provisioner
 from box_client.errors import Invalid
 from box_hypervisor import process
 from box_hypervisor.driver import Disk, Driver, MachineFolder, Shape, Vm
-from box_hypervisor.errors import HypervisorError
+from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_hypervisor.guest import ANSWER_DEADLINE, Guest
-from box_hypervisor.guest_messages import Exec
+from box_hypervisor.guest_messages import Exec, Hello
 from box_images.builder import EMPTY_SIZE, make_empty_disk
 from box_storage import durable
 from box_storage.threads import to_the_end
@@ -40,8 +40,11 @@ KEPT_FOR = 300
 # Making one at once would compete with the start that someone is waiting for.
 REFILL_DELAY = 1
 MAX_KINDS = 8
-# Tells a start-up that the folder and the volume of this id are nobody's work.
-MARKER, EMPTY_DISK = "spare", "empty-disk"
+# Until it is claimed, its folder's name says that the volume of its id is nobody's work.
+PREFIX = "spare-"
+EMPTY_DISK = "empty-disk"
+# A start without a spare is better than a long wait for one.
+CLAIM_DEADLINE = 10
 
 log = structlog.get_logger()
 
@@ -59,12 +62,14 @@ class Spare:
     folder: MachineFolder
     fingerprint: str
     head: str = ""
+    disk: Disk | None = None
     vm: Vm | None = None
     guest: Guest = field(default_factory=Guest)  # Paused, once it is ready.
+    hello: Hello | None = None  # What it answered when it was claimed.
 
     @property
     def id(self) -> str:
-        return self.folder.path.name
+        return self.folder.path.name.removeprefix(PREFIX)
 
 
 @dataclass
@@ -121,23 +126,20 @@ class Spares:
         if spare is None or spare.vm is None:
             return None
         try:
-            if spare.id == box.id:
-                await spare.vm.run()  # Which shows that it is still there.
-            else:
-                disk = Disk(*await self._volumes.device(box.id, box.record.head))
-                await self._vm_files.remove(box.folder)
-                await spare.vm.move_to(box.folder, disk)
-            metrics.spares_used.inc()
-            return spare
+            disk = spare.disk if spare.id == box.id else None
+            disk = disk or Disk(*await self._volumes.device(box.id, box.record.head))
+            spare.hello = await spare.guest.resume(CLAIM_DEADLINE)  # A new clock, and new randomness.
+            await self._vm_files.remove(box.folder)
+            await spare.vm.move_to(box.folder, disk)
+            (box.folder.path / EMPTY_DISK).unlink(missing_ok=True)
         except BaseException as error:
-            await uninterrupted(self._end(spare) if spare.id == box.id else self._discard(spare))
-            if not isinstance(error, HypervisorError):
+            await uninterrupted(self._discard(spare, keep_volume=spare.id == box.id))
+            if not isinstance(error, HypervisorError | GuestRefused | OSError):
                 raise
             log.warning("starting without the spare", box=box.name, cause=str(error))
             return None
-        finally:
-            for name in (MARKER, EMPTY_DISK):
-                (box.folder.path / name).unlink(missing_ok=True)
+        metrics.spares_used.inc()
+        return spare
 
     async def tend(self) -> None:
         now = self._clock.monotonic()
@@ -161,11 +163,13 @@ class Spares:
             await self._discard_all(list(self._ready))
         return had_any
 
-    async def sweep(self, names: Collection[str]) -> None:
-        """For start-up. Removes the spares of an earlier service, among these machines of no box."""
-        for folder in map(self._vm_files.folder, names):
-            if (folder.path / MARKER).exists():
-                await self._remove(folder)
+    async def sweep(self, box_ids: Collection[str]) -> None:
+        """For start-up. Removes the spares of an earlier service."""
+        names = self._vm_files.names()
+        for name in (name for name in names if name.startswith(PREFIX)):
+            # A power cut or a restored backup can bring back the folder of one that has become a box.
+            is_box = (its_id := name.removeprefix(PREFIX)) in box_ids or its_id in names
+            await self._remove(self._vm_files.folder(name), keep_volume=is_box)
 
     def _note_use(self, kind: Kind) -> None:
         if self._count:
@@ -206,7 +210,7 @@ class Spares:
 
     async def _refill(self) -> None:
         while kind := self._next_kind():
-            folder = self._vm_files.folder(secrets.token_hex(16))
+            folder = self._vm_files.folder(PREFIX + secrets.token_hex(16))
             spare = Spare(kind, folder, self._driver.fingerprint(kind.shape))
             self._capacity.charge(folder)
             try:
@@ -220,9 +224,9 @@ class Spares:
     async def _make(self, spare: Spare) -> None:
         kind, folder, guest = spare.kind, spare.folder, spare.guest
         await to_the_end(durable.make_folder, folder.path)
-        await to_the_end(durable.write, folder.path / MARKER, b"")
         await self._vm_files.prepare(folder, kind.shape)
-        spare.vm = vm = await self._driver.load(folder, kind.shape, await self._new_disk(spare))
+        spare.disk = await self._new_disk(spare)
+        spare.vm = vm = await self._driver.load(folder, kind.shape, spare.disk)
         await vm.run()
         await guest.connect(vm)
         await vm.resize_disk(kind.disk)
@@ -268,19 +272,17 @@ class Spares:
             self._ready = [each for each in self._ready if each not in spares]
             await uninterrupted(discard())
 
-    async def _discard(self, spare: Spare) -> None:
+    async def _discard(self, spare: Spare, *, keep_volume: bool = False) -> None:
         try:
-            await self._end(spare)
-            await self._remove(spare.folder)
+            spare.guest.disconnect()
+            if spare.vm:
+                await spare.vm.kill()
+            await self._remove(spare.folder, keep_volume=keep_volume)
         finally:
             self._capacity.release(spare.folder)
 
-    async def _end(self, spare: Spare) -> None:
-        spare.guest.disconnect()
-        if spare.vm:
-            await spare.vm.kill()
-
-    async def _remove(self, folder: MachineFolder) -> None:
+    async def _remove(self, folder: MachineFolder, *, keep_volume: bool) -> None:
         await process.kill_recorded(folder.process)
-        await self._volumes.delete(folder.path.name)
-        await self._vm_files.remove(folder)  # Last, since it holds the marker.
+        if not keep_volume:
+            await self._volumes.delete(folder.path.name.removeprefix(PREFIX))
+        await self._vm_files.remove(folder)  # Last, since it accounts for the volume.

@@ -35,18 +35,12 @@ PIECE = 32 << 20
 
 def prepare(folder: MachineFolder) -> Path:
     """Returns the file to give QEMU, in which it makes holes where the guest frees pages."""
-    release(folder)
+    ram.release(folder)
     os.link(folder.ram, folder.mapped_ram)
     if ram.is_shared(folder):
         folder.blank_ram.touch()
         return folder.blank_ram
     return folder.ram
-
-
-def release(folder: MachineFolder) -> None:
-    """For a VM that has ended."""
-    for path in (folder.mapped_ram, folder.blank_ram, folder.partial_ram):
-        path.unlink(missing_ok=True)
 
 
 def map_privately(pid: int, folder: MachineFolder) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from box_hypervisor import ram
 from box_hypervisor.console import Console
 from box_hypervisor.driver import Disk, MachineFolder
 from box_hypervisor.errors import HypervisorError
@@ -98,8 +99,11 @@ class QemuVm:
 
     async def move_to(self, folder: MachineFolder, disk: Disk) -> None:
         self._folder.path.rename(folder.path)
-        self._folder, self._disk = folder, None
+        self._folder = folder
         self._console.follow(folder)
+        if disk == self._disk:
+            return
+        self._disk = None
         await self._launcher.change_jail(Extend(self.pid, command_line.disk_view(disk)))
         present = await self._top_layer()
         await self._monitor.execute("blockdev-add", command_line.layer(disk))
@@ -148,7 +152,7 @@ class QemuVm:
         await self.release()
         if self._holds_ram:  # Only once, since the folder may have another VM by the next time.
             self._holds_ram = False
-            await asyncio.to_thread(guest_ram.release, self._folder)
+            await asyncio.to_thread(ram.release, self._folder)
 
     async def release(self) -> None:
         await self._monitor.close()
