@@ -75,7 +75,8 @@ def test_a_box_from_a_spare_has_its_callers_network_policy_at_its_first_command(
         one.settimeout(60)
         one.accept()[0].close()
         until(lambda: host.api.refusals("second"), "the other has been refused")
-        assert ([each.port for each in host.api.refusals("second")], used(host)) == (ports[1:], 1)
+        assert [each.rule for each in host.api.refusals("second")] == [f"127.0.0.1:{ports[1]}"]
+    assert used(host) == 1
 
 
 def test_a_fork_takes_a_blank_spare_and_a_create_of_another_size_takes_none(new_host):

@@ -10,7 +10,7 @@ import tarfile
 NAME = "small"
 PROGRAMS = """
     sh bash cat dd echo fallocate find flock fstrim
-    head hostname md5sum mkfifo mv rm sha256sum sync touch true
+    head hostname md5sum mkfifo mv rm seq sha256sum sleep sync touch true yes
 """
 SUDO = b'#!/bin/sh\nexec "$@"\n'  # Its user is root already.
 
