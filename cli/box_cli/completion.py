@@ -1,12 +1,13 @@
-"""Completion in shells, of commands, options and boxes' names."""
+"""Completion in shells, of commands, options and boxes' names.
+
+Every command that names a box loads this module, so it imports the rest only when it completes.
+"""
 
 import contextlib
 import os
 
 import click
-from click.shell_completion import get_completion_class
 
-from box_client.client import Client
 from box_client.errors import BoxError
 
 SHELLS = ("bash", "zsh", "fish")
@@ -20,6 +21,8 @@ def completion(context: click.Context, shell: str | None) -> None:
 
     In the start-up file of bash or zsh: eval "$(box completion)". Of fish: box completion | source
     """
+    from click.shell_completion import get_completion_class
+
     kind = get_completion_class(shell or os.path.basename(os.environ.get("SHELL", "")))
     if kind is None:
         raise click.UsageError(f"Say which shell: {', '.join(SHELLS)}.")
@@ -27,6 +30,8 @@ def completion(context: click.Context, shell: str | None) -> None:
 
 
 def _box_names(_: click.Context, __: click.Parameter, start: str) -> list[str]:
+    from box_client.client import Client
+
     with contextlib.suppress(BoxError):
         return [box.name for box in Client().boxes(prefix=start) if box.name.startswith(start)]
     return []

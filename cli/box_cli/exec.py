@@ -1,16 +1,17 @@
-"""Commands that run programs in a box, attached or as sessions."""
+"""Runs a program in a box. Agents do so for every step, so this loads only that call of the SDK."""
 
 import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 from box_cli.completion import name_argument
-from box_cli.output import complain, json_option, local_time, report, say, table
-from box_client.client import Client
-from box_client.types import ExecStart, KillSession, SessionInfo, StartSession
+from box_cli.output import say
+from box_client import local, opening
+from box_client.base_types import ExecStart
+from box_client.process import Process
+from box_client.transport import BlockingTransport
 
 command_argument = click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
 
@@ -51,56 +52,17 @@ def exec_command(name: str, command: tuple[str, ...], tty: bool, detach: bool, *
         fields["tty"], (fields["rows"], fields["cols"]) = True, attachment.terminal_size()
         fields["env"] = {"TERM": os.environ.get("TERM") or "xterm-256color", **fields["env"]}
     if detach:
-        return say(Client().start_session(name, StartSession(**fields)).id)
-    sys.exit(attachment.join(Client().start(name, ExecStart(**fields))))
+        return _start_session(name, fields)
+    transport = BlockingTransport(local.find_service())
+    status = attachment.join(opening.start(name, ExecStart(**fields), Process).run(transport))
+    os._exit(status or 0)  # No output is buffered, and taking the interpreter apart would add a twentieth.
 
 
-@click.command()
-@name_argument
-@json_option
-def sessions(name: str, as_json: bool) -> None:
-    """List a box's detached commands and terminals."""
-    found = Client().sessions(name)
-    rows = [
-        (each.id, local_time(each.created_at), _state(each), "yes" * each.tty, each.command) for each in found
-    ]
-    heading = ("ID", "STARTED", "STATE", "TERMINAL", "COMMAND")
-    empty = f"{name} has no sessions. Start one: box exec {name} --detach -- COMMAND..."
-    report(as_json, found, table([heading, *rows]) if rows else empty)
+def _start_session(name: str, fields: dict[str, Any]) -> None:
+    from box_client.client import Client
+    from box_client.types import StartSession
+
+    say(Client().start_session(name, StartSession(**fields)).id)
 
 
-@click.command()
-@name_argument
-@click.argument("session", metavar="ID")
-def attach(name: str, session: str) -> None:
-    """Join a session, from its recent output on.
-
-    Exits with its status when it ends. To leave it running, press Ctrl-\\ in a terminal, or else Ctrl-C.
-    """
-    from box_cli import attachment
-
-    status = attachment.visit(Client().attach(name, session))
-    if status is None:
-        complain(f"detached. To go back: box attach {name} {session}")
-    sys.exit(status)
-
-
-@click.command()
-@name_argument
-@click.argument("session", metavar="ID")
-@click.option("--signal", "-s", help="Send only this, such as INT. Otherwise KILL follows TERM after 10s.")
-@json_option
-def kill(name: str, session: str, signal: str | None, as_json: bool) -> None:
-    """End a session."""
-    request = KillSession(signal=signal, grace=0) if signal else KillSession()
-    found = Client().kill_session(name, session, request)
-    report(as_json, found, f"Sent {signal}." if signal else f"{found.id}: {_state(found)}.")
-
-
-def _state(session: SessionInfo) -> str:
-    if session.exit_code is not None:
-        return f"exited {session.exit_code}"
-    return "attached" if session.clients else "running"
-
-
-COMMANDS = [exec_command, sessions, attach, kill]
+COMMANDS = [exec_command]

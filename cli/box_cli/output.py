@@ -9,13 +9,16 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
-from box_client.client import Client
 from box_client.errors import BoxError
 from box_client.text import printable
+
+if TYPE_CHECKING:
+    from box_client.client import Client
 
 PROGRESS_INTERVAL = 1
 
@@ -60,7 +63,7 @@ def local_time(moment: datetime) -> str:
 
 
 @contextlib.contextmanager
-def progress(client: Client, doing: str) -> Iterator[None]:
+def progress(client: "Client", doing: str) -> Iterator[None]:
     """On a terminal, shows what the service is busy with until the block ends."""
     if not sys.stderr.isatty():
         yield

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from box_client import errors, types
+from box_client import errors
 from box_client.errors import BoxError
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from box_client import types
     from box_client.box import AsyncBox, Box
     from box_client.client import AsyncClient, Client
     from box_client.process import AsyncProcess, Process
@@ -28,7 +29,9 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # The service imports this package for its types, and has no use for an HTTP client.
+        # The service has no use for an HTTP client, nor `box exec` for most of the types.
+        if name == "types":
+            return importlib.import_module("box_client.types")
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module("box_client.client"), name)

@@ -2,9 +2,9 @@
 
 import contextlib
 import time
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, Generator, Iterator
 from types import NoneType
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from box_client import errors, types
 from box_client.calls import Call, Stream
@@ -16,9 +16,6 @@ from box_client.transport import (
     Transport,
     encode_request,
 )
-
-if TYPE_CHECKING:
-    from box_client.sockets import Event
 
 T = TypeVar("T")
 
@@ -180,28 +177,3 @@ class FindOrCreate(Call[T]):
         except errors.NameTaken:
             if time.monotonic() > self._deadline:
                 raise
-
-
-class OpenSocket(Call[T]):
-    """Opens a WebSocket, sends `request`, and waits for the service's event of the type `greeting`.
-
-    `wrap` makes the result from the socket and that event.
-    """
-
-    def __init__(
-        self, route: str, greeting: str, wrap: Callable[[Any, "Event"], T], request: str | None = None
-    ) -> None:
-        self._opening = route, greeting, request
-        self._wrap = wrap
-
-    def run(self, transport: BlockingTransport) -> T:
-        from box_client.sockets import BlockingSocket  # Most programs never need that library loaded.
-
-        socket = BlockingSocket(transport)
-        return self._wrap(socket, socket.open(*self._opening))
-
-    async def run_async(self, transport: AsyncTransport) -> T:
-        from box_client.sockets import AsyncSocket
-
-        socket = AsyncSocket(transport)
-        return self._wrap(socket, await socket.open(*self._opening))

@@ -4,14 +4,15 @@ import base64
 from collections.abc import Callable, Sequence
 from types import NoneType
 from typing import Any, Generic, TypeVar
-from urllib.parse import quote
 
 import msgspec
 
-from box_client import errors, types
+from box_client import errors, opening, types
 from box_client.calls import Call, Stream, call, stream
-from box_client.operations import Download, EventPages, MayBreakOff, OpenSocket, ask, send, upload
-from box_client.transport import Content, Transport, as_bytes, encode_request
+from box_client.names import box_route as _box
+from box_client.names import segment as _segment
+from box_client.operations import Download, EventPages, MayBreakOff, ask, send, upload
+from box_client.transport import Content, Transport, as_bytes
 
 ProcessT = TypeVar("ProcessT")
 TunnelT = TypeVar("TunnelT")
@@ -103,7 +104,7 @@ class Routes(Generic[ProcessT, TunnelT]):
 
     @call
     def start(self, name: str, request: types.ExecStart) -> Call[ProcessT]:
-        return self._process(f"{_box(name)}/exec?start=message", encode_request(request).decode())
+        return opening.start(name, request, self._new_process)
 
     @call
     def sessions(self, name: str) -> Call[list[types.SessionInfo]]:
@@ -123,7 +124,7 @@ class Routes(Generic[ProcessT, TunnelT]):
     @call
     def attach(self, name: str, id: str) -> Call[ProcessT]:
         """Replays the session's recent output. Closing the process only detaches."""
-        return self._process(f"{_box(name)}/sessions/{_segment(id)}")
+        return opening.attach(name, id, self._new_process)
 
     @call
     def services(self, name: str) -> Call[list[types.ServiceInfo]]:
@@ -203,7 +204,7 @@ class Routes(Generic[ProcessT, TunnelT]):
         """A TCP connection to that port in the box."""
         if not 0 < port < 65536:
             raise errors.Invalid(f"{port} is not a port. Give one from 1 to 65535.")
-        return OpenSocket(
+        return opening.OpenSocket(
             f"{_box(name)}/ports/{port}", "connected", lambda socket, _: self._new_tunnel(socket)
         )
 
@@ -393,11 +394,6 @@ class Routes(Generic[ProcessT, TunnelT]):
     def revoke_token(self, name: str) -> Call[None]:
         return send("DELETE", f"/v1/tokens/{_segment(name)}")
 
-    def _process(self, route: str, request: str | None = None) -> Call[ProcessT]:
-        return OpenSocket(
-            route, "session_info", lambda socket, session: self._new_process(socket, session["tty"]), request
-        )
-
 
 def _with_text_output(result: types.ExecResult) -> types.ExecResult:
     result.stdout = base64.b64decode(result.stdout).decode(errors="replace")
@@ -411,14 +407,3 @@ def _service(name: str, service: str) -> str:
 
 def _image(name: str) -> str:
     return f"/v1/images/{_segment(name)}"
-
-
-def _box(name: str) -> str:
-    return f"/v1/boxes/{_segment(name)}"
-
-
-def _segment(text: str) -> str:
-    # Routers decode these before they match, however they are quoted.
-    if text.strip(".") == "" or "/" in text or text != text.encode(errors="replace").decode():
-        raise errors.Invalid(f"{text!r} is not a name. Names have letters, digits and hyphens.")
-    return quote(text, safe="")

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from box_client import errors, local, types
+from box_client import errors, local
+from box_client.base_types import ErrorBody
 
 if TYPE_CHECKING:
     import httpx
@@ -72,7 +73,7 @@ class Transport:
             ) from None
 
     def refusal(self, body: bytes | bytearray) -> errors.BoxError:
-        refusal = self.decode(body, types.ErrorBody)
+        refusal = self.decode(body, ErrorBody)
         return errors.from_code(refusal.error, refusal.message)
 
     def not_running(self, cause: Exception) -> errors.Unreachable:

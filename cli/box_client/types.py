@@ -1,15 +1,21 @@
 """The API's requests and answers."""
 
+# ruff: noqa: RUF012 - a Struct copies its defaults
+
 from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from box_client.base_types import Duration as Duration
+from box_client.base_types import ErrorBody as ErrorBody
+from box_client.base_types import ExecStart as ExecStart
+from box_client.base_types import Request as Request
+
 State = Literal["running", "asleep", "stopped", "archived"]
 Role = Literal["read", "use", "manage", "admin"]
 Encoding = Literal["utf-8", "base64"]
 Size = Annotated[int | str, Meta(description="Bytes, or text such as `2G`")]
-Duration = Annotated[float | str, Meta(description="Seconds, or text such as `1h30m`")]
 Idle = Annotated[float | str, Meta(description="Seconds, text such as `2m`, or `never`")]
 
 Command = Annotated[str | list[str], Meta(description="Shell text, or a program and its arguments")]
@@ -17,10 +23,6 @@ Hook = Annotated[str, Meta(description="Shell text, run as the default user; emp
 
 MAX_COMMENT = 1000
 MAX_EVENTS = 5000
-
-
-class Request(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
-    """A misspelt field is an error, not a setting silently ignored."""
 
 
 class BoxSettings(Request, kw_only=True):
@@ -137,20 +139,6 @@ class ExecResult(Struct):
     timed_out: bool
     pid: Annotated[int, Meta(description="Of a detached command")] | None = None
     session: Annotated[str, Meta(description="Of a detached command")] | None = None
-
-
-class ExecStart(Request, tag_field="type", tag="start"):
-    """The first message on an exec WebSocket opened with `start=message`."""
-
-    command: str | list[str] | None = None
-    user: str | None = None
-    cwd: str | None = None
-    env: dict[str, str] = {}
-    timeout: Duration | None = None
-    stdin: bool = True
-    tty: bool = False
-    rows: Annotated[int, Meta(ge=0, le=65535)] = 24
-    cols: Annotated[int, Meta(ge=0, le=65535)] = 80
 
 
 class StartSession(Request):
@@ -471,8 +459,3 @@ class TokenInfo(Struct):
 
 class NewToken(TokenInfo):
     token: Annotated[str, Meta(description="Null for one that is granted to a box")] | None
-
-
-class ErrorBody(Struct):
-    error: str
-    message: str

@@ -40,7 +40,7 @@ print(box.run("uname -n").stdout)"""
     ("statement", "unwanted"),
     [
         ("from box_client import *", "box_app box_cli box_hypervisor box_storage litestar websockets mcp"),
-        ("import box_cli.main, box_cli.exec", "box_app httpx dotenv websockets asyncio mcp deepagents"),
+        ("import box_cli.commands, box_cli.boxes", "box_app httpx dotenv websockets asyncio mcp deepagents"),
         ("import box_app.daemon.serve", "mcp pydantic"),
     ],
 )

@@ -12,7 +12,7 @@ import pytest
 
 from box_app.boxes.states import Transition
 from box_app.config.settings import DECLARED
-from box_cli.main import box
+from box_cli.commands import box
 from box_client.types import State
 
 ROOT = Path(__file__).parents[2]
