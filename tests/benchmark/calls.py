@@ -9,7 +9,7 @@ from tests.benchmark.figures import Figure, faster, milliseconds, timed, within
 from tests.benchmark.subject import NAME, Subject
 from tests.support.host import BOX
 
-COMMANDS_ALLOWANCE = 0.15
+COMMANDS_ALLOWANCE = 0.08
 
 
 def figures(host, runs):

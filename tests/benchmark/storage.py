@@ -20,9 +20,7 @@ def figures(host, runs):
 class Storage:
     def __init__(self, host, runs):
         self._host = host
-        self._s3 = host.s3
         self._runs = runs
-        self._bucket = host.env["BOX_BUCKET"].split("/")[2]
 
     def figures(self):
         host = self._host
@@ -34,21 +32,19 @@ class Storage:
         added = self._bucket_size() - before
         host.sh("full", "head -c 5G /dev/urandom > data")
         large = self._peak_memory_through_the_bucket("full")
-        return [
-            self._checkpoint_time(),
-            *self._small_change(),
-            at_most(
-                "A second box from one image adds", added, f"{mebibytes(before)} for the first", 10 * MIB
-            ),
-            Figure(
-                "Peak memory of the service, storing and fetching 5 GiB",
-                mebibytes(large),
-                f"{mebibytes(small)}, an empty box",
-                f"{large / small:.2f}x",
-                "at most 1.2x",
-                large / small <= 1.2,
-            ),
-        ]
+        yield self._checkpoint_time()
+        yield from self._small_change()
+        yield at_most(
+            "A second box from one image adds", added, f"{mebibytes(before)} for the first", 10 * MIB
+        )
+        yield Figure(
+            "Peak memory of the service, storing and fetching 5 GiB",
+            mebibytes(large),
+            f"{mebibytes(small)}, an empty box",
+            f"{large / small:.2f}x",
+            "at most 1.2x",
+            large / small <= 1.2,
+        )
 
     def _checkpoint_time(self):
         host, samples = self._host, {"full": [], "empty": []}
@@ -64,8 +60,9 @@ class Storage:
         host, image, uploaded, by_restic = self._host, self._host.folder / "disk.raw", [], []
         ours, restics = [], []
         env = {
-            **host.env,
-            "RESTIC_REPOSITORY": f"s3:{self._s3.url}/{self._s3.new_bucket()['BOX_BUCKET'].split('/')[2]}",
+            # The operator may have these set for backups of their own.
+            **{name: value for name, value in host.env.items() if not name.startswith("RESTIC_")},
+            "RESTIC_REPOSITORY": host.s3.new_restic_repository(),
             "RESTIC_PASSWORD": "benchmark",
             "RESTIC_CACHE_DIR": str(host.folder / "restic"),
         }
@@ -73,7 +70,7 @@ class Storage:
         def export(checkpoint):
             disk = host.disk_of("full", checkpoint)
             subprocess.run(["qemu-img", "convert", "-U", "-f", "qcow2", "-O", "raw", disk, image], check=True)
-            subprocess.run(["sync"], check=True)
+            subprocess.run(["sync", "--file-system", image], check=True)
 
         def back_up():
             output = subprocess.check_output(["restic", "backup", "--json", image], env=env)
@@ -108,5 +105,4 @@ class Storage:
 
     def _bucket_size(self):
         self._host.wait_for_uploads()
-        pages = self._s3.client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket)
-        return sum(entry["Size"] for page in pages for entry in page.get("Contents", []))
+        return self._host.s3.size(self._host.env["BOX_BUCKET"])

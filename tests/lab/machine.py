@@ -115,6 +115,7 @@ class Lab:
         subprocess.run(
             ["mke2fs", "-q", "-t", "ext4", "-L", "data", "-d", seed.parent, self._folder / "data", "20G"],
             check=True,
+            stdout=subprocess.DEVNULL,
         )
         subprocess.run(["rm", "-r", seed.parent], check=True)
 
