@@ -23,6 +23,9 @@ def figures(host, runs):
         }
         for _ in range(runs * 2):
             for name, argv in programs.items():
+                if name == "command":
+                    # The first command after a pause is slower, and the API call below is not a first.
+                    host.sh(NAME, ["true"])
                 with timed(times[name]):
                     subprocess.run(argv, stdin=subprocess.DEVNULL, env=host.env, check=True)
             with timed(times["api"]):

@@ -63,7 +63,11 @@ def serving(folder, cache):
         host = Host(folder, **buckets.new_bucket())
         host.s3 = buckets
         stack.callback(_close, host)
-        yield host.start()
+        try:
+            yield host.start()
+        except Exception as error:
+            error.add_note(f"The end of the service's log:\n{host.log.read_text()[-5000:]}")
+            raise
 
 
 def _close(host):
