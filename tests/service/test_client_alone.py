@@ -18,6 +18,7 @@ import os, select, socket, sys
 del select.epoll, socket.TCP_KEEPIDLE, socket.AF_NETLINK
 del os.O_PATH, os.pidfd_open, os.splice, os.posix_fallocate
 sys.modules.pop("selectors", None)
+import box_cli.commands  # Its libraries must see the real platform.
 from box_cli.main import main
 sys.platform = "darwin" if sys.argv[1] == "serve" else sys.platform
 main()
@@ -28,6 +29,7 @@ for name in "fcntl grp pwd resource termios tty".split():
     sys.modules[name] = None
 del os.chown, os.fork, os.getuid, os.O_CLOEXEC, os.O_DIRECTORY, os.O_NOFOLLOW
 del signal.SIGALRM, signal.SIGHUP, signal.SIGPIPE, signal.SIGQUIT, signal.SIGUSR1, signal.SIGWINCH
+import box_cli.commands  # Its libraries must see the real platform.
 from box_cli.main import main
 sys.platform = "win32" if sys.argv[1] == "exec" else sys.platform
 main()
