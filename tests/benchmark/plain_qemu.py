@@ -55,6 +55,7 @@ class PlainVm:
         argv += ["-m", memory, "-smp", str(cpus), "-bios", found.firmware, "-kernel", boot_files.kernel]
         argv += ["-initrd", initramfs, "-append", command_line.kernel_arguments(found)]
         argv += ["-blockdev", json.dumps({"driver": "qcow2", "node-name": "disk", "file": _file(disk)})]
+        argv += ["-global", "virtio-mmio.force-legacy=false"]
         argv += ["-device", "virtio-blk-device,drive=disk", *options]
         argv += ["-chardev", f"socket,id=console,fd={console.fileno()}", "-serial", "chardev:console"]
         argv += ["-chardev", f"socket,id=monitor,fd={their_monitor.fileno()}", "-mon", "monitor,mode=control"]

@@ -17,7 +17,18 @@ from pathlib import Path
 import psutil
 
 from box_hypervisor.errors import HypervisorError
-from tests.benchmark import calls, memory, peer, peer_in_lab, scale, starting, storage, transfers, waking
+from tests.benchmark import (
+    calls,
+    forking,
+    memory,
+    peer,
+    peer_in_lab,
+    scale,
+    starting,
+    storage,
+    transfers,
+    waking,
+)
 from tests.benchmark.figures import print_rows
 from tests.benchmark.needs import Lacking, Needs, require, workplace
 from tests.benchmark.plain_qemu import this_host
@@ -26,7 +37,8 @@ from tests.benchmark.service import BUCKETS, serving
 MISSED, LACKING, FAILED = 1, 2, 3
 PARTS = {
     "waking": (waking, Needs(disk=15, memory=8, minutes=6)),
-    "starting": (starting, Needs(disk=10, memory=4, minutes=4)),
+    "starting": (starting, Needs(disk=10, memory=6, minutes=6)),
+    "forking": (forking, Needs(disk=10, memory=6, minutes=3)),
     "calls": (calls, Needs(disk=10, memory=4, minutes=4)),
     "transfers": (transfers, Needs(disk=10, memory=4, minutes=6)),
     "memory": (memory, Needs(disk=10, memory=4, minutes=5)),

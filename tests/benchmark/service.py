@@ -58,6 +58,7 @@ def serving(folder, cache):
     """`host.s3.new_bucket()` gives the variables for a second service with the same settings."""
     # The accelerator is stated, so that the service cannot be emulated while its baseline is not.
     settings = {"BOX_CACHE": str(cache), "BOX_ACCELERATOR": this_host().accelerator, **NOTHING_UNASKED}
+    settings["BOX_SPARES"] = "1"  # The default, which most tests do without.
     with contextlib.ExitStack() as stack:
         stack.callback((buckets := BUCKETS(folder / "s3", settings).start()).stop)
         host = Host(folder, **buckets.new_bucket())

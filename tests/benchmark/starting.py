@@ -3,15 +3,17 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.benchmark.figures import SETTLE, faster, timed
-from tests.benchmark.subject import NAME, TRUE, Subject, create, with_spares
+from tests.benchmark.subject import NAME, TRUE, Subject, create
 
 AT_ONCE = 10
 
 
 def figures(host, runs):
     subject = Subject(host)
-    crowds = _crowds(host, subject, max(runs // 2, 1))
-    creates, restores, boots = _with_spares(with_spares(host), subject, runs)
+    creates, restores, boots = _with_spares(host, subject, runs)
+    host.stop()
+    host.env["BOX_SPARES"] = "0"
+    crowds = _crowds(host.start(), subject, max(runs // 2, 1))
     yield faster("Create to first command, with a spare", creates, boots, "cold boot", 20)
     yield faster(f"The same, {AT_ONCE} at once with no spare", *crowds, f"{AT_ONCE} cold boots", 6)
     yield faster("Restore to first command, with a spare", restores, boots, "cold boot", 8)

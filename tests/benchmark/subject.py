@@ -24,13 +24,6 @@ def holds(size):
     return f"test $(stat -c %s /dev/shm/filler) = {size}"
 
 
-def with_spares(host):
-    """As by default. The other parts do without, so that none is made while they measure."""
-    host.stop()
-    del host.env["BOX_SPARES"]
-    return host.start()
-
-
 def create(host, name):
     return host.api.create(CreateBox(name=name, memory=MEMORY, cpus=CPUS, idle="1h"))
 

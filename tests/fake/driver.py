@@ -225,7 +225,7 @@ class FakeDriver:
 
     async def _launch(self, folder, shape, disk, state):
         # The last word is how `Host.vms` knows a QEMU.
-        argv = ["/usr/bin/python3", "-ISc", VM_PROGRAM, f'"mem-path": "{folder.ram}"']
+        argv = ["/usr/bin/python3", "-ISc", VM_PROGRAM, json.dumps({"mem-path": str(folder.ram)})]
         console = Console(folder, is_new=True)
         try:
             process, listeners = await self._launcher.launch(folder, shape, VM_VIEW, argv, [PROCESS_SOCKET])

@@ -115,10 +115,11 @@ class Host:
 
     def vms(self):
         """Every QEMU that this home's services started, whether or not they still know of it."""
+        mark = json.dumps({"mem-path": f"{self.home}/"})[1:-2]
         return [
             process
             for process in psutil.process_iter(["cmdline"])
-            if any(f'"mem-path": "{self.home}/' in word for word in process.info["cmdline"] or [])
+            if any(mark in word for word in process.info["cmdline"] or [])
         ]
 
     def vm_of(self, name):
