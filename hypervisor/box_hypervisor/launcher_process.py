@@ -35,7 +35,7 @@ from box_hypervisor.launcher import (
 from box_hypervisor.network import handshakes
 from box_hypervisor.network.namespace import DNS_PORT, GATEWAY, GATEWAY_MAC, RELAY_PORT, TAP, Listeners
 
-TUNSETIFF = 0x400454CA
+TUNSETIFF, TUNSETPERSIST = 0x400454CA, 0x400454CB
 IFF_TAP, IFF_NO_PI, IFF_VNET_HDR = 0x2, 0x1000, 0x4000
 
 RULES = f"""
@@ -69,6 +69,8 @@ def create_namespace() -> None:
     linux.unshare(linux.CLONE_NEWNET, "a network namespace")
     tap = os.open("/dev/net/tun", os.O_RDWR)
     fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", TAP.encode(), IFF_TAP | IFF_NO_PI | IFF_VNET_HDR))
+    # It then goes with its namespace, in the background. Otherwise the VM's exit waits for the kernel.
+    fcntl.ioctl(tap, TUNSETPERSIST, 1)
     os.dup2(tap, TAP_FD)
     with IPRoute() as routes:
         index = socket.if_nametoindex(TAP)

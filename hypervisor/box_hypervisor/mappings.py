@@ -50,7 +50,12 @@ def changed(pid: int, mapping: Mapping) -> list[Run]:
             if not (entries := pagemap.read(min(count - len(is_own), PAGES_AT_ONCE) * 8)):
                 raise ProcessLookupError("it has ended")
             is_own += entries[7::8].translate(IS_OWN)
-    return [Run(run.start() * PAGE, len(run[0]) * PAGE) for run in re.finditer(b"\1+", is_own)]
+    return runs_of(bytes(is_own))
+
+
+def runs_of(flags: bytes, offset: int = 0) -> list[Run]:
+    """`flags` has a 1 for each page that is in a run, from `offset` on."""
+    return [Run(offset + run.start() * PAGE, len(run[0]) * PAGE) for run in re.finditer(b"\1+", flags)]
 
 
 def footprint(pid: int) -> Footprint:

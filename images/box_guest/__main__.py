@@ -20,6 +20,8 @@ KERNEL_SETTINGS = {
     "/proc/sys/net/ipv6/conf/eth0/disable_ipv6": "1",
     "/proc/sys/fs/inotify/max_user_watches": "524288",
     "/proc/sys/kernel/panic_on_oops": "1",
+    # A freeze, and so every sleep and checkpoint, waits for several grace periods.
+    "/sys/kernel/rcu_expedited": "1",
     # Those of Debian's defaults that allow more than the kernel's do.
     "/proc/sys/kernel/pid_max": "4194304",
     "/proc/sys/net/ipv4/conf/all/promote_secondaries": "1",

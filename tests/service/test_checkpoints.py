@@ -1,4 +1,6 @@
+from box_storage.volumes import layers
 from tests.support.host import COUNTER, NEXT_COUNT
+from tests.support.waiting import until
 
 
 def test_restore_without_a_good_choice_changes_nothing(host, box):
@@ -41,3 +43,16 @@ def test_a_comment_stays_text(host, box):
     listing = host.cli("history", box).stdout
     assert ("\x1b" in listing, len(listing.splitlines())) == (False, 2)
     assert "1000" in host.cli("checkpoint", box, "-m", "x" * 1001, status=2).stderr
+
+
+def test_what_a_failed_restore_leaves_goes_at_the_next_checkpoint(host, box):
+    saved, volume = host.api.checkpoint(box).id, host.disk_of(box).parent
+    before = set(volume.iterdir())
+    with host.failing("kill"):
+        host.cli("restore", f"{box}@{saved}", status=1)
+    unused = set(volume.iterdir()) - before - {host.disk_of(box)}
+    (left,) = (
+        each for each in unused if layers.header(volume, each.name).backing == host.disk_of(box, saved).name
+    )
+    host.api.checkpoint(box)
+    until(lambda: not left.exists(), "the unused layer has gone", 30)

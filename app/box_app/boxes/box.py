@@ -231,8 +231,11 @@ class Box:
 
     @property
     def has_loose_ends(self) -> bool:
-        """Whether any work on it has failed or been cut short, and so may have left files behind."""
+        """Whether work that failed or was cut short may have left files, since it was last tidied."""
         return self._has_loose_ends
+
+    def mark_tidied(self) -> None:
+        self._has_loose_ends = False
 
     @property
     def why(self) -> str:

@@ -106,6 +106,7 @@ class Compactor:
         keep = [name for name in (box.record.head, *(each.snapshot for each in history)) if name]
         await (self._volumes.tidy(box.id, keep) if keep else self._volumes.delete(box.id))
         await self._memory_snapshots.tidy(box.id, [each.memory for each in history if each.memory])
+        box.mark_tidied()
 
     async def _forget(self, box: Box, unwanted: Collection[str]) -> None:
         if box.record.state == "archived" and box.record.parent in unwanted:
@@ -134,7 +135,7 @@ class Compactor:
                 history = await self._catalog.checkpoints(box.id) if release else None
                 keep = None if history is None else [each.snapshot for each in history if each.snapshot]
                 base = await self._volumes.compact(box.id, head, keep) if head else None
-                if base or release:
+                if base or release or box.has_loose_ends:
                     await box.operate("tidying", partial(finish, head, base))
             except Exception:
                 # The VM has died or the disk is full, perhaps. What nothing needs any more can still go.

@@ -22,7 +22,7 @@ from box_hypervisor import injection, mappings, overlay, ram
 from box_hypervisor.driver import MachineFolder
 from box_hypervisor.errors import SaveAbandoned
 from box_hypervisor.launcher import FIRST_FILE_FD
-from box_hypervisor.mappings import HUGE_PAGE, Mapping, Run
+from box_hypervisor.mappings import HUGE_PAGE, PAGE, Mapping, Run
 
 SYS_CLOSE, SYS_MMAP, SYS_MADVISE = 3, 9, 28
 MAP_FIXED, MAP_NORESERVE = 0x10, 0x4000
@@ -76,7 +76,7 @@ def save(pid: int, folder: MachineFolder, should_abandon: Callable[[int], bool])
                     _write(changes, target, should_abandon)
                 _keep_mapped_file(folder)
             elif sum(run.length for run in runs) <= overlay.MAX_SIZE:
-                _write_overlay(memory, mapping, runs, folder.overlay)
+                _write_overlay(memory, mapping, runs, folder)
                 _keep_mapped_file(folder)
             else:
                 with (
@@ -123,13 +123,24 @@ def _require_room(folder: MachineFolder, size: int) -> None:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def _write_overlay(memory: BinaryIO, mapping: Mapping, runs: Sequence[Run], path: Path) -> None:
-    with path.open("wb", buffering=BUFFER) as file:
+def _write_overlay(memory: BinaryIO, mapping: Mapping, runs: Sequence[Run], folder: MachineFolder) -> None:
+    with folder.mapped_ram.open("rb", buffering=0) as base:
+        runs = [each for run in runs for each in _differing(memory, mapping.address, base, run)]
+    with folder.overlay.open("wb", buffering=BUFFER) as file:
         file.write(overlay.header(runs))
         for run in runs:
             file.writelines(_read(memory, mapping.address + run.offset, run.length))
         file.flush()
         os.fsync(file)
+
+
+def _differing(memory: BinaryIO, address: int, base: BinaryIO, run: Run) -> Iterator[Run]:
+    """A huge page counts as changed once any of it has, and every wake would copy all of it."""
+    for start in range(run.offset, run.end, BUFFER):
+        length = min(BUFFER, run.end - start)
+        now, before = b"".join(_read(memory, address + start, length)), b"".join(_read(base, start, length))
+        differs = bytes(now[at : at + PAGE] != before[at : at + PAGE] for at in range(0, length, PAGE))
+        yield from mappings.runs_of(differs, start)
 
 
 def _write(
