@@ -6,8 +6,9 @@ import statistics
 import threading
 import time
 
+from box_client.types import CreateBox
 from tests.benchmark.figures import at_most, mebibytes, timed, within
-from tests.benchmark.subject import MOUNT_SHM, NAME, REWRITE, TRUE, Subject, create
+from tests.benchmark.subject import CPUS, MEMORY, MOUNT_SHM, NAME, REWRITE, TRUE, Subject
 
 # vm.dirty_expire_centisecs, which some hosts raise.
 WRITEBACK_AFTER = 30
@@ -18,7 +19,7 @@ IDLE_BOXES, IDLE_FOR = 20, 20
 def figures(host, runs):
     yield from _rewriting(host)
     host.api.delete(NAME, purge=True)
-    yield _idle(host)
+    yield idle_boxes(host, memory=MEMORY, cpus=CPUS)
 
 
 def _rewriting(host):
@@ -58,9 +59,10 @@ def _mean_pass(run):
     return statistics.mean(passes)
 
 
-def _idle(host):
-    names = [create(host, f"idle-{number}").name for number in range(IDLE_BOXES)]
+def idle_boxes(host, **size):
+    names = [f"idle-{number}" for number in range(IDLE_BOXES)]
     for name in names:
+        host.api.create(CreateBox(name=name, idle="1h", **size))
         host.sh(name, TRUE)
     time.sleep(IDLE_FOR)
     maps = [each for name in names for each in host.vm_of(name).memory_maps(grouped=False)]

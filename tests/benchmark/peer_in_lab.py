@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from box_images import cache
-from tests.benchmark import peer
+from tests.benchmark import memory, peer
 from tests.benchmark.figures import Figure
 from tests.benchmark.needs import Needs
 from tests.benchmark.service import serving
@@ -49,3 +49,6 @@ if __name__ == "__main__":
     with serving(FOLDER, CACHE) as host:
         for figure in peer.figures(host, int(sys.argv[1])):
             print(json.dumps(dataclasses.asdict(figure)))
+        # An emulated VM's memory says little of one under KVM.
+        idle = memory.idle_boxes(host, memory=f"{peer.MEMORY}M", cpus=peer.CPUS, disk="2G")
+        print(json.dumps(dataclasses.asdict(idle)))

@@ -10,9 +10,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from box_client.types import ChangeRules
 from box_hypervisor.network.namespace import GATEWAY
 from tests.benchmark.figures import faster, mebibytes, timed
+from tests.benchmark.plain_qemu import this_host
 from tests.benchmark.subject import NAME, Subject
 
-SIZE = 128 << 20
+# Under KVM, starting the two commands would be much of a smaller copy.
+SIZE = 1 << 30 if this_host().accelerator == "kvm" else 128 << 20
 BLOCK = 1 << 20
 
 

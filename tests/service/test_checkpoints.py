@@ -1,4 +1,3 @@
-from box_storage.volumes import layers
 from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import until
 
@@ -48,11 +47,12 @@ def test_a_comment_stays_text(host, box):
 def test_what_a_failed_restore_leaves_goes_at_the_next_checkpoint(host, box):
     saved, volume = host.api.checkpoint(box).id, host.disk_of(box).parent
     before = set(volume.iterdir())
-    with host.failing("kill"):
-        host.cli("restore", f"{box}@{saved}", status=1)
-    unused = set(volume.iterdir()) - before - {host.disk_of(box)}
-    (left,) = (
-        each for each in unused if layers.header(volume, each.name).backing == host.disk_of(box, saved).name
-    )
+    host.catalog("CREATE TRIGGER bad BEFORE UPDATE OF head ON boxes BEGIN DELETE FROM [disk is full]; END")
+    try:
+        assert "disk is full" in host.cli("restore", f"{box}@{saved}", status=1).stderr
+        left = set(volume.iterdir()) - before
+    finally:
+        host.catalog("DROP TRIGGER bad")
+    assert left
     host.api.checkpoint(box)
-    until(lambda: not left.exists(), "the unused layer has gone", 30)
+    until(lambda: not any(layer.exists() for layer in left), "the unused layer has gone", 30)
