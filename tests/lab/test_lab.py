@@ -172,11 +172,12 @@ def test_spares_take_zvols_and_a_tight_cgroup_kills_no_box(server):
     assert server.sh("busy", "hostname") == "busy"
 
     # Less than the two of them will hold. The lab's BOX_HOME is in RAM, but the service pays for that.
-    lab.sh(f"echo 600M > {group}/memory.max")
+    lab.sh(f"echo 480M > {group}/memory.max")
     try:
-        fill = "for n in $(seq 50); do yes $n | head -c 10M > /dev/shm/$n; sleep 1; done"
-        assert server.sh("busy", f"{fill}; head -qn1 /dev/shm/1 /dev/shm/50").split() == ["1", "50"]
+        fill = "for n in $(seq 45); do yes $n | head -c 10M > /dev/shm/$n; sleep 1; done"
+        assert server.sh("busy", f"{fill}; head -qn1 /dev/shm/1 /dev/shm/45").split() == ["1", "45"]
         assert server.state("idle") == "asleep"
+        assert "woke" in [each.kind for each in server.api.events("busy")]
         assert "oom_kill 0" in lab.sh(f"cat {group}/memory.events")
     finally:
         lab.sh(f"echo max > {group}/memory.max")
