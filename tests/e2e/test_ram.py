@@ -1,9 +1,13 @@
 """A real guest's RAM: what it costs the host, and that no page is lost on the way to a file and back."""
 
+import sys
+
 import pytest
 
+from box_client import errors
 from box_client.types import ExecStart, Fork
 from box_hypervisor import mappings, ram
+from tests.support import crashing_service
 from tests.support.made_up_cgroup import MadeUpCgroup
 from tests.support.other_qemu import other_qemu
 from tests.support.waiting import until
@@ -64,6 +68,25 @@ def test_ram_is_whole_through_every_kind_of_sleep_and_freed_pages_go_back(new_ho
     assert host.sh("parent", DIGESTS) == changed
     host.api.restore("parent", saved)
     assert host.sh("parent", DIGESTS) == changed
+
+
+@pytest.mark.heavy(seconds=30)
+def test_a_crash_halfway_through_copying_ram_loses_none_of_it(new_host, tmp_path):
+    host = new_host(CRASH_AT=(countdown := tmp_path / "countdown"))
+    host.command = [sys.executable, crashing_service.__file__]
+    host.start().create("large")
+    folder = host.folder_of("large")
+    for makes_a_new_file in (True, False):
+        digests = write(host, "large", "large", 100)
+        countdown.write_text("3")  # After the freeze, the pause and the first piece.
+        with pytest.raises(errors.Unreachable):
+            host.api.sleep("large")
+        host.process.wait()
+        assert folder.partial_ram.exists() == makes_a_new_file
+        assert host.start().sh("large", DIGESTS) == digests
+        host.api.sleep("large")
+        assert [path.name for path in folder.path.glob("ram*")] == ["ram"]
+        assert host.sh("large", DIGESTS) == digests
 
 
 @pytest.mark.heavy(seconds=25)

@@ -71,6 +71,8 @@ def add_all_steps(vm_kind):
     add_steps(vm_kind, "run")
     add_steps(vm_kind, "use_disk")
     add_steps(VmFiles, "remove")
+    flush = os.fdatasync  # Only a long copy of RAM calls this, between its pieces.
+    os.fdatasync = lambda file: (flush(file), step())[0]
 
 
 if __name__ == "__main__":
