@@ -206,6 +206,18 @@ async def test_a_vm_outlives_its_driver_and_the_next_adopts_it_running_or_saved(
     assert await machine.sh(f"echo thawed > file; sync; {NEXT_COUNT}") == "2"
 
 
+async def test_a_link_that_closed_while_the_guest_was_halted_can_be_opened_again(machine):
+    channel, _ = await machine.guest.exec(Exec("while :; do echo tick; sleep 0.01; done"))
+    await channel.read()
+    await machine.vm.save()  # Which halts it, as a full disk would, with the link not paused.
+    machine.guest.disconnect()
+    await asyncio.sleep(0.1)
+    await machine.vm.run()
+    await asyncio.sleep(0.5)  # Nothing outside shows when the guest has written to the closed port.
+    machine.guest = Guest()
+    assert (await machine.guest.connect(machine.vm, deadline=20)).machine_id == PROVISION.machine_id
+
+
 async def test_a_killed_vm_loses_its_memory_and_no_flushed_write(machine):
     writing = await machine.guest.write_file("by-agent", None, 0o600)
     await writing.write(b"kept")

@@ -57,6 +57,9 @@ class QemuVm:
 
     async def connect_link(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         if self._first_link.fileno() < 0:
+            # The port misses a close that comes while the guest is halted. The guest's next write then fails,
+            # and QEMU holds back all its output until it sees another close.
+            connect_socket(self._folder.path / command_line.LINK_SOCKET).close()
             connection = connect_socket(self._folder.path / command_line.LINK_SOCKET)
         else:
             connection = self._first_link.dup()
