@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 from box_client import errors
@@ -31,3 +33,36 @@ def test_forks_that_run_out_of_memory_halfway_leave_nothing(new_host):
     assert [box.name for box in host.api.boxes()] == ["source"]
     assert host.log.read_text().count('"event": "running"') == 2  # One of them had started.
     until(lambda: not leaks(host), "nothing is left of them")
+
+
+def test_forks_of_a_disk_that_is_still_being_stored_do_not_store_it_again(new_host, s3, proxy):
+    bucket, requests = {**s3.new_bucket(), "AWS_ENDPOINT_URL": proxy.url}, Counter()
+    proxy.hang_up = lambda request: requests.update([(request.command, request.path)])
+    host = new_host(**bucket).start()
+    host.create_small("source")
+    host.sh("source", "echo shared > file")
+    with proxy.holding("/chunks/") as is_holding:
+        forks = host.api.fork("source", Fork(names=["one", "two"]))
+        until(is_holding, "the source's disk is being stored")
+        for fork in forks:
+            until(lambda fork=fork: any(fork.id in path for _, path in [*requests]), "its upload has begun")
+    host.wait_for_uploads()
+    assert {count for (_, path), count in requests.items() if "/chunks/" in path} == {1}
+
+    host.api.delete("source", purge=True)
+    host.api.prune()
+    host.lose()
+    heir = new_host(**bucket).start()
+    heir.cli("recover", "two", "--take-over")
+    assert heir.sh("two", "cat file") == "shared"
+
+
+def test_a_fork_is_stored_even_if_its_source_cannot_be(new_host, s3, proxy):
+    host = new_host(**{**s3.new_bucket(), "AWS_ENDPOINT_URL": proxy.url}).start()
+    source = host.create_small("source")
+    proxy.refuse = lambda request: (
+        (403, "AccessDenied") if f"{source.id}/manifests/" in request.path else None
+    )
+    host.api.fork("source", Fork(names=["copy"]))
+    assert host.api.checkpoint("copy", wait=True).durable
+    assert not any(each.durable for each in host.api.history("source"))

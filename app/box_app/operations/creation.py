@@ -224,9 +224,10 @@ class Creator:
             await box.apply(changes.MoveHead(await self._volumes.fork(box.id, source.id, snapshot)))
             # The fork's history starts with this, so that only what it changes is ever read and uploaded.
             same_as = checkpoint if self._uploads.is_durable(checkpoint) else None
-            await self._snapshots.take(
+            first = await self._snapshots.take(
                 box, "automatic", f"forked from {source.name}@{checkpoint.id}", same_as=same_as
             )
+            self._uploads.note_fork(box, first, checkpoint)
             for each in (source, box):
                 each.note(
                     "forked", source=f"{source.name}@{checkpoint.id}", copy=box.name, memory=with_memory

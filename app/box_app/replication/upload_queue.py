@@ -58,6 +58,9 @@ class UploadQueue:
         """Of the uploads that have not finished, even once the queue is closed."""
         return self._jobs.keys()
 
+    def is_going_well(self, key: str) -> bool:
+        return key in self._jobs and not self._jobs[key].error
+
     def request(self, key: str, work: Callable[[], Awaitable[None]]) -> None:
         """If that key's upload is under way, it runs once more afterwards."""
         if key not in self._jobs:

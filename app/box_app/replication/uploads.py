@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
 import structlog
 
@@ -35,6 +36,13 @@ class Lingering(NamedTuple):
     once_stored: Callable[[], Awaitable[None]]
 
 
+class _Origin(NamedTuple):
+    """A fork's first checkpoint, and the one of its source that has the same disk."""
+
+    first: CheckpointRecord
+    original: CheckpointRecord
+
+
 class Uploads:
     def __init__(
         self,
@@ -54,6 +62,7 @@ class Uploads:
         # Boxes that were found to be another host's. Whoever reads this stops them.
         self.displaced: asyncio.Queue[Box] = asyncio.Queue()
         self._deleting: set[str] = set()
+        self._origins: WeakKeyDictionary[Box, _Origin] = WeakKeyDictionary()
         self._following = Tasks()
 
     def start(self) -> None:
@@ -104,6 +113,11 @@ class Uploads:
 
         if not (box.is_deleted or box.record.displaced_by or box.record.intent == "create"):
             self._queue.request(box.id, publish)
+
+    def note_fork(self, fork: Box, first: CheckpointRecord, original: CheckpointRecord) -> None:
+        """So that the disk which they share is read and stored once, however many forks there are."""
+        if not self.is_durable(first):
+            self._origins[fork] = _Origin(first, original)
 
     def request_credentials(self) -> None:
         async def publish() -> None:
@@ -187,8 +201,29 @@ class Uploads:
             await self.wait_until_idle(box_id)
 
     async def _publish(self, box: Box) -> None:
+        if origin := self._origins.get(box):
+            async with self._queue.turn():
+                await self._publisher.commit(box)  # The bucket knows of the box meanwhile.
+            await self._share_manifest(*origin)
+            del self._origins[box]
         async with self._queue.turn():
             await self._publisher.publish(box, self._queue.announce_progress)
+
+    async def _share_manifest(self, first: CheckpointRecord, original: CheckpointRecord) -> None:
+        """Waits for the source's upload only while that goes well. Otherwise the fork stores its own disk."""
+
+        async def is_settled(_: str | None) -> Literal[True] | None:
+            is_going_well = self._queue.is_going_well(original.box_id)
+            now = await self._catalog.checkpoint(original.box_id, original.id)
+            if now and self.is_durable(now):
+                await self._catalog.update_checkpoint(
+                    first, manifest=now.manifest, stored_in=now.stored_in, stored_under=now.stored_under
+                )
+            elif now and not now.damage and is_going_well:
+                return None
+            return True
+
+        await self._queue.wait_for(original.box_id, is_settled)
 
     async def _displace(self, box: Box, owner: str) -> None:
         log.warning("displaced", box=box.name, by=owner)
