@@ -84,6 +84,7 @@ def test_a_crash_halfway_through_copying_ram_loses_none_of_it(new_host, tmp_path
         host.process.wait()
         assert folder.partial_ram.exists() == makes_a_new_file
         assert host.start().sh("large", DIGESTS) == digests
+        assert not folder.partial_ram.exists()
         host.api.sleep("large")
         assert [path.name for path in folder.path.glob("ram*")] == ["ram"]
         assert host.sh("large", DIGESTS) == digests

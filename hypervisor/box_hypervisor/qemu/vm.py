@@ -78,6 +78,7 @@ class QemuVm:
         async with self._monitor.deadline("migrate_cancel"):
             while (await self._monitor.execute("query-migrate")).get("status") == "cancelling":
                 await asyncio.sleep(0.01)
+        await asyncio.to_thread(self._folder.partial_ram.unlink, missing_ok=True)
 
     async def save(self, is_wanted: Callable[[], bool] = lambda: False) -> None:
         self._is_cancelled = False
