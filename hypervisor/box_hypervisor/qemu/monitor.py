@@ -79,6 +79,8 @@ class Monitor:
         return state
 
     async def load_state(self, state: bytes, exited: asyncio.Future[None]) -> None:
+        # The guest would announce itself to a network that has no switch, while its caller waits.
+        await self.execute("migrate-set-parameters", {"announce-rounds": 0})
         if await self._migrate("migrate-incoming", partial(_send, state), exited) is None:
             raise StateRejected("QEMU could not load the saved VM.")
 
