@@ -38,25 +38,28 @@ class Admission:
     async def admitted(self, box: Box, sleep: Sleep) -> AsyncIterator[None]:
         async with self._admitting:
             if min(self._capacity.disk_left(joining=box), self._capacity.memory_left(joining=box)) < 0:
-                await self._spares.give_up()
-            if (short := -self._capacity.disk_left(joining=box)) > 0:
-                raise DiskFull(
-                    f"The host's disk is too full to run {box.name}. "
-                    f"Free at least {format_size(short)} there, or delete a box with --purge."
-                )
-            while (short := -self._capacity.memory_left(joining=box)) > 0:
-                if not self._registry.awake:
-                    break  # Its saved RAM is a file, so the host can page what does not fit.
-                if not await self.evict_one(sleep):
-                    raise NoMemory(
-                        f"The host needs {format_size(short)} more memory to run {box.name}, and no running "
-                        "box is idle. Put one to sleep with `box sleep NAME`, or try again later."
-                    )
+                await self._make_room(box, sleep)
             self._capacity.starting.add(box)
         try:
             yield
         finally:
             self._capacity.starting.discard(box)
+
+    async def _make_room(self, box: Box, sleep: Sleep) -> None:
+        await self._spares.give_up()
+        if (short := -self._capacity.disk_left(joining=box)) > 0:
+            raise DiskFull(
+                f"The host's disk is too full to run {box.name}. "
+                f"Free at least {format_size(short)} there, or delete a box with --purge."
+            )
+        while (short := -self._capacity.memory_left(joining=box)) > 0:
+            if not self._registry.awake:
+                break  # Its saved RAM is a file, so the host can page what does not fit.
+            if not await self.evict_one(sleep):
+                raise NoMemory(
+                    f"The host needs {format_size(short)} more memory to run {box.name}, and no running "
+                    "box is idle. Put one to sleep with `box sleep NAME`, or try again later."
+                )
 
     async def evict_one(self, sleep: Sleep) -> bool:
         """Puts the least recently used idle box to sleep. False if there is none."""
