@@ -91,6 +91,10 @@ def zvol_of(server, name):
     return server.lab.sh(f"zfs list -Ho name -t volume | grep {head}")
 
 
+def stamp_of_zvols(lab):
+    return int(lab.sh("zfs get -rHo value -s local box:stamp tank/box").split()[-1])
+
+
 def wait_until_no_zvol_is_left(lab):
     listing = "zfs list -Hro name,origin -t volume,snapshot tank/box"
     try:
@@ -165,9 +169,12 @@ def test_spares_take_zvols_and_a_tight_cgroup_kills_no_box(server):
         saved = server.api.checkpoint("idle").id
         server.api.restart("idle")
         server.wait_for_spares(2)
+        backed_up_at = stamp_of_zvols(lab)
         server.create_small("busy", memory="1G")
         server.api.restore("idle", saved)
         assert server.metric("box_spares_used_total") == 2
+        # Or a backup of BOX_HOME from before would start, and take the new box's zvol for a spare's.
+        until(lambda: stamp_of_zvols(lab) > backed_up_at, "the zvols are known to be newer")
     assert server.sh("idle", f"cat file; {COUNTER}") == "before"
     assert server.sh("busy", "hostname") == "busy"
 

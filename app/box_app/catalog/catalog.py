@@ -47,6 +47,7 @@ class CheckpointPlaces(TypedDict, total=False):
 class Catalog:
     def __init__(self, engine: AsyncEngine) -> None:
         self._engine = engine
+        self.changes_to_boxes = 0  # Since it was opened.
         # The boxes that may have checkpoints to store, once all have been searched for a bucket.
         # Each has a mark that is new whenever its checkpoints change.
         self._doubtful: dict[str, object] = {}
@@ -209,6 +210,7 @@ class Catalog:
                     await connection.execute(statement)
             if doubting:
                 self._doubtful[doubting] = object()
+                self.changes_to_boxes += 1
 
         await asyncio.shield(write())
 

@@ -21,6 +21,7 @@ from box_app.host.free_memory import FreeMemory
 from box_app.host.image_library import ImageLibrary
 from box_app.host.memory_snapshots import MemorySnapshots
 from box_app.host.mirrors import HostMirrors
+from box_app.host.stamps import Stamps
 from box_app.host.usage import Usage
 from box_app.host.vm_files import VmFiles
 from box_app.identity.host_key import HostKey
@@ -81,12 +82,14 @@ class Core:
         catalog: Catalog,
         volumes: Volumes,
         archives: Archives,
+        stamps: Stamps,
         host: Host,
     ) -> None:
         self.clock = clock = platform.clock
         self.catalog = catalog
         self.volumes = volumes
         self.archives = archives
+        self.stamps = stamps
         self.progress = progress = Progress()
 
         # boxes and identity

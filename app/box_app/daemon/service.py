@@ -180,7 +180,7 @@ async def running(
         await mark(is_serving=True)
         cleanup.push_async_callback(mark, is_serving=False)
         host = Host(host_id, socket.gethostname())
-        core = Core(settings, home, platform, driver, catalog, volumes, archives, host)
+        core = Core(settings, home, platform, driver, catalog, volumes, archives, stamps, host)
         facts = HostFacts(endpoints, driver.accelerator, volumes.kind, provenance.warning)
         service = Service(settings, home, core, facts)
         cleanup.push_async_callback(service.close)

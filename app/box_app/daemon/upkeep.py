@@ -27,6 +27,7 @@ class Upkeep:
         every(1, core.spares.tend)
         every(clock_sync.INTERVAL, self._correct_clocks)
         every(10, core.volumes.collect)
+        every(10, core.stamps.keep_up)
         every(min(settings.archive_after or 10, 10), core.auto_archiver.archive_one)
         every(10, core.auto_archiver.drop_stale_downloads)
         every(30, self._check_ownership)

@@ -1,10 +1,12 @@
-"""Counts the service's starts and stops, in the catalog and beside the disks.
+"""A count that the service advances as it starts and stops, in the catalog and beside the disks.
 
 A catalog that is behind its disks has been put back from a backup. Tidying by it would destroy later work.
 """
 
 import asyncio
 import contextlib
+
+from sqlalchemy.exc import OperationalError
 
 from box_app.catalog.catalog import Catalog
 from box_app.config.home import Home
@@ -25,6 +27,7 @@ class Stamps:
         self._file = home.stamp
         self._catalog = catalog
         self._host_id = host_id
+        self._changes_stamped = 0
 
     async def check(self) -> None:
         host_id, _, count = (await asyncio.to_thread(self._read)).partition(" ")
@@ -38,6 +41,13 @@ class Stamps:
         await self._catalog.set_fact(FACT, str(count := await self._count() + 1))
         with contextlib.suppress(OSError, VolumeError):  # On a full disk it lags, which is safe.
             await asyncio.to_thread(self._write, f"{self._host_id} {count}")
+
+    async def keep_up(self) -> None:
+        """A backup of BOX_HOME has no zvols, so it falls behind them while the service runs too."""
+        if self._dataset and (changes := self._catalog.changes_to_boxes) != self._changes_stamped:
+            with contextlib.suppress(OperationalError):  # Its disk is full.
+                await self.advance()
+                self._changes_stamped = changes
 
     async def _count(self) -> int:
         return int(await self._catalog.fact(FACT) or 0)
