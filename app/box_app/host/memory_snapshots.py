@@ -69,9 +69,13 @@ class _RamReader(FileReader):
             self._data.add(patch.offset, patch.offset + patch.length)
 
     def read(self, offset: int, length: int) -> bytes:
-        data, end = bytearray(super().read(offset, length)), offset + length
+        unpatched, end = super().read(offset, length), offset + length
         first = bisect_right(self._patches, offset, key=lambda patch: patch.offset + patch.length)
-        for patch in self._patches[first : bisect_left(self._patches, end, key=lambda patch: patch.offset)]:
+        patches = self._patches[first : bisect_left(self._patches, end, key=lambda patch: patch.offset)]
+        if not patches:
+            return unpatched
+        data = bytearray(unpatched)
+        for patch in patches:
             assert self._overlay
             start, stop = max(patch.offset, offset), min(patch.offset + patch.length, end)
             position = patch.position + start - patch.offset

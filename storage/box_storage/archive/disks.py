@@ -23,6 +23,7 @@ CHUNKS_PER_PAGE = 1024
 PAGE_SPAN = CHUNKS_PER_PAGE * CHUNK_SIZE
 DIGEST_SIZE = 32
 ZEROS = bytes(DIGEST_SIZE)  # In place of a digest: the chunk is all zeros, and is not stored.
+ZERO_CHUNK = bytes(CHUNK_SIZE)
 IN_FLIGHT = 8
 OUTAGE_PATIENCE = 60
 
@@ -179,7 +180,7 @@ async def _upload_page(
 ) -> None:
     def read(offset: int, length: int) -> tuple[bytes, bytes]:
         data = reader.read(offset, length)
-        return data, ZEROS if data == bytes(len(data)) else bytes.fromhex(archive.chunks.digest(data))
+        return data, ZEROS if ZERO_CHUNK.startswith(data) else bytes.fromhex(archive.chunks.digest(data))
 
     async def store(index: int) -> None:
         offset, place, entry = index * CHUNK_SIZE, index % CHUNKS_PER_PAGE, ZEROS
