@@ -1,7 +1,9 @@
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from box_app.replication.uploads import FORK_PATIENCE
 from box_client import errors
 from box_client.types import Fork
 from tests.support.waiting import until
@@ -66,3 +68,22 @@ def test_a_fork_is_stored_even_if_its_source_cannot_be(new_host, s3, proxy):
     host.api.fork("source", Fork(names=["copy"]))
     assert host.api.checkpoint("copy", wait=True).durable
     assert not any(each.durable for each in host.api.history("source"))
+
+
+def test_the_upload_of_ram_gives_way_to_its_forks_but_not_for_long(new_host):
+    host = new_host().start()
+    for name in ("source", "other"):
+        host.create_small(name)
+    host.wait_for_uploads()
+
+    def is_stored():
+        return any(each.memory and each.durable for each in host.api.history("source"))
+
+    with ThreadPoolExecutor() as threads, host.holding("rename") as reached:
+        forking = threads.submit(host.api.fork, "source", Fork(names=["copy"], memory=True))
+        reached()
+        host.api.checkpoint("other", memory=True, wait=True)
+        assert not is_stored()
+        host.clock.advance(FORK_PATIENCE)
+        until(is_stored, "it has stopped waiting")
+    assert [fork.state for fork in forking.result()] == ["running"]

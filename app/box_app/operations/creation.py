@@ -118,6 +118,8 @@ class Creator:
         with contextlib.ExitStack() as reservations:
             for name in names:
                 reservations.enter_context(self._reserving(caller, name, resources))
+            if request.memory:
+                reservations.enter_context(self._uploads.giving_way_to_forks(source))
             checkpoint = await self._starting_point(source, request, names)
             # Only now, since the policy may have been tightened during a download.
             config = _config_for_a_fork(caller, source, request, settings)

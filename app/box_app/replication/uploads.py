@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
 from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
@@ -25,6 +25,8 @@ from box_storage.errors import NotOwner
 
 # With so many uploads unfinished, work that can wait does.
 SWAMPED = 100
+# The longest that an upload waits for the forks of its box to start.
+FORK_PATIENCE = 15
 
 log = structlog.get_logger()
 
@@ -63,6 +65,7 @@ class Uploads:
         self.displaced: asyncio.Queue[Box] = asyncio.Queue()
         self._deleting: set[str] = set()
         self._origins: WeakKeyDictionary[Box, _Origin] = WeakKeyDictionary()
+        self._forks_started: WeakKeyDictionary[Box, asyncio.Event] = WeakKeyDictionary()
         self._following = Tasks()
 
     def start(self) -> None:
@@ -113,6 +116,15 @@ class Uploads:
 
         if not (box.is_deleted or box.record.displaced_by or box.record.intent == "create"):
             self._queue.request(box.id, publish)
+
+    @contextlib.contextmanager
+    def giving_way_to_forks(self, source: Box) -> Iterator[None]:
+        """Reading all of its RAM would slow their start, the more the larger it is."""
+        self._forks_started[source] = started = asyncio.Event()
+        try:
+            yield
+        finally:
+            started.set()
 
     def note_fork(self, fork: Box, first: CheckpointRecord, original: CheckpointRecord) -> None:
         """So that the disk which they share is read and stored once, however many forks there are."""
@@ -201,6 +213,10 @@ class Uploads:
             await self.wait_until_idle(box_id)
 
     async def _publish(self, box: Box) -> None:
+        if started := self._forks_started.pop(box, None):
+            with contextlib.suppress(TimeoutError):
+                async with box.clock.timeout(FORK_PATIENCE):
+                    await started.wait()
         if origin := self._origins.get(box):
             async with self._queue.turn():
                 await self._publisher.commit(box)  # The bucket knows of the box meanwhile.
