@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from box_app.replication.uploads import FORK_PATIENCE
+from box_app.replication.forks import START_PATIENCE
 from box_client import errors
 from box_client.types import Fork
 from tests.support.waiting import until
@@ -84,6 +84,6 @@ def test_the_upload_of_ram_gives_way_to_its_forks_but_not_for_long(new_host):
         reached()
         host.api.checkpoint("other", memory=True, wait=True)
         assert not is_stored()
-        host.clock.advance(FORK_PATIENCE)
+        host.clock.advance(START_PATIENCE)
         until(is_stored, "it has stopped waiting")
     assert [fork.state for fork in forking.result()] == ["running"]

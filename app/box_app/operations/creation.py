@@ -119,7 +119,7 @@ class Creator:
             for name in names:
                 reservations.enter_context(self._reserving(caller, name, resources))
             if request.memory:
-                reservations.enter_context(self._uploads.giving_way_to_forks(source))
+                reservations.enter_context(self._uploads.forks.starting_first(source))
             checkpoint = await self._starting_point(source, request, names)
             # Only now, since the policy may have been tightened during a download.
             config = _config_for_a_fork(caller, source, request, settings)
@@ -229,7 +229,7 @@ class Creator:
             first = await self._snapshots.take(
                 box, "automatic", f"forked from {source.name}@{checkpoint.id}", same_as=same_as
             )
-            self._uploads.note_fork(box, first, checkpoint)
+            self._uploads.forks.note(box, first, checkpoint)
             for each in (source, box):
                 each.note(
                     "forked", source=f"{source.name}@{checkpoint.id}", copy=box.name, memory=with_memory

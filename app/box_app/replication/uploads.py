@@ -2,10 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from typing import Literal, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import NamedTuple
 
 import structlog
 
@@ -17,6 +16,7 @@ from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
 from box_app.replication.archives import Archives
 from box_app.replication.credential_backup import CredentialBackup
+from box_app.replication.forks import ForkUploads
 from box_app.replication.image_backup import ImageBackup
 from box_app.replication.publishing import Publisher
 from box_app.replication.upload_queue import UploadQueue
@@ -25,8 +25,6 @@ from box_storage.errors import NotOwner
 
 # With so many uploads unfinished, work that can wait does.
 SWAMPED = 100
-# The longest that an upload waits for the forks of its box to start.
-FORK_PATIENCE = 15
 
 log = structlog.get_logger()
 
@@ -36,13 +34,6 @@ class Lingering(NamedTuple):
 
     before_storing: Callable[[], Awaitable[None]]
     once_stored: Callable[[], Awaitable[None]]
-
-
-class _Origin(NamedTuple):
-    """A fork's first checkpoint, and the one of its source that has the same disk."""
-
-    first: CheckpointRecord
-    original: CheckpointRecord
 
 
 class Uploads:
@@ -61,11 +52,10 @@ class Uploads:
         self._credentials = credentials
         self._images = images
         self._queue = queue
+        self.forks = ForkUploads(catalog, archives, publisher, queue)
         # Boxes that were found to be another host's. Whoever reads this stops them.
         self.displaced: asyncio.Queue[Box] = asyncio.Queue()
         self._deleting: set[str] = set()
-        self._origins: WeakKeyDictionary[Box, _Origin] = WeakKeyDictionary()
-        self._forks_started: WeakKeyDictionary[Box, asyncio.Event] = WeakKeyDictionary()
         self._following = Tasks()
 
     def start(self) -> None:
@@ -116,20 +106,6 @@ class Uploads:
 
         if not (box.is_deleted or box.record.displaced_by or box.record.intent == "create"):
             self._queue.request(box.id, publish)
-
-    @contextlib.contextmanager
-    def giving_way_to_forks(self, source: Box) -> Iterator[None]:
-        """Reading all of its RAM would slow their start, the more the larger it is."""
-        self._forks_started[source] = started = asyncio.Event()
-        try:
-            yield
-        finally:
-            started.set()
-
-    def note_fork(self, fork: Box, first: CheckpointRecord, original: CheckpointRecord) -> None:
-        """So that the disk which they share is read and stored once, however many forks there are."""
-        if not self.is_durable(first):
-            self._origins[fork] = _Origin(first, original)
 
     def request_credentials(self) -> None:
         async def publish() -> None:
@@ -213,33 +189,9 @@ class Uploads:
             await self.wait_until_idle(box_id)
 
     async def _publish(self, box: Box) -> None:
-        if started := self._forks_started.pop(box, None):
-            with contextlib.suppress(TimeoutError):
-                async with box.clock.timeout(FORK_PATIENCE):
-                    await started.wait()
-        if origin := self._origins.get(box):
-            async with self._queue.turn():
-                await self._publisher.commit(box)  # The bucket knows of the box meanwhile.
-            await self._share_manifest(*origin)
-            del self._origins[box]
+        await self.forks.before_upload(box)
         async with self._queue.turn():
             await self._publisher.publish(box, self._queue.announce_progress)
-
-    async def _share_manifest(self, first: CheckpointRecord, original: CheckpointRecord) -> None:
-        """Waits for the source's upload only while that goes well. Otherwise the fork stores its own disk."""
-
-        async def is_settled(_: str | None) -> Literal[True] | None:
-            is_going_well = self._queue.is_going_well(original.box_id)
-            now = await self._catalog.checkpoint(original.box_id, original.id)
-            if now and self.is_durable(now):
-                await self._catalog.update_checkpoint(
-                    first, manifest=now.manifest, stored_in=now.stored_in, stored_under=now.stored_under
-                )
-            elif now and not now.damage and is_going_well:
-                return None
-            return True
-
-        await self._queue.wait_for(original.box_id, is_settled)
 
     async def _displace(self, box: Box, owner: str) -> None:
         log.warning("displaced", box=box.name, by=owner)
