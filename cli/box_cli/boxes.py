@@ -1,5 +1,6 @@
 """Commands that make, change and remove boxes."""
 
+import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -120,6 +121,10 @@ def info(name: str, as_json: bool) -> None:
         "CPUs": str(box.cpus),
         "Disk": format_size(box.disk),
         "On this host": format_size(box.size_on_host or 0),
+        "Fetched": f"{box.fetched:.0%} of its disk" if box.fetched < 1 else None,
+        "Bucket": f"{format_duration(math.ceil(box.behind_seconds))} behind"
+        if box.behind_seconds
+        else "up to date",
         "Idle time": _idle(box),
         "Before sleep": box.before_sleep,
         "After wake": box.after_wake,

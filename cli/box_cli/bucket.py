@@ -16,15 +16,17 @@ from box_client.units import format_size
 @click.argument("name", required=False)
 @click.option("--take-over", is_flag=True, help="Claim boxes that their host has not released.")
 @click.option("--as", "copy_as", metavar="NEW", help="Make a copy under this name, and claim nothing.")
+@click.option("--fetch", is_flag=True, help="Download the boxes and all their checkpoints now.")
 @json_option
-def recover(name: str | None, take_over: bool, copy_as: str | None, as_json: bool) -> None:
+def recover(name: str | None, take_over: bool, copy_as: str | None, fetch: bool, as_json: bool) -> None:
     """Bring boxes back from the bucket: all, or one by name or id.
 
+    Each is fetched when it is first used, and starts before the download.
     Exits 1 if anything could not be brought back, and lists it.
     """
     client = Client()
     with progress(client, "Reading the bucket"):
-        done = client.recover(Recover(name=name, take_over=take_over, copy_as=copy_as))
+        done = client.recover(Recover(name=name, take_over=take_over, copy_as=copy_as, fetch=fetch))
     lines = [
         f"Recovered {box.name}{f' at {box.checkpoint}' if box.checkpoint else ''}. {box.notice or ''}".strip()
         for box in done.boxes

@@ -99,6 +99,11 @@ class BoxInfo(Struct):
     ) = None
     user: Annotated[str, Meta(description="Its image's USER, if that had one")] | None = None
     workdir: Annotated[str, Meta(description="Its image's WORKDIR, if that had one")] | None = None
+    fetched: Annotated[float, Meta(description="How much of its disk is on the host, from 0 to 1")] = 1
+    behind_seconds: (
+        Annotated[float, Meta(description="The age of its oldest write that the bucket lacks; not in lists")]
+        | None
+    ) = None
 
 
 class BoxUsage(Struct):
@@ -355,6 +360,7 @@ class Recover(Request):
     name: Annotated[str, Meta(description="A box's name or id; every box if left out")] | None = None
     take_over: bool = False
     copy_as: str | None = field(default=None, name="as")
+    fetch: Annotated[bool, Meta(description="Download the boxes and all their checkpoints now")] = False
 
 
 class Problem(Struct):

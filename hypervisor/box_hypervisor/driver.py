@@ -25,6 +25,8 @@ class Shape:
 class Disk:
     path: Path
     format: str
+    # Where the blocks that are not on this host are served. Layers name it without its folder.
+    socket: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,12 @@ class Vm(Protocol):
     async def run(self) -> None:
         """Lets the guest run, if it is not running already."""
 
+    async def halt(self) -> None:
+        """Stops the guest until `run`, and flushes its disk."""
+
+    async def writes(self) -> int:
+        """A count that has changed whenever the guest has written to its disk."""
+
     async def save(self, is_wanted: Callable[[], bool] = lambda: False) -> None:
         """Halts the guest and makes its RAM, devices and disk durable. `run` undoes it, however it ends.
 
@@ -121,7 +129,10 @@ class Vm(Protocol):
         """Renames its folder. If `disk` is not the one that it has, the guest must have none mounted."""
 
     async def use_disk(self, disk: Disk) -> None:
-        """Sends later writes to `disk`, an empty layer over the present one. Idempotent."""
+        """Sends later writes to `disk`, an empty layer over the present one. Idempotent.
+
+        A raw disk must instead hold the same as the present one, and the guest must be halted.
+        """
 
     async def use_base(self, base: Disk) -> None:
         """Reads what lies under the present layer from `base`, which holds the same data."""

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
 
 import msgspec
@@ -38,12 +38,28 @@ GONE = "The box stopped before it had finished."
 
 
 @contextlib.asynccontextmanager
-async def _deadline(seconds: float | None) -> AsyncIterator[None]:
+async def _deadline(link: Link, seconds: float | None) -> AsyncIterator[None]:
+    """The time runs from when the guest last had to wait for its disk."""
+    timer: asyncio.TimerHandle | None
+
+    def look() -> None:
+        nonlocal timer
+        assert seconds is not None
+        if (left := link.disk_waited_at() + seconds - time.monotonic()) > 0:
+            timer = loop.call_later(left, look)
+        else:
+            timeout.reschedule(0)
+
+    loop = asyncio.get_running_loop()
+    timer = None if seconds is None else loop.call_later(seconds, look)
     try:
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout(None) as timeout:
             yield
     except TimeoutError:
         raise GuestSilent(f"The box did not answer in {seconds:g} s. Try `box restart`.") from None
+    finally:
+        if timer:
+            timer.cancel()
 
 
 class Channel:
@@ -80,7 +96,7 @@ class Channel:
 
     async def receive(self, kind: type[T], deadline: float | None = None) -> T:
         try:
-            async with _deadline(deadline):
+            async with _deadline(self._link, deadline):
                 line = await self._stream.receive_message()
             refusal = msgspec.json.decode(line, type=messages.Refusal)
             if refusal.error:
@@ -108,6 +124,10 @@ class Guest:
     def is_lost(self) -> bool:
         return self._link.ended
 
+    def allow_for(self, disk_waited_at: Callable[[], float]) -> None:
+        """For a disk whose reads can be slow. The function gives the monotonic time of its last one."""
+        self._link.disk_waited_at = disk_waited_at
+
     async def connect(self, vm: Vm, deadline: float = ANSWER_DEADLINE) -> messages.Hello:
         self._vm = vm
         self._link.attach(*await vm.connect_link())
@@ -115,7 +135,7 @@ class Guest:
 
     async def resume(self, deadline: float = ANSWER_DEADLINE) -> messages.Hello:
         """Sets the clock, reseeds randomness and thaws the disk, before any held input gets through."""
-        async with self._blaming(), _deadline(deadline):
+        async with self._blaming(), _deadline(self._link, deadline):
             await self._link.sync()
         request = {"op": "hello", "time": time.time(), "seed": os.urandom(64).hex()}
         stream = self._link.open(_encode(request), ahead_of_held=True)
@@ -129,7 +149,7 @@ class Guest:
 
     async def pause(self) -> None:
         """Open channels then wait, through any sleep, for the next `connect` or `resume`."""
-        async with self._blaming(), _deadline(ANSWER_DEADLINE):
+        async with self._blaming(), _deadline(self._link, ANSWER_DEADLINE):
             await self._link.pause()
 
     def disconnect(self) -> None:
@@ -184,7 +204,7 @@ class Guest:
         self, deadline: float
     ) -> tuple[messages.ProcessReport, list[started_programs.Start]]:
         """What has happened since the last call that returned. One call at a time."""
-        async with _deadline(deadline):
+        async with _deadline(self._link, deadline):
             channel, report = await self._open("doings", messages.ProcessReport, None)
             with contextlib.closing(channel):
                 records = bytearray()

@@ -32,6 +32,7 @@ class View(Struct, frozen=True):
     readable: Sequence[str] = ()  # Files, and folders of files.
     writable: Sequence[str] = ()
     devices: Sequence[str] = ()
+    shortcuts: Sequence[str] = ()  # Each gets a link in the root folder, which is the working one.
 
 
 class Account(NamedTuple):
@@ -67,7 +68,10 @@ def enter(view: View, account: Account | None) -> None:
 
 
 def extend(pid: int, view: View) -> None:
-    """Adds to the jail. Its root is writable meanwhile, so the VM must not have run anybody's code."""
+    """Adds to the jail. Its root is writable meanwhile, by the service's user.
+
+    So the VM must have a user of its own, or must not have run anybody's code.
+    """
     _share(view, account := account_for(pid))
     linux.join_namespaces(pid, "user")
     linux.unshare(linux.CLONE_NEWNS, "a mount namespace")  # Only there may an ordinary user copy mounts.
@@ -113,11 +117,15 @@ def _attach(mounts: dict[str, int], view: View, account: Account | None) -> None
     for path, mount in mounts.items():
         status = os.fstat(mount)
         os.makedirs(path if stat.S_ISDIR(status.st_mode) else os.path.dirname(path), exist_ok=True)
+        if path in view.devices and os.path.exists(path):  # From a try that was cut short.
+            continue
         if account and path in view.devices and _make_device(path, status, account):
             continue
         if not os.path.exists(path):
             os.mknod(path)
         linux.attach_mount(mount, path)
+    for path in view.shortcuts:
+        os.symlink(path, f"/{os.path.basename(path)}")
 
 
 def _is_read_only(path: str) -> bool:

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 import time
+from collections.abc import Callable
 
 from box_guest.wire.frames import PADDING, SESSION_SIZE, SYNC_MARK, Decoder, Kind, encode
 from box_guest.wire.streams import WINDOW, ProtocolViolation, Stream, Streams
@@ -37,6 +38,7 @@ class Link:
         self._can_widen = False
         self._last_opened = (0, 0.0)  # Which stream, and when.
         self.ended = False
+        self.disk_waited_at: Callable[[], float] = lambda: float("-inf")
 
     def attach(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.detach()

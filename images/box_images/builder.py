@@ -62,7 +62,7 @@ class Builder:
     def boot_files(self) -> BootFiles:
         inputs = f"{debian.TOOLS.describe()} {self._agent}"
         folder = cache.entry(self._folder, "boot", inputs, self._build_boot_files)
-        return BootFiles(*(_artifact(folder / name) for name in ("kernel", "initramfs", "tools")))
+        return BootFiles(*(built(folder / name) for name in ("kernel", "initramfs", "tools")))
 
     def image(self, name: str, disk_size: int) -> Artifact:
         """The root image, no larger than `disk_size`. The guest grows it the rest of the way."""
@@ -78,7 +78,7 @@ class Builder:
             _record_digest(folder / "disk")
 
         inputs = f"{smallest.digest} {USUAL_DISK_SIZE}"
-        return _artifact(cache.entry(self._folder, f"grown-{name}", inputs, grow) / "disk")
+        return built(cache.entry(self._folder, f"grown-{name}", inputs, grow) / "disk")
 
     def _smallest_image(self, name: str) -> Artifact:
         recipe = debian.IMAGES[name]
@@ -92,7 +92,7 @@ class Builder:
             _record_digest(folder / "disk")
 
         inputs = f"{recipe.describe()} {IMAGE_OPTIONS}"
-        return _artifact(cache.entry(self._folder, f"image-{name}", inputs, build) / "disk")
+        return built(cache.entry(self._folder, f"image-{name}", inputs, build) / "disk")
 
     def _install_tools(self, folder: Path) -> None:
         self._progress("Installing the kernel and the guest's tools (once; this takes about a minute)")
@@ -169,7 +169,8 @@ def _record_digest(path: Path) -> None:
     path.chmod(0o444)
 
 
-def _artifact(path: Path) -> Artifact:
+def built(path: Path) -> Artifact:
+    """For a file in the cache."""
     return Artifact(path, path.with_suffix(".digest").read_text())
 
 

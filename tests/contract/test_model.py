@@ -14,6 +14,7 @@ from box_client.errors import Busy
 from box_client.types import CreateBox, Fork, Recover
 from tests.support.disks import IMAGE, KIB, ZFS_DATASET, Disk
 from tests.support.marks import heavy
+from tests.support.stopped_boxes import disk_of
 
 SEEDS, STEPS = (range(1), 45) if ZFS_DATASET else ([1, *heavy(0, 2, 3, seconds=10)], 120)
 
@@ -108,12 +109,7 @@ class Model:
                 box.name
             ].keys()
             for name, content in self.checkpoints[box.name].items():
-                await running.restorer.fetch(box, await running.history.find(box, name), memory=False)
-                snapshot = (await running.history.find(box, name)).snapshot
-                assert hash(await Disk(running.volumes, box.id).read(snapshot)) == hash(content), (
-                    box.name,
-                    name,
-                )
+                assert hash(await disk_of(running, box, name)) == hash(content), (box.name, name)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

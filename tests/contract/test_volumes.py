@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import tempfile
 
 import pytest
 
@@ -10,6 +11,7 @@ from box_storage.archive.archive import Archive
 from box_storage.buckets.folder import FolderBucket
 from box_storage.errors import VolumeError
 from box_storage.volumes import qemu_img
+from box_storage.volumes.extents import FileWriter
 from box_storage.volumes.qcow2 import Qcow2Volumes
 from tests.support.disks import KIB, MIB, SIZE, Disk, collect_until, new_disk, new_volumes
 
@@ -34,11 +36,10 @@ async def wait_until_it_uses_less(volumes, name, limit):
 async def with_noise(volumes, name):
     """A disk whose first 8 MiB no compression shrinks."""
     noise = os.urandom(8 * MIB)
-    async with volumes.add_written(name, SIZE) as writer:
-        writer.write(0, noise)
-    content = noise + bytes(SIZE - len(noise))
-    disk = Disk(volumes, name).starting_as(await volumes.branch(name, writer.snapshot), content)
-    disk.snapshots[writer.snapshot] = content
+    async with volumes.edit(name, head := await volumes.blank(name, SIZE), SIZE) as editor:
+        editor.write(0, noise)
+    disk = Disk(volumes, name).starting_as(head, noise + bytes(SIZE - len(noise)))
+    await disk.snapshot()
     return disk
 
 
@@ -64,7 +65,7 @@ async def test_only_what_changed_is_read(disk):
 
 async def test_writes_trims_and_overwrites_come_back_the_same_from_increments(disk, volumes, tmp_path):
     archive = await Archive.for_writing(FolderBucket(tmp_path / "bucket"), None)
-    restored, since, content = Disk(volumes, "restored"), None, None
+    since, content = None, None
     for step in (
         lambda: disk.write(MIB + 4 * KIB, 9 * MIB, 1),
         lambda: disk.trim(0, 6 * MIB + 64 * KIB),
@@ -75,10 +76,22 @@ async def test_writes_trims_and_overwrites_come_back_the_same_from_increments(di
         await step()
         async with volumes.read("first", snapshot := await disk.snapshot(), since) as reader:
             content, since = await disks.upload(archive, reader, content), snapshot
-        async with volumes.add_written("restored", SIZE) as writer:
-            await disks.download(archive, content, writer)
-        restored.snapshots[writer.snapshot] = disk.snapshots[snapshot]
-    await restored.assert_snapshots_whole()
+        with tempfile.TemporaryFile(buffering=0) as restored:
+            restored.truncate(SIZE)
+            await disks.download(archive, content, FileWriter(restored.fileno()))
+            assert hash(restored.read()) == hash(disk.snapshots[snapshot])
+
+
+async def test_an_edit_grows_a_head_and_changes_only_what_it_is_told_to(disk, volumes):
+    before = await disk.snapshot()
+    async with volumes.edit("first", disk.head, 2 * SIZE) as editor:
+        assert editor.size == 2 * SIZE and editor.read(3 * MIB - 1, 2) == b"\7\0"
+        editor.write(SIZE + 512, b"\1" * 512)
+        editor.zero(4 * KIB, MIB + 8 * KIB)
+    disk.content += bytes(512) + b"\1" * 512 + bytes(SIZE - 1024)
+    disk.content[4 * KIB : MIB + 8 * KIB] = bytes(MIB + 4 * KIB)
+    assert await disk.snapshot() != before
+    await disk.assert_snapshots_whole()
 
 
 async def test_snapshots_that_are_not_related_can_still_be_compared(volumes, tmp_path):
@@ -110,13 +123,13 @@ async def test_many_forks_at_once_each_get_their_own_disk_and_outlive_their_sour
     assert sorted(await volumes.names()) == [fork.name for fork in forks]
 
 
-async def test_a_write_that_fails_leaves_nothing_and_tidying_spares_what_is_named(disk, volumes):
+async def test_tidying_removes_an_edit_that_failed_and_spares_what_is_named(disk, volumes):
     await disk.write(0, MIB, 1)
     await disk.snapshot()
     before = await volumes.used("first")
     with pytest.raises(KeyError):
-        async with volumes.add_written("first", SIZE) as writer:
-            writer.write(0, os.urandom(4 * MIB))
+        async with volumes.edit("first", await volumes.blank("first", SIZE), SIZE) as editor:
+            editor.write(0, os.urandom(4 * MIB))
             raise KeyError
     await with_noise(volumes, "first")
     assert await volumes.used("first") > before + 7 * MIB

@@ -132,8 +132,8 @@ async def test_a_full_dataset_is_said_to_be_full_and_can_be_emptied(volumes, roo
     zfs_calls.command("set", f"quota={used(root) + MIB}", root)
     with pytest.raises(OSError) as failure:
         for _ in range(50):
-            async with volumes.add_written("second", SIZE) as writer:
-                writer.write(0, os.urandom(4 * MIB))
+            async with volumes.edit("second", await volumes.blank("second", SIZE), SIZE) as editor:
+                editor.write(0, os.urandom(4 * MIB))
     assert failure.value.errno in (errno.ENOSPC, errno.EDQUOT)
     await volumes.delete("second")
     zfs_calls.command("set", "quota=none", root)

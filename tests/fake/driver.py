@@ -104,6 +104,12 @@ class FakeVm:
         await self._controls.reach("run")
         await self.ask("run")
 
+    async def halt(self):
+        await self.ask("halt")
+
+    async def writes(self):
+        return (await self.ask("status"))["writes"]
+
     async def save(self, is_wanted=lambda: False):
         await self._controls.reach("save")
         await self.ask("save", STATE_PREFIX + secrets.token_hex(16))

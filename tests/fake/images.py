@@ -4,7 +4,7 @@ import stat
 from pathlib import Path
 
 from box_images import cache
-from box_images.builder import IMAGE_SIZE, Artifact, BootFiles, digest_of
+from box_images.builder import IMAGE_SIZE, BootFiles, _record_digest, built
 from tests.fake.machine.devices import File
 from tests.fake.machine.places import HOST_PROGRAMS
 from tests.fake.machine.store import MAGIC, Entry, Store
@@ -68,17 +68,19 @@ class FakeBuilder:
         def build(folder):
             for name in names:
                 (folder / name).write_text(f"A fake VM needs no {name}.\n")
+                _record_digest(folder / name)
 
         names = "kernel", "initramfs", "tools"
-        folder = cache.entry(self._folder, "boot", f"fake {MAGIC}", build)
-        return BootFiles(*(Artifact(folder / name, digest_of(folder / name)) for name in names))
+        folder = cache.entry(self._folder, "boot", f"fake, with digests {MAGIC}", build)
+        return BootFiles(*(built(folder / name) for name in names))
 
     def image(self, name, disk_size):
         def build(folder):
             with (folder / "disk").open("w+b") as disk:
                 disk.truncate(IMAGE_SIZE)
                 Store(File(disk)).commit(entries)
+            _record_digest(folder / "disk")
 
         entries = _entries()
-        disk = cache.entry(self._folder, "image-fake", f"{MAGIC} {entries}", build) / "disk"
-        return Artifact(disk, digest_of(disk))
+        disk = cache.entry(self._folder, "image-fake", f"with digests {MAGIC} {entries}", build) / "disk"
+        return built(disk)

@@ -7,6 +7,7 @@ import secrets
 import subprocess
 import tempfile
 
+from box_storage.volumes.extents import pieces
 from box_storage.volumes.qcow2 import Qcow2Volumes
 from box_storage.volumes.zfs import ZfsVolumes
 
@@ -47,14 +48,15 @@ class Disk:
         sealed, self.head = self.head, await self.volumes.next_head(self.name, self.head)
         snapshot = await self.volumes.seal(self.name, sealed)
         self.snapshots[snapshot] = bytes(self.content)
-        await self.volumes.compact(self.name, self.head, None)
+        await self.volumes.compact(self.name, self.head, list(self.snapshots))
         return snapshot
 
     async def read(self, snapshot):
         async with self.volumes.read(self.name, snapshot, None) as reader:
             content = bytearray(reader.size)
-            for start, end in reader.ranges():
-                content[start:end] = reader.read(start, end - start)
+            for start, end, is_hole in pieces(reader):
+                if not is_hole:
+                    content[start:end] = await reader.load(start, end - start)
         return bytes(content)
 
     async def assert_snapshots_whole(self):
@@ -62,7 +64,7 @@ class Disk:
             assert hash(await self.read(snapshot)) == hash(content)
 
     async def _io(self, command):
-        path, layout = await self.volumes.device(self.name, self.head)
+        path, layout, _ = await self.volumes.device(self.name, self.head)
         argv = [
             "qemu-io",
             "-d",
@@ -74,7 +76,7 @@ class Disk:
             command,
             path,
         ]
-        subprocess.run(argv, check=True, stdout=subprocess.DEVNULL)
+        await asyncio.to_thread(subprocess.run, argv, check=True, stdout=subprocess.DEVNULL, cwd=path.parent)
 
 
 def new_volumes(folder):

@@ -1,6 +1,7 @@
 """Boxes of a service in this process, whose disks are written and read with no VM."""
 
 import asyncio
+import secrets
 
 from box_app.identity.callers import SYSTEM
 from box_client.types import CreateBox
@@ -29,9 +30,17 @@ async def mark_of(running, name, checkpoint=None):
     """By default, of the checkpoint that the box carries on from."""
     box = running.registry.get(name)
     checkpoint = checkpoint or box.record.parent
-    await running.restorer.fetch(box, await running.history.find(box, checkpoint), memory=False)
-    _, snapshot = await running.restorer.fetched(box, checkpoint)
-    return (await Disk(running.volumes, box.id).read(snapshot))[0]
+    return (await disk_of(running, box, checkpoint))[0]
+
+
+async def disk_of(running, box, checkpoint):
+    """As a diff reads it, from this host or from the bucket."""
+    volume = f"scratch{secrets.token_hex(4)}"
+    try:
+        head = await running.restorer.clone(box, checkpoint, volume)
+        return await Disk(running.volumes, volume).read(await running.volumes.seal(volume, head))
+    finally:
+        await running.volumes.delete(volume)
 
 
 async def eventually(condition):

@@ -17,7 +17,7 @@ from box_app.audit.trails import Trails
 from box_app.base.clock import Clock
 from box_app.base.tasks import Tasks, uninterrupted
 from box_app.boxes.changes import Change
-from box_app.boxes.running import AwaitedSessions, Running, Uses
+from box_app.boxes.running import AwaitedSessions, Fetching, Running, Uses
 from box_app.boxes.states import Transition
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import BoxRecord
@@ -62,6 +62,8 @@ class Box:
         self.folder: Final = folder
         self.url: Final = url
         self.clock: Final = clock
+        # Set while any of its disks has blocks that are only in the bucket.
+        self.fetching: Fetching | None = None
         self._keeper = keeper
         self._record = record
         self._catalog = catalog
@@ -92,6 +94,11 @@ class Box:
     @cached_property
     def awaited_sessions(self) -> AwaitedSessions:
         return AwaitedSessions()
+
+    @cached_property
+    def oldest_writes(self) -> dict[str, float]:
+        """By the id of a checkpoint that is not yet durable, when the first write that it adds was made."""
+        return {}
 
     @cached_property
     def address_book(self) -> AddressBook:
@@ -166,6 +173,10 @@ class Box:
     @property
     def checkpointed_at(self) -> float:
         return self._checkpointed_at
+
+    @property
+    def is_waiting_for_bucket(self) -> bool:
+        return self.fetching is not None and self.fetching.is_waiting
 
     def mark_disk_changed(self) -> None:
         self._disk_changed = True

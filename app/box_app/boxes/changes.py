@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 
 from box_app.catalog.records import BoxRecord, CheckpointRecord, HistoryEdit, Intent, Resources, State
 from box_client.errors import TooLarge
-from box_storage.archive.documents import Config
+from box_storage.archive.documents import Config, FirstReads
 
 MAX_CONFIG = 512 * 1024
 SIZED_TOGETHER = ("services", "wakes", "before_sleep", "after_wake", "env")
@@ -95,6 +95,28 @@ class MoveHead(Change):
 
 
 @dataclass(frozen=True)
+class MoveDisk(Change):
+    """The head and these checkpoints have been copied, from layers to ZFS."""
+
+    head: str
+    snapshots: Mapping[str, str]
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        return replace(record, head=self.head)
+
+    def history(self) -> HistoryEdit:
+        return HistoryEdit(new_snapshots=self.snapshots)
+
+
+@dataclass(frozen=True)
+class NoteFirstReads(Change):
+    reads: FirstReads
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        return replace(record, first_reads=self.reads)
+
+
+@dataclass(frozen=True)
 class GrowDisk(Change):
     """The guest has grown its file system to this size."""
 
@@ -126,6 +148,21 @@ class AddLastCheckpoint(AddCheckpoint):
 
 
 @dataclass(frozen=True)
+class AddPoint(Change):
+    """The box's parent stays what it was, since users know nothing of recovery points."""
+
+    sources = ("running",)
+
+    point: CheckpointRecord
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        return replace(record, next_point=record.next_point + 1)
+
+    def history(self) -> HistoryEdit:
+        return HistoryEdit(added=[self.point])
+
+
+@dataclass(frozen=True)
 class Forget(Change):
     """The children of the checkpoints, and the box itself, pass to their nearest ancestor that stays."""
 
@@ -150,7 +187,7 @@ class Forget(Change):
 
 
 class DropLocalCopies(Change):
-    """Of the checkpoints that were downloaded for a look at an archived box."""
+    """Of what was fetched for an archived box that did not come back, or for its forks."""
 
     sources = ("archived",)
 

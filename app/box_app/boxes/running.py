@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from typing import NoReturn, Protocol
 
 from box_app.base.clock import Clock
 from box_hypervisor.driver import Vm
@@ -61,6 +62,37 @@ class AwaitedSessions:
     is_complete: bool = False
 
 
+class Fetching(Protocol):
+    """How it stands with a box that has part of its disk in the bucket."""
+
+    @property
+    def fetched(self) -> float: ...
+
+    @property
+    def waited_at(self) -> float:
+        """When its VM last read from that part, by the system's monotonic clock."""
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether a read has gone unanswered for long enough to matter."""
+
+    @property
+    def notice(self) -> str | None: ...
+
+    async def give_up(self) -> NoReturn:
+        """Raises once a read has waited so long, or so hopelessly, that a caller should be told."""
+
+
+@dataclass
+class Writes:
+    """What a VM has written to its disk."""
+
+    looked_at: float
+    count: int = 0
+    # No write is older than this that no snapshot holds.
+    since: float | None = None
+
+
 @dataclass
 class SleepHook:
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -80,6 +112,7 @@ class Running:
     looked_at: float
     # When the guest is next asked what it has started.
     collect_at: float
+    writes: Writes
     collecting: asyncio.Lock = field(default_factory=asyncio.Lock)
     out_of_disk: bool = False
     setup_digest: str | None = None

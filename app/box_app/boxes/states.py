@@ -97,7 +97,8 @@ class Restore(Transition):
 
     def applied_to(self, record: BoxRecord) -> BoxRecord:
         record = replace(with_notice(with_id_used(record, self.undo), self.notice), machine=None, ram=None)
-        return replace(record, head=self.head, parent=self.checkpoint_id, changed=False, intent=self.intent)
+        record = replace(record, head=self.head, parent=self.checkpoint_id, changed=False)
+        return replace(record, intent=self.intent, released=False)
 
     def history(self) -> HistoryEdit:
         return HistoryEdit(added=[self.undo])
@@ -110,7 +111,7 @@ class Archive(Transition):
     target = "archived"
 
     def applied_to(self, record: BoxRecord) -> BoxRecord:
-        return replace(record, head="", ram=None, intent=None)
+        return replace(record, head="", ram=None, intent=None, released=True, notice=None)
 
     def history(self) -> HistoryEdit:
         return HistoryEdit(drops_local_copies=True)
@@ -126,7 +127,7 @@ class Unarchive(Transition):
     notice: str | None
 
     def applied_to(self, record: BoxRecord) -> BoxRecord:
-        return replace(record, machine=None, head=self.head, notice=self.notice)
+        return replace(record, machine=None, head=self.head, notice=self.notice, released=False)
 
 
 @dataclass(frozen=True)

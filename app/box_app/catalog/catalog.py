@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from sqlalchemy import Executable, delete, func, insert, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncEngine
 
+from box_app.catalog.hints import Hints
 from box_app.catalog.records import (
     Backlog,
     BoxRecord,
@@ -20,7 +21,7 @@ from box_app.catalog.records import (
     TokenRecord,
 )
 from box_app.catalog.rows import UNDECODED, BoxRows, decoded
-from box_app.catalog.schema import boxes, checkpoints, facts, images, keys, tokens
+from box_app.catalog.schema import boxes, checkpoints, facts, images, keys, shared_snapshots, tokens
 from box_storage.buckets.location import Location
 
 T = TypeVar("T")
@@ -47,6 +48,7 @@ class CheckpointPlaces(TypedDict, total=False):
 class Catalog:
     def __init__(self, engine: AsyncEngine) -> None:
         self._engine = engine
+        self.hints = Hints(engine)
         self.changes_to_boxes = 0  # Since it was opened.
         # The boxes that may have checkpoints to store, once all have been searched for a bucket.
         # Each has a mark that is new whenever its checkpoints change.
@@ -112,6 +114,10 @@ class Catalog:
                 update(checkpoints).where(own, checkpoints.c.id == name).values(parent=to)
                 for name, to in history.new_parents.items()
             ),
+            *(
+                update(checkpoints).where(own, checkpoints.c.id == name).values(snapshot=to)
+                for name, to in history.new_snapshots.items()
+            ),
             *([_dropping_local_copies(box_id)] if history.drops_local_copies else []),
             doubting=box_id,
         )
@@ -120,7 +126,10 @@ class Catalog:
         await self._write(_dropping_local_copies(box_id))
 
     async def remove_box(self, box_id: str) -> None:
-        await self._write(delete(boxes).where(boxes.c.id == box_id))
+        await self._write(
+            delete(boxes).where(boxes.c.id == box_id),
+            delete(shared_snapshots).where(shared_snapshots.c.volume == box_id),
+        )
         self._doubtful.pop(box_id, None)
 
     async def checkpoints(self, box_id: str) -> list[CheckpointRecord]:

@@ -7,7 +7,8 @@ from typing import Literal
 from msgspec import Struct, field
 
 from box_client import types
-from box_storage.archive.documents import Config, Kind, Scope
+from box_storage.archive.documents import POINT, Config, FirstReads, Kind, Scope
+from box_storage.archive.documents import Machine as Machine
 from box_storage.buckets.location import Location
 
 # A deleted box keeps its row until the bucket has been told.
@@ -25,15 +26,6 @@ class Resources(Struct, frozen=True):
     idle_seconds: float | None
 
 
-class Machine(Struct, frozen=True):
-    """What a running or sleeping VM was started as. The box's settings may have moved on since."""
-
-    memory: int
-    cpus: int
-    disk: int
-    fingerprint: str
-
-
 class BoxRecord(Struct, frozen=True, kw_only=True):
     id: str
     name: str
@@ -44,7 +36,12 @@ class BoxRecord(Struct, frozen=True, kw_only=True):
     idle_seconds: float | None
     created_at: datetime
     config: Config = field(default_factory=Config)
+    # Its image, and then the ids of the boxes that it descends from. Those that share one can share room.
+    lineage: list[str] = []
+    first_reads: FirstReads = field(default_factory=FirstReads)
     state: State = "stopped"
+    # Whether it was archived here, and so is on offer to other hosts. One that was recovered is not.
+    released: bool = False
     purge: bool = False
     # When it last stopped running.
     rested_at: datetime
@@ -55,6 +52,8 @@ class BoxRecord(Struct, frozen=True, kw_only=True):
     changed: bool = False
     next_version: int = 1
     next_automatic: int = 1
+    next_point: int = 1
+    # What its running or sleeping VM was started as. Its settings may have moved on since.
     machine: Machine | None = None
     # The identity of the saved RAM. Cleared before the guest runs, which marks it spent.
     ram: str | None = None
@@ -65,6 +64,15 @@ class BoxRecord(Struct, frozen=True, kw_only=True):
     @property
     def resources(self) -> Resources:
         return Resources(self.memory, self.cpus, self.disk, self.idle_seconds)
+
+    @property
+    def lineage_of_a_copy(self) -> list[str]:
+        return lineage_after(self.lineage, self.id)
+
+
+def lineage_after(lineage: Sequence[str], box_id: str) -> list[str]:
+    """A long one loses its middle."""
+    return [*lineage[:2], *lineage[2:][-5:], box_id]
 
 
 class CheckpointRecord(Struct, frozen=True, kw_only=True):
@@ -88,6 +96,10 @@ class CheckpointRecord(Struct, frozen=True, kw_only=True):
     damage: str | None = None
 
     @property
+    def is_point(self) -> bool:
+        return self.id.startswith(POINT)
+
+    @property
     def is_local(self) -> bool:
         return self.snapshot is not None and (self.machine is None or self.memory is not None)
 
@@ -98,6 +110,7 @@ class HistoryEdit(Struct, frozen=True):
     added: Sequence[CheckpointRecord] = ()
     forgotten: Collection[str] = ()
     new_parents: Mapping[str, str | None] = {}
+    new_snapshots: Mapping[str, str] = {}
     drops_local_copies: bool = False
 
 

@@ -22,7 +22,7 @@ from sqlalchemy import (
 )
 
 from box_app.catalog.records import ImageDefaults, Machine
-from box_storage.archive.documents import Config, Scope
+from box_storage.archive.documents import Config, FirstReads, Scope
 from box_storage.buckets.location import Location
 
 
@@ -89,6 +89,10 @@ boxes = Table(
     Column("held_until", Moment),
     Column("displaced_by", Text),
     Column("notice", Text),
+    Column("lineage", AsJson(list[str]), nullable=False, server_default="[]"),
+    Column("first_reads", AsJson(FirstReads), nullable=False, server_default="{}"),
+    Column("released", Boolean, nullable=False, server_default="0"),
+    Column("next_point", Integer, nullable=False, server_default="1"),
     Index("one_box_per_name", "name", unique=True, sqlite_where=text("state != 'deleted'")),
 )
 
@@ -110,6 +114,24 @@ checkpoints = Table(
     Column("stored_in", AsJson(Location)),
     Column("stored_under", Text),
     Column("damage", Text),
+)
+
+# These two are only hints of what this host need not download. Whoever uses one checks it.
+chunk_places = Table(
+    "chunk_places",
+    metadata,
+    Column("digest", Integer, primary_key=True, autoincrement=False),  # Its first 8 bytes.
+    Column("box_id", Text, ForeignKey("boxes.id", ondelete="CASCADE"), nullable=False),
+    Column("position", Integer, nullable=False),
+    Index("one_chunk_per_place", "box_id", "position", unique=True),
+)
+
+shared_snapshots = Table(
+    "shared_snapshots",
+    metadata,
+    Column("origin", Text, primary_key=True),  # An entry of a lineage.
+    Column("volume", Text, primary_key=True),
+    Column("snapshot", Text, nullable=False),
 )
 
 images = Table(

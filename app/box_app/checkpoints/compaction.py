@@ -17,6 +17,7 @@ from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
 from box_app.checkpoints.retention import Retention, expired, next_review
 from box_app.host.memory_snapshots import MemorySnapshots
+from box_app.replication.order import spent_points
 from box_app.replication.uploads import Uploads
 from box_app.vms.control import Vms
 from box_client.errors import BoxError, Busy
@@ -55,11 +56,11 @@ class Compactor:
         box.require_owned()
         await box.operate("forget", partial(self._forget, box, {checkpoint.id}))
         is_held_up = box.disk_lock.locked()  # By a download, perhaps, which the caller need not wait for.
-        tidying = box.spawn("tidying", self._compact(box, release=True))
+        tidying = box.spawn("tidying", self.compact(box, has_forgotten=True))
         await asyncio.wait([tidying], timeout=5 if is_held_up else None)
 
     async def drop_fetched(self, box: Box) -> None:
-        """Removes the checkpoints that were downloaded for a look at an archived box."""
+        """Removes what was downloaded of a box that is still archived."""
 
         async def drop() -> None:
             if box.record.state == "archived":
@@ -79,7 +80,7 @@ class Compactor:
 
     async def apply_retention(self, box: Box) -> None:
         async def choose_and_forget() -> bool:
-            history = await self._catalog.checkpoints(box.id)
+            history = [each for each in await self._catalog.checkpoints(box.id) if not each.is_point]
             # While newer ones are only on this host, an old one may be all that the bucket has.
             if box.record.displaced_by or not all(
                 self._uploads.is_durable(each) or each.damage for each in history
@@ -94,11 +95,13 @@ class Compactor:
             return bool(unwanted)
 
         if await box.operate("retention", choose_and_forget):
-            await self._compact(box, release=True)
+            await self.compact(box, has_forgotten=True)
 
-    async def shorten(self, box: Box) -> None:
-        """Merges layers of the box's volume, so that its chain stays short."""
-        await self._compact(box, release=False)
+    async def follow_uploads(self) -> None:
+        """Drops each recovery point once something later is durable. Never returns."""
+        while True:
+            if not (box := await self._uploads.caught_up.get()).is_deleted:
+                box.spawn("tidying", self._drop_points(box))
 
     async def tidy(self, box: Box) -> None:
         """For operations, when no download or merge is under way."""
@@ -117,8 +120,17 @@ class Compactor:
         log.info("forgotten", box=box.name, ids=sorted(unwanted))
         self._uploads.request(box)
 
-    async def _compact(self, box: Box, *, release: bool) -> None:
-        """With `release`, it also merges away the layers of checkpoints that have been forgotten."""
+    async def _drop_points(self, box: Box) -> None:
+        async def drop() -> None:
+            history = {each.id: each for each in await self._catalog.checkpoints(box.id)}
+            parents = {name: each.parent for name, each in history.items()}
+            await box.apply(changes.Forget(spent_points(history, self._uploads.is_durable), parents))
+
+        await box.operate("tidying", drop)
+        await self.compact(box, has_forgotten=True)
+
+    async def compact(self, box: Box, *, has_forgotten: bool = False) -> None:
+        """Merges layers of the box's volume, so that its chain stays short and what is forgotten can go."""
 
         async def settled_head() -> str:
             await self._vms.use_head(box)  # No layer that a VM writes may be merged.
@@ -132,10 +144,9 @@ class Compactor:
         async with box.disk_lock:
             try:
                 head = await box.operate("tidying", settled_head)
-                history = await self._catalog.checkpoints(box.id) if release else None
-                keep = None if history is None else [each.snapshot for each in history if each.snapshot]
+                keep = [each.snapshot for each in await self._catalog.checkpoints(box.id) if each.snapshot]
                 base = await self._volumes.compact(box.id, head, keep) if head else None
-                if base or release or box.has_loose_ends:
+                if base or has_forgotten or box.has_loose_ends:
                     await box.operate("tidying", partial(finish, head, base))
             except Exception:
                 # The VM has died or the disk is full, perhaps. What nothing needs any more can still go.

@@ -14,10 +14,11 @@ class History:
         self._archives = archives
 
     async def list_all(self, box: Box) -> list[CheckpointInfo]:
-        return [self.describe(checkpoint) for checkpoint in await self._catalog.checkpoints(box.id)]
+        return [self.describe(each) for each in await self._catalog.checkpoints(box.id) if not each.is_point]
 
     async def find(self, box: Box, checkpoint_id: str) -> CheckpointRecord:
-        if checkpoint := await self._catalog.checkpoint(box.id, checkpoint_id.lower()):
+        checkpoint = await self._catalog.checkpoint(box.id, checkpoint_id.lower())
+        if checkpoint and not checkpoint.is_point:
             return checkpoint
         raise NotFound(
             f"{box.name} has no checkpoint {checkpoint_id[:80]!r}. `box history {box.name}` lists them."

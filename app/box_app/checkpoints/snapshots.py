@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from box_app.audit.actor import SERVICE, acting_as
 from box_app.boxes import changes
 from box_app.boxes.box import Box
+from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord, Machine
 from box_app.checkpoints.compaction import Compactor
+from box_app.replication.order import points_before
 from box_app.replication.uploads import Uploads
 from box_app.vms.control import Vms, frozen
-from box_storage.archive.documents import Kind
+from box_storage.archive.documents import POINT, Kind
 from box_storage.volumes.interface import Volumes
 
 log = structlog.get_logger()
@@ -30,8 +32,15 @@ class SavedMemory(NamedTuple):
 
 class Snapshots:
     def __init__(
-        self, volumes: Volumes, vms: Vms, uploads: Uploads, compactor: Compactor, interval: float
+        self,
+        catalog: Catalog,
+        volumes: Volumes,
+        vms: Vms,
+        uploads: Uploads,
+        compactor: Compactor,
+        interval: float,
     ) -> None:
+        self._catalog = catalog
         self._volumes = volumes
         self._vms = vms
         self._uploads = uploads
@@ -50,17 +59,17 @@ class Snapshots:
     ) -> CheckpointRecord:
         """`same_as` is a checkpoint in the bucket with the same content, so that nothing need be uploaded."""
         async with frozen(box):
-            old_head = box.record.head
-            if (head := await self._volumes.next_head(box.id, old_head)) != old_head:
-                # Recorded first: the new head reads through to the old one, wherever the VM is writing.
-                await box.apply(changes.MoveHead(head))
-                await self._vms.use_head(box)
-            snapshot = await self._volumes.seal(box.id, old_head)
+            snapshot = await self._vms.seal_head(box)
+            since = box.running and box.running.writes.since
+            if box.running:
+                box.running.writes.since = None
         checkpoint = await self.next_record(box, kind, comment, snapshot, same_as)
         if memory:
             written = checkpoint.written + memory.size
             checkpoint = replace(checkpoint, machine=memory.machine, memory=memory.folder, written=written)
         await box.apply(changes.AddCheckpoint(checkpoint))
+        if since:
+            box.oldest_writes[checkpoint.id] = since
         log.info("checkpoint", box=box.name, id=checkpoint.id)
         box.note("checkpoint", id=checkpoint.id, comment=comment or None, memory=bool(memory) or None)
         self.follow_up(box)
@@ -95,22 +104,30 @@ class Snapshots:
     ) -> CheckpointRecord:
         """Its id is used up when a change adds it to the box."""
         record = box.record
+        history = {each.id: each for each in await self._catalog.checkpoints(box.id)}
+        point = next(points_before(history, None), None)
+        written = await self._volumes.written(box.id, snapshot) if snapshot else 0
         return CheckpointRecord(
             box_id=box.id,
             id=f"v{record.next_version}" if kind == "manual" else f"auto-{record.next_automatic}",
-            position=record.next_version + record.next_automatic,
+            position=record.next_version + record.next_automatic + record.next_point,
             parent=record.parent,
             kind=kind,
             comment=comment,
             created_at=box.clock.now(),
-            written=await self._volumes.written(box.id, snapshot) if snapshot else 0,
+            written=written + (point.written if point else 0),  # Since the last that users see.
             snapshot=snapshot,
             manifest=same_as.manifest if same_as else None,
             stored_in=same_as.stored_in if same_as else None,
             stored_under=same_as.stored_under if same_as else None,
         )
 
+    async def next_point(self, box: Box, snapshot: str) -> CheckpointRecord:
+        return replace(
+            await self.next_record(box, "automatic", "", snapshot), id=f"{POINT}{box.record.next_point}"
+        )
+
     def follow_up(self, box: Box) -> None:
         """For when the box has just gained a checkpoint."""
         self._uploads.request(box)
-        box.spawn("merging layers", self._compactor.shorten(box))
+        box.spawn("merging layers", self._compactor.compact(box))

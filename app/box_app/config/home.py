@@ -18,6 +18,7 @@ class Home:
         self.catalog = path / "catalog.db"
         self.machines = path / "machines"
         self.volumes = path / "volumes"
+        self.fills = path / "fills"
         self.memories = path / "memories"
         self.objects = path / "objects"
         self.images = path / "images"
@@ -54,6 +55,7 @@ class Home:
             for folder in (
                 self.machines,
                 self.volumes,
+                self.fills,
                 self.memories,
                 self.objects,
                 self.images,

@@ -133,6 +133,7 @@ class Settings:
     stall_limit: float = _setting(_interval, 300)
     hook_limit: float = _setting(_interval, 600)
     checkpoint_interval: float = _setting(_interval, 300)
+    sync_interval: float | None = _setting(_interval_or_never, 15)
     memory_limit: int | None = _setting(units.parse_size, None)
     spares: int = _setting(_spares, 1)
     cgroup: Path | None = _setting(_cgroup, None)

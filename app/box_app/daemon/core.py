@@ -1,11 +1,15 @@
 """Builds the layers below the facade, from the bottom up."""
 
+import asyncio
+
 from box_app.base.progress import Progress
 from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import Catalog
 from box_app.checkpoints.compaction import Compactor
 from box_app.checkpoints.history import History
+from box_app.checkpoints.points import Points
 from box_app.checkpoints.retention import Retention
+from box_app.checkpoints.settling import Settler
 from box_app.checkpoints.snapshots import Snapshots
 from box_app.config.home import Home
 from box_app.config.settings import Settings
@@ -40,6 +44,7 @@ from box_app.operations.deletion import Deleter
 from box_app.operations.inspection import Inspector
 from box_app.operations.recovery.claiming import Claimer
 from box_app.operations.recovery.fetching import Fetcher
+from box_app.operations.recovery.reading import Reader
 from box_app.operations.recovery.recovery import Recovery
 from box_app.operations.restoring import Restorer
 from box_app.operations.startup import Startup
@@ -50,11 +55,18 @@ from box_app.power.saved_vms import SavedVms
 from box_app.power.supervisor import Supervisor
 from box_app.power.unarchiving import Unarchiver
 from box_app.replication.archives import Archives
+from box_app.replication.bases import Bases
 from box_app.replication.credential_backup import CredentialBackup
+from box_app.replication.downlink import Downlink
 from box_app.replication.downloads import Downloads
+from box_app.replication.fetch_states import FetchStates
+from box_app.replication.fill import Parts
+from box_app.replication.fills import Fills
 from box_app.replication.image_backup import ImageBackup
 from box_app.replication.maintenance import Maintenance
+from box_app.replication.pins import Pins
 from box_app.replication.publishing import Publisher
+from box_app.replication.take_overs import TakeOvers
 from box_app.replication.transfers import Transfers
 from box_app.replication.upload_queue import UploadQueue
 from box_app.replication.uploads import Uploads
@@ -67,7 +79,7 @@ from box_app.vms.scratch import Scratch
 from box_app.vms.spares import Spares
 from box_hypervisor.driver import Driver
 from box_storage.archive.documents import Host
-from box_storage.volumes.interface import Volumes
+from box_storage.volumes.lazy import LazyVolumes
 
 
 class Core:
@@ -80,7 +92,7 @@ class Core:
         platform: Platform,
         driver: Driver,
         catalog: Catalog,
-        volumes: Volumes,
+        volumes: LazyVolumes,
         archives: Archives,
         stamps: Stamps,
         host: Host,
@@ -112,11 +124,17 @@ class Core:
         credential_backup = CredentialBackup(host.id, keys, tokens, self.host_key)
         self.image_backup = image_backup = ImageBackup(images, archives, progress, host.id)
         transfers = Transfers(catalog, volumes, memory_snapshots, archives)
-        publisher = Publisher(catalog, archives, transfers, vault, host)
+        self.pins = pins = Pins(catalog, host.id, clock)
+        publisher = Publisher(catalog, archives, transfers, pins, vault, host)
         self.uploads = uploads = Uploads(
-            catalog, archives, publisher, credential_backup, image_backup, UploadQueue(clock)
+            catalog, archives, publisher, credential_backup, image_backup, pins, UploadQueue(clock)
         )
-        downloads = Downloads(catalog, registry, archives, volumes, vm_files, memory_snapshots, progress)
+        self.take_overs = take_overs = TakeOvers(registry, archives, uploads)
+        downlink, bases = Downlink(), Bases(catalog, archives, volumes, vm_files)
+        downloads = Downloads(catalog, archives, vm_files, memory_snapshots, downlink, progress)
+        parts = Parts(catalog, volumes, bases, capacity, downlink, clock, asyncio.Lock())
+        self.fills = fills = Fills(home.fills, registry, archives, vm_files, pins, parts)
+        self.fetch_states = fetch_states = FetchStates(catalog, archives, volumes, fills, uploads)
         verifier = Verifier(
             catalog, registry, archives, publisher, transfers, uploads, image_backup, progress
         )
@@ -137,15 +155,31 @@ class Core:
         self.history = history = History(catalog, archives)
         retention = Retention(settings.keep_all, settings.keep_hourly, settings.keep_daily)
         self.compactor = compactor = Compactor(catalog, volumes, memory_snapshots, vms, uploads, retention)
-        self.snapshots = snapshots = Snapshots(volumes, vms, uploads, compactor, settings.checkpoint_interval)
+        self.snapshots = snapshots = Snapshots(
+            catalog, volumes, vms, uploads, compactor, settings.checkpoint_interval
+        )
+        self.points = Points(catalog, volumes, vms, snapshots, uploads)
+        self.settler = Settler(catalog, volumes, fills, fetch_states, vms, compactor)
 
         # power and runtime
         hooks = Hooks(settings.hook_limit)
         saved_vms = SavedVms(driver)
-        unarchiver = Unarchiver(catalog, volumes, vm_files, history, saved_vms, uploads, downloads)
+        unarchiver = Unarchiver(
+            catalog, volumes, vm_files, history, saved_vms, uploads, downloads, fills, fetch_states
+        )
         admission = Admission(capacity, registry, hooks, spares)
         self.power = power = Power(
-            vms, spares, vm_files, saved_vms, unarchiver, capacity, admission, hooks, snapshots, uploads
+            vms,
+            spares,
+            vm_files,
+            saved_vms,
+            unarchiver,
+            capacity,
+            admission,
+            hooks,
+            snapshots,
+            uploads,
+            fetch_states,
         )
         self.supervisor = Supervisor(registry, capacity, power, hooks, spares)
         self.guests = guests = Guests(power)
@@ -157,7 +191,19 @@ class Core:
             history, snapshots, memory_snapshots, capacity, saved_vms, power, uploads
         )
         self.restorer = restorer = Restorer(
-            volumes, vm_files, memory_snapshots, saved_vms, vms, power, history, snapshots, uploads, downloads
+            volumes,
+            vm_files,
+            memory_snapshots,
+            saved_vms,
+            vms,
+            power,
+            history,
+            snapshots,
+            uploads,
+            downloads,
+            catalog,
+            fills,
+            fetch_states,
         )
         self.inspector = Inspector(scratch, history, checkpointer, restorer, progress)
         self.deleter = deleter = Deleter(
@@ -196,17 +242,20 @@ class Core:
         self.auto_archiver = AutoArchiver(
             registry, capacity, archives, uploads, downloads, compactor, archiver, settings.archive_after
         )
-        fetcher = Fetcher(volumes, vm_files, images, saved_vms, archives, downloads, clock)
+        fetcher = Fetcher(catalog, fills, downloads, power, restorer, progress)
+        reader = Reader(archives, clock)
         claimer = Claimer(
-            catalog, registry, volumes, vm_files, vault, saved_vms, fetcher, deleter, publisher, uploads
+            catalog, registry, volumes, images, vault, reader, take_overs, deleter, publisher, uploads
         )
         self.recovery = Recovery(
-            catalog, registry, archives, uploads, credential_backup, image_backup, claimer
+            catalog, registry, archives, uploads, credential_backup, image_backup, claimer, fetcher
         )
         self.adopter = adopter = Adopter(
             catalog, registry, vm_files, vms, power, snapshots, compactor, uploads, downloads, clock
         )
-        self.startup = Startup(catalog, registry, volumes, vm_files, spares, vault, adopter, deleter)
+        self.startup = Startup(
+            catalog, registry, volumes, vm_files, spares, vault, adopter, deleter, fills, fetch_states
+        )
 
         # features
         self.services = Services(guests, power, configurator)

@@ -43,6 +43,7 @@ from box_app.identity.tokens import ADMIN
 from box_app.replication.archives import Archives
 from box_storage.archive.documents import Host
 from box_storage.errors import Superseded
+from box_storage.volumes.lazy import LazyVolumes
 
 OPERATIONS_GRACE = 20
 UPLOADS_GRACE = 3
@@ -82,6 +83,7 @@ class Service:
                 clock,
                 registry,
                 core.usage,
+                core.points,
                 core.creator,
                 core.configurator,
                 core.controls,
@@ -106,6 +108,7 @@ class Service:
                 core.archives,
                 core.uploads,
                 core.image_backup,
+                core.fills,
                 core.progress,
             ),
             images=ImageCalls(guard, tasks, core.images, core.importer, core.image_builder),
@@ -147,6 +150,7 @@ class Service:
         await self._tasks.close(UPLOADS_GRACE)
         await self.core.spares.give_up()
         await self.core.uploads.close(UPLOADS_GRACE)
+        await self.core.fills.close()
         await asyncio.gather(*(box.trail.close() for box in registry.loaded if box.has_opened_trail))
         await self.core.adopter.hand_over()
 
@@ -169,7 +173,7 @@ async def running(
         except Superseded as error:
             host_id = await provenance.detach(str(error))
             cleanup.push_async_callback((archives := Archives(settings, catalog, host_id)).close)
-        volumes = await open_volumes(settings, home, catalog, host_id)
+        volumes = LazyVolumes(await open_volumes(settings, home, catalog, host_id), home.volumes)
         await (stamps := Stamps(settings, home, catalog, host_id)).check()
 
         async def mark(is_serving: bool) -> None:

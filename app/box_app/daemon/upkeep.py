@@ -10,6 +10,8 @@ from box_app.config.settings import Settings
 from box_app.daemon.core import Core
 from box_app.vms import clock_sync, process_audit
 
+CHURN_WORTH_PRUNING = 4 << 30
+
 
 class Upkeep:
     def __init__(self, settings: Settings, core: Core, clock: Clock) -> None:
@@ -25,18 +27,25 @@ class Upkeep:
         every(1, core.supervisor.guard_memory)
         every(0.25, core.supervisor.forestall_the_oom_killer)
         every(1, core.spares.tend)
+        every(0.25, self._tend_fills)
+        # A bucket in BOX_HOME is lost with it, so points there would only fill the disk.
+        if settings.sync_interval and not settings.has_bucket_in_home:
+            every(min(settings.sync_interval, 1), self._take_points)
         every(clock_sync.INTERVAL, self._correct_clocks)
         every(10, core.volumes.collect)
         every(10, core.stamps.keep_up)
         every(min(settings.archive_after or 10, 10), core.auto_archiver.archive_one)
         every(10, core.auto_archiver.drop_stale_downloads)
-        every(30, self._check_ownership)
+        every(30, core.take_overs.watch_for_take_overs)
+        every(3600, core.pins.renew)
         every(30, self._store_trails)
         every(30, _give_back_memory)
         every(3600, self._expire_trails)
         every(min(settings.keep_all, 3600), self._apply_retention)
         if settings.prune_interval:
             every(settings.prune_interval, core.maintenance.prune)
+            every(3600, self._prune_after_churn)
+        self._tasks.spawn(core.compactor.follow_uploads(), "dropping recovery points")
         self._tasks.spawn(core.supervisor.follow_displacements(core.uploads.displaced), "displacing")
 
     async def stop(self) -> None:
@@ -64,9 +73,21 @@ class Upkeep:
             if box.is_ready:
                 box.spawn("correcting the clock", clock_sync.keep_right(box))
 
-    async def _check_ownership(self) -> None:
+    async def _tend_fills(self) -> None:
+        await self._core.fetch_states.tend()
+        await self._core.settler.settle_where_due()
+        await self._core.fills.tend()
+
+    async def _take_points(self) -> None:
+        assert self._settings.sync_interval
         for box in self._core.registry.awake:
-            self._core.uploads.request(box)
+            self._core.points.take_if_due(box, self._settings.sync_interval)
+
+    async def _prune_after_churn(self) -> None:
+        """What recovery points leave behind would otherwise pile up for a day."""
+        if (churn := self._core.points.churn) >= CHURN_WORTH_PRUNING:
+            await self._core.maintenance.prune()
+            self._core.points.churn -= churn
 
     async def _store_trails(self) -> None:
         self._core.uploads.request_trails(self._core.registry.noted)

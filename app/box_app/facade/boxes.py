@@ -12,6 +12,7 @@ from box_app.base.tasks import Tasks
 from box_app.boxes.box import Box
 from box_app.boxes.names import Span, beyond, spans
 from box_app.boxes.registry import Registry
+from box_app.checkpoints.points import Points
 from box_app.facade.guard import Calls, on_box, on_host, on_name
 from box_app.facade.types import Caller, Summary
 from box_app.features import events
@@ -37,6 +38,7 @@ class BoxCalls(Calls):
     _clock: Clock
     _registry: Registry
     _usage: Usage
+    _points: Points
     _creator: Creator
     _configurator: Configurator
     _controls: Controls
@@ -95,7 +97,7 @@ class BoxCalls(Calls):
     @on_box("read", inside=True)
     async def inspect(self, caller: Caller, box: Box) -> BoxInfo:
         """With its size, and a fresh look at what it is doing. Never wakes it."""
-        return await inspect(box, self._usage)
+        return await inspect(box, self._usage, self._points)
 
     @on_name("read")
     async def events(

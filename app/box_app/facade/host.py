@@ -13,6 +13,7 @@ from box_app.facade.guard import Calls, on_host
 from box_app.facade.types import Caller
 from box_app.identity.host_key import HostKey
 from box_app.replication.archives import Archives
+from box_app.replication.fills import Fills
 from box_app.replication.image_backup import ImageBackup
 from box_app.replication.uploads import Uploads
 from box_client.types import Status
@@ -53,6 +54,7 @@ class HostCalls(Calls):
     _archives: Archives
     _uploads: Uploads
     _image_backup: ImageBackup
+    _fills: Fills
     _progress: Progress
 
     @on_host("read")
@@ -73,7 +75,8 @@ class HostCalls(Calls):
     async def _backlog(self) -> Backlog:
         waiting = (await self._catalog.backlog(self._archives.location)).values()
         oldest = min((each.since for each in waiting if each.since), default=None)
-        return Backlog(sum(each.checkpoints for each in waiting) + self._image_backup.backlog, oldest)
+        others = self._image_backup.backlog + self._fills.from_earlier_buckets
+        return Backlog(sum(each.checkpoints for each in waiting) + others, oldest)
 
     def _status(self, caller: Caller, backlog: Backlog) -> Status:
         facts, archives = self._facts, self._archives

@@ -35,7 +35,7 @@ from box_images.debian import SCRIPTS
 from box_images.programs import BUILD_DEADLINE
 from box_storage.archive.documents import Config
 from box_storage.threads import to_the_end
-from box_storage.volumes.extents import FileWriter
+from box_storage.volumes.extents import FileWriter, pieces
 from box_storage.volumes.interface import Volumes
 
 # It is also the least that the image's boxes can have.
@@ -48,7 +48,6 @@ case $(/.box/bin/busybox head -c 2 /run/setup) in '#!') exec /run/setup </dev/nu
 exec /.box/bin/busybox env sh -e /run/setup </dev/null
 """
 KEPT_OUTPUT, SHOWN_LINES = 8192, 30
-COPY_SIZE = 1 << 20
 
 
 class Base(NamedTuple):
@@ -166,14 +165,9 @@ class ImageBuilder:
                 file.truncate(reader.size)
                 writer = FileWriter(file.fileno())
 
-                def copy(offset: int) -> None:
-                    writer.write(offset, reader.read(offset, min(COPY_SIZE, reader.size - offset)))
-
-                copied = 0
-                for start, end in reader.ranges():
-                    for offset in range(max(start - start % COPY_SIZE, copied), end, COPY_SIZE):
-                        await to_the_end(copy, offset)
-                        copied = offset + COPY_SIZE
+                for start, end, is_hole in pieces(reader):
+                    if not is_hole:
+                        await to_the_end(writer.write, start, await reader.load(start, end - start))
 
 
 async def _run(guest: Guest, step: str, argv: list[str], stdin: str, report: Callable[[str], None]) -> None:

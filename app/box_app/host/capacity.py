@@ -101,6 +101,10 @@ class Capacity:
         """Whether a spare would leave enough for the next box too."""
         return self.memory_left() >= 2 * LEAST_CHARGE and self.disk_left() >= RAM_GROWTH_RESERVE
 
+    async def has_room_to_fetch(self) -> bool:
+        """A download in the background must not take the room that running boxes need."""
+        return min(self.disk_left(), (await self._volumes.space()).free - DISK_RESERVE) >= JOINING_MARGIN
+
     def is_disk_full(self) -> bool:
         return shutil.disk_usage(self._home.path).free < DISK_RESERVE
 

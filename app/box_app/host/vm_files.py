@@ -19,7 +19,7 @@ from box_client.units import format_size
 from box_hypervisor import process, ram
 from box_hypervisor.driver import Driver, MachineFolder, Shape
 from box_images import cache
-from box_images.builder import Artifact, Builder, built_boot_files, built_images
+from box_images.builder import Artifact, Builder, built, built_boot_files, built_images, digest_of
 from box_images.errors import BuildError
 from box_storage import durable
 
@@ -59,10 +59,25 @@ class VmFiles:
 
     def images(self) -> list[Path]:
         """Those on this host, built or in use. Blocks."""
-        return _distinct([*self._home.objects.glob("image-*"), *built_images(self._cache)])
+        own = self._home.images.glob("image-*")
+        return _distinct([*self._home.objects.glob("image-*"), *built_images(self._cache), *own])
 
     def boot_files(self) -> list[Path]:
         return _distinct([*self._home.objects.glob("boot-*"), *built_boot_files(self._cache)])
+
+    def templates(self) -> list[Path]:
+        """Their RAM files."""
+        return _distinct(list(self._home.objects.glob("template-*")))
+
+    def kept(self, path: Path) -> Path:
+        """An image or a boot file, as a file in BOX_HOME that is named for its content. Blocks."""
+        if path.is_relative_to(self._cache) and path.parent not in (self._home.objects, self._home.images):
+            return self._keep("image" if path.name == "disk" else "boot", built(path))
+        return path
+
+    def keep_boot_file(self, path: Path) -> None:
+        """For one that was downloaded, so that the next box to need it can share it. Blocks."""
+        self._keep("boot", Artifact(path, digest_of(path)))
 
     async def image(self, name: str, disk_size: int) -> Path:
         async with self._building[name]:
@@ -173,8 +188,9 @@ class VmFiles:
 
 
 def _distinct(paths: list[Path]) -> list[Path]:
-    by_inode = {}
+    by_inode: dict[int, Path] = {}
     for path in paths:
         with contextlib.suppress(FileNotFoundError):
-            by_inode[path.stat().st_ino] = path
+            if not path.name.endswith(durable.PARTIAL_SUFFIX):
+                by_inode.setdefault(path.stat().st_ino, path)
     return list(by_inode.values())[:MAX_NEARBY_FILES]

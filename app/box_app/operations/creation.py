@@ -25,6 +25,7 @@ from box_app.operations.configuration import Configurator
 from box_app.operations.deletion import Deleter
 from box_app.operations.restoring import Restorer
 from box_app.power.power import Power
+from box_app.replication.fill import Source
 from box_app.replication.uploads import Uploads
 from box_app.runtime import variables
 from box_app.vms.spares import Spare, Spares
@@ -98,7 +99,8 @@ class Creator:
                 fill = self._expanding(request, warn, partial(self._fill_from_image, image))
                 shape = Shape(resources.memory, resources.cpus)
                 async with self._spares.reserving(image, shape, resources.disk) as spare:
-                    return await self._make(name, image.name, resources, config, fill, spare)
+                    lineage = [f"image {image.name}"]
+                    return await self._make(name, image.name, lineage, resources, config, fill, spare)
 
     async def fork(
         self,
@@ -121,12 +123,14 @@ class Creator:
             if request.memory:
                 reservations.enter_context(self._uploads.forks.starting_first(source))
             checkpoint = await self._starting_point(source, request, names)
+            stored = await self._restorer.locate(source, checkpoint, memory=request.memory)
             # Only now, since the policy may have been tightened during a download.
             config = _config_for_a_fork(caller, source, request, settings)
             fill = self._expanding(
-                settings, warn, partial(self._fill_from_box, source, checkpoint.id, request.memory)
+                settings, warn, partial(self._fill_from_box, source, checkpoint.id, stored, request.memory)
             )
-            making = (self._make(name, source.record.image, resources, config, fill) for name in names)
+            image, lineage = source.record.image, source.record.lineage_of_a_copy
+            making = (self._make(name, image, lineage, resources, config, fill) for name in names)
             outcomes = await asyncio.gather(*making, return_exceptions=True)
         made = [outcome for outcome in outcomes if isinstance(outcome, Box)]
         for failure in (outcome for outcome in outcomes if isinstance(outcome, BaseException)):
@@ -153,13 +157,13 @@ class Creator:
             checkpoint = await self._history.find(source, request.checkpoint)
         if request.memory and checkpoint.machine is None:
             raise Invalid(f"{source.name}@{checkpoint.id} holds no processes. Leave out --memory.")
-        await self._restorer.fetch(source, checkpoint, memory=request.memory)
         return checkpoint
 
     async def _make(
         self,
         name: str,
         image: str,
+        lineage: list[str],
         resources: Resources,
         config: Config,
         fill: Callable[[Box], Awaitable[None]],
@@ -180,6 +184,7 @@ class Creator:
             head=spare.head if spare else "",
             name=name,
             image=image,
+            lineage=lineage,
             created_at=now,
             rested_at=now,
             intent="create",
@@ -219,11 +224,17 @@ class Creator:
         if not box.record.head:  # A spare brings its own.
             await box.apply(changes.MoveHead(await self._images.new_head(image, box.id, box.record.disk)))
 
-    async def _fill_from_box(self, source: Box, checkpoint_id: str, with_memory: bool, box: Box) -> None:
+    async def _fill_from_box(
+        self, source: Box, checkpoint_id: str, stored: Source | None, with_memory: bool, box: Box
+    ) -> None:
         async def copy() -> None:
             box.require_present()
-            checkpoint, snapshot = await self._restorer.fetched(source, checkpoint_id)
-            await box.apply(changes.MoveHead(await self._volumes.fork(box.id, source.id, snapshot)))
+            checkpoint = await self._history.find(source, checkpoint_id)
+            await box.apply(
+                changes.MoveHead(await self._restorer.copy_disk(source, checkpoint_id, stored, box.id))
+            )
+            if source.record.first_reads != box.record.first_reads:
+                await box.apply(changes.NoteFirstReads(source.record.first_reads))
             # The fork's history starts with this, so that only what it changes is ever read and uploaded.
             same_as = checkpoint if self._uploads.is_durable(checkpoint) else None
             first = await self._snapshots.take(

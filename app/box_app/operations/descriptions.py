@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from box_app.boxes import policies
 from box_app.boxes.box import Box
+from box_app.checkpoints.points import Points
 from box_app.host.usage import Usage
 from box_app.power import activity
 from box_app.vms import outcomes
@@ -29,9 +30,7 @@ def describe(box: Box) -> BoxInfo:
         checkpoint=record.parent,
         awake_because=activity.reasons(box),
         restart_needed=machine is not None and (machine.memory, machine.cpus) != (record.memory, record.cpus),
-        notice="It is paused until the host's disk has room."
-        if box.running and box.running.out_of_disk
-        else outcomes.notice(box),
+        notice=_notice(box),
         url=box.url,
         public=config.public,
         http_port=box.http_port,
@@ -42,12 +41,20 @@ def describe(box: Box) -> BoxInfo:
         network=policies.describe(config.network),
         user=config.user,
         workdir=config.workdir,
+        fetched=0 if record.state == "archived" else box.fetching.fetched if box.fetching else 1,
     )
 
 
-async def inspect(box: Box, usage: Usage) -> BoxInfo:
+async def inspect(box: Box, usage: Usage, points: Points) -> BoxInfo:
     """With its size, and a fresh look at what it is doing."""
     if box.is_ready:
         await asyncio.wait([box.spawn("look", activity.look(box))], timeout=LOOK_DEADLINE)
     size = await usage.size_on_host(box)
-    return replace(describe(box), size_on_host=size)
+    return replace(describe(box), size_on_host=size, behind_seconds=await points.behind(box))
+
+
+def _notice(box: Box) -> str | None:
+    if box.running and box.running.out_of_disk:
+        return "It is paused until the host's disk has room."
+    fetching = box.fetching.notice if box.fetching else None
+    return " ".join(filter(None, [fetching, outcomes.notice(box)])) or None

@@ -6,6 +6,7 @@ from functools import partial
 from box_app.base.error_mapping import explain
 from box_app.boxes import states
 from box_app.boxes.box import Box
+from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
 from box_app.checkpoints.history import History
 from box_app.checkpoints.snapshots import Snapshots
@@ -14,6 +15,9 @@ from box_app.host.vm_files import VmFiles
 from box_app.power.power import Power
 from box_app.power.saved_vms import SavedVms
 from box_app.replication.downloads import Downloads
+from box_app.replication.fetch_states import FetchStates
+from box_app.replication.fill import Source
+from box_app.replication.fills import Fills
 from box_app.replication.uploads import Uploads
 from box_app.vms.control import Vms
 from box_client.errors import Busy
@@ -33,6 +37,9 @@ class Restorer:
         snapshots: Snapshots,
         uploads: Uploads,
         downloads: Downloads,
+        catalog: Catalog,
+        fills: Fills,
+        fetch_states: FetchStates,
     ) -> None:
         self._volumes = volumes
         self._vm_files = vm_files
@@ -44,35 +51,49 @@ class Restorer:
         self._snapshots = snapshots
         self._uploads = uploads
         self._downloads = downloads
+        self._catalog = catalog
+        self._fills = fills
+        self._fetch_states = fetch_states
 
     async def restore(self, box: Box, checkpoint_id: str, *, disk_only: bool) -> tuple[str, str]:
         """Returns the ids of the checkpoint, and of the one that holds what it replaced."""
         box.require_owned()
         checkpoint = await self._history.find(box, checkpoint_id)
-        await self.fetch(box, checkpoint, memory=not disk_only)
+        source = await self.locate(box, checkpoint, memory=not disk_only)
         return checkpoint.id, await self._power.operate(
-            box, "restore", partial(self._restore, box, checkpoint.id, disk_only)
+            box, "restore", partial(self._restore, box, checkpoint.id, source, disk_only)
         )
 
-    async def fetch(self, box: Box, checkpoint: CheckpointRecord, *, memory: bool) -> None:
-        can_resume = checkpoint.machine is not None and self._saved_vms.fits(checkpoint.machine)
-        await self._downloads.ensure_local(box, checkpoint, memory=memory and can_resume)
+    async def locate(self, box: Box, checkpoint: CheckpointRecord, *, memory: bool = False) -> Source | None:
+        """Does what needs the bucket, before an operation. Returns where its disk is, unless that is here."""
+        source = None if checkpoint.snapshot else await self._fills.locate(box, checkpoint)
+        if memory and checkpoint.machine and self._saved_vms.fits(checkpoint.machine):
+            await self._downloads.ensure_memory(box, checkpoint)
+        return source
 
-    async def fetched(self, box: Box, checkpoint_id: str) -> tuple[CheckpointRecord, str]:
-        """The checkpoint as an operation finds it, with its snapshot."""
+    async def snapshot_of(self, box: Box, checkpoint_id: str, source: Source | None) -> str:
+        """For operations. One that is only in the bucket gets a snapshot that is fetched as it is read."""
         checkpoint = await self._history.find(box, checkpoint_id)
-        if checkpoint.snapshot is None:
-            raise Busy(f"{box.name} was archived meanwhile. Try again.")
-        return checkpoint, checkpoint.snapshot
+        if checkpoint.snapshot:
+            return checkpoint.snapshot
+        self._downloads.note_holder(box)
+        snapshot = await self._attach(box, source, box.id)
+        await self._catalog.update_checkpoint(checkpoint, snapshot=snapshot)
+        return snapshot
+
+    async def copy_disk(self, box: Box, checkpoint_id: str, source: Source | None, volume: str) -> str:
+        """For operations. Gives another volume a head that starts as the checkpoint."""
+        if snapshot := (await self._history.find(box, checkpoint_id)).snapshot:
+            return await self._volumes.fork(volume, box.id, snapshot)
+        return await self._volumes.branch(volume, await self._attach(box, source, volume))
 
     async def clone(self, box: Box, checkpoint_id: str, volume: str) -> str:
-        """Gives another volume a head that starts as the checkpoint."""
-
-        async def fork() -> str:
-            return await self._volumes.fork(volume, box.id, (await self.fetched(box, checkpoint_id))[1])
-
-        await self.fetch(box, await self._history.find(box, checkpoint_id), memory=False)
-        return await box.operate("clone", fork)
+        """As `copy_disk`, in an operation of its own."""
+        source = await self.locate(box, await self._history.find(box, checkpoint_id))
+        head = await box.operate("clone", partial(self.copy_disk, box, checkpoint_id, source, volume))
+        if fill := self._fills.under(volume, head):
+            self._fetch_states.prefetch(box, fill, is_fresh=True)
+        return head
 
     async def give_memory(self, box: Box, checkpoint: CheckpointRecord) -> None:
         """Turns a stopped box, whose disk is the checkpoint's, into one that sleeps with its processes."""
@@ -83,8 +104,14 @@ class Restorer:
                 )
             await self._saved_vms.record(box, checkpoint.machine)
 
-    async def _restore(self, box: Box, checkpoint_id: str, disk_only: bool) -> str:
-        checkpoint, snapshot = await self.fetched(box, checkpoint_id)
+    async def _attach(self, box: Box, source: Source | None, volume: str) -> str:
+        if source is None:
+            raise Busy(f"{box.name} was archived meanwhile. Try again.")
+        return await self._fills.attach(source, volume)
+
+    async def _restore(self, box: Box, checkpoint_id: str, source: Source | None, disk_only: bool) -> str:
+        snapshot = await self.snapshot_of(box, checkpoint_id, source)
+        checkpoint = await self._history.find(box, checkpoint_id)
         runs_again = box.record.state == "running" or box.record.idle_seconds is None
         is_archived = box.record.state == "archived"
         async with self._uploads.reclaiming(box) if is_archived else contextlib.nullcontext():
@@ -119,6 +146,7 @@ class Restorer:
         await box.apply(
             states.Restore(checkpoint_id, new_head, undo, "restart" if runs_again else None, notice)
         )
+        self._fetch_states.follow(box)
         box.note("restored", checkpoint=checkpoint_id, undo=undo.id)
         self._snapshots.follow_up(box)
         return undo.id

@@ -7,6 +7,8 @@ from box_app.host.vm_files import VmFiles
 from box_app.identity.vault import Vault
 from box_app.operations.adoption import Adopter
 from box_app.operations.deletion import Deleter
+from box_app.replication.fetch_states import FetchStates
+from box_app.replication.fills import Fills
 from box_app.vms.scratch import SCRATCH_PREFIX
 from box_app.vms.spares import Spares
 from box_client.errors import BoxError
@@ -25,6 +27,8 @@ class Startup:
         vault: Vault,
         adopter: Adopter,
         deleter: Deleter,
+        fills: Fills,
+        fetch_states: FetchStates,
     ) -> None:
         self._catalog = catalog
         self._registry = registry
@@ -34,9 +38,13 @@ class Startup:
         self._vault = vault
         self._adopter = adopter
         self._deleter = deleter
+        self._fills = fills
+        self._fetch_states = fetch_states
 
     async def run(self) -> None:
         boxes = await self._registry.load()
+        await self._fills.load()
+        await self._fetch_states.tend()
         await self._adopter.recall()
         for box in boxes:
             if box.record.intent == "create":
@@ -60,5 +68,5 @@ class Startup:
             )
         await self._vm_files.sweep(known)
         for volume in volumes - known:
-            if volume == half_recovered or volume.startswith(SCRATCH_PREFIX):
+            if volume == half_recovered or volume.startswith(SCRATCH_PREFIX) or self._fills.is_stray(volume):
                 await self._volumes.delete(volume)

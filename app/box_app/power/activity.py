@@ -4,8 +4,7 @@ import time
 
 from box_app.boxes.box import Box
 from box_app.boxes.running import Running
-from box_app.vms.control import unless_out_of_disk
-from box_client.errors import DiskFull
+from box_app.vms.control import HELD_UP, unless_held_up
 from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_hypervisor.guest_messages import Activity
 
@@ -27,10 +26,12 @@ async def look(box: Box) -> None:
     running, guest = box.running, box.guest
     if running is None or guest is None or running.hook.is_running:
         return
+    if box.is_waiting_for_bucket:  # Its agent may be waiting too.
+        return box.uses.touch()
     running.looked_at = box.clock.monotonic()
     try:
-        seen = await unless_out_of_disk(box, guest.activity())
-    except (HypervisorError, GuestRefused, DiskFull):
+        seen = await unless_held_up(box, guest.activity())
+    except (HypervisorError, GuestRefused, *HELD_UP):
         running.jobs = ["it is not answering"]
     else:
         running.jobs = [
@@ -71,6 +72,7 @@ def _work(box: Box) -> list[str]:
     if box.running is None:
         return []
     found = [*box.uses.doing, *box.running.jobs, *box.running.load]
+    found += ["it is waiting for the bucket"] if box.is_waiting_for_bucket else []
     recently = time.monotonic() - CONNECTION_QUIET  # The relay keeps the system's time.
     busy = (c.to for c in box.running.relay.connections if c.has_moved_bytes_since(recently))
     peers = {f"{to.address}:{to.port}" for to in busy}

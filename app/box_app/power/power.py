@@ -22,9 +22,10 @@ from box_app.power.admission import Admission
 from box_app.power.hooks import Hooks
 from box_app.power.saved_vms import MISFIT, SavedVms
 from box_app.power.unarchiving import Unarchiver
+from box_app.replication.fetch_states import FetchStates
 from box_app.replication.uploads import Uploads
 from box_app.vms import clock_sync
-from box_app.vms.control import Vms, freeze, unless_out_of_disk
+from box_app.vms.control import HELD_UP, Vms, freeze, unless_held_up
 from box_app.vms.spares import Spare, Spares
 from box_client.errors import BoxError, DiskFull
 from box_hypervisor import ram
@@ -55,6 +56,7 @@ class Power:
         hooks: Hooks,
         snapshots: Snapshots,
         uploads: Uploads,
+        fetch_states: FetchStates,
     ) -> None:
         self._vms = vms
         self._spares = spares
@@ -66,6 +68,7 @@ class Power:
         self._hooks = hooks
         self._snapshots = snapshots
         self._uploads = uploads
+        self._fetch_states = fetch_states
         self._wanted: Counter[str] = Counter()
 
     async def ensure_running(self, box: Box) -> Guest:
@@ -83,7 +86,7 @@ class Power:
         return box.guest
 
     async def make_reachable(self, box: Box) -> None:
-        """Afterwards its disk is on this host, and it either answers or has no VM."""
+        """Afterwards it has a volume on this host, and it either answers or has no VM."""
         await self._unarchiver.bring_back(box)
         await self.reconcile(box)
 
@@ -98,7 +101,7 @@ class Power:
                     raise DiskFull(f"{box.name} is paused until there is room. {HOST_DISK_FULL}")
                 await running.vm.run()
                 running.out_of_disk = False
-                await unless_out_of_disk(box, clock_sync.catch_up(box))
+                await unless_held_up(box, clock_sync.catch_up(box))
             if box.guest and not box.guest.is_lost:
                 return
             try:
@@ -145,8 +148,8 @@ class Power:
             if box.running:
                 try:
                     await vm.run()
-                    await unless_out_of_disk(box, guest.resume())
-                except (HypervisorError, DiskFull):
+                    await unless_held_up(box, guest.resume())
+                except (HypervisorError, *HELD_UP):
                     guest.disconnect()
             if isinstance(error, SaveAbandoned):
                 log.info("sleep given up for a caller", box=box.name)
@@ -214,6 +217,7 @@ class Power:
         record = box.record
         is_fresh = record.state != "asleep"
         shape, machine = self._saved_vms.next_machine(record)
+        self._fetch_states.before_start(box, is_fresh=is_fresh)
         spare = await self._spares.claim(box, shape) if is_fresh else None
         try:
             if is_fresh and not spare:

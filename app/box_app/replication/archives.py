@@ -1,7 +1,9 @@
 """The bucket in the settings, and any earlier one that still holds history. Each is known by its identity."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
+from collections.abc import Iterator
 
 import msgspec
 
@@ -14,6 +16,7 @@ from box_app.replication.witness import Witnesses
 from box_client.errors import Busy, Invalid
 from box_storage.archive import markers
 from box_storage.archive.archive import Archive, access_key, unlock
+from box_storage.archive.documents import Manifest
 from box_storage.buckets.conditions import honours_conditions
 from box_storage.buckets.interface import Bucket
 from box_storage.buckets.location import Location
@@ -85,6 +88,13 @@ class Archives:
                 return await self._open_earlier(location)
             self._archives[location] = await self._open(adopting=False)
             return self._archives[location]
+
+    async def manifest_of(self, name: str, checkpoint: CheckpointRecord) -> tuple[Archive, Manifest]:
+        """For a checkpoint that is stored, of the box of that name."""
+        assert checkpoint.stored_in and checkpoint.stored_under and checkpoint.manifest
+        with naming(name, checkpoint):
+            archive = await self.at(checkpoint.stored_in)
+            return archive, await archive.manifest(checkpoint.stored_under, checkpoint.manifest)
 
     async def adopt(self) -> None:
         """Goes on with whatever is at the bucket's place, though it is not what was there."""
@@ -158,6 +168,14 @@ class Archives:
                 raise
             self._archives[location] = current  # Each try at a dead address is slow.
         return self._archives[location]
+
+
+@contextlib.contextmanager
+def naming(name: str, checkpoint: CheckpointRecord) -> Iterator[None]:
+    try:
+        yield
+    except Damaged as error:
+        raise Damaged(f"{name}@{checkpoint.id} cannot be read. {error} Run `box verify`.") from None
 
 
 async def examine(settings: Settings, bucket: Bucket) -> bool:

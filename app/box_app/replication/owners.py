@@ -6,6 +6,9 @@ from box_storage.archive.archive import Archive
 from box_storage.archive.documents import Owner
 from box_storage.errors import Damaged, NewerFormat
 
+# They are small, so it is the round trips that count.
+RECORDS_AT_ONCE = 32
+
 
 async def read_owners(archive: Archive, problems: list[Problem]) -> dict[str, Owner]:
     """Of every box that has not been purged."""
@@ -20,5 +23,5 @@ async def read_owners(archive: Archive, problems: list[Problem]) -> dict[str, Ow
         except (Damaged, NewerFormat) as error:
             problems.append(Problem(box_id, str(error)))
 
-    await disks.each(await archive.box_ids(), read)
+    await disks.each(await archive.box_ids(), read, lambda: RECORDS_AT_ONCE)
     return owners

@@ -15,13 +15,13 @@ from box_app.catalog.records import BoxRecord, CheckpointRecord
 from box_app.identity.vault import Vault, ids
 from box_app.replication import trail_backup
 from box_app.replication.archives import Archives
+from box_app.replication.order import History, newest_stored, points_before
+from box_app.replication.pins import Pins
 from box_app.replication.transfers import FILES_GONE, Transfers, manifest_of
 from box_storage.archive import disks, leases, pruning
 from box_storage.archive.archive import Archive
-from box_storage.archive.documents import Entry, Host, Owner, Settings
+from box_storage.archive.documents import POINT, Entry, Host, Owner, Settings, Summary
 from box_storage.errors import Damaged, NotOwner
-
-History = Mapping[str, CheckpointRecord]
 
 
 @dataclass
@@ -41,11 +41,12 @@ class _NoOwnerRecord(Exception):
 
 class Publisher:
     def __init__(
-        self, catalog: Catalog, archives: Archives, transfers: Transfers, vault: Vault, host: Host
+        self, catalog: Catalog, archives: Archives, transfers: Transfers, pins: Pins, vault: Vault, host: Host
     ) -> None:
         self._catalog = catalog
         self._archives = archives
         self._transfers = transfers
+        self._pins = pins
         self._vault = vault
         self.host = host
         self._writings: WeakKeyDictionary[Box, _Writing] = WeakKeyDictionary()
@@ -61,22 +62,25 @@ class Publisher:
         finally:
             self._writing(box).is_returning = False
 
-    async def publish(self, box: Box, on_progress: Callable[[], None]) -> None:
+    async def publish(self, box: Box, on_progress: Callable[[], None], *, is_only_a_point: bool) -> History:
         """Raises NotOwner if the box's history in the bucket is no longer this host's to write."""
         archive = await self._archives.current()
         # What a copy has already found in the bucket holds only until the next prune.
         copied: dict[int, dict[str, str]] = {}
-        owner, history = await self.commit(box)
-        if box.record.state == "archived":  # Another host may be about to take it.
+        # A point needs no commit before its own.
+        owner, history = (None, await self._history(box)) if is_only_a_point else await self.commit(box)
+        if box.record.released:  # Another host may be about to take it.
             await self.publish_trails([box])
         while waiting := [
             each
             for each in history.values()
-            if each.damage is None and not (self._archives.is_durable(each) and each.id in owner.checkpoints)
+            if each.damage is None
+            and not (self._archives.is_durable(each) and (owner is None or each.id in owner.checkpoints))
         ]:
             # This host's own come first: nothing else holds them.
             checkpoint = min(waiting, key=lambda each: (not each.is_local, each.position))
-            parent = history.get(checkpoint.parent or "")
+            points = filter(self._archives.is_durable, points_before(history, checkpoint))
+            parent = next(points, history.get(checkpoint.parent or ""))
             async with leases.shared(archive) as lease:
                 try:
                     digest = await self._transfers.store(
@@ -93,6 +97,7 @@ class Publisher:
                     owner = await self._commit_stored(box, lease, [(checkpoint, digest)])
                 on_progress()
             history = await self._history(box)
+        return history
 
     async def publish_trails(self, boxes: Iterable[Box], *, whole: bool = False) -> None:
         archive = await self._archives.current()
@@ -113,7 +118,7 @@ class Publisher:
             if present and present.host.id != self.host.id:
                 raise NotOwner(present.host.name)
             # Written even if there is none, so that a first write still on its way finds its place taken.
-            owner = present or self._owner(None, box.record, {}, {}, released=True)
+            owner = present or self._owner(None, box.record, {}, {}, is_away=False)
             owner = replace(owner, released=True, deleted_at=owner.deleted_at or box.clock.now())
             if not box.record.displaced_by:  # A policy tightened just now must hold if it is recovered.
                 owner = replace(
@@ -126,6 +131,7 @@ class Publisher:
         async with self._writing(box).turn:
             self._writing(box).is_buried = True
             archive = await self._archives.current()
+            await self._pins.store(archive)
             if not (await archive.update_owner(box.id, mark)).purged:
                 await self.publish_trails([box])
 
@@ -192,14 +198,15 @@ class Publisher:
         def change(present: Owner | None) -> Owner:
             if present is None and survivors is None:
                 raise _NoOwnerRecord
-            return self._owner(present, record, history, {**(survivors or {}), **stored}, released)
+            return self._owner(present, record, history, {**(survivors or {}), **stored}, is_away)
 
         async with self._writing(box).turn:
             if self._writing(box).is_buried:
                 box.require_present()
             record = box.record
-            released = record.state == "archived" and not self._writing(box).is_returning
+            is_away = record.state == "archived" and not self._writing(box).is_returning
             history = await self._history(box)
+            await self._pins.store(archive)
             try:
                 return await archive.update_owner(box.id, change), history
             except _NoOwnerRecord:
@@ -221,7 +228,8 @@ class Publisher:
         for digest in found.keys() - own.values():
             with contextlib.suppress(Damaged):
                 series, number = re.findall(r"\D+|\d+", (await archive.manifest(record.id, digest)).id)
-                if int(number) >= (record.next_version if series == "v" else record.next_automatic):
+                following = {"v": record.next_version, POINT: record.next_point}
+                if int(number) >= following.get(series, record.next_automatic):
                     raise NotOwner("that wrote its later checkpoints")
         return own
 
@@ -231,30 +239,38 @@ class Publisher:
         record: BoxRecord,
         history: History,
         stored: Mapping[str, str],
-        released: bool,
+        is_away: bool,
     ) -> Owner:
         if present and (present.host.id != self.host.id or _has_diverged(present, record, history)):
             raise NotOwner(present.host.name)
         manifests = {name: entry.manifest for name, entry in (present.checkpoints if present else {}).items()}
         manifests |= stored
         listed = {
-            each.id: Entry(manifests[each.id], each.parent, each.created_at)
+            each.id: Entry(
+                manifests[each.id],
+                each.parent,
+                each.created_at,
+                Summary(each.kind, each.written, each.comment, each.machine),
+            )
             for each in history.values()
             if each.id in manifests
         }
-        current = record.parent
-        while current is not None and current not in listed:
-            current = history[current].parent if current in history else None
+        current = newest_stored(history, record.parent, listed)
         return Owner(
             host=self.host,
             settings=Settings(**{name: getattr(record, name) for name in Settings.__struct_fields__}),
-            released=released and current == record.parent,
+            released=is_away and record.released and current == record.parent,
             current=current,
-            asleep=released and current == record.parent and record.machine is not None,
+            asleep=is_away and current == record.parent and record.machine is not None,
             next_version=record.next_version,
             next_automatic=record.next_automatic,
+            next_point=record.next_point,
             checkpoints=listed,
-            unstored={name: each.created_at for name, each in history.items() if name not in listed},
+            unstored={
+                name: each.created_at
+                for name, each in history.items()
+                if not (name in listed or each.is_point)
+            },
             secrets=_kept(present, record) | self._vault.values(record.config),
         )
 
@@ -271,6 +287,7 @@ def _has_diverged(owner: Owner, record: BoxRecord, history: History) -> bool:
         owner.purged
         or owner.next_version > record.next_version
         or owner.next_automatic > record.next_automatic
+        or owner.next_point > record.next_point
     ):
         return True
     return any(

@@ -15,7 +15,7 @@ from box_storage.archive.archive import Archive
 from box_storage.archive.documents import Content, Manifest, SavedVm, VmFile
 from box_storage.errors import Damaged, VolumeError
 from box_storage.threads import opened_in_thread
-from box_storage.volumes.interface import Volumes
+from box_storage.volumes.lazy import LazyVolumes
 
 # Forgetting a checkpoint takes its files away without waiting for an upload.
 FILES_GONE = (VolumeError, FileNotFoundError)
@@ -23,7 +23,7 @@ FILES_GONE = (VolumeError, FileNotFoundError)
 
 class Transfers:
     def __init__(
-        self, catalog: Catalog, volumes: Volumes, memory_snapshots: MemorySnapshots, archives: Archives
+        self, catalog: Catalog, volumes: LazyVolumes, memory_snapshots: MemorySnapshots, archives: Archives
     ) -> None:
         self._catalog = catalog
         self._volumes = volumes
@@ -37,7 +37,7 @@ class Transfers:
         parent: CheckpointRecord | None,
         copied: dict[str, str],
     ) -> str:
-        """Stores the chunks, then the manifest. Returns its digest."""
+        """Stores the chunks in which it differs from `parent`, then the manifest. Returns its digest."""
         manifest = None
         if checkpoint.stored_in == self._archives.location or not checkpoint.is_local:
             with contextlib.suppress(*([Damaged] if checkpoint.is_local else [])):
@@ -53,6 +53,8 @@ class Transfers:
                 await archive.put_manifest(checkpoint.box_id, await self._upload(archive, checkpoint, None))
             elif checkpoint.snapshot:
                 await self._upload_disk(archive, checkpoint, None)
+        except Damaged:
+            return  # This host's copy still rests on the part that is damaged.
         except FILES_GONE:
             if await self._catalog.checkpoint(checkpoint.box_id, checkpoint.id):
                 raise
@@ -73,7 +75,12 @@ class Transfers:
         self, archive: Archive, checkpoint: CheckpointRecord, parent: CheckpointRecord | None
     ) -> Manifest:
         disk, files = None, {}
-        if parent and parent.snapshot and self._archives.is_durable(parent):
+        is_alike = (
+            parent
+            and parent.snapshot
+            and self._volumes.can_compare(checkpoint.snapshot or "", parent.snapshot)
+        )
+        if parent and is_alike and self._archives.is_durable(parent):
             with contextlib.suppress(Damaged):  # Damage to the past must not stop new work being stored.
                 disk = await self._upload_disk(archive, checkpoint, parent)
         disk = disk or await self._upload_disk(archive, checkpoint, None)
@@ -88,10 +95,13 @@ class Transfers:
     ) -> Content:
         assert checkpoint.snapshot
         earlier = (await archive.manifest(base.box_id, base.manifest or "")).disk if base else None
+        seen: dict[int, bytes] = {}
         async with self._volumes.read(
             checkpoint.box_id, checkpoint.snapshot, base.snapshot if base else None
         ) as reader:
-            return await disks.upload(archive, reader, earlier)
+            content = await disks.upload(archive, reader, earlier, seen)
+        await self._catalog.hints.note_chunks(checkpoint.box_id, seen)
+        return content
 
 
 def manifest_of(checkpoint: CheckpointRecord, disk: Content, files: dict[VmFile, Content]) -> Manifest:

@@ -18,6 +18,8 @@ from box_app.replication.archives import Archives
 from box_app.replication.credential_backup import CredentialBackup
 from box_app.replication.forks import ForkUploads
 from box_app.replication.image_backup import ImageBackup
+from box_app.replication.order import spent_points
+from box_app.replication.pins import Pins
 from box_app.replication.publishing import Publisher
 from box_app.replication.upload_queue import UploadQueue
 from box_client.errors import BucketFailed, Displaced, NotFound
@@ -44,6 +46,7 @@ class Uploads:
         publisher: Publisher,
         credentials: CredentialBackup,
         images: ImageBackup,
+        pins: Pins,
         queue: UploadQueue,
     ) -> None:
         self._catalog = catalog
@@ -51,15 +54,20 @@ class Uploads:
         self._publisher = publisher
         self._credentials = credentials
         self._images = images
+        self._pins = pins
         self._queue = queue
         self.forks = ForkUploads(catalog, archives, publisher, queue)
         # Boxes that were found to be another host's. Whoever reads this stops them.
         self.displaced: asyncio.Queue[Box] = asyncio.Queue()
+        # Boxes with recovery points that the bucket no longer needs. Whoever reads this drops those.
+        self.caught_up: asyncio.Queue[Box] = asyncio.Queue()
+        # The ids of those whose owner records may be out of date.
+        self._to_commit: set[str] = set()
         self._deleting: set[str] = set()
         self._following = Tasks()
 
     def start(self) -> None:
-        """Stores the host's credentials and images, now and after each change to them."""
+        """Stores the host's credentials, images and pins, now and after each change to them."""
 
         async def follow(changed: asyncio.Event, request: Callable[[], None]) -> None:
             while True:
@@ -70,6 +78,7 @@ class Uploads:
         for changed in self._credentials.changes:
             self._following.spawn(follow(changed, self.request_credentials), "following credentials")
         self._following.spawn(follow(self._images.changed, self.request_images), "following images")
+        self._following.spawn(follow(self._pins.changed, self._request_pins), "following pins")
 
     async def close(self, grace: float) -> None:
         await self._following.close()
@@ -95,7 +104,7 @@ class Uploads:
     def is_durable(self, checkpoint: CheckpointRecord) -> bool:
         return self._archives.is_durable(checkpoint)
 
-    def request(self, box: Box) -> None:
+    def request(self, box: Box, *, is_only_a_point: bool = False) -> None:
         """This also finds out whether the box is still this host's."""
 
         async def publish() -> None:
@@ -105,6 +114,7 @@ class Uploads:
                 await self._displace(box, error.owner)
 
         if not (box.is_deleted or box.record.displaced_by or box.record.intent == "create"):
+            self._to_commit.update(() if is_only_a_point else [box.id])
             self._queue.request(box.id, publish)
 
     def request_credentials(self) -> None:
@@ -127,7 +137,8 @@ class Uploads:
         try:
             with self._publisher.returning(box):
                 try:
-                    await self._publisher.commit(box)
+                    if box.record.released:
+                        await self._publisher.commit(box)
                 except NotOwner as error:
                     await self._displace(box, error.owner)
                     box.require_owned()
@@ -140,6 +151,7 @@ class Uploads:
 
         async def publish() -> None:
             if lingering and not self._publisher.is_buried(box):
+                self._to_commit.add(box.id)
                 await lingering.before_storing()
                 with contextlib.suppress(NotOwner):
                     await self._publish(box)
@@ -149,6 +161,7 @@ class Uploads:
                     await self._publisher.publish_deletion(box)
             await self._catalog.remove_box(box.id)
             self._deleting.discard(box.id)
+            self._to_commit.discard(box.id)
 
         self._deleting.add(box.id)
         self._queue.request(box.id, publish)
@@ -191,7 +204,25 @@ class Uploads:
     async def _publish(self, box: Box) -> None:
         await self.forks.before_upload(box)
         async with self._queue.turn():
-            await self._publisher.publish(box, self._queue.announce_progress)
+            is_only_a_point = box.id not in self._to_commit
+            self._to_commit.discard(box.id)
+            try:
+                history = await self._publisher.publish(
+                    box, self._queue.announce_progress, is_only_a_point=is_only_a_point
+                )
+            except BaseException:
+                self._to_commit.add(box.id)
+                raise
+        for each in filter(self.is_durable, history.values()):
+            box.oldest_writes.pop(each.id, None)
+        if spent_points(history, self.is_durable):
+            self.caught_up.put_nowait(box)
+
+    def _request_pins(self) -> None:
+        async def publish() -> None:
+            await self._pins.store(await self._archives.current())
+
+        self._queue.request("pins", publish)
 
     async def _displace(self, box: Box, owner: str) -> None:
         log.warning("displaced", box=box.name, by=owner)

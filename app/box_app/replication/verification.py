@@ -18,7 +18,7 @@ from box_client.types import Problem, Verified
 from box_storage.archive import leases
 from box_storage.archive.archive import Archive, owner_key
 from box_storage.archive.checking import Checker
-from box_storage.archive.documents import Owner
+from box_storage.archive.documents import POINT, Owner
 from box_storage.buckets.location import Location
 from box_storage.errors import Damaged, NotOwner, StorageError
 
@@ -130,7 +130,7 @@ class Verifier:
         with self._progress.reporting() as report:
             for each in stored:
                 report(f"Checking {each.label}")
-                result.checkpoints += 1
+                result.checkpoints += not each.id.startswith(POINT)
                 if (each.box_id, each.id) in were_faulty or await checkers.fault_in(each):
                     faulty.append(each)
             for each in faulty:

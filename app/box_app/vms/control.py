@@ -14,12 +14,12 @@ from box_app.base.error_mapping import HOST_DISK_FULL
 from box_app.base.tasks import first_of
 from box_app.boxes import changes
 from box_app.boxes.box import Box
-from box_app.boxes.running import Running
+from box_app.boxes.running import Running, Writes
 from box_app.vms import process_audit
 from box_app.vms.guest_calls import GuestCalls
 from box_app.vms.provisioning import Provisioner
 from box_app.vms.spares import Spare
-from box_client.errors import DiskFull
+from box_client.errors import BucketFailed, DiskFull
 from box_hypervisor import process
 from box_hypervisor.driver import Disk, Driver, Shape, Vm
 from box_hypervisor.errors import GuestRefused, GuestUnreachable, HypervisorError
@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 # For a guest that has already failed to answer.
 LAST_CHANCE = 20
+# The guest is well, but waits for room on the host or for the bucket.
+HELD_UP = (DiskFull, BucketFailed)
 UNFLUSHED = "it did not answer, so it was stopped without a flush: its last writes may be lost."
 
 log = structlog.get_logger()
@@ -54,6 +56,22 @@ class Vms:
         """Makes sure that the VM, if there is one, writes where the catalog says."""
         if box.running:
             await box.running.vm.use_disk(await self._disk(box))
+
+    async def require_in_hand(self, box: Box) -> None:
+        """As `use_head`, and raises if the box may have a VM that this service has not adopted."""
+        if box.record.state == "running" and box.running is None:
+            raise GuestUnreachable(f"The box is not answering. Try `box restart {box.name}`.")
+        await self.use_head(box)
+
+    async def seal_head(self, box: Box) -> str:
+        """Returns a snapshot of the disk as it is. The box carries on from there."""
+        old_head = box.record.head
+        await self.use_head(box)
+        if (head := await self._volumes.next_head(box.id, old_head)) != old_head:
+            # Recorded first: the new head reads through to the old one, wherever the VM is writing.
+            await box.apply(changes.MoveHead(head))
+            await self.use_head(box)
+        return await self._volumes.seal(box.id, old_head)
 
     async def load(self, box: Box, shape: Shape) -> Vm:
         """The VM saved in the box's folder, still halted."""
@@ -95,21 +113,22 @@ class Vms:
         assert box.running
         running, vm = box.running, box.running.vm
         guest = spare.guest if spare else box.guest if box.guest and not box.guest.is_lost else Guest()
+        guest.allow_for(lambda: box.fetching.waited_at if box.fetching else float("-inf"))
         try:
-            hello = (spare and spare.hello) or await unless_out_of_disk(box, guest.connect(vm))
+            hello = (spare and spare.hello) or await unless_held_up(box, guest.connect(vm))
             running.setup_digest = hello.setup_digest
             if hello.machine_id is None:
                 if not (spare and spare.head):
                     await self._resize(box)
                 provision = await self._provisioner.provision(box.record)
-                await unless_out_of_disk(
+                await unless_held_up(
                     box, guest.start(replace(provision, run_init=box not in self._without_init))
                 )
                 running.setup_digest = provision.setup.digest
                 self._without_init.discard(box)
                 box.mark_disk_changed()
             elif hello.machine_id != box.id:  # These processes were saved in another box.
-                await unless_out_of_disk(box, guest.rename(await self._provisioner.provision(box.record)))
+                await unless_held_up(box, guest.rename(await self._provisioner.provision(box.record)))
                 box.mark_disk_changed()
         except BaseException:
             guest.disconnect()
@@ -131,7 +150,7 @@ class Vms:
         """Tells a running guest of any change to its services and variables."""
         setup = await self._provisioner.setup(box.record)
         if (running := box.running) and box.guest and running.setup_digest != setup.digest:
-            await unless_out_of_disk(box, box.guest.configure(setup))
+            await unless_held_up(box, box.guest.configure(setup))
             running.setup_digest = setup.digest
 
     def enforce(self, box: Box) -> None:
@@ -144,7 +163,7 @@ class Vms:
         if box.running and box.guest and machine and machine.disk < size:
             await self.use_head(box)
             await self._resize(box)
-            await unless_out_of_disk(box, box.guest.grow_disk(size))
+            await unless_held_up(box, box.guest.grow_disk(size))
             await box.apply(changes.GrowDisk(size))
 
     async def flush(self, box: Box, *, end_processes: bool) -> str | None:
@@ -152,14 +171,16 @@ class Vms:
         deadline = FLUSH_DEADLINE
         if guest := box.guest:
             try:
-                await unless_out_of_disk(box, guest.activity())
+                await unless_held_up(box, guest.activity())
                 if end_processes:
-                    await unless_out_of_disk(box, guest.stop())
+                    await unless_held_up(box, guest.stop())
             except (HypervisorError, GuestRefused):
                 deadline = LAST_CHANCE
+            except BucketFailed:
+                pass  # A flush may need no block from the bucket.
         try:
             await freeze(box, deadline)
-        except (HypervisorError, GuestRefused):
+        except (HypervisorError, GuestRefused, BucketFailed):
             box.mark_disk_changed()
             return box.dated(UNFLUSHED)
         return None
@@ -177,7 +198,11 @@ class Vms:
     def _attach(self, box: Box, vm: Vm) -> None:
         relay = Relay(vm.listeners, self._provisioner.terms(box.record), box.address_book, box.note)
         now = box.clock.monotonic()
-        box.attach_vm(Running(vm, relay, looked_at=now, collect_at=now + process_audit.FIRST_COLLECTION))
+        box.attach_vm(
+            Running(
+                vm, relay, looked_at=now, collect_at=now + process_audit.FIRST_COLLECTION, writes=Writes(now)
+            )
+        )
 
     async def _disk(self, box: Box) -> Disk:
         return Disk(*await self._volumes.device(box.id, box.record.head))
@@ -192,7 +217,7 @@ async def freeze(box: Box, deadline: float = FLUSH_DEADLINE) -> None:
     if box.guest is None:
         raise GuestUnreachable(f"The box is not answering. Try `box restart {box.name}`.")
     try:
-        if await unless_out_of_disk(box, box.guest.freeze(deadline)):
+        if await unless_held_up(box, box.guest.freeze(deadline)):
             box.mark_disk_changed()
     except Exception:
         box.mark_disk_changed()
@@ -214,12 +239,12 @@ async def frozen(box: Box) -> AsyncIterator[None]:
         yield
     finally:
         assert guest
-        with contextlib.suppress(HypervisorError, DiskFull):  # The agent also thaws by itself.
-            await unless_out_of_disk(box, guest.thaw())
+        with contextlib.suppress(HypervisorError, *HELD_UP):  # The agent also thaws by itself.
+            await unless_held_up(box, guest.thaw())
 
 
-async def unless_out_of_disk(box: Box, request: Coroutine[Any, Any, T]) -> T:
-    """A guest that is halted for lack of room would answer only when there is some."""
+async def unless_held_up(box: Box, request: Coroutine[Any, Any, T]) -> T:
+    """A guest that is halted for lack of room, or waits for the bucket, might not answer for hours."""
 
     async def notice_halt() -> T:
         while True:
@@ -228,4 +253,4 @@ async def unless_out_of_disk(box: Box, request: Coroutine[Any, Any, T]) -> T:
                 running.out_of_disk = True
                 raise DiskFull(HOST_DISK_FULL)
 
-    return await first_of(request, notice_halt())
+    return await first_of(request, notice_halt(), *([box.fetching.give_up()] if box.fetching else []))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import secrets
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
@@ -10,9 +11,13 @@ from box_app.host.capacity import Capacity
 from box_app.host.vm_files import VmFiles
 from box_hypervisor.driver import Disk, Driver, Shape, Vm
 from box_hypervisor.guest import Guest
-from box_storage.volumes.interface import Volumes
+from box_storage.errors import Damaged
+from box_storage.volumes.block_server import BlockServer
+from box_storage.volumes.lazy import LazyVolumes
 
 SCRATCH_PREFIX = "scratch"
+# Seconds, for a bucket that does not answer.
+PATIENCE = 60
 
 
 class ScratchVm(NamedTuple):
@@ -23,7 +28,7 @@ class ScratchVm(NamedTuple):
 
 
 class Scratch:
-    def __init__(self, driver: Driver, volumes: Volumes, vm_files: VmFiles, capacity: Capacity) -> None:
+    def __init__(self, driver: Driver, volumes: LazyVolumes, vm_files: VmFiles, capacity: Capacity) -> None:
         self._driver = driver
         self._volumes = volumes
         self._vm_files = vm_files
@@ -48,9 +53,34 @@ class Scratch:
             vm = await self._driver.load(folder, shape, Disk(*await self._volumes.device(name, head)))
             cleanup.push_async_callback(vm.kill)
             cleanup.callback(guest.disconnect)
+            if server := self._volumes.server(name):
+                guest.allow_for(lambda: server.waited_at)
+                await cleanup.enter_async_context(_unless_bucket_fails(server, guest))
             await vm.run()
             await guest.connect(vm)
             await vm.resize_disk(disk_size)
             yield ScratchVm(name, head, vm, guest)
         finally:
             await asyncio.shield(cleanup.aclose())
+
+
+@contextlib.asynccontextmanager
+async def _unless_bucket_fails(server: BlockServer, guest: Guest) -> AsyncIterator[None]:
+    """Nobody waits for ever on a VM that is not a box. Its work is broken off, and fails with the cause."""
+
+    async def watch() -> Exception:
+        while True:
+            await asyncio.sleep(0.25)
+            for wait in server.waits:
+                if wait.error and (
+                    isinstance(wait.error, Damaged) or time.monotonic() - wait.since > PATIENCE
+                ):
+                    guest.disconnect()
+                    return wait.error
+
+    watching = asyncio.create_task(watch())
+    try:
+        yield
+    finally:
+        if not watching.cancel():
+            raise watching.result() from None

@@ -89,6 +89,7 @@ def view(host: Host, folder: MachineFolder, disk: Disk, ram_file: Path) -> View:
         programs=host.parts,
         readable=[*map(str, (folder.kernel, folder.initramfs, folder.tools)), *storage.readable],
         writable=[str(ram_file), *storage.writable],
+        shortcuts=storage.shortcuts,
         devices=[
             "/dev/null",
             "/dev/urandom",
@@ -102,7 +103,11 @@ def disk_view(disk: Disk) -> View:
     if disk.path.is_block_device():
         return View(devices=[str(disk.path)])
     # The layers under a qcow2 file lie beside it.
-    return View(readable=[str(disk.path.parent)] if disk.format == "qcow2" else [], writable=[str(disk.path)])
+    return View(
+        readable=[str(disk.path.parent)] if disk.format == "qcow2" else [],
+        writable=[str(disk.path)],
+        shortcuts=[str(disk.socket)] if disk.socket else [],
+    )
 
 
 def node_name(disk: Disk) -> str:

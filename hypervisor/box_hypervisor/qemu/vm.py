@@ -73,6 +73,13 @@ class QemuVm:
                 await asyncio.sleep(0.002)
         await self._monitor.execute("cont")
 
+    async def halt(self) -> None:
+        await self._monitor.execute("stop")
+
+    async def writes(self) -> int:
+        disks = [each["stats"] for each in await self._monitor.execute("query-blockstats")]
+        return sum(each["wr_operations"] + each["unmap_operations"] for each in disks)
+
     async def abandon_save(self) -> None:
         await self._monitor.execute("migrate_cancel")
         async with self._monitor.deadline("migrate_cancel"):
@@ -82,7 +89,7 @@ class QemuVm:
 
     async def save(self, is_wanted: Callable[[], bool] = lambda: False) -> None:
         self._is_cancelled = False
-        await self._monitor.execute("stop")  # Also flushes the disk.
+        await self.halt()
         state, folder = await self._monitor.save_state(self.exited), self._folder
 
         def should_abandon(left: int) -> bool:
@@ -105,16 +112,8 @@ class QemuVm:
         self._folder.path.rename(folder.path)
         self._folder = folder
         self._console.follow(folder)
-        if disk == self._disk:
-            return
-        self._disk = None
-        await self._launcher.change_jail(Extend(self.pid, command_line.disk_view(disk)))
-        present = await self._top_layer()
-        await self._monitor.execute("blockdev-add", command_line.layer(disk))
-        device = {"path": f"/machine/peripheral/{command_line.DISK_DEVICE}", "property": "drive"}
-        await self._monitor.execute("qom-set", {**device, "value": command_line.node_name(disk)})
-        await self._monitor.execute("blockdev-del", {"node-name": present})
-        self._disk = disk
+        if disk != self._disk:
+            await self._replace_disk(disk)
 
     async def use_disk(self, disk: Disk) -> None:
         if disk == self._disk:
@@ -122,6 +121,8 @@ class QemuVm:
         self._disk = None
         view = command_line.disk_view(disk)
         present, wanted = await self._top_layer(), command_line.node_name(disk)
+        if present != wanted and disk.format == "raw":
+            return await self._replace_disk(disk)
         if present != wanted:
             await self._launcher.change_jail(Widen(self.pid, view))
             if wanted not in await self._layers():
@@ -140,13 +141,7 @@ class QemuVm:
         )
         options = {"driver": "qcow2", "node-name": top, "discard": "unmap", "file": f"file-{top}"}
         await self._monitor.execute("blockdev-reopen", {"options": [{**options, "backing": name}]})
-        # Each layer holds the one below it open, so they go from the top down.
-        unused = set(await self._layers()) - {top, name}
-        for _ in range(len(unused)):
-            for layer in list(unused):
-                with contextlib.suppress(HypervisorError):
-                    await self._monitor.execute("blockdev-del", {"node-name": layer})
-                    unused.remove(layer)
+        await self._close_layers_but(top, name)
 
     async def resize_disk(self, size: int) -> None:
         await self._monitor.execute("block_resize", {"node-name": await self._top_layer(), "size": size})
@@ -163,6 +158,25 @@ class QemuVm:
         self._first_link.close()
         self.listeners.close()
         self._console.close()
+
+    async def _replace_disk(self, disk: Disk) -> None:
+        self._disk, wanted = None, command_line.node_name(disk)
+        await self._launcher.change_jail(Extend(self.pid, command_line.disk_view(disk)))
+        if wanted not in await self._layers():
+            await self._monitor.execute("blockdev-add", command_line.layer(disk))
+        device = {"path": f"/machine/peripheral/{command_line.DISK_DEVICE}", "property": "drive"}
+        await self._monitor.execute("qom-set", {**device, "value": wanted})
+        await self._close_layers_but(wanted)
+        self._disk = disk
+
+    async def _close_layers_but(self, *used: str) -> None:
+        """Each layer holds the one below it open, so they go from the top down."""
+        unused = set(await self._layers()) - set(used)
+        for _ in range(len(unused)):
+            for layer in list(unused):
+                with contextlib.suppress(HypervisorError):
+                    await self._monitor.execute("blockdev-del", {"node-name": layer})
+                    unused.remove(layer)
 
     async def _status(self) -> str:
         return str((await self._monitor.execute("query-status"))["status"])

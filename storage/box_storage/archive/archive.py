@@ -8,7 +8,7 @@ import msgspec
 
 from box_storage.archive import documents, markers
 from box_storage.archive.blobs import Blobs
-from box_storage.archive.documents import Access, D, Document, Images, Manifest, Marker, Owner
+from box_storage.archive.documents import Access, D, Document, Images, Manifest, Marker, Owner, Pins
 from box_storage.archive.encryption import Encrypted, Sealing
 from box_storage.archive.markers import MARKER_KEY, IdentifiedBucket
 from box_storage.buckets.conditions import honours_conditions
@@ -121,6 +121,12 @@ class Archive:
     async def put_images(self, host_id: str, images: Images) -> None:
         await self.put_own(images_key(host_id), msgspec.json.encode(images))
 
+    async def pins(self, host_id: str) -> Pins | None:
+        return (await self.read(pins_key(host_id), Pins))[0]
+
+    async def put_pins(self, host_id: str, pins: Pins) -> None:
+        await self.put_own(pins_key(host_id), msgspec.json.encode(pins))
+
     async def get(self, key: str) -> bytes | None:
         stored = await self.bucket.get(key)
         return self._sealing.open(key, stored.data) if stored else None
@@ -179,6 +185,10 @@ def access_key(host_id: str) -> str:
 
 def images_key(host_id: str) -> str:
     return f"hosts/{host_id}/images.json"
+
+
+def pins_key(host_id: str) -> str:
+    return f"hosts/{host_id}/pins.json"
 
 
 async def unlock(marker: Marker, passphrase: str | None) -> Sealing:

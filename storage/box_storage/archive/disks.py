@@ -2,6 +2,7 @@
 touches, and nothing here holds a whole disk's list."""
 
 import asyncio
+import contextlib
 import functools
 import itertools
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -12,10 +13,11 @@ import tenacity
 from box_storage.archive.archive import Archive
 from box_storage.archive.blobs import CHUNK_SIZE
 from box_storage.archive.documents import Content
-from box_storage.archive.uplink import Flow
+from box_storage.archive.uplink import IN_FLIGHT, Flow
 from box_storage.errors import BucketUnavailable, Damaged
 from box_storage.threads import to_the_end
-from box_storage.volumes.interface import SnapshotReader, SnapshotWriter
+from box_storage.volumes.extents import FileWriter
+from box_storage.volumes.interface import SnapshotReader
 
 T = TypeVar("T")
 
@@ -24,25 +26,31 @@ PAGE_SPAN = CHUNKS_PER_PAGE * CHUNK_SIZE
 DIGEST_SIZE = 32
 ZEROS = bytes(DIGEST_SIZE)  # In place of a digest: the chunk is all zeros, and is not stored.
 ZERO_CHUNK = bytes(CHUNK_SIZE)
-IN_FLIGHT = 8
 OUTAGE_PATIENCE = 60
 
 
-async def upload(archive: Archive, reader: SnapshotReader, earlier: Content | None) -> Content:
-    """Stores what may differ from `earlier`, and any of the rest that is known to be damaged."""
+async def upload(
+    archive: Archive, reader: SnapshotReader, earlier: Content | None, seen: dict[int, bytes] | None = None
+) -> Content:
+    """Stores what may differ from `earlier`, and any of the rest that is known to be damaged.
+
+    `seen` gets the digest of each chunk that was read, by index.
+    """
     with archive.chunks.uplink.flow() as flow:
-        return await _upload(archive, reader, earlier, flow)
+        return await _upload(archive, reader, earlier, flow, {} if seen is None else seen)
 
 
-async def _upload(archive: Archive, reader: SnapshotReader, earlier: Content | None, flow: Flow) -> Content:
+async def _upload(
+    archive: Archive, reader: SnapshotReader, earlier: Content | None, flow: Flow, seen: dict[int, bytes]
+) -> Content:
     pages = dict(earlier.pages) if earlier else {}
-    upload_page = functools.partial(_upload_page, archive, reader, pages, flow, _Perseverance())
-    touched = _touched_chunks(reader.ranges(), reader.size)
+    upload_page = functools.partial(_upload_page, archive, reader, pages, flow, seen, _Perseverance())
+    touched = touched_chunks(reader.ranges(), reader.size)
     for number, indexes in itertools.groupby(touched, lambda index: index // CHUNKS_PER_PAGE):
         await upload_page(number, indexes)
     if archive.chunks.damaged or archive.pages.damaged:
         for number, page in list(pages.items()):
-            stored = _stored_chunks(number, await _read_page(archive, page))
+            stored = _stored_chunks(number, await read_page(archive, page))
             if damaged := [
                 offset // CHUNK_SIZE for offset, digest in stored if digest in archive.chunks.damaged
             ]:
@@ -55,7 +63,7 @@ async def _upload(archive: Archive, reader: SnapshotReader, earlier: Content | N
 async def download(
     archive: Archive,
     content: Content,
-    writer: SnapshotWriter,
+    writer: FileWriter,
     nearby: Sequence[SnapshotReader] = (),
     on_progress: Callable[[int], None] = lambda size: None,
 ) -> None:
@@ -85,7 +93,7 @@ async def download(
         on_progress(length)
 
     for number, page in content.pages.items():
-        entries = await persevere(functools.partial(_read_page, archive, page), counts=False)
+        entries = await persevere(functools.partial(read_page, archive, page), counts=False)
         await each(_stored_chunks(number, entries), fetch)
 
 
@@ -104,7 +112,7 @@ async def copy(source: Archive, target: Archive, content: Content, copied: dict[
 
     for page in content.pages.values():
         if page not in copied:
-            entries = await _read_page(source, page)
+            entries = await read_page(source, page)
             with target.chunks.uplink.flow() as flow:
                 await each(
                     {entry.hex() for entry in entries if entry != ZEROS and entry.hex() not in copied},
@@ -116,8 +124,27 @@ async def copy(source: Archive, target: Archive, content: Content, copied: dict[
     return Content(content.size, {number: copied[page] for number, page in content.pages.items()})
 
 
+def entry_of(archive: Archive, data: bytes) -> bytes:
+    """What a page lists for a chunk. Blocks."""
+    return ZEROS if ZERO_CHUNK.startswith(data) else bytes.fromhex(archive.chunks.digest(data))
+
+
+def content_of(archive: Archive, reader: SnapshotReader) -> Content:
+    """What an upload would return, with nothing stored. Blocks."""
+    pages = {}
+    touched = touched_chunks(reader.ranges(), reader.size)
+    for number, indexes in itertools.groupby(touched, lambda index: index // CHUNKS_PER_PAGE):
+        entries = [ZEROS] * CHUNKS_PER_PAGE
+        for index in indexes:
+            data = reader.read(index * CHUNK_SIZE, min(CHUNK_SIZE, reader.size - index * CHUNK_SIZE))
+            entries[index % CHUNKS_PER_PAGE] = entry_of(archive, data)
+        if any(entry != ZEROS for entry in entries):
+            pages[number] = archive.pages.digest(b"".join(entries))
+    return Content(reader.size, pages)
+
+
 async def chunks_of(archive: Archive, page: str) -> set[str]:
-    return {entry.hex() for entry in await _read_page(archive, page) if entry != ZEROS}
+    return {entry.hex() for entry in await read_page(archive, page) if entry != ZEROS}
 
 
 async def each(
@@ -135,7 +162,7 @@ async def each(
     try:
         async with asyncio.TaskGroup() as workers:
             for item in items:
-                while running >= min(share(), IN_FLIGHT):
+                while running >= share():
                     one_ended.clear()
                     await one_ended.wait()
                 running += 1
@@ -174,32 +201,41 @@ async def _upload_page(
     reader: SnapshotReader,
     pages: dict[int, str],
     flow: Flow,
+    seen: dict[int, bytes],
     persevere: _Perseverance,
     number: int,
     indexes: Iterable[int],
 ) -> None:
-    def read(offset: int, length: int) -> tuple[bytes, bytes]:
-        data = reader.read(offset, length)
-        return data, ZEROS if ZERO_CHUNK.startswith(data) else bytes.fromhex(archive.chunks.digest(data))
+    async def read_and_put(index: int, length: int) -> bytes:
+        data = await persevere(lambda: reader.load(index * CHUNK_SIZE, length), counts=False)
+        entry, before = await asyncio.to_thread(entry_of, archive, data), entries[index % CHUNKS_PER_PAGE]
+        if entry not in (ZEROS, before) or entry.hex() in archive.chunks.damaged:
+            await persevere(lambda: archive.chunks.put(entry.hex(), data, flow))
+        if entry != ZEROS:
+            seen[index] = entry
+        return entry
 
     async def store(index: int) -> None:
-        offset, place, entry = index * CHUNK_SIZE, index % CHUNKS_PER_PAGE, ZEROS
+        offset = index * CHUNK_SIZE
         length = min(CHUNK_SIZE, reader.size - offset)
-        if not reader.is_hole(offset, offset + length):
-            data, entry = await to_the_end(read, offset, length)
-            if entry not in (ZEROS, entries[place]) or entry.hex() in archive.chunks.damaged:
-                await persevere(lambda: archive.chunks.put(entry.hex(), data, flow))
-        entries[place] = entry
+        if reader.is_hole(offset, offset + length):
+            entry: bytes | None = ZEROS
+        elif not (entry := await reader.stored_as(offset, length, archive.id)):
+            entry = await read_and_put(index, length)
+        elif entry.hex() in archive.chunks.damaged:
+            with contextlib.suppress(Damaged):  # This host may have it by now. If not, the rest still counts.
+                await read_and_put(index, length)
+        entries[index % CHUNKS_PER_PAGE] = entry or ZEROS
 
     earlier = pages.pop(number, None)
     if not reader.is_hole(number * PAGE_SPAN, min((number + 1) * PAGE_SPAN, reader.size)):
-        entries = await _read_page(archive, earlier)
+        entries = await read_page(archive, earlier)
         await each(indexes, store, archive.chunks.uplink.share)
         if any(entry != ZEROS for entry in entries):
             pages[number] = await _write_page(archive, entries)
 
 
-def _touched_chunks(ranges: Iterable[tuple[int, int]], size: int) -> Iterator[int]:
+def touched_chunks(ranges: Iterable[tuple[int, int]], size: int) -> Iterator[int]:
     following = 0
     for start, end in ranges:
         stop = -(-min(end, size) // CHUNK_SIZE)
@@ -212,7 +248,7 @@ def _stored_chunks(page_number: int, entries: list[bytes]) -> Iterator[tuple[int
     return ((index * CHUNK_SIZE, entry.hex()) for index, entry in enumerate(entries, first) if entry != ZEROS)
 
 
-async def _read_page(archive: Archive, digest: str | None) -> list[bytes]:
+async def read_page(archive: Archive, digest: str | None) -> list[bytes]:
     if digest is None:
         return [ZEROS] * CHUNKS_PER_PAGE
     page = await archive.pages.get(digest)

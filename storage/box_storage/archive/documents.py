@@ -13,7 +13,7 @@ FORMAT = 2
 
 Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
-CheckpointId = Annotated[str, Meta(pattern=r"^(v|auto-)[1-9][0-9]{0,11}\Z")]
+CheckpointId = Annotated[str, Meta(pattern=r"^(v|auto-|point-)[1-9][0-9]{0,11}\Z")]
 Name = Annotated[str, Meta(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\Z")]
 Size = Annotated[int, Meta(gt=0, le=1 << 46)]
 Count = Annotated[int, Meta(ge=0, le=1 << 60)]
@@ -23,6 +23,8 @@ Moment = Annotated[datetime, Meta(tz=True)]
 # Who asked for a checkpoint: a user, a timer or a sleep, or the restore that it undoes.
 Kind = Literal["manual", "automatic", "undo"]
 Role = Literal["read", "use", "manage", "admin"]
+# How the id of a recovery point begins. That is a hidden checkpoint, which the next one replaces.
+POINT = "point-"
 VmFile = Literal["ram", "devices", "kernel", "initramfs", "tools"]
 
 
@@ -110,6 +112,13 @@ class Config(Struct, frozen=True):
         return msgspec.structs.replace(self, public=False, wakes=[])
 
 
+class FirstReads(Struct, frozen=True):
+    """The chunks that a box read first, the last time that it had to fetch them."""
+
+    after_start: list[Count] = []
+    after_wake: list[Count] = []
+
+
 class Settings(Struct, frozen=True):
     name: Name
     image: str
@@ -119,6 +128,9 @@ class Settings(Struct, frozen=True):
     idle_seconds: Annotated[float, Meta(gt=0)] | None
     created_at: Moment
     config: Config = msgspec.field(default_factory=Config)
+    # Its image, and then the ids of the boxes that it descends from.
+    lineage: list[str] = []
+    first_reads: FirstReads = msgspec.field(default_factory=FirstReads)
 
 
 class Content(Struct, frozen=True):
@@ -128,13 +140,18 @@ class Content(Struct, frozen=True):
     pages: dict[int, Digest]
 
 
-class SavedVm(Struct, frozen=True):
-    """The processes that go with a disk. The fingerprint says what hardware they need."""
+class Machine(Struct, frozen=True):
+    """What a VM was started as. The fingerprint says what hardware its processes need."""
 
     memory: Size
     cpus: Annotated[int, Meta(gt=0, le=255)]
     disk: Size
     fingerprint: str
+
+
+class SavedVm(Machine, frozen=True):
+    """The processes that go with a disk."""
+
     files: dict[VmFile, Content]
 
 
@@ -151,10 +168,20 @@ class Manifest(Document, frozen=True):
         return [self.disk, *(self.vm.files.values() if self.vm else ())]
 
 
+class Summary(Struct, frozen=True, omit_defaults=True):
+    """What a history shows of a manifest, so that a recovery need not read them all."""
+
+    kind: Kind
+    written: Count
+    comment: str = ""
+    machine: Machine | None = None
+
+
 class Entry(Struct, frozen=True):
     manifest: Digest
     parent: CheckpointId | None
     created_at: Moment
+    summary: Summary | None = None
 
 
 class Host(Struct, frozen=True):
@@ -177,6 +204,7 @@ class Owner(Document, frozen=True, kw_only=True):
     asleep: bool = False
     next_version: Serial = 1
     next_automatic: Serial = 1
+    next_point: Serial = 1
     checkpoints: dict[CheckpointId, Entry] = {}
     # When each checkpoint was taken that its host had still to store.
     unstored: dict[CheckpointId, Moment] = {}
@@ -245,6 +273,19 @@ class Images(Document, frozen=True):
     """A host's named images."""
 
     images: dict[Name, StoredImage] = {}
+
+
+class Pins(Document, frozen=True):
+    """The pages of the disks that a host is still fetching. A prune spares them and their chunks."""
+
+    until: Moment
+    pages: list[Digest]
+
+
+class TakeOvers(Document, frozen=True):
+    """Replaced whenever a host takes boxes over, so that the others need watch only this."""
+
+    nonce: str
 
 
 class Witness(Document, frozen=True):

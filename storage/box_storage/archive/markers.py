@@ -101,6 +101,11 @@ class IdentifiedBucket:
             await self.confirm()
         return stored
 
+    async def glance(self, key: str) -> str | None:
+        """The object's version, in one request. It may be another bucket's, so it can only be a hint."""
+        stored = await self._bucket.get(key)
+        return stored.version if stored else None
+
     async def exists(self, key: str) -> bool:
         await self.confirm(self._trusted_for)
         return await self._bucket.exists(key)

@@ -1,5 +1,6 @@
 """Frees what no checkpoint needs. Deletion goes in the reverse of the order of writing."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -38,8 +39,11 @@ async def prune(archive: Archive, report: Callable[[str], None] = lambda line: N
         report("Finding what is in use")
         try:
             await disks.each(await archive.box_ids(), run.mark_box)
-            await disks.each(await archive.host_ids(), run.mark_images)
+            # After the boxes, since a host pins a disk before it takes the checkpoint out of its record.
+            hosts = await archive.host_ids()
+            await disks.each(hosts, run.mark_images)
             await disks.each(run.pages, run.mark_page)
+            await disks.each(hosts, run.mark_pins)
         except Damaged as error:
             raise Damaged(
                 f"Nothing was pruned, since what is in use cannot be known. {error} `box verify` mends what "
@@ -82,6 +86,14 @@ class _Run:
     async def mark_images(self, host_id: str) -> None:
         for image in (await self._archive.images(host_id)).images.values():
             self.pages.update(image.disk.pages.values() if image.disk else ())
+
+    async def mark_pins(self, host_id: str) -> None:
+        pins = await self._archive.pins(host_id)
+        for page in pins.pages if pins and pins.until > datetime.now(UTC) else ():
+            if page not in self.pages:
+                with contextlib.suppress(Damaged):  # Its host cannot find those chunks either.
+                    await self.mark_page(page)
+                self.pages.add(page)
 
     async def mark_page(self, page: str) -> None:
         self._chunks.update(await disks.chunks_of(self._archive, page))

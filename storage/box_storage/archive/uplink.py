@@ -13,8 +13,8 @@ TARGET_SECONDS = 8
 SMALLEST_WINDOW, FIRST_WINDOW, LARGEST_WINDOW = MIB // 4, MIB, 24 * MIB
 # An upload's first bytes may go beyond the window by this much, so a small one waits for no large one.
 HEAD_START = MIB
-# Chunks in memory, for all uploads together.
-CHUNKS_IN_HAND = 32
+# Chunks in memory, for one transfer and for all uploads together.
+IN_FLIGHT, CHUNKS_IN_HAND = 8, 32
 
 # Called whenever a chunk that this task or its children sent has arrived.
 on_delivery: ContextVar[Callable[[], None]] = ContextVar("on_delivery", default=lambda: None)
@@ -57,7 +57,7 @@ class Uplink:
 
     def share(self) -> int:
         """How many chunks each flow may hold."""
-        return max(1, CHUNKS_IN_HAND // max(1, self._flows))
+        return min(max(1, CHUNKS_IN_HAND // max(1, self._flows)), IN_FLIGHT)
 
     @contextlib.asynccontextmanager
     async def turn(self, flow: Flow, size: int) -> AsyncIterator[None]:

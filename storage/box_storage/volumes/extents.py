@@ -8,6 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
+from box_storage.volumes.interface import Editor, SnapshotReader
+
+PIECE = 1 << 20
+# A qcow2 cluster.
+BLOCK = 64 * 1024
+ZEROS = bytes(BLOCK)
+
 
 class Extents:
     """Kept sorted and merged, in arrays, since a fragmented disk has millions."""
@@ -34,8 +41,34 @@ class Extents:
         return index < len(self._starts) and self._starts[index] <= start and end <= self._ends[index]
 
 
-class FileReader:
-    """A SnapshotReader for a file that no longer changes. Opening it blocks."""
+def pieces(reader: SnapshotReader) -> Iterator[tuple[int, int, bool]]:
+    """The start and end of its ranges, and whether each is a hole. The others are cut to a size to read."""
+    for start, end in reader.ranges():
+        if start < (end := min(end, reader.size)) and reader.is_hole(start, end):
+            yield start, end, True
+            continue
+        while start < end:
+            stop = min(start - start % PIECE + PIECE, end)
+            yield start, stop, reader.is_hole(start, stop)
+            start = stop
+
+
+def patch(editor: Editor, offset: int, data: bytes, *, is_blank: bool) -> None:
+    """Writes only the blocks that differ, so that the rest stay shared with what lies below. Blocks."""
+    present = None if is_blank else editor.read(offset, len(data))
+    writes, zeros = Extents(), Extents()
+    for start in range(0, len(data), BLOCK):
+        end = min(start + BLOCK, len(data))
+        if not data.startswith(present[start:end] if present else ZEROS[: end - start], start):
+            (zeros if data.startswith(ZEROS[: end - start], start) else writes).add(start, end)
+    for start, end in writes:
+        editor.write(offset + start, data[start:end])
+    for start, end in zeros:
+        editor.zero(offset + start, offset + end)
+
+
+class FileReader(SnapshotReader):
+    """A file that no longer changes. Opening it blocks."""
 
     def __init__(self, path: Path) -> None:
         self._fd = os.open(path, os.O_RDONLY)
@@ -71,20 +104,16 @@ class FileReader:
 
 
 class FileWriter:
-    """A SnapshotWriter for a file or device that reads as zeros. Blocks of zeros stay holes."""
+    """Writes a file or device that reads as zeros. Blocks of zeros stay holes."""
 
-    BLOCK = 64 * 1024
-    ZEROS = bytes(BLOCK)
-
-    def __init__(self, fd: int, snapshot: str = "") -> None:
-        self.snapshot = snapshot
+    def __init__(self, fd: int) -> None:
         self._fd = fd
 
     def write(self, offset: int, data: bytes) -> None:
         runs = Extents()
-        for start in range(0, len(data), self.BLOCK):
-            if not data.startswith(self.ZEROS, start):
-                runs.add(start, min(start + self.BLOCK, len(data)))
+        for start in range(0, len(data), BLOCK):
+            if not data.startswith(ZEROS, start):
+                runs.add(start, min(start + BLOCK, len(data)))
         for start, end in runs:
             while start < end:
                 start += os.pwrite(self._fd, memoryview(data)[start:end], offset + start)

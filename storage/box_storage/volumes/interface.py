@@ -10,10 +10,17 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+from box_storage.threads import to_the_end
+
+# How the names of volumes begin that a disk is downloaded into. Others then rest on their snapshots.
+DOWNLOADS = "fill"
+
 
 class Device(NamedTuple):
     path: Path
     format: str
+    # Where the blocks that are still in the bucket are served. Layers name it without its folder.
+    socket: Path | None = None
 
 
 class Space(NamedTuple):
@@ -31,14 +38,41 @@ class SnapshotReader(Protocol):
         """True only if the range is known, without reading it, to be zeros."""
 
     def read(self, offset: int, length: int) -> bytes:
-        """Blocks. Safe to call from several threads."""
+        """Blocks. Safe to call from several threads. Raises if part of the range is not on this host."""
+
+    async def load(self, offset: int, length: int) -> bytes:
+        """As `read`, but fetches what is not on this host."""
+        return await to_the_end(self.read, offset, length)
+
+    async def stored_as(self, offset: int, length: int, bucket_id: str | None) -> bytes | None:
+        """The chunk's entry in that bucket, if it is still just what lies there."""
+        return None
 
 
-class SnapshotWriter(Protocol):
-    snapshot: str
+class RemoteDisk(Protocol):
+    """A disk in a bucket, under a volume that has started before the download."""
 
-    def write(self, offset: int, data: bytes) -> None:
-        """Blocks. Safe to call from several threads. What is never written reads as zeros."""
+    size: int
+
+    def is_hole(self, start: int, end: int) -> bool: ...
+
+    async def load(self, offset: int, length: int) -> bytes: ...
+
+    async def stored_as(self, offset: int, length: int, bucket_id: str | None) -> bytes | None: ...
+
+
+class Editor(Protocol):
+    """A head that no VM has open. Calls block, and are safe from several threads."""
+
+    size: int
+
+    def read(self, offset: int, length: int) -> bytes: ...
+
+    def write(self, offset: int, data: bytes) -> None: ...
+
+    def zero(self, start: int, end: int) -> None: ...
+
+    def flush(self) -> None: ...
 
 
 class Volumes(Protocol):
@@ -53,8 +87,11 @@ class Volumes(Protocol):
     async def branch(self, volume: str, snapshot: str) -> str:
         """A head that starts as one of the volume's own snapshots."""
 
-    def add_written(self, volume: str, size: int) -> AbstractAsyncContextManager[SnapshotWriter]:
-        """A snapshot of what the caller writes. It exists only if the block succeeds."""
+    async def blank(self, volume: str, size: int) -> str:
+        """A head that starts as zeros."""
+
+    def edit(self, volume: str, head: str, size: int) -> AbstractAsyncContextManager[Editor]:
+        """Grows the head to `size` first, and flushes it if the block succeeds."""
 
     async def device(self, volume: str, head: str) -> Device:
         """What a VM opens."""
@@ -71,8 +108,8 @@ class Volumes(Protocol):
     async def written(self, volume: str, snapshot: str) -> int:
         """About how many bytes a snapshot that was just sealed added to the one before."""
 
-    async def compact(self, volume: str, head: str, keep: Collection[str] | None) -> Device | None:
-        """Keeps reads quick and, given the snapshots to keep, lets `tidy` free more. Safe beside a VM.
+    async def compact(self, volume: str, head: str, keep: Collection[str]) -> Device | None:
+        """Keeps reads quick, and lets `tidy` free more of the snapshots not to be kept. Safe beside a VM.
 
         If it returns a device, a VM should reopen that as what lies under this head.
         """

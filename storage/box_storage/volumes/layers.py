@@ -1,4 +1,7 @@
-"""Chains of qcow2 layers over a raw base, all in one folder. A layer's suffix states its format."""
+"""Chains of qcow2 layers, all in one folder. A layer's suffix states its format.
+
+A chain ends in a raw file or in a stub: an empty layer over a disk that is served from the bucket.
+"""
 
 import functools
 import os
@@ -18,6 +21,10 @@ QCOW2_HEADER, EXTENSION = struct.Struct("!8sQI4xQI36xQ20xI"), struct.Struct("!II
 QCOW2_V3, BACKING_FORMAT = b"QFI\xfb\0\0\0\3", 0xE2792ACA
 HARMLESS_FEATURES = 0b11  # The marks "dirty" and "corrupt".
 HEADER_ROOM = 4096
+# In the folder of a volume that has stubs. Each is an export there, under its own name.
+SOCKET = "bucket.sock"
+# The suffix of an empty file beside a stub, which stays for as long as a VM may still have the stub open.
+MARK = ".remote"
 
 
 class Header(NamedTuple):
@@ -42,9 +49,18 @@ def read_header(fd: int, layer: str) -> Header:
     backing = data[offset : offset + length].decode(errors="replace")
     is_plain = magic == QCOW2_V3 and not encryption and not features & ~HARMLESS_FEATURES
     is_backed = len(backing) == length and LAYER_NAME.fullmatch(backing)
-    if not (is_plain and is_backed and _formats(data[extensions_at:offset]) == [format_of(backing).encode()]):
+    formats = _formats(data[extensions_at:offset])
+    if is_plain and (backing, formats) == (_export(layer), [b"nbd"]):
+        return Header(size, None)
+    if not (is_plain and is_backed and formats == [format_of(backing).encode()]):
         raise damaged(layer)
     return Header(size, backing)
+
+
+def _export(stub: str) -> str:
+    """While the server is away, QEMU holds its reads back for this many seconds, which is for ever."""
+    server = f'"server":{{"type":"unix","path":"{SOCKET}"}}'
+    return f'json:{{"driver":"nbd",{server},"export":"{stub}","reconnect-delay":4294967295}}'
 
 
 def _formats(extensions: bytes) -> list[bytes]:
@@ -87,6 +103,11 @@ def chain(folder: Path, top: str) -> list[str]:
     return found
 
 
+def stub_under(folder: Path, top: str) -> str | None:
+    base = chain(folder, top)[-1]
+    return base if format_of(base) == "qcow2" else None
+
+
 def reachable(folder: Path, tops: Iterable[str]) -> dict[str, str | None]:
     """Every layer in these chains, with the one under it."""
     backing: dict[str, str | None] = {}
@@ -98,21 +119,26 @@ def reachable(folder: Path, tops: Iterable[str]) -> dict[str, str | None]:
     return backing
 
 
-def create(folder: Path, name: str, backing: str) -> None:
-    empty = _empty_layer(header(folder, backing).size, format_of(backing))
-    with (folder / name).open("xb") as file:
-        file.write(empty.replace(_stand_in(format_of(backing)).encode(), backing.encode(), 1))
+def create(folder: Path, name: str, backing: str, size: int | None = None) -> None:
+    _write_empty(folder / name, size or header(folder, backing).size, backing, format_of(backing))
+
+
+def create_stub(path: Path, stub: str, size: int) -> None:
+    _write_empty(path, size, _export(stub), "nbd")
+
+
+def _write_empty(path: Path, size: int, backing: str, backing_format: str) -> None:
+    stand_in = "x" * len(backing)
+    with path.open("xb") as file:
+        file.write(
+            _empty_layer(size, stand_in, backing_format).replace(stand_in.encode(), backing.encode(), 1)
+        )
 
 
 @functools.lru_cache(maxsize=16)
-def _empty_layer(size: int, backing_format: str) -> bytes:
+def _empty_layer(size: int, backing: str, backing_format: str) -> bytes:
     """Kept, since a guest is frozen while its next layer is made, and starting qemu-img is most of that."""
     with tempfile.TemporaryDirectory() as folder:
-        options = ("-q", "-u", "-f", "qcow2", "-b", _stand_in(backing_format), "-F", backing_format)
+        options = ("-q", "-u", "-f", "qcow2", "-b", backing, "-F", backing_format)
         qemu_img.run(Path(folder), "create", *options, "empty", str(size))
         return Path(folder, "empty").read_bytes()
-
-
-def _stand_in(layer_format: str) -> str:
-    """As long as a real name."""
-    return "x" * len(new_name(layer_format))

@@ -8,16 +8,15 @@ import asyncio
 import contextlib
 import os
 import shutil
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Literal
 
 from box_storage import durable
-from box_storage.threads import to_the_end
-from box_storage.volumes import layers, qcow2_merging
-from box_storage.volumes.extents import FileWriter
-from box_storage.volumes.interface import Device, Space
+from box_storage.threads import opened_in_thread, to_the_end
+from box_storage.volumes import layers, qcow2_merging, qemu_img, qemu_nbd
+from box_storage.volumes.interface import Device, Editor, RemoteDisk, Space
 from box_storage.volumes.qcow2_reader import Qcow2Reader
 
 
@@ -34,14 +33,7 @@ class Qcow2Volumes:
         return await self.branch(volume, name)
 
     async def fork(self, volume: str, source_volume: str, snapshot: str) -> str:
-        def link() -> None:
-            folder = self._made_folder(volume)
-            layer: str | None = snapshot
-            while layer:
-                os.link(self._root / source_volume / layer, folder / layer)
-                layer = layers.header(folder, layer).backing  # From our link: a merge may replace theirs.
-
-        await to_the_end(link)
+        await to_the_end(self._link_chain, volume, source_volume, snapshot)
         return await self.branch(volume, snapshot)
 
     async def branch(self, volume: str, snapshot: str) -> str:
@@ -58,18 +50,36 @@ class Qcow2Volumes:
 
         return await to_the_end(create)
 
-    @contextlib.asynccontextmanager
-    async def add_written(self, volume: str, size: int) -> AsyncIterator[FileWriter]:
-        folder = await to_the_end(self._made_folder, volume)
-        partial = durable.aside(folder / "download")
-        try:
-            with partial.open("wb", buffering=0) as file:
+    async def blank(self, volume: str, size: int) -> str:
+        def create() -> None:
+            with (path := self._made_folder(volume) / name).open("xb") as file:
                 file.truncate(size)
-                writer = FileWriter(file.fileno(), layers.new_name("raw"))
-                yield writer
-            await asyncio.to_thread(durable.publish, partial, folder / writer.snapshot)
-        finally:
-            partial.unlink(missing_ok=True)
+            durable.sync(path)
+
+        name = layers.new_name("raw")
+        await to_the_end(create)
+        return await self.branch(volume, name)
+
+    def edit(self, volume: str, head: str, size: int) -> AbstractAsyncContextManager[Editor]:
+        @contextlib.contextmanager
+        def editing() -> Iterator[Editor]:
+            layers.chain(folder := self._root / volume, head)  # QEMU opens whatever the headers name.
+            if layers.header(folder, head).size < size:
+                qemu_img.run(folder, "resize", "-f", "qcow2", head, str(size))
+            with qemu_nbd.editing(folder, head) as editor:
+                yield editor
+
+        return opened_in_thread(editing)
+
+    async def add_stub(self, volume: str, stub: str, size: int) -> None:
+        await to_the_end(self._put, volume, stub, lambda path: layers.create_stub(path, stub, size))
+
+    async def replace_stub(self, volume: str, stub: str, source_volume: str, snapshot: str) -> None:
+        """With an empty layer over a snapshot that holds the same. An open stub stays as it was."""
+        await to_the_end(self._link_chain, volume, source_volume, snapshot)
+        await to_the_end(
+            self._put, volume, stub, lambda path: layers.create(path.parent, path.name, snapshot)
+        )
 
     async def device(self, volume: str, head: str) -> Device:
         return Device(self._root / volume / head, layers.format_of(head))
@@ -78,6 +88,7 @@ class Qcow2Volumes:
         """QEMU grows a layer by itself."""
 
     async def next_head(self, volume: str, head: str) -> str:
+        await self.seal(volume, head)  # Otherwise the guest would stand still while QEMU flushes it.
         return await self.branch(volume, head)
 
     async def seal(self, volume: str, head: str) -> str:
@@ -87,19 +98,21 @@ class Qcow2Volumes:
     async def written(self, volume: str, snapshot: str) -> int:
         return (self._root / volume / snapshot).stat().st_blocks * 512
 
-    async def compact(self, volume: str, head: str, keep: Collection[str] | None) -> Device | None:
+    async def compact(self, volume: str, head: str, keep: Collection[str]) -> Device | None:
         def merge() -> str | None:
             folder = self._root / volume
             base = layers.header(folder, head).backing or head
-            released = keep is not None and qcow2_merging.release_unwanted(folder, head, {base, *keep})
-            return base if qcow2_merging.shorten(folder, head) or released else None
+            released = qcow2_merging.release_unwanted(folder, head, {base, *keep})
+            return base if qcow2_merging.shorten(folder, head, keep) or released else None
 
         base = await asyncio.to_thread(merge)
         return await self.device(volume, base) if base else None
 
     @contextlib.asynccontextmanager
-    async def read(self, volume: str, snapshot: str, since: str | None) -> AsyncIterator[Qcow2Reader]:
-        reader = await asyncio.to_thread(Qcow2Reader, self._root / volume, snapshot, since)
+    async def read(
+        self, volume: str, snapshot: str, since: str | None, remotes: Mapping[str, RemoteDisk] | None = None
+    ) -> AsyncIterator[Qcow2Reader]:
+        reader = await asyncio.to_thread(Qcow2Reader, self._root / volume, snapshot, since, remotes)
         with contextlib.closing(reader):
             yield reader
 
@@ -109,9 +122,9 @@ class Qcow2Volumes:
     async def tidy(self, volume: str, keep: Collection[str]) -> None:
         def remove_unreachable() -> None:
             folder = self._root / volume
-            reachable = layers.reachable(folder, keep)
+            needed = {*layers.reachable(folder, keep), layers.SOCKET}
             for path in folder.glob("*"):
-                if path.name not in reachable:
+                if path.name not in needed and path.suffix != layers.MARK:
                     path.unlink()
 
         await asyncio.to_thread(remove_unreachable)
@@ -139,6 +152,23 @@ class Qcow2Volumes:
     async def space(self) -> Space:
         usage = shutil.disk_usage(self._root)
         return Space(usage.free, usage.total)
+
+    def _link_chain(self, volume: str, source_volume: str, top: str) -> None:
+        folder = self._made_folder(volume)
+        layer: str | None = top
+        while layer:
+            if not (folder / layer).exists():  # Layers of the same name hold the same.
+                os.link(self._root / source_volume / layer, folder / layer)
+            layer = layers.header(folder, layer).backing  # From our link: a merge may replace theirs.
+        durable.sync(folder)
+
+    def _put(self, volume: str, layer: str, create: Callable[[Path], None]) -> None:
+        partial = durable.aside(path := self._made_folder(volume) / layer)
+        try:
+            create(partial)
+            durable.publish(partial, path)
+        finally:
+            partial.unlink(missing_ok=True)
 
     def _made_folder(self, volume: str) -> Path:
         durable.make_folder(self._root / volume)

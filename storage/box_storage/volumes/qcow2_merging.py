@@ -1,13 +1,16 @@
 """Replaces a snapshot with an equal one that skips the layers under it. Calls block."""
 
 import contextlib
+import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
 from box_storage import durable
-from box_storage.volumes import layers, qemu_img
-from box_storage.volumes.qcow2_reader import MappedChain
+from box_storage.volumes import layers, qemu_nbd
+from box_storage.volumes.extents import pieces
+from box_storage.volumes.qcow2_reader import MappedChain, Qcow2Reader
 
 # Snapshots under a head: merging starts above the first figure, and always gets below the second.
 COMFORTABLE_DEPTH = 8
@@ -16,12 +19,15 @@ MAX_DEPTH = 16
 WORTH_MERGING = 4
 
 
-def shorten(folder: Path, head: str) -> bool:
-    """Keeps the head's chain short. The layers that it skips stay, for their own checkpoints."""
+def shorten(folder: Path, head: str, keep: Collection[str]) -> bool:
+    """Keeps the head's chain short. It costs room to skip a layer that is kept, so that is put off."""
     _, *snapshots, _ = chain = layers.chain(folder, head)
     if len(snapshots) <= COMFORTABLE_DEPTH:
         return False
-    count = _layers_to_merge([_size(folder, layer) for layer in snapshots])
+    sizes = [_size(folder, layer) for layer in snapshots]
+    unwanted = len(list(itertools.takewhile(lambda layer: layer not in keep, snapshots[1:])))
+    is_deep_anyway = len(sizes) - unwanted > COMFORTABLE_DEPTH
+    count = _layers_to_merge(sizes, len(sizes) if is_deep_anyway else unwanted + 1)
     if count > 1:
         _skip_to(folder, snapshots[0], chain[count + 1])
     return count > 1
@@ -39,13 +45,14 @@ def release_unwanted(folder: Path, head: str, keep: Collection[str]) -> bool:
         while under and under not in keep and children[under] == run[-1:] and backing[under]:
             run.append(under)
             under = backing[under]
-        if under and len(run) > 1 and _is_worth_merging(folder, run):
+        if under and len(run) > 1 and _is_worth_merging(folder, *run):
             _skip_to(folder, top, under)
             merged = True
     return merged
 
 
-def _is_worth_merging(folder: Path, run: list[str]) -> bool:
+@functools.lru_cache(maxsize=4096)  # A running box asks every few seconds, about each of its checkpoints.
+def _is_worth_merging(folder: Path, *run: str) -> bool:
     with contextlib.closing(MappedChain(folder, run[0])) as chain:
         live = chain.bytes_above(len(run))
     total = sum(_size(folder, layer) for layer in run)
@@ -53,24 +60,26 @@ def _is_worth_merging(folder: Path, run: list[str]) -> bool:
 
 
 def _skip_to(folder: Path, top: str, backing: str) -> None:
+    """Reads only the layers that it skips, so it never waits for the bucket."""
     merged = durable.aside(folder / top)
     try:
-        layers.create(folder, merged.name, top)
-        image = f"driver=qcow2,detect-zeroes=on,file.driver=file,file.filename={merged.name}"
-        qemu_img.run(
-            folder, "rebase", "-U", "-b", backing, "-F", layers.format_of(backing), "--image-opts", image
-        )
+        with contextlib.closing(Qcow2Reader(folder, top, backing)) as reader:
+            layers.create(folder, merged.name, backing, reader.size)
+            with qemu_nbd.editing(folder, merged.name) as editor:
+                for start, end, is_hole in pieces(reader):
+                    if is_hole:
+                        editor.zero(start, end)
+                    else:
+                        editor.write(start, reader.read(start, end - start))
         durable.publish(merged, folder / top)
     finally:
         merged.unlink(missing_ok=True)
 
 
-def _layers_to_merge(sizes: list[int]) -> int:
+def _layers_to_merge(sizes: list[int], most: int) -> int:
     """Takes in the next layer only while it is about as small as those above, so data is rarely recopied."""
     count = 1
-    while count < len(sizes) and (
-        sizes[count] <= 2 * sum(sizes[:count]) or len(sizes) - count >= MAX_DEPTH - 1
-    ):
+    while count < most and (sizes[count] <= 2 * sum(sizes[:count]) or len(sizes) - count >= MAX_DEPTH - 1):
         count += 1
     return count
 

@@ -4,14 +4,18 @@ import heapq
 import os
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import msgspec
 
+from box_storage.errors import VolumeError
+from box_storage.threads import to_the_end
 from box_storage.volumes import layers, qemu_img
+from box_storage.volumes.interface import RemoteDisk, SnapshotReader
 
-ZEROS = -1
+# In place of an offset in a layer.
+ZEROS, REMOTE = -1, -2
 
 
 class _Extent(msgspec.Struct):
@@ -26,12 +30,19 @@ class _Extent(msgspec.Struct):
 
 def _extent(line: bytes, layer: str) -> _Extent:
     try:
-        extent = msgspec.json.decode(line.strip(b"[],\n"), type=_Extent)
+        return msgspec.json.decode(line.strip(b"[],\n"), type=_Extent)
     except msgspec.DecodeError:
         raise layers.damaged(layer) from None
-    if extent.data and not extent.zero and extent.offset == ZEROS:  # Compressed, which Box never does.
-        raise layers.damaged(layer)
-    return extent
+
+
+def _place(extent: _Extent, names: list[str]) -> int:
+    if extent.depth >= len(names):
+        return REMOTE
+    if not extent.data or extent.zero:
+        return ZEROS
+    if extent.offset < 0:  # Compressed, which Box never does.
+        raise layers.damaged(names[0])
+    return extent.offset
 
 
 class MappedChain:
@@ -64,7 +75,7 @@ class MappedChain:
             if extent.present:
                 self.starts.append(extent.start)
                 self.ends.append(extent.start + extent.length)
-                self.offsets.append(extent.offset if extent.data and not extent.zero else ZEROS)
+                self.offsets.append(_place(extent, self.names))
                 self.depths.append(extent.depth)
         pairs = zip(self.names, self.fds, strict=True)
         try:
@@ -91,9 +102,13 @@ class MappedChain:
     __del__ = close  # A caller that was cancelled never receives what its thread opened.
 
 
-class Qcow2Reader:
-    def __init__(self, folder: Path, snapshot: str, since: str | None) -> None:
+class Qcow2Reader(SnapshotReader):
+    def __init__(
+        self, folder: Path, snapshot: str, since: str | None, remotes: Mapping[str, RemoteDisk] | None = None
+    ) -> None:
+        """`remotes` has what lies under each stub."""
         self._chain = MappedChain(folder, snapshot)
+        self._remote = (remotes or {}).get(self._chain.names[-1])
         self._earlier: MappedChain | None = None
         self.size = self._chain.size
         self._since_depth = self._chain.names.index(since) if since in self._chain.names else None
@@ -117,22 +132,48 @@ class Qcow2Reader:
         return heapq.merge(*(each.written_above(each.names.index(shared)) for each in (chain, earlier)))
 
     def is_hole(self, start: int, end: int) -> bool:
-        return next(self._stored_in(start, end), None) is None
+        return all(
+            self._chain.offsets[index] == REMOTE and self._remote and self._remote.is_hole(first, last)
+            for index, first, last in self._stored_in(start, end)
+        )
 
-    def _stored_in(self, start: int, end: int) -> Iterator[int]:
+    def read(self, offset: int, length: int) -> bytes:
+        if self._remote_parts(offset, length):
+            raise VolumeError("Part of the disk is still in the bucket.")
+        return self._read_over(bytearray(length), offset)
+
+    async def load(self, offset: int, length: int) -> bytes:
+        if not (self._remote and (parts := self._remote_parts(offset, length))):
+            return await to_the_end(self.read, offset, length)
+        result, begin = bytearray(length), parts[0][0]
+        fetched = memoryview(await self._remote.load(begin, parts[-1][1] - begin))
+        for first, last in parts:
+            result[first - offset : last - offset] = fetched[first - begin : last - begin]
+        return await to_the_end(self._read_over, result, offset)
+
+    async def stored_as(self, offset: int, length: int, bucket_id: str | None) -> bytes | None:
+        if self._remote and sum(last - first for first, last in self._remote_parts(offset, length)) == length:
+            return await self._remote.stored_as(offset, length, bucket_id)
+        return None
+
+    def _stored_in(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+        """The index of each extent that may hold data, and the part of it that is in the range."""
         chain = self._chain
         for index in range(bisect_right(chain.ends, start), bisect_left(chain.starts, end)):
             if chain.offsets[index] != ZEROS:
-                yield index
+                yield index, max(start, chain.starts[index]), min(end, chain.ends[index])
 
-    def read(self, offset: int, length: int) -> bytes:
-        chain, end = self._chain, offset + length
-        result = bytearray(length)
-        for index in self._stored_in(offset, end):
-            first, last = max(offset, chain.starts[index]), min(end, chain.ends[index])
-            position = chain.offsets[index] + first - chain.starts[index]
-            part = memoryview(result)[first - offset : last - offset]
-            os.preadv(chain.fds[chain.depths[index]], [part], position)
+    def _remote_parts(self, offset: int, length: int) -> list[tuple[int, int]]:
+        stored = self._stored_in(offset, offset + length)
+        return [(first, last) for index, first, last in stored if self._chain.offsets[index] == REMOTE]
+
+    def _read_over(self, result: bytearray, offset: int) -> bytes:
+        chain = self._chain
+        for index, first, last in self._stored_in(offset, offset + len(result)):
+            if chain.offsets[index] != REMOTE:
+                position = chain.offsets[index] + first - chain.starts[index]
+                part = memoryview(result)[first - offset : last - offset]
+                os.preadv(chain.fds[chain.depths[index]], [part], position)
         return bytes(result)
 
     def close(self) -> None:

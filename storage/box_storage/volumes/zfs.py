@@ -8,7 +8,6 @@ cut back to the snapshots that are pinned, until its last clone has gone.
 import asyncio
 import contextlib
 import errno
-import heapq
 import os
 import re
 import secrets
@@ -20,10 +19,9 @@ from box_storage.errors import VolumeError
 from box_storage.threads import opened_in_thread, to_the_end
 from box_storage.volumes import zfs_calls as zfs
 from box_storage.volumes.extents import FileReader, FileWriter
-from box_storage.volumes.interface import Device, Space
-from box_storage.volumes.zfs_stream import Changes
+from box_storage.volumes.interface import DOWNLOADS, Device, Editor, Space
+from box_storage.volumes.zvol_io import BLOCK_SIZE, ZvolEditor, ZvolReader
 
-BLOCK_SIZE = 16 * 1024
 COPY_SIZE = 1 << 20
 FULL = 64 << 20
 GARBAGE_MARK = "box:garbage"
@@ -60,39 +58,6 @@ def _require_flushes_under_blk_mq() -> None:
             f"With zvol_use_blk_mq=1, OpenZFS {version} ignores flushes, so a power cut would lose writes. "
             "Take that option out of /etc/modprobe.d and reboot, or upgrade to 2.2.9, 2.3.5, 2.4 or later."
         )
-
-
-class _Reader:
-    def __init__(self, fd: int) -> None:
-        self._fd = fd
-        self.size = os.lseek(fd, 0, os.SEEK_END)
-        self._changes: Changes | None = None
-        self._is_whole = False
-        self._is_unrelated = False
-        self.is_abandoned = False
-
-    def find_changes(self, snapshot: str, since: str | None) -> None:
-        try:
-            self._changes = zfs.changes(snapshot, since, self.size, lambda: self.is_abandoned)
-            self._is_whole = since is None
-        except OSError as error:
-            if since is None or error.errno not in (errno.ENODEV, errno.EXDEV):
-                raise
-            self.find_changes(snapshot, None)  # `since` is no ancestor, so anything may differ.
-            self._is_unrelated = True
-
-    def ranges(self) -> Iterator[tuple[int, int]]:
-        if self._changes is None or self._is_unrelated:
-            return iter([(0, self.size)])
-        return iter(self._changes.written) if self._is_whole else heapq.merge(*self._changes)
-
-    def is_hole(self, start: int, end: int) -> bool:
-        if self._changes is None or self._changes.written.overlaps(start, end):
-            return False
-        return self._is_whole or self._changes.freed.covers(start, end)
-
-    def read(self, offset: int, length: int) -> bytes:
-        return os.pread(self._fd, length, offset)
 
 
 class ZfsVolumes:
@@ -147,18 +112,18 @@ class ZfsVolumes:
         await to_the_end(zfs.call, "lzc_clone", self._full(zvol), self._full(snapshot))
         return zvol
 
+    async def blank(self, volume: str, size: int) -> str:
+        await to_the_end(self._create, zvol := _new_zvol(volume), size)
+        return zvol
+
     @contextlib.asynccontextmanager
-    async def add_written(self, volume: str, size: int) -> AsyncIterator[FileWriter]:
-        zvol = _new_zvol(volume)
+    async def edit(self, volume: str, head: str, size: int) -> AsyncIterator[Editor]:
+        await self.make_room(volume, head, size)
         try:
-            await to_the_end(self._create, zvol, size)
-            async with self._opened(zvol, os.O_WRONLY) as fd:
-                writer = FileWriter(fd, _new_snapshot(zvol))
-                yield writer
-                await asyncio.to_thread(os.fsync, fd)  # Buffered writes would miss the snapshot.
-            await to_the_end(zfs.call, "lzc_snapshot", [self._full(writer.snapshot)])
-        except BaseException as error:
-            self._garbage.add(zvol)
+            async with self._opened(head, os.O_RDWR) as fd:
+                yield (editor := ZvolEditor(fd))
+                await to_the_end(editor.flush)  # Buffered writes would miss a snapshot.
+        except OSError as error:
             raise await asyncio.to_thread(self._explain, error) from None
 
     async def device(self, volume: str, head: str) -> Device:
@@ -183,11 +148,11 @@ class ZfsVolumes:
     async def written(self, volume: str, snapshot: str) -> int:
         return (await asyncio.to_thread(zfs.numbers, self._full(snapshot), "written"))[0]
 
-    async def compact(self, volume: str, head: str, keep: Collection[str] | None) -> None:
+    async def compact(self, volume: str, head: str, keep: Collection[str]) -> None:
         """Snapshots slow no reads, and any one can be destroyed alone."""
 
     @contextlib.asynccontextmanager
-    async def read(self, volume: str, snapshot: str, since: str | None) -> AsyncIterator[_Reader]:
+    async def read(self, volume: str, snapshot: str, since: str | None) -> AsyncIterator[ZvolReader]:
         async with self.peek(volume, snapshot) as reader:
             try:
                 await asyncio.to_thread(
@@ -198,12 +163,12 @@ class ZfsVolumes:
             yield reader
 
     @contextlib.asynccontextmanager
-    async def peek(self, volume: str, snapshot: str) -> AsyncIterator[_Reader]:
+    async def peek(self, volume: str, snapshot: str) -> AsyncIterator[ZvolReader]:
         clone = _new_zvol(READERS)
         try:
             await to_the_end(zfs.call, "lzc_clone", self._full(clone), self._full(snapshot))
             async with self._opened(clone, os.O_RDONLY) as fd:
-                yield _Reader(fd)
+                yield ZvolReader(fd)
         finally:
             self._garbage.add(clone)
 
@@ -241,9 +206,16 @@ class ZfsVolumes:
 
     async def used(self, volume: str) -> int:
         rows = await asyncio.to_thread(
-            zfs.command, "list", "-Hpo", "name,used", "-t", "volume", "-r", self._root
+            zfs.command, "list", "-Hpo", "name,used,origin", "-t", "volume", "-r", self._root
         )
-        return sum(int(used) for name, used in rows if _owner(self._short(name)) == volume)
+        sizes = {self._short(name): int(used) for name, used, _ in rows}
+        origins = {self._short(name): self._short(origin).partition("@")[0] for name, _, origin in rows}
+        counted = set()
+        for zvol in (zvol for zvol in sizes if _owner(zvol) == volume):
+            counted.add(zvol)
+            while (zvol := origins.get(zvol, "")).startswith(DOWNLOADS):
+                counted.add(zvol)
+        return sum(sizes.get(zvol, 0) for zvol in counted)
 
     async def space(self) -> Space:
         free, used = await asyncio.to_thread(zfs.numbers, self._root, "available", "used")

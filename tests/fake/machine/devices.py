@@ -2,6 +2,7 @@
 
 import errno
 import os
+import select
 import socket
 import struct
 import subprocess
@@ -33,14 +34,22 @@ class File:
 class Volume:
     """A box's disk, held open and written by QEMU's own block layer."""
 
-    def __init__(self, path, format):
+    writes = 0
+
+    def __init__(self, path, format, process, give_up):
+        """A read can wait for the bucket. It calls `give_up` if the VM's process ends meanwhile."""
+        self._process, self._give_up = process, give_up
         self._socket = socket.socket(socket.AF_UNIX)
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind("")
             listener.listen()
             self._socket.connect(listener.getsockname())
             self._server = subprocess.Popen(
-                ["sh", "-c", SERVE, "sh", format, path], stdin=listener, stderr=subprocess.PIPE, text=True
+                ["sh", "-c", SERVE, "sh", format, path],
+                stdin=listener,
+                stderr=subprocess.PIPE,
+                text=True,
+                cwd=os.path.dirname(path),
             )
         try:
             self._receive(18)
@@ -56,6 +65,7 @@ class Volume:
         return self._receive(length)
 
     def write(self, offset, data):
+        Volume.writes += 1
         self._ask(WRITE, offset, len(data), data)
 
     def trim(self, offset, length):
@@ -78,6 +88,8 @@ class Volume:
     def _receive(self, length):
         data = b""
         while len(data) < length:
+            if self._socket not in select.select([self._socket, self._process], [], [])[0]:
+                self._give_up()
             if not (more := self._socket.recv(length - len(data), socket.MSG_WAITALL)):
                 raise OSError(errno.EIO, "qemu-nbd has ended")
             data += more

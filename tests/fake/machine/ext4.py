@@ -4,6 +4,7 @@ From its first start on, the box's disk is a store like any other.
 """
 
 import subprocess
+from pathlib import Path
 
 from tests.fake.machine.places import SHARED
 from tests.fake.machine.store import MAGIC
@@ -17,7 +18,11 @@ def is_on(disk):
 
 def unpack(path, format, root):
     copy = SHARED / "ext4"
-    subprocess.run(["qemu-img", "convert", "-U", "-f", format, "-O", "raw", path, copy], check=True)
+    subprocess.run(
+        ["qemu-img", "convert", "-U", "-f", format, "-O", "raw", path, copy],
+        check=True,
+        cwd=Path(path).parent,
+    )
     # As the guest's root, who can give each file its owner.
     argv = ["/sbin/debugfs", "-R", f"rdump / {root}", copy]
     subprocess.run(argv, user=0, group=0, cwd="/", capture_output=True, check=True)

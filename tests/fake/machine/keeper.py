@@ -79,7 +79,7 @@ class Keeper:
         self.monitor_use_disk(disk)
 
     def monitor_status(self):
-        return {"pid": self._pid, "is_out_of_disk": self._is_out_of_disk}
+        return {"pid": self._pid, "is_out_of_disk": self._is_out_of_disk, "writes": Volume.writes}
 
     def monitor_run(self):
         if not self._has_run:
@@ -87,9 +87,12 @@ class Keeper:
         self._has_run, self._saved_as, self._is_to_be_halted, self._is_out_of_disk = True, None, False, False
         self._follow_process()
 
-    def monitor_save(self, saved_as):
+    def monitor_halt(self):
         self._is_to_be_halted = True
         self._follow_process()
+
+    def monitor_save(self, saved_as):
+        self.monitor_halt()
         if self._store and not self._is_frozen:
             self._store.save(DISK)
         size = os.stat("ram").st_size
@@ -104,7 +107,7 @@ class Keeper:
         if self._volume:
             self._volume.close()
             self._volume = None
-        self._disk, self._volume = disk, Volume(*disk)
+        self._disk, self._volume = disk, Volume(*disk, self._process, self._end)
         if self._store:
             self._store.disk = self._volume
 
@@ -116,7 +119,9 @@ class Keeper:
             self._volume.close()
             self._volume, (path, format) = None, self._disk
             resized = subprocess.run(
-                ["qemu-img", "resize", "-f", format, path, str(size)], capture_output=True
+                ["qemu-img", "resize", "-f", format, path, str(size)],
+                capture_output=True,
+                cwd=Path(path).parent,
             )
             self.monitor_reopen_disk()
             if resized.returncode != 0:

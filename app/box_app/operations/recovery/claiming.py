@@ -1,5 +1,6 @@
-"""Recovers one box: fetches it, and then claims its owner record or makes a copy with a record of its own."""
+"""Recovers one box: claims its owner record, or makes a copy with a record of its own. No disk is fetched."""
 
+import asyncio
 import secrets
 from functools import partial
 
@@ -10,15 +11,16 @@ from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.boxes.validation import valid_name
 from box_app.catalog.catalog import RECOVERING, Catalog
-from box_app.host.vm_files import VmFiles
+from box_app.catalog.records import BoxRecord, lineage_after
+from box_app.host.image_library import ImageLibrary
 from box_app.identity.vault import Vault
 from box_app.operations.deletion import Deleter
 from box_app.operations.descriptions import describe
 from box_app.operations.recovery import shortfall
-from box_app.operations.recovery.fetching import Fetcher
-from box_app.power.saved_vms import SavedVms
+from box_app.operations.recovery.reading import Reader, with_point_kept
 from box_app.replication import trail_backup
 from box_app.replication.publishing import Publisher
+from box_app.replication.take_overs import TakeOvers
 from box_app.replication.uploads import Uploads
 from box_client.errors import Busy, NotFound
 from box_client.types import Problem, Recover, Recovered
@@ -26,9 +28,11 @@ from box_storage.archive.archive import Archive
 from box_storage.archive.documents import Owner
 from box_storage.volumes.interface import Volumes
 
+NEW_DISK = "No checkpoint of it had reached the bucket, so its disk is new."
+
 
 class _OwnerMovedOn(Exception):
-    """The old host stored another checkpoint during the download."""
+    """The old host stored another checkpoint meanwhile."""
 
 
 class Claimer:
@@ -37,10 +41,10 @@ class Claimer:
         catalog: Catalog,
         registry: Registry,
         volumes: Volumes,
-        vm_files: VmFiles,
+        images: ImageLibrary,
         vault: Vault,
-        saved_vms: SavedVms,
-        fetcher: Fetcher,
+        reader: Reader,
+        take_overs: TakeOvers,
         deleter: Deleter,
         publisher: Publisher,
         uploads: Uploads,
@@ -48,22 +52,25 @@ class Claimer:
         self._catalog = catalog
         self._registry = registry
         self._volumes = volumes
-        self._vm_files = vm_files
+        self._images = images
         self._vault = vault
-        self._saved_vms = saved_vms
-        self._fetcher = fetcher
+        self._reader = reader
+        self._take_overs = take_overs
         self._deleter = deleter
         self._publisher = publisher
         self._uploads = uploads
         self._host = publisher.host
+        # The catalog names only one volume that has no box yet.
+        self._making_a_disk = asyncio.Lock()
 
     def may_claim(self, owner: Owner, request: Recover) -> bool:
         return request.take_over or owner.released or owner.host.id == self._host.id
 
-    async def recover(self, archive: Archive, box_id: str, request: Recover, result: Recovered) -> None:
-        old_host_is_writing = False
+    async def recover(
+        self, archive: Archive, box_id: str, owner: Owner | None, request: Recover, result: Recovered
+    ) -> None:
+        """`owner` is its record as it was last read."""
         while True:
-            owner = await archive.owner(box_id)
             if owner is None or owner.purged:
                 raise NotFound("The box has just gone from the bucket.")
             name = valid_name(request.copy_as if request.copy_as is not None else owner.settings.name)
@@ -72,22 +79,16 @@ class Claimer:
             problems: list[Problem] = []
             try:
                 with self._registry.reserving(name):
-                    if old_host_is_writing:  # It could outrun every download, so it is shut out first.
-                        await archive.update_owner(box_id, partial(self._claim, owner))
-                    box = await self._fetch_and_claim(
-                        archive, box_id, owner, request.copy_as and name, problems
-                    )
+                    box = await self._add(archive, box_id, owner, request.copy_as and name, problems)
+                break
             except _OwnerMovedOn:
-                old_host_is_writing = True
-            else:
-                if request.copy_as is not None:
-                    await self._pin(box, problems)
-                elif lost := shortfall.unstored(owner):
-                    problems.append(Problem(name, lost))
-                result.boxes.append(describe(box))
-                result.problems += problems
-                self._uploads.request(box)
-                return
+                owner = await archive.owner(box_id)
+        if request.copy_as is not None:
+            await self._pin(box, problems)
+        elif lost := shortfall.unstored(owner):
+            problems.append(Problem(name, lost))
+        result.boxes.append(describe(box))
+        result.problems += problems
 
     async def _pin(self, copy: Box, problems: list[Problem]) -> None:
         """Until its own record lists them, its checkpoints would go with the original's."""
@@ -122,53 +123,59 @@ class Claimer:
             await self._deleter.delete(box, purge=False)
             await self._uploads.wait_for_deletions()
 
-    async def _fetch_and_claim(
+    async def _add(
         self, archive: Archive, box_id: str, owner: Owner, copy_as: str | None, problems: list[Problem]
     ) -> Box:
-        new_id = secrets.token_hex(16) if copy_as else box_id
-        await self._catalog.set_fact(RECOVERING, new_id)
-        try:
-            history = await self._fetcher.read_history(archive, box_id, new_id, owner, problems)
-            record = await self._fetcher.fetch_disk(
-                new_id, copy_as or owner.settings.name, owner, history, problems
-            )
-            machine = await self._fetcher.fetch_memory(record, owner, history, problems)
-            if copy_as:
-                values = owner.secrets
-                record = replace(record, config=record.config.for_a_copy())
-            else:
-                self._registry.trails.take_back(box_id, record.name)
-                problems += await trail_backup.fetch(
-                    archive, box_id, record.name, self._registry.trails.of(box_id)
-                )
-                claimed = await archive.update_owner(box_id, partial(self._claim, owner))
-                values = claimed.secrets
-                record = replace(
-                    record,
-                    config=claimed.settings.config,
-                    next_version=claimed.next_version,
-                    next_automatic=claimed.next_automatic,
-                )
-            await self._vault.put_values(record.config, values)
-            if missing := ", ".join(self._vault.missing(record.config)):
-                lost = f"The bucket lacks these secrets, so set them again with `box secret set`: {missing}."
-                record = replace(record, notice=f"{record.notice or ''} {lost}".strip())
-                # So that a request that needs one of them can be told why it is refused.
-                config = replace(record.config, authority=await self._vault.authority(record.config))
-                record = replace(record, config=config)
-            box = await self._registry.add(record, list(history.values()))
-        except Exception:
-            await self._vm_files.remove(self._vm_files.folder(new_id))
-            await self._volumes.delete(new_id)
-            raise
+        new_id, name = (secrets.token_hex(16), copy_as) if copy_as else (box_id, owner.settings.name)
+        record, history = await self._reader.read(
+            archive, box_id, new_id, name, with_point_kept(owner), problems
+        )
+        if copy_as:
+            values, lineage = owner.secrets, lineage_after(record.lineage, box_id)
+            record = replace(record, config=record.config.for_a_copy(), lineage=lineage)
+        else:
+            self._registry.trails.take_back(box_id, name)
+            problems += await trail_backup.fetch(archive, box_id, name, self._registry.trails.of(box_id))
+            claimed = await archive.update_owner(box_id, partial(self._claim, owner))
+            if not owner.released:
+                await self._take_overs.announce(archive)
+            values, record = claimed.secrets, replace(record, config=claimed.settings.config)
+        await self._vault.put_values(record.config, values)
+        if missing := ", ".join(self._vault.missing(record.config)):
+            lost = f"The bucket lacks these secrets, so set them again with `box secret set`: {missing}."
+            record = replace(record, notice=f"{record.notice or ''} {lost}".strip())
+            # So that a request that needs one of them can be told why it is refused.
+            config = replace(record.config, authority=await self._vault.authority(record.config))
+            record = replace(record, config=config)
+        if history:
+            box = await self._registry.add(record, history)
+        else:
+            box = await self._add_with_new_disk(record)
+            problems.append(Problem(name, NEW_DISK))
         box.note("recovered", name=owner.settings.name, host=owner.host.name, checkpoint=record.parent)
-        if machine:
-            await box.operate("recover", partial(self._saved_vms.record, box, machine))
+        if record.parent != with_point_kept(owner).current:
+            self._uploads.request(box)
         return box
 
+    async def _add_with_new_disk(self, record: BoxRecord) -> Box:
+        async with self._making_a_disk:
+            await self._catalog.set_fact(RECOVERING, record.id)
+            try:
+                with self._images.using(record.image) as image:
+                    head = await self._images.new_head(image, record.id, record.disk)
+                notice = f"{NEW_DISK} {record.notice or ''}".strip()
+                return await self._registry.add(replace(record, state="stopped", head=head, notice=notice))
+            except Exception:
+                await self._volumes.delete(record.id)
+                raise
+
     def _claim(self, read: Owner, now: Owner | None) -> Owner:
-        if now is None or now.purged or (now.checkpoints, now.current) != (read.checkpoints, read.current):
+        if now is None or now.purged or _history(now) != _history(read):
             raise _OwnerMovedOn
         if now.host.id != self._host.id and (now.host.id, now.released) != (read.host.id, read.released):
             raise _OwnerMovedOn
-        return replace(now, host=self._host, released=False, deleted_at=None)
+        return replace(with_point_kept(now), host=self._host, released=False, deleted_at=None, unstored={})
+
+
+def _history(owner: Owner) -> tuple[object, ...]:
+    return owner.checkpoints, owner.current, owner.next_version, owner.next_automatic, owner.next_point

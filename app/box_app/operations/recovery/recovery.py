@@ -1,19 +1,23 @@
 """`box recover`: chooses the boxes, and brings back their hosts' credentials and images with them."""
 
 import asyncio
+from collections import defaultdict
 from datetime import UTC, datetime
 
 from box_app.base.error_mapping import explain
 from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import Catalog
+from box_app.operations.descriptions import describe
 from box_app.operations.recovery.claiming import Claimer
+from box_app.operations.recovery.fetching import Fetcher
 from box_app.replication.archives import Archives
 from box_app.replication.credential_backup import CredentialBackup
 from box_app.replication.image_backup import ImageBackup
-from box_app.replication.owners import read_owners
+from box_app.replication.owners import RECORDS_AT_ONCE, read_owners
 from box_app.replication.uploads import Uploads
 from box_client.errors import Invalid, NameTaken, NotFound
 from box_client.types import Problem, Recover, Recovered
+from box_storage.archive import disks
 from box_storage.archive.archive import Archive
 from box_storage.archive.documents import Owner
 
@@ -33,6 +37,7 @@ class Recovery:
         credentials: CredentialBackup,
         image_backup: ImageBackup,
         claimer: Claimer,
+        fetcher: Fetcher,
     ) -> None:
         self._catalog = catalog
         self._registry = registry
@@ -41,9 +46,29 @@ class Recovery:
         self._credentials = credentials
         self._image_backup = image_backup
         self._claimer = claimer
+        self._fetcher = fetcher
         self._recovering = asyncio.Lock()
 
     async def recover(self, request: Recover) -> Recovered:
+        here = (
+            self._registry.find(request.name) or self._registry.with_id(request.name)
+            if request.name
+            else None
+        )
+        if request.fetch and here and not (request.copy_as or request.take_over or here.record.displaced_by):
+            result, boxes = Recovered([], 0, 0, False, []), [here]
+        else:
+            result = await self._claim(request)
+            recovered = filter(None, (self._registry.with_id(box.id) for box in result.boxes))
+            boxes = list(recovered if request.name else self._registry.owned()) if request.fetch else []
+        if boxes:
+            await disks.each(boxes, lambda box: self._fetcher.fetch(box, result.problems))
+            fetched = {box.id: describe(box) for box in boxes}
+            result.boxes = [fetched.get(box.id, box) for box in result.boxes]
+            result.notes.append(f"Fetched {len(boxes)} {'box' if len(boxes) == 1 else 'boxes'} to this host.")
+        return result
+
+    async def _claim(self, request: Recover) -> Recovered:
         if request.copy_as is not None and (request.name is None or request.take_over):
             raise Invalid("--as copies one box and claims nothing: give a name, and leave out --take-over.")
         async with self._recovering:
@@ -64,7 +89,7 @@ class Recovery:
                 if request.take_over:
                     await self._image_backup.take_over(hosts)
             else:
-                await self._claimer.recover(archive, box_id, request, result)
+                await self._claimer.recover(archive, box_id, owners[box_id], request, result)
                 if request.take_over:
                     await self._image_backup.mention(owners[box_id].host.id, result)
             if result.boxes and not (archive.is_encrypted or request.copy_as):
@@ -98,16 +123,23 @@ class Recovery:
         self, archive: Archive, owners: dict[str, Owner], request: Recover, result: Recovered
     ) -> None:
         here = {box.id for box in self._registry if not box.record.displaced_by}
+        by_name = defaultdict(list)
         for box_id in sorted(
             owners.keys() - here, key=lambda each: owners[each].settings.created_at, reverse=True
         ):
-            name = owners[box_id].settings.name
-            try:
-                await self._claimer.recover(archive, box_id, request, result)
-            except NameTaken as error:
-                result.problems.append(Problem(name, f"{error} Or: box recover {box_id} --as NEW"))
-            except Exception as error:
-                result.problems.append(Problem(name, str(explain(error))))
+            by_name[owners[box_id].settings.name].append(box_id)
+
+        async def recover(name: str) -> None:
+            for box_id in by_name[name]:  # The newest gets the name.
+                try:
+                    await self._claimer.recover(archive, box_id, owners[box_id], request, result)
+                except NameTaken as error:
+                    result.problems.append(Problem(name, f"{error} Or: box recover {box_id} --as NEW"))
+                except Exception as error:
+                    result.problems.append(Problem(name, str(explain(error))))
+
+        await disks.each(by_name, recover, lambda: RECORDS_AT_ONCE)
+        result.boxes.sort(key=lambda box: box.created_at, reverse=True)
 
 
 def _choose(owners: dict[str, Owner], wanted: str, unread: list[Problem], bucket: str) -> str:

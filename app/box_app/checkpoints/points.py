@@ -1,0 +1,116 @@
+"""Keeps the bucket seconds behind each running box, with recovery points.
+
+A point is a snapshot of a disk that was not frozen, so it holds what a power cut would have left. It is
+stored like any checkpoint, but users never see it, and it goes once anything later is durable.
+"""
+
+import contextlib
+from functools import partial
+from weakref import WeakSet
+
+from box_app.audit.actor import SERVICE, acting_as
+from box_app.boxes import changes
+from box_app.boxes.box import Box
+from box_app.boxes.running import Running
+from box_app.catalog.catalog import Catalog
+from box_app.checkpoints.snapshots import Snapshots
+from box_app.replication.uploads import Uploads
+from box_app.vms.control import HELD_UP, Vms, unless_held_up
+from box_client.errors import BoxError
+from box_hypervisor.errors import GuestRefused, HypervisorError
+from box_storage.volumes.interface import Volumes
+
+LOOKS_PER_INTERVAL = 3
+LOOK_DEADLINE, RETRY_INTERVAL = 2, 10
+
+
+class Points:
+    def __init__(
+        self, catalog: Catalog, volumes: Volumes, vms: Vms, snapshots: Snapshots, uploads: Uploads
+    ) -> None:
+        # Bytes that points have held since the last prune. Most of that is garbage in the bucket by now.
+        self.churn = 0
+        self._catalog = catalog
+        self._volumes = volumes
+        self._vms = vms
+        self._snapshots = snapshots
+        self._uploads = uploads
+        self._looking: WeakSet[Box] = WeakSet()
+
+    def take_if_due(self, box: Box, interval: float) -> None:
+        running, now = box.running, box.clock.monotonic()
+        if running is None or box in self._looking:
+            return
+        writes = running.writes
+        is_due = writes.since is not None and now - writes.since >= interval
+        if is_due or (writes.since is None and now - writes.looked_at >= interval / LOOKS_PER_INTERVAL):
+            self._looking.add(box)
+            task = box.spawn(
+                "recovery point", self._check_and_take(box, running) if is_due else _look(box, running)
+            )
+            task.add_done_callback(lambda _: self._looking.discard(box))
+
+    async def behind(self, box: Box) -> float:
+        """The age, in seconds, of the oldest write that the bucket may lack."""
+        if running := box.running:
+            with contextlib.suppress(TimeoutError):
+                async with box.clock.timeout(LOOK_DEADLINE):
+                    await _look(box, running)
+        now, history = box.clock.monotonic(), await self._catalog.checkpoints(box.id)
+        ages = [0.0]
+        for each in reversed(history):
+            if self._uploads.is_durable(each):
+                break
+            since = box.oldest_writes.get(each.id)
+            ages.append((box.clock.now() - each.created_at).total_seconds() if since is None else now - since)
+        if box.disk_changed and running is None:
+            ages.append((box.clock.now() - box.record.rested_at).total_seconds())
+        elif box.disk_changed and running and running.writes.since is not None:
+            ages.append(now - running.writes.since)
+        return round(max(ages), 1)
+
+    async def _check_and_take(self, box: Box, running: Running) -> None:
+        if not await self._is_caught_up(box):
+            return
+        await _look(box, running)
+        if not box.disk_changed and box.guest:
+            # A freeze and a thaw write to the disk too. Only the guest knows whether anything else did.
+            with contextlib.suppress(HypervisorError, GuestRefused, *HELD_UP):
+                if not (await unless_held_up(box, box.guest.activity())).disk_changed:
+                    running.writes.since = None
+                    return
+            if box.running is running:
+                box.mark_disk_changed()
+        try:
+            with acting_as(SERVICE):
+                await box.operate("recovery point", partial(self._take, box, running))
+        except BoxError:
+            await box.clock.sleep(RETRY_INTERVAL)  # The operation has logged it.
+
+    async def _is_caught_up(self, box: Box) -> bool:
+        """While the bucket is behind or away, more points would only pile up."""
+        if box.record.displaced_by or box.record.intent or box.is_waiting_for_bucket or not box.is_answering:
+            return False
+        history = await self._catalog.checkpoints(box.id)
+        return all(self._uploads.is_durable(each) or each.damage or not each.snapshot for each in history)
+
+    async def _take(self, box: Box, running: Running) -> None:
+        if box.running is running and box.disk_changed and running.writes.since is not None:
+            count = await running.vm.writes()
+            since, began = running.writes.since, box.clock.monotonic()
+            point = await self._snapshots.next_point(box, snapshot := await self._vms.seal_head(box))
+            await box.apply(changes.AddPoint(point))
+            box.oldest_writes[point.id] = since
+            running.writes.count, running.writes.looked_at, running.writes.since = count, began, None
+            self.churn += await self._volumes.written(box.id, snapshot)
+            self._uploads.request(box, is_only_a_point=True)
+
+
+async def _look(box: Box, running: Running) -> None:
+    writes, asked_at = running.writes, box.clock.monotonic()
+    with contextlib.suppress(HypervisorError):
+        count = await running.vm.writes()
+        if count != writes.count and writes.since is None:
+            writes.since = writes.looked_at
+        writes.count = count
+    writes.looked_at = asked_at

@@ -1,0 +1,136 @@
+"""Lets volumes start from disks in the bucket, and keeps each such disk for as long as one rests on it."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from box_app.base.tasks import Tasks
+from box_app.boxes.box import Box
+from box_app.boxes.registry import Registry
+from box_app.catalog.records import CheckpointRecord
+from box_app.host.vm_files import VmFiles
+from box_app.replication.archives import Archives
+from box_app.replication.chunk_cache import ChunkCache
+from box_app.replication.fill import Fill, FillRecord, Parts, Source
+from box_app.replication.nearby import Nearby
+from box_app.replication.pins import Pins
+from box_app.replication.stored_disks import StoredDisk
+from box_storage import durable
+from box_storage.archive.chunk_maps import ChunkMap
+from box_storage.volumes.interface import DOWNLOADS
+
+
+class Fills:
+    def __init__(
+        self,
+        folder: Path,
+        registry: Registry,
+        archives: Archives,
+        vm_files: VmFiles,
+        pins: Pins,
+        parts: Parts,
+    ) -> None:
+        self._folder = folder
+        self._registry = registry
+        self._archives = archives
+        self._vm_files = vm_files
+        self._pins = pins
+        self._parts = parts
+        self._volumes = parts.volumes
+        self._cache = ChunkCache(folder)
+        self._fills: dict[str, Fill] = {}  # By stub.
+        self._running: dict[Fill, Tasks] = {}
+        # So that no fill is removed between its making and its first use.
+        self._turn = asyncio.Lock()
+
+    @property
+    def all(self) -> Collection[Fill]:
+        return list(self._fills.values())
+
+    @property
+    def from_earlier_buckets(self) -> int:
+        unfinished = (fill.record.source for fill in self._fills.values() if not fill.record.snapshot)
+        return sum(source.location != self._archives.location for source in unfinished)
+
+    async def load(self) -> None:
+        """For start-up, before any VM is adopted and any owner record is written."""
+        for path in list(self._folder.iterdir()):
+            if path.name.endswith(durable.PARTIAL_SUFFIX):
+                path.unlink()
+            else:
+                self._enter(self._new_fill(path, msgspec.json.decode(path.read_bytes(), type=FillRecord)))
+        await self._volumes.resume({stub: fill.disk for stub, fill in self._fills.items()})
+
+    def is_stray(self, volume: str) -> bool:
+        return volume.startswith(DOWNLOADS) and all(fill.volume != volume for fill in self._fills.values())
+
+    async def locate(self, box: Box, checkpoint: CheckpointRecord) -> Source:
+        """The one step that needs the bucket, so it need not hold up an operation."""
+        archive, manifest = await self._archives.manifest_of(box.name, checkpoint)
+        assert checkpoint.stored_in
+        return Source(checkpoint.stored_in, archive.id, manifest.disk, [*box.record.lineage, box.id])
+
+    async def attach(self, source: Source, volume: str) -> str:
+        """Gives the volume a snapshot of the disk. The checkpoint must still be in its box's history."""
+        async with self._turn:
+            fill = next((each for each in self._fills.values() if each.record.source == source), None)
+            if fill is None:
+                fill = self._new_fill(self._folder / f"{secrets.token_hex(8)}.json", FillRecord(source))
+                await fill.save(fill.record)
+                self._enter(fill)
+            await self._volumes.add_remote(volume, fill.stub, fill.disk)
+        return fill.stub
+
+    def under(self, volume: str, name: str) -> Fill | None:
+        """What a head or a snapshot still rests on."""
+        return self._fills.get(self._volumes.stub_under(volume, name) or "")
+
+    def boxes_on(self, fill: Fill) -> list[Box]:
+        return list(filter(None, map(self._registry.with_id, self._volumes.users(fill.stub))))
+
+    async def tend(self) -> None:
+        """A disk that is only being looked into, as for a diff, is not downloaded."""
+        for fill in self.all:
+            if fill.record.snapshot or any(box.record.head for box in self.boxes_on(fill)):
+                self.start(fill)
+            async with self._turn:
+                if not self._volumes.users(fill.stub):
+                    await self._remove(fill)
+
+    def start(self, fill: Fill, *, at_once: bool = False) -> None:
+        if fill not in self._running:
+            self._running[fill] = Tasks()
+            self._running[fill].spawn(fill.run(at_once=at_once), "download")
+
+    async def close(self) -> None:
+        await self._volumes.close()
+        for fill in self.all:
+            await self._running.pop(fill, Tasks()).close()
+            await fill.disk.close()
+        await self._cache.clear()
+
+    def _new_fill(self, path: Path, record: FillRecord) -> Fill:
+        source, parts = record.source, self._parts
+        chunks = ChunkMap(source.content, archive := partial(self._archives.at, source.location))
+        relatives = reversed(source.lineage)
+        nearby = Nearby(parts.catalog, self._registry, self._volumes, self._vm_files, chunks, relatives)
+        disk = StoredDisk(chunks, archive, source.bucket_id, nearby, self._cache, parts.downlink)
+        return Fill(path, record, disk, parts)
+
+    def _enter(self, fill: Fill) -> None:
+        self._fills[fill.stub] = fill
+        self._pins.add(fill.stub, fill.record.source.bucket_id, fill.record.source.content)
+
+    async def _remove(self, fill: Fill) -> None:
+        await self._running.pop(fill, Tasks()).close()
+        with contextlib.ExitStack() as afterwards:
+            afterwards.callback(self._pins.remove, fill.stub)
+            afterwards.callback(self._fills.pop, fill.stub)
+            await fill.remove()
+        if not self._fills:
+            await self._cache.clear()
