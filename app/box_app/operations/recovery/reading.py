@@ -51,7 +51,7 @@ class Reader:
 
         await disks.each([each for each, summary in summaries.items() if summary is None], check)
         parent = None
-        for each in sorted(list(owner.checkpoints)[::-1], key=lambda each: each != owner.current):
+        for each in sorted(owner.checkpoints, key=lambda each: each == owner.current)[::-1]:
             if each not in damage:
                 await check(each)
             if damage[each] is None:
