@@ -25,6 +25,7 @@ from tests.lab.image import CHECKOUT
 from tests.lab.machine import LAB_CACHE, Lab, LabHost
 from tests.support import small_image
 from tests.support.certificates import self_signed
+from tests.support.cold_files import COLD_CHUNK, COLD_SUM, READ_COLD, WRITE_COLD, wait_until_fetched
 from tests.support.host import COUNTER, NEXT_COUNT, Host
 from tests.support.story import live_in_a_box_and_lose_its_host
 from tests.support.waiting import until
@@ -220,17 +221,65 @@ def test_checkpoints_cross_between_qcow2_and_zfs_unchanged(server, new_host, buc
     laptop.sh("travel", "head -c 20M /dev/urandom > a; head -c 5M /dev/urandom > b; sha256sum b > sums")
     laptop.api.stop("travel")
     there = laptop.api.archive("travel").checkpoint
-    laptop.cli("recover", "travel", "--as", "original")
-    server.cli("recover", "travel")
+    laptop.cli("recover", "travel", "--as", "original", "--fetch")
+    server.cli("recover", "travel", "--fetch")
     assert hash_in_lab(server, "travel") == hash_outside(laptop, "original", there)
 
     server.sh("travel", "sha256sum -c sums && rm a && sync && sudo fstrim / && echo on-zfs > c")
     server.api.stop("travel")
     back = server.api.checkpoint("travel", wait=True).id
-    laptop.cli("recover", "travel", "--as", "returned")
+    laptop.cli("recover", "travel", "--as", "returned", "--fetch")
     assert hash_outside(laptop, "returned", back) == hash_in_lab(server, "travel")
     assert laptop.sh("returned", "sha256sum --quiet -c sums && cat c") == "on-zfs"
     server.api.delete("travel", purge=True)
+
+
+@pytest.mark.heavy(seconds=300)
+def test_a_box_starts_before_its_download_and_moves_onto_a_zvol_while_it_runs(server, new_host, bucket, s3):
+    lab, laptop = server.lab, new_host(**bucket).start()
+    laptop.create_small("lazy", memory="1G")
+    laptop.sh("lazy", WRITE_COLD)
+    laptop.api.stop("lazy")
+    laptop.api.archive("lazy")
+    name, prefix = bucket["BOX_BUCKET"].removeprefix("s3://").split("/", 1)
+    cold = {"Bucket": name, "Key": f"{prefix}/chunks/{COLD_CHUNK[:2]}/{COLD_CHUNK}"}
+    withheld = s3.client.get_object(**cold)["Body"].read()
+    s3.client.delete_object(**cold)
+
+    server.cli("recover", "lazy")
+    assert server.sh("lazy", f"echo first > file; {COUNTER}{NEXT_COUNT}") == "1"
+    saved = server.api.checkpoint("lazy", wait=True).id
+    server.cli("fork", "lazy", "twin")
+    server.api.sleep("twin")
+    lab.sh("systemctl restart box")
+    writer = "n=0; while test ! -e stop; do n=$((n + 1)); echo $n >> log; sync; sleep 0.2; done; echo $n"
+    writing = server.start().api.start("lazy", ExecStart(command=writer))
+    assert all(server.api.info(each).fetched < 1 for each in ("lazy", "twin"))
+    (pid,) = server.vms()
+
+    s3.client.put_object(**cold, Body=withheld)
+    wait_until_fetched(server, "lazy", "twin")
+    zvol = lab.sh(f"udevadm settle; basename $(realpath /dev/zvol/{zvol_of(server, 'lazy')})")
+    until(lambda: not lab.sh(f"ls {server.settings['BOX_HOME']}/volumes"), "no layer is left", 300)
+    files = lab.sh(f"readlink /proc/{pid}/fd/*")
+    assert f"/dev/{zvol}" in files and "qcow2" not in files
+    server.sh("lazy", "echo second > file; : > stop")
+    count = int(b"".join(each.data for each in writing.output()))
+    server.api.stop("lazy")
+    lab.sh(f"udevadm settle; e2fsck -fn /dev/{zvol}")
+    expected = [COLD_SUM, "second", *map(str, range(1, count + 1))]
+    assert server.sh("lazy", f"{READ_COLD}; cat file log").split() == expected
+    assert server.sh("twin", f"{READ_COLD}; cat file").split() == [COLD_SUM, "first"]
+
+    # With no checkpoint, what it flushes on the zvol reaches another host.
+    server.sh("lazy", "echo third > file; sync")
+    until(lambda: server.api.info("lazy").behind_seconds == 0, "the bucket has caught up", 300)
+    laptop.cli("recover", "lazy", "--as", "copy")
+    assert laptop.sh("copy", "cat file") == "third"
+    server.api.restore("lazy", saved)
+    assert server.sh("lazy", "cat file") == "first"
+    for each in ("lazy", "twin"):
+        server.api.delete(each, purge=True)
 
 
 @pytest.mark.heavy(seconds=60)
@@ -279,7 +328,9 @@ def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
 
 
 @pytest.mark.heavy(seconds=210)
-@pytest.mark.parametrize("files", [["volumes", "zfs"], ["model"]], ids=["contract", "model"])
+@pytest.mark.parametrize(
+    "files", [["volumes", "zfs"], ["model"], ["lazy_starts"]], ids=["contract", "model", "lazy"]
+)
 def test_the_volume_contract_and_the_model_hold_on_zfs(lab, server, files):
     lab.sh("zfs create -p tank/tests")
     suite = " ".join(f"tests/contract/test_{name}.py" for name in files)

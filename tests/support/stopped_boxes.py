@@ -43,8 +43,8 @@ async def disk_of(running, box, checkpoint):
         await running.volumes.delete(volume)
 
 
-async def eventually(condition):
-    async with asyncio.timeout(30):
+async def eventually(condition, seconds=30):
+    async with asyncio.timeout(seconds):
         while not (found := await condition()):
             await asyncio.sleep(0.02)
     return found

@@ -45,7 +45,7 @@ def live_in_a_box_and_lose_its_host(host, *settings, wrecked="/usr"):
     assert host.json("list") == []
     recovered = host.json("recover", "--take-over")
     assert (recovered["keys"], recovered["problems"]) == (1, [])
-    assert host.json("history", "story") == history
+    assert host.json("history", "story")[: len(history)] == history  # Its last state may follow.
     assert host.json("info", "story")["idle_seconds"] == 600
     (host.folder / "known_hosts").unlink()
     assert host.ssh("story", "hello; cat /workspace/notes").stdout == "Hello, world!\nmy only copy\n"

@@ -26,7 +26,7 @@ def leaks(host):
     if len(spares) != host.metric("box_spares") or spares & ids:
         found.append(f"the spares {spares}")
     found += [f"the row of {each}" for (each,) in host.catalog("select id from boxes") if each not in ids]
-    for folder in ("volumes", "machines", "memories"):
+    for folder in ("volumes", "machines", "memories", "fills"):
         found += [
             f"{folder}/{name}"
             for name in os.listdir(host.home / folder)

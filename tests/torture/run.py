@@ -13,6 +13,7 @@ from random import Random
 from box_client import errors
 from box_client.types import Recover
 from box_storage.errors import VolumeError
+from tests.support.cold_files import wait_until_fetched
 from tests.support.small_disk import small_disk
 from tests.support.waiting import until
 from tests.torture.faults import Faults
@@ -22,6 +23,7 @@ from tests.torture.user import User, read_files
 BOXES = 3
 LONGEST_CALM, LONGEST_FAULT = 2.5, 2
 FAULTS_BETWEEN_DRILLS = 50
+ALWAYS_FETCHING = ("bucket_stalls", "bucket_errs", "pruned_after_each_operation")
 # Longer than any wait of the service's own.
 STUCK = 240
 
@@ -31,6 +33,8 @@ class Torture:
 
     def __init__(self, new_host, s3, proxy, decoy, seed):
         self.faults, self.done, self.interrupted = Counter(), Counter(), Counter()
+        # The faults that struck while a box had part of its disk only in the bucket.
+        self.while_fetching = Counter()
         self._new_host = new_host
         self._bucket = s3.new_bucket()
         self._s3 = s3
@@ -45,9 +49,12 @@ class Torture:
         self._host = host = self._host_on_the_bucket(
             AWS_ENDPOINT_URL=self._proxy.url,
             BOX_CHECKPOINT_INTERVAL="5s",
+            BOX_SYNC_INTERVAL="2s",
             BOX_ARCHIVE_AFTER="never",
             BOX_SPARES=1,
         )
+        self._hold = host.folder / "hold-fills"
+        host.env["HOLD_FILLS"] = str(self._hold)
         with small_disk(host, "6G") if os.geteuid() == 0 else contextlib.nullcontext():
             host.start()
             self._users = [
@@ -91,9 +98,17 @@ class Torture:
                     raise
                 self.interrupted[user.doing] += 1
 
+        if fault.__name__ in ALWAYS_FETCHING or self._random.random() < 0.4:
+            self._hold.touch()
+            self._random.choice(self._users).act("start_from_the_bucket")
+            if fault.__name__ not in ALWAYS_FETCHING and self._random.random() < 0.5:
+                self._hold.unlink()
         using = [self._threads.submit(use, user) for user in self._users]
         calm, lasts = self._random.uniform(0, LONGEST_CALM), self._random.uniform(0, LONGEST_FAULT)
         time.sleep(calm)
+        self.while_fetching[fault.__name__] += any(
+            box.state != "archived" and box.fetched < 1 for box in self._host.api.boxes()
+        )
         struck.set()
         try:
             with fault():
@@ -108,9 +123,14 @@ class Torture:
 
     def _inspect(self):
         def inspect(user):
-            user.take_stock()
+            if user.name in were_fetching:
+                wait_until_fetched(self._host, user.name)
+                user.read()
             self._host.check_file_system(user.name, user.checkpoint(wait=True))
 
+        list(self._threads.map(User.take_stock, self._users, timeout=STUCK))
+        were_fetching = {box.name for box in self._host.api.boxes() if box.fetched < 1}
+        self._hold.unlink(missing_ok=True)
         list(self._threads.map(inspect, self._users, timeout=STUCK))
         self._host.wait_for_uploads()
         found = []

@@ -9,6 +9,7 @@ from box_client.types import BoxSettings, Fork, Recover
 
 SLOTS = 6
 SIZES = (1, 4096, 70_000, 1 << 20)
+COLD_SIZE = 5 << 20
 # In MiB. The last is too much for an overlay, and makes a sleep long enough to give way.
 MEMORY_SIZES = (1, 1, 8, 80)
 REMEMBER = "cd /dev/shm; flock . sh -c 'rm -f kept; yes {word} | head -c {size} > new && mv new kept'"
@@ -20,6 +21,7 @@ READ = "flock . sh -c 'echo 1 > /proc/sys/vm/drop_caches || exit; set slot?; tes
 WEIGHTS = {
     "write": 12,
     "checkpoint": 4,
+    "read": 3,
     "sleep": 3,
     "remember": 3,
     "sleep_and_recall": 2,
@@ -80,8 +82,22 @@ class User:
         self.after_each()
         return done
 
-    def write(self):
-        slot, data = self._random.randrange(SLOTS), self._random.randbytes(self._random.choice(SIZES))
+    def read(self):
+        assert read_files(self._host, self.name) == self.files
+
+    def start_from_the_bucket(self):
+        """With a file that nothing on the host has, and that only `read` touches."""
+        self.write(SLOTS, COLD_SIZE)
+        if self._random.random() < 0.5:
+            self._host.api.stop(self.name)
+        self._host.api.archive(self.name)
+        self._host.api.wake(self.name)
+
+    def write(self, slot=None, size=None):
+        slot, data = (
+            slot or self._random.randrange(SLOTS),
+            self._random.randbytes(size or self._random.choice(SIZES)),
+        )
         self._host.api.write_file(self.name, "/workspace/incoming", data)
         self.possible.append(after := self.files | {f"slot{slot}": hashlib.md5(data).hexdigest()})
         result = self._host.run(self.name, COMMIT.format(slot=slot), cwd="/workspace")

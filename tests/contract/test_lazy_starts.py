@@ -1,0 +1,246 @@
+"""Disks that are used while they are still in the bucket, followed byte for byte."""
+
+import asyncio
+import shutil
+import subprocess
+
+import pytest
+
+from box_app.identity.callers import SYSTEM
+from box_app.replication import fill
+from box_app.replication.stored_disks import StoredDisk
+from box_client.types import CreateBox, Fork, Recover
+from box_storage.buckets.folder import FolderBucket
+from box_storage.errors import VolumeError
+from box_storage.volumes import zfs_calls
+from tests.support.disks import IMAGE, KIB, MIB, ZFS_DATASET, Disk
+from tests.support.stopped_boxes import disk_of, eventually
+
+
+@pytest.fixture
+def gets(monkeypatch):
+    """The key of each object that is read from the bucket."""
+    keys, get = [], FolderBucket.get
+    monkeypatch.setattr(FolderBucket, "get", lambda bucket, key: keys.append(key) or get(bucket, key))
+    return keys
+
+
+def chunks(keys):
+    return [key for key in keys if key.startswith("chunks/")]
+
+
+@pytest.fixture
+def background(monkeypatch):
+    """Downloads in the background take one chunk for each release, until `flow` is called."""
+    permits, chunk = asyncio.Semaphore(0), StoredDisk.chunk
+
+    async def gated(disk, index):
+        await permits.acquire()
+        return await chunk(disk, index)
+
+    monkeypatch.setattr(StoredDisk, "chunk", gated)
+    monkeypatch.setattr(fill, "START_QUIET", 0)
+    permits.flow = lambda: [permits.release() for _ in range(1000)]
+    return permits
+
+
+async def change(running, box, content, edit):
+    """Returns what the disk then holds."""
+
+    async def work():
+        await running.power.make_reachable(box)
+        disk = Disk(running.volumes, box.id).starting_as(box.record.head, content)
+        await edit(disk)
+        box.mark_disk_changed()
+        return bytes(disk.content)
+
+    return await box.operate("write", work)
+
+
+async def saved(running, box):
+    return (await running.checkpointer.create(box, "", memory=False, wait=True)).id
+
+
+async def noisy_box(running, name, size=8 * MIB):
+    box = await running.creator.create(SYSTEM, CreateBox(name=name))
+    content = await change(running, box, IMAGE, lambda disk: disk.write_noise(4 * MIB, size))
+    await saved(running, box)
+    return box, content
+
+
+async def woken(running, name):
+    box = running.registry.get(name)
+    await box.operate("wake", lambda: running.power.make_reachable(box))
+    return box
+
+
+async def settled(running):
+    async def is_settled():
+        return not running.fills.all
+
+    await eventually(is_settled, 300)
+
+
+async def present(running, box):
+    return await disk_of(running, box, await saved(running, box))
+
+
+async def test_checkpoints_refer_to_chunks_that_were_never_fetched(new_service, background, gets):
+    async with new_service("home", "secret") as running:
+        box, content = await noisy_box(running, "box")
+        await running.archiver.archive(box)
+        gets.clear()
+        content = await change(running, box, content, lambda disk: disk.write(5 * MIB, 4 * KIB, 1))
+        await running.compactor.forget(
+            box, await running.history.find(box, "v1")
+        )  # So all of it is uploaded.
+        await saved(running, box)
+        assert len(chunks(gets)) == 1
+        assert (await running.facade.boxes.inspect(SYSTEM, "box")).fetched < 1
+    async with new_service("other", "secret") as other:
+        await other.recovery.recover(Recover(take_over=True))
+        assert hash(await disk_of(other, other.registry.get("box"), "v2")) == hash(content)
+
+
+async def test_another_hosts_prune_spares_a_disk_that_only_a_download_still_needs(new_service, background):
+    async with new_service("home", None) as running, new_service("janitor", None) as janitor:
+        box, content = await noisy_box(running, "box")
+        await running.archiver.archive(box)
+        content = await change(running, box, content, lambda disk: disk.trim(4 * MIB, 4 * MIB))
+        await saved(running, box)
+        await running.compactor.forget(box, await running.history.find(box, "v1"))
+        await running.uploads.wait_until_idle(box.id)
+        assert (await janitor.maintenance.prune()).size < MIB
+        background.flow()
+        await settled(running)
+        assert hash(await present(running, box)) == hash(content)
+        await running.uploads.wait_until_idle("pins")
+        assert (await janitor.maintenance.prune()).size > 4 * MIB
+
+
+async def test_what_is_done_during_a_download_is_all_there_on_an_ordinary_volume(
+    new_service, background, tmp_path
+):
+    async with new_service("home", None) as running:
+        box, first = await noisy_box(running, "box")
+        await running.archiver.archive(box)
+        contents = {"v1": (content := first)}
+        for number in range(12):  # Enough for layers to be merged.
+            content = await change(running, box, content, lambda d, n=number: d.write(n * MIB, 68 * KIB, n))
+            contents[await saved(running, box)] = content
+        (fork,) = await running.creator.fork(SYSTEM, box, Fork(names=["fork"]))
+        forked = await change(running, fork, content, lambda disk: disk.trim(6 * MIB, 2 * MIB))
+        await running.restorer.restore(box, "v3", disk_only=False)
+        content = await change(running, box, contents["v3"], lambda disk: disk.write(9 * MIB, 4 * KIB, 99))
+        with pytest.raises(VolumeError, match="still in the bucket"):
+            async with running.volumes.peek(box.id, box.record.head) as reader:
+                reader.read(10 * MIB, MIB)
+        background.flow()
+        await settled(running)
+
+        (tmp_path / "bucket/chunks").rename(tmp_path / "chunks")
+        for name, expected in contents.items():
+            assert hash(await disk_of(running, box, name)) == hash(expected), name
+        (tmp_path / "chunks").rename(tmp_path / "bucket/chunks")
+        assert hash(await present(running, box)) == hash(content)
+        assert hash(await present(running, fork)) == hash(forked)
+        assert (await running.volumes.device(box.id, box.record.head))[1:] == (
+            "raw" if ZFS_DATASET else "qcow2",
+            None,
+        )
+        assert sorted(await running.volumes.names()) == sorted([box.id, fork.id])
+        assert not any((tmp_path / "home/fills").iterdir())
+
+
+async def test_a_download_carries_on_where_the_last_service_left_it(new_service, background, gets):
+    async with new_service("home", None) as running:
+        box, content = await noisy_box(running, "box")
+        await running.archiver.archive(box)
+        gets.clear()
+        await woken(running, "box")
+        for _ in range(5):
+            background.release()
+
+        async def has_five_more_than_the_image():
+            return box.fetching.fetched >= 0.72
+
+        await eventually(has_five_more_than_the_image, 300)
+    background.flow()
+    async with new_service("home", None) as running:
+        await settled(running)
+        assert len(chunks(gets)) == 8
+        assert hash(await present(running, running.registry.get("box"))) == hash(content)
+
+
+async def test_a_chunk_that_another_box_has_anywhere_is_not_downloaded(new_service, background, gets):
+    async with new_service("home", None) as running:
+        box, content = await noisy_box(running, "box", 4 * MIB)
+        await running.archiver.archive(box)
+        other = await running.creator.create(SYSTEM, CreateBox(name="other"))
+        async with running.volumes.edit(other.id, other.record.head, 0) as editor:
+            editor.write(10 * MIB, content[4 * MIB : 8 * MIB])
+        await saved(running, other)
+        gets.clear()
+        background.flow()
+        await woken(running, "box")
+        await settled(running)
+        assert chunks(gets) == []
+        assert hash(await present(running, box)) == hash(content)
+
+
+def room_in(home):
+    if ZFS_DATASET:
+        subprocess.run(["zpool", "sync"], check=True)
+        return zfs_calls.numbers(ZFS_DATASET, "used")[0]
+    return sum({(s := path.stat()).st_ino: s.st_blocks * 512 for path in home.glob("volumes/*/*")}.values())
+
+
+@pytest.mark.parametrize("order", [["box", "a", "b", "stranger"], ["stranger", "b", "box", "a"]])
+async def test_forks_share_room_again_and_none_rests_on_anothers_work(
+    new_service, background, gets, tmp_path, order
+):
+    async with new_service("home", None) as running:
+        box, common = await noisy_box(running, "box")
+        contents = {"box": common, "stranger": (await noisy_box(running, "stranger", MIB))[1]}
+        for fork in await running.creator.fork(SYSTEM, box, Fork(names=["a", "b"])):
+            contents[fork.name] = await change(running, fork, common, lambda d: d.write_noise(13 * MIB, MIB))
+            await saved(running, fork)
+    before = room_in(tmp_path / "new")
+    gets.clear()
+    background.flow()
+    async with new_service("new", None) as running:
+        await running.recovery.recover(Recover(take_over=True))
+        await asyncio.gather(*(woken(running, name) for name in order))
+        await settled(running)
+        assert len(set(chunks(gets))) == 1 + 8 + 3  # The image is one chunk, three times.
+        assert room_in(tmp_path / "new") - before < 20 * MIB  # Apart, they hold 39.
+        for name, content in contents.items():
+            box = running.registry.get(name)
+            assert hash(await present(running, box)) == hash(content)
+            files = b"".join(path.read_bytes() for path in (tmp_path / "new/volumes" / box.id).glob("*"))
+            for other, at in (("a", 13 * MIB), ("b", 13 * MIB), ("box", 4 * MIB), ("stranger", 4 * MIB)):
+                secret = contents[other][at : at + 64]
+                assert secret in content or secret not in files, f"{name} can read the work of {other}"
+
+
+async def test_a_recovery_fetches_nothing_until_it_is_told_to_fetch_everything(new_service, gets, tmp_path):
+    async with new_service("home", None) as running:
+        box, content = await noisy_box(running, "box")
+        contents = {"v1": content}
+        for number in range(3):
+            content = await change(running, box, content, lambda d, n=number: d.write_noise(n * MIB, MIB))
+            contents[await saved(running, box)] = content
+    gets.clear()
+    async with new_service("new", None) as running:
+        (listed,) = (await running.recovery.recover(Recover(take_over=True))).boxes
+        assert (listed.state, listed.fetched, listed.checkpoint) == ("archived", 0, "v4")
+        assert sum("/manifests/" in key for key in gets) == 1
+        assert not [key for key in gets if key.startswith(("chunks/", "pages/"))]
+        async with new_service("third", None) as third:
+            assert "has not released" in (await third.recovery.recover(Recover())).problems[0].message
+
+        assert (await running.recovery.recover(Recover(fetch=True))).problems == []
+        assert len(chunks(gets)) <= 8 + 3 + 3
+        shutil.rmtree(tmp_path / "bucket/chunks")
+        for name, expected in contents.items():
+            assert hash(await disk_of(running, running.registry.get("box"), name)) == hash(expected)
