@@ -7,7 +7,7 @@ import struct
 import time
 from collections.abc import Awaitable, Callable
 
-from box_guest import activity, clock, file_operations, files, messages, network
+from box_guest import activity, clock, file_operations, files, messages, network, page_cache
 from box_guest.box import Box, WaitingInit
 from box_guest.messages import Message
 from box_guest.process_audit import ProcessAudit
@@ -36,6 +36,7 @@ class Agent:
             "watch": self._watch,
             "freeze": self._freeze,
             "thaw": self._thaw,
+            "drop_cache": self._drop_cache,
             "grow": self._grow,
             "activity": self._activity,
             "doings": ProcessAudit(waiting_init.pid).hand_over,
@@ -137,6 +138,10 @@ class Agent:
 
     async def _thaw(self, stream: Stream, _: Message) -> None:
         await self.box.file_system.thaw()
+        messages.send(stream)
+
+    async def _drop_cache(self, stream: Stream, request: Message) -> None:
+        await asyncio.to_thread(page_cache.drop, request["least"])
         messages.send(stream)
 
     async def _grow(self, stream: Stream, request: Message) -> None:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from box_client.types import BoxSettings, Fork
+from box_hypervisor import ram
 from tests.support.cold_files import (
     COLD_CHUNK,
     COLD_SUM,
@@ -141,3 +142,17 @@ def test_what_a_start_reads_is_asked_for_at_once_the_next_time_on_any_host(new_h
     proxy.refuse = lambda request: asked.append(request.path)
     there.api.wake("habit")  # The download in the background has yet to begin, and nothing has read the file.
     assert any(COLD_CHUNK in path for path in asked)
+
+
+@pytest.mark.heavy(seconds=40)
+def test_an_archived_box_keeps_its_processes_and_stores_no_page_cache_with_them(new_host, bucket):
+    host = new_host(BOX_BUCKET=bucket).start()
+    host.create_small("reader")
+    host.sh("reader", f"head -c 8M /dev/urandom > /dev/shm/kept; {COUNTER}")
+    host.sh("reader", "for n in $(seq 25); do cat /dev/shm/kept; done > cached")
+    sums = host.sh("reader", "md5sum /dev/shm/kept cached")
+    empty = ram.size(host.folder_of("reader"))  # That of the template.
+    host.api.archive("reader")
+    host.api.checkpoint("reader")  # This fetches its RAM, and does not run it.
+    assert ram.size(host.folder_of("reader")) < empty + (80 << 20)
+    assert host.sh("reader", f"{NEXT_COUNT}; md5sum /dev/shm/kept cached") == f"1\n{sums}"

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.torture.run import Torture
+from tests.torture.run import ALWAYS_FETCHING, Torture
 
 pytestmark = pytest.mark.heavy(seconds=180)
 
@@ -18,8 +18,9 @@ def test_no_fault_loses_a_write_or_a_checkpoint_sticks_a_box_or_leaks(new_host, 
     try:
         torture.run(FAULTS)
     finally:
-        for name in ("faults", "done", "interrupted"):
+        for name in ("faults", "done", "interrupted", "while_fetching"):
             counts = getattr(torture, name)
             print(f"\n{name}: {counts.total()}, {dict(counts.most_common())}")
     assert torture.interrupted, "no fault met an operation"
+    assert all(torture.while_fetching[fault] for fault in ALWAYS_FETCHING), "no box was fetching its disk"
     assert torture.done["found its RAM as it was"], "no box kept anything in its RAM"

@@ -160,7 +160,7 @@ class BoxCalls(Calls):
 
     @on_box("manage")
     async def archive(self, caller: Caller, box: Box, *, force: bool = False) -> BoxInfo:
-        await self._controls.sleep(box, force=force)
+        await self._controls.sleep(box, force=force, is_leaving=True)
         await box.chore("archive", self._archiver.archive(box))
         return describe(box)
 

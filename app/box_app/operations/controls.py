@@ -36,7 +36,7 @@ class Controls:
     async def wake(self, box: Box) -> None:
         await self._power.operate(box, "wake", partial(self._power.ensure_running, box), ASKED)
 
-    async def sleep(self, box: Box, *, force: bool = False) -> None:
+    async def sleep(self, box: Box, *, force: bool = False, is_leaving: bool = False) -> None:
         async def sleep() -> None:
             if box.running and not force:
                 try:
@@ -47,6 +47,7 @@ class Controls:
                         f"{box.name} is in use: {', '.join(box.uses.doing)}. "
                         "Wait, or add --force to pause that until the box next wakes."
                     ) from None
+            await self._power.drop_cache(box, is_leaving=is_leaving)
             await self._power.sleep(box)
 
         async with contextlib.nullcontext() if force else self._hooks.before_sleep(box) as excuse:

@@ -105,6 +105,7 @@ class Supervisor:
         async def sleep() -> None:
             if activity.is_due_to_sleep(box):
                 box.uses.touch()  # A sleep that fails is not tried again at once.
+                await self._power.drop_cache(box)
                 await self._power.sleep(box)
 
         await activity.look(box)

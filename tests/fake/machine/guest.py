@@ -14,7 +14,19 @@ import threading
 import time
 from pathlib import Path
 
-from box_guest import activity, agent, disk, files, init, linux, messages, modules, network, reserves
+from box_guest import (
+    activity,
+    agent,
+    disk,
+    files,
+    init,
+    linux,
+    messages,
+    modules,
+    network,
+    page_cache,
+    reserves,
+)
 from box_guest.box import Box, WaitingInit
 from box_guest.port import Port
 from box_guest.wire.frames import VERSION
@@ -203,6 +215,7 @@ def stand_in_for_the_kernel(keeper):
         (init, "run", run_init),
         (modules, "link", lambda: None),
         (modules, "load", nothing),
+        (page_cache, "drop", lambda least: None),
         (reserves, "Confinement", Confinement),
         (reserves, "favour_this_thread", lambda: None),
     ):
