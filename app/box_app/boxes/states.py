@@ -111,7 +111,7 @@ class Archive(Transition):
     target = "archived"
 
     def applied_to(self, record: BoxRecord) -> BoxRecord:
-        return replace(record, head="", ram=None, intent=None, released=True, notice=None)
+        return replace(with_notice(record, None), head="", ram=None, intent=None, released=True)
 
     def history(self) -> HistoryEdit:
         return HistoryEdit(drops_local_copies=True)

@@ -140,6 +140,12 @@ class Catalog:
         query = select(checkpoints).where(checkpoints.c.box_id == box_id, checkpoints.c.id == checkpoint_id)
         return next(iter(await self._read(query, CheckpointRecord)), None)
 
+    async def last_checkpoint(self, box_id: str) -> CheckpointRecord | None:
+        query = (
+            select(checkpoints).where(checkpoints.c.box_id == box_id).order_by(checkpoints.c.position.desc())
+        )
+        return next(iter(await self._read(query.limit(1), CheckpointRecord)), None)
+
     async def update_checkpoint(
         self, checkpoint: CheckpointRecord, **fields: Unpack[CheckpointPlaces]
     ) -> None:

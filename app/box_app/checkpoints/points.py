@@ -42,7 +42,7 @@ class Points:
         if running is None or box in self._looking:
             return
         writes = running.writes
-        is_due = writes.since is not None and now - writes.since >= interval
+        is_due = writes.since is not None and now - writes.since >= interval and self._may_take(box)
         if is_due or (writes.since is None and now - writes.looked_at >= interval / LOOKS_PER_INTERVAL):
             self._looking.add(box)
             task = box.spawn(
@@ -70,8 +70,6 @@ class Points:
         return round(max(ages), 1)
 
     async def _check_and_take(self, box: Box, running: Running) -> None:
-        if not await self._is_caught_up(box):
-            return
         await _look(box, running)
         if not box.disk_changed and box.guest:
             # A freeze and a thaw write to the disk too. Only the guest knows whether anything else did.
@@ -87,12 +85,10 @@ class Points:
         except BoxError:
             await box.clock.sleep(RETRY_INTERVAL)  # The operation has logged it.
 
-    async def _is_caught_up(self, box: Box) -> bool:
+    def _may_take(self, box: Box) -> bool:
         """While the bucket is behind or away, more points would only pile up."""
-        if box.record.displaced_by or box.record.intent or box.is_waiting_for_bucket or not box.is_answering:
-            return False
-        history = await self._catalog.checkpoints(box.id)
-        return all(self._uploads.is_durable(each) or each.damage or not each.snapshot for each in history)
+        is_held_up = box.is_waiting_for_bucket or not box.is_answering or self._uploads.is_under_way(box)
+        return not (is_held_up or box.record.displaced_by or box.record.intent)
 
     async def _take(self, box: Box, running: Running) -> None:
         if box.running is running and box.disk_changed and running.writes.since is not None:

@@ -13,7 +13,6 @@ from box_app.boxes.box import Box
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord, Machine
 from box_app.checkpoints.compaction import Compactor
-from box_app.replication.order import points_before
 from box_app.replication.uploads import Uploads
 from box_app.vms.control import Vms, frozen
 from box_storage.archive.documents import POINT, Kind
@@ -104,8 +103,7 @@ class Snapshots:
     ) -> CheckpointRecord:
         """Its id is used up when a change adds it to the box."""
         record = box.record
-        history = {each.id: each for each in await self._catalog.checkpoints(box.id)}
-        point = next(points_before(history, None), None)
+        last = await self._catalog.last_checkpoint(box.id)
         written = await self._volumes.written(box.id, snapshot) if snapshot else 0
         return CheckpointRecord(
             box_id=box.id,
@@ -115,7 +113,8 @@ class Snapshots:
             kind=kind,
             comment=comment,
             created_at=box.clock.now(),
-            written=written + (point.written if point else 0),  # Since the last that users see.
+            written=written
+            + (last.written if last and last.is_point else 0),  # Since the last that users see.
             snapshot=snapshot,
             manifest=same_as.manifest if same_as else None,
             stored_in=same_as.stored_in if same_as else None,

@@ -16,10 +16,11 @@ from box_storage.errors import VolumeError
 from box_storage.single_flight import SingleFlight
 from box_storage.threads import opened_in_thread, to_the_end
 from box_storage.volumes.extents import FileReader
-from box_storage.volumes.interface import Editor, SnapshotReader, Volumes
+from box_storage.volumes.interface import Editor, SnapshotReader
+from box_storage.volumes.lazy import LazyVolumes
 
 # Each of the likely ones costs a read and a hash for every chunk that none of them has.
-MAX_LIKELY_BOXES, MAX_BOXES_SEARCHED, MAX_BOXES_OPEN = 4, 50, 64
+MAX_LIKELY_BOXES, MAX_BOXES_SEARCHED, MAX_BOXES_OPEN = 6, 50, 64
 # Any of these may go at any moment, and none is needed.
 GONE = (OSError, VolumeError)
 
@@ -42,7 +43,7 @@ class Nearby:
         self,
         catalog: Catalog,
         registry: Registry,
-        volumes: Volumes,
+        volumes: LazyVolumes,
         vm_files: VmFiles,
         chunks: ChunkMap,
         relatives: Iterable[str],
@@ -92,18 +93,19 @@ class Nearby:
         awake = sorted(self._registry.awake, key=lambda box: -box.uses.active_at)
         resting = itertools.islice(self._registry.resting(latest_first=True), MAX_BOXES_SEARCHED)
         boxes = dict.fromkeys([*filter(None, map(self._registry.with_id, self._relatives)), *awake, *resting])
-        whole = [box.id for box in boxes if box.record.head and box.record.parent and not box.fetching]
-        found = await asyncio.gather(*map(self._disk_of, whole[:MAX_LIKELY_BOXES]))
+        here = [box.id for box in boxes if box.record.head and box.record.parent]
+        found = await asyncio.gather(*map(self._disk_of, here[:MAX_LIKELY_BOXES]))
         self._likely = [*likely, *filter(None, found)]
 
     async def _disk_of(self, box_id: str) -> SnapshotReader | None:
-        """Its newest checkpoint that is on this host."""
+        """Its newest checkpoint that is whole on this host."""
 
         async def open_disk() -> None:
-            history = await self._catalog.checkpoints(box_id)
+            snapshots = [each.snapshot for each in await self._catalog.checkpoints(box_id) if each.snapshot]
             disk = None
-            if snapshot := next((each.snapshot for each in reversed(history) if each.snapshot), None):
-                with contextlib.suppress(*GONE):
+            with contextlib.suppress(*GONE):
+                whole = (each for each in reversed(snapshots) if not self._volumes.stub_under(box_id, each))
+                if snapshot := next(whole, None):
                     disk = await self._opened.enter_async_context(self._volumes.peek(box_id, snapshot))
             self._boxes[box_id] = disk
 

@@ -101,6 +101,9 @@ class Uploads:
         """The ids of those with a checkpoint to store."""
         return set(await self._catalog.backlog(self._archives.location))
 
+    def is_under_way(self, box: Box) -> bool:
+        return box.id in self._queue.keys
+
     def is_durable(self, checkpoint: CheckpointRecord) -> bool:
         return self._archives.is_durable(checkpoint)
 
