@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import zstandard
 
 from box_client.types import BoxSettings, Fork
 from box_hypervisor import ram
@@ -156,3 +157,21 @@ def test_an_archived_box_keeps_its_processes_and_stores_no_page_cache_with_them(
     host.api.checkpoint("reader")  # This fetches its RAM, and does not run it.
     assert ram.size(host.folder_of("reader")) < empty + (80 << 20)
     assert host.sh("reader", f"{NEXT_COUNT}; md5sum /dev/shm/kept cached") == f"1\n{sums}"
+
+
+@pytest.mark.heavy(seconds=30)
+def test_a_start_or_a_diff_that_needs_a_damaged_chunk_fails_at_once_and_names_it(new_host, bucket):
+    host = new_host(BOX_BUCKET=bucket).start()
+    archived_with_a_cold_file(host, "rotten")
+    box = host.api.info("rotten")
+    owner = json.loads((bucket / f"boxes/{box.id}/owner.json").read_text())
+    manifest = bucket / f"boxes/{box.id}/manifests/{owner['checkpoints'][box.checkpoint]['manifest']}.json"
+    (page,) = bucket.glob(f"pages/*/{json.loads(manifest.read_text())['disk']['pages']['0']}")
+    first = zstandard.decompress(page.read_bytes())[:32].hex()
+    (bucket / f"chunks/{first[:2]}/{first}").unlink()
+    assert first in host.cli("diff", "rotten", "v1", box.checkpoint, status=1).stderr
+    said = host.cli("exec", "rotten", "--", "true", status=255).stderr
+    assert first in said and "whole: v1" in said
+    assert host.vms() == []
+    host.api.restore("rotten", "v1")
+    assert host.sh("rotten", "cat file") == "one"

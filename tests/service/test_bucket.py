@@ -3,6 +3,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 from box_client.types import Fork, NetworkPolicy
+from tests.support.cold_files import wait_until_fetched
 from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.marks import also_on_qemu
 from tests.support.waiting import until
@@ -60,7 +61,8 @@ def test_a_displaced_host_stops_the_box_keeps_its_work_and_writes_no_history(new
     new.cli("recover", "moved", "--take-over")
     new.sh("moved", "echo carried-on >> file")
     new.api.checkpoint("moved", "theirs", wait=True)
-    owner = bucket / f"boxes/{new.api.info('moved').id}/owner.json"
+    new.stop()  # So that it stores nothing more.
+    owner = bucket / f"boxes/{old.api.info('moved').id}/owner.json"
     history = owner.read_bytes()
 
     assert "taken it over" in old.cli("checkpoint", "moved", "--wait", status=1).stderr
@@ -119,7 +121,7 @@ def test_recovery_brings_back_what_it_can_and_lists_the_rest(new_host, bucket):
     (bucket / f"boxes/{ids['future']}/owner.json").write_text('{"format": 99}')
 
     host = new_host(BOX_BUCKET=bucket).start()
-    done = host.json("recover", "--take-over", status=1)
+    done = host.json("recover", "--take-over", "--fetch", status=1)
     assert sorted(box["name"] for box in done["boxes"]) == ["scarred", "steady"]
     problems = {problem["name"]: problem["message"] for problem in done["problems"]}
     assert problems.keys() == {"scarred@v2", ids["future"]}
@@ -133,17 +135,17 @@ def test_recovery_brings_back_what_it_can_and_lists_the_rest(new_host, bucket):
 
 
 @also_on_qemu()
-def test_a_restore_that_fails_midway_says_so_and_leaves_the_box_as_it_was(new_host, bucket):
+def test_a_restore_that_finds_damage_at_once_says_so_and_leaves_the_box_as_it_was(new_host, bucket):
     host = new_host(BOX_BUCKET=bucket).start()
     stored_box(host, "source", "one", "two")
     host.cli("recover", "source", "--as", "copy")
     host.wait_for_uploads()
     host.sh("copy", f"echo present > file; {COUNTER}")
-    files = set(host.disk_of("copy").parent.iterdir())
+    wait_until_fetched(host, "copy")
     damage(bucket, host.api.info("source").id, "v1")
     assert "copy@v1 cannot be read" in host.cli("restore", "copy@v1", status=1).stderr
     assert host.sh("copy", f"cat file; {NEXT_COUNT}").split() == ["present", "1"]
-    assert set(host.disk_of("copy").parent.iterdir()) == files
+    assert host.api.info("copy").fetched == 1
 
 
 @also_on_qemu()

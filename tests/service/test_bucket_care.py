@@ -132,7 +132,7 @@ def test_verify_names_what_damage_affects_and_the_host_with_the_data_mends_it(ne
 
     spoil(spoilt)
     assert "All are whole" in other.cli("verify").stdout
-    done = other.json("recover", "rotting", "--as", "drill", status=1)
+    done = other.json("recover", "rotting", "--as", "drill", "--fetch", status=1)
     assert done["boxes"][0]["checkpoint"] == "v1"
     assert "cannot be read" in other.cli("restore", "drill@v2", status=1).stderr
     other.api.delete("drill", purge=True)

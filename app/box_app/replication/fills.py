@@ -14,14 +14,19 @@ from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.catalog.records import CheckpointRecord
 from box_app.host.vm_files import VmFiles
-from box_app.replication.archives import Archives
+from box_app.replication.archives import Archives, naming
 from box_app.replication.chunk_cache import ChunkCache
 from box_app.replication.fill import Fill, FillRecord, Parts, Source
 from box_app.replication.nearby import Nearby
+from box_app.replication.owners import RECORDS_AT_ONCE
 from box_app.replication.pins import Pins
 from box_app.replication.stored_disks import StoredDisk
 from box_storage import durable
+from box_storage.archive import disks
+from box_storage.archive.archive import Archive
+from box_storage.archive.checking import Checker
 from box_storage.archive.chunk_maps import ChunkMap
+from box_storage.errors import Damaged
 from box_storage.volumes.interface import DOWNLOADS
 
 
@@ -74,6 +79,24 @@ class Fills:
         archive, manifest = await self._archives.manifest_of(box.name, checkpoint)
         assert checkpoint.stored_in
         return Source(checkpoint.stored_in, archive.id, manifest.disk, [*box.record.lineage, box.id])
+
+    async def check(self, box: Box, checkpoint: CheckpointRecord) -> None:
+        """Raises if it is to be fetched, and its list of chunks is damaged or a chunk is known to be."""
+        if checkpoint.snapshot:
+            fill = self.under(box.id, checkpoint.snapshot)
+            with naming(box.name, checkpoint):
+                for fault in fill.disk.damage.values() if fill and fill.stub == checkpoint.snapshot else ():
+                    raise Damaged(fault)
+            return
+        archive, manifest = await self._archives.manifest_of(box.name, checkpoint)
+        with naming(box.name, checkpoint):
+            await disks.each(
+                manifest.disk.pages.values(), lambda page: _read(archive, page), lambda: RECORDS_AT_ONCE
+            )
+            if checkpoint.damage and (
+                fault := await Checker(archive, read_data=False).fault_in_contents([manifest.disk])
+            ):
+                raise Damaged(fault)
 
     async def attach(self, source: Source, volume: str) -> str:
         """Gives the volume a snapshot of the disk. The checkpoint must still be in its box's history."""
@@ -134,3 +157,7 @@ class Fills:
             await fill.remove()
         if not self._fills:
             await self._cache.clear()
+
+
+async def _read(archive: Archive, page: str) -> None:
+    await archive.pages.get(page)

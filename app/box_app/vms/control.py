@@ -76,7 +76,8 @@ class Vms:
     async def load(self, box: Box, shape: Shape) -> Vm:
         """The VM saved in the box's folder, still halted."""
         await self._provisioner.ready()
-        vm = await self._driver.load(box.folder, shape, await self._disk(box))
+        # QEMU reads the disk's first sector as it starts.
+        vm = await _unless_bucket_fails(box, self._driver.load(box.folder, shape, await self._disk(box)))
         self._attach(box, vm)
         return vm
 
@@ -253,4 +254,8 @@ async def unless_held_up(box: Box, request: Coroutine[Any, Any, T]) -> T:
                 running.out_of_disk = True
                 raise DiskFull(HOST_DISK_FULL)
 
-    return await first_of(request, notice_halt(), *([box.fetching.give_up()] if box.fetching else []))
+    return await _unless_bucket_fails(box, first_of(request, notice_halt()))
+
+
+async def _unless_bucket_fails(box: Box, request: Coroutine[Any, Any, T]) -> T:
+    return await (first_of(request, box.fetching.give_up()) if box.fetching else request)

@@ -5,8 +5,9 @@ import contextlib
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
+from box_app.base.tasks import first_of
 from box_app.host.capacity import Capacity
 from box_app.host.vm_files import VmFiles
 from box_hypervisor.driver import Disk, Driver, Shape, Vm
@@ -50,10 +51,12 @@ class Scratch:
             await self._vm_files.prepare(folder, shape)
             self._capacity.charge(folder)
             cleanup.callback(self._capacity.release, folder)
-            vm = await self._driver.load(folder, shape, Disk(*await self._volumes.device(name, head)))
+            loading = self._driver.load(folder, shape, Disk(*await self._volumes.device(name, head)))
+            server = self._volumes.server(name)
+            vm = await (first_of(loading, _give_up(server, guest)) if server else loading)
             cleanup.push_async_callback(vm.kill)
             cleanup.callback(guest.disconnect)
-            if server := self._volumes.server(name):
+            if server:
                 guest.allow_for(lambda: server.waited_at)
                 await cleanup.enter_async_context(_unless_bucket_fails(server, guest))
             await vm.run()
@@ -64,23 +67,21 @@ class Scratch:
             await asyncio.shield(cleanup.aclose())
 
 
+async def _give_up(server: BlockServer, guest: Guest) -> NoReturn:
+    """Nobody waits for ever on a VM that is not a box. Its work is broken off, and fails with the cause."""
+    while True:
+        await asyncio.sleep(0.25)
+        for wait in server.waits:
+            if wait.error and (isinstance(wait.error, Damaged) or time.monotonic() - wait.since > PATIENCE):
+                guest.disconnect()
+                raise wait.error
+
+
 @contextlib.asynccontextmanager
 async def _unless_bucket_fails(server: BlockServer, guest: Guest) -> AsyncIterator[None]:
-    """Nobody waits for ever on a VM that is not a box. Its work is broken off, and fails with the cause."""
-
-    async def watch() -> Exception:
-        while True:
-            await asyncio.sleep(0.25)
-            for wait in server.waits:
-                if wait.error and (
-                    isinstance(wait.error, Damaged) or time.monotonic() - wait.since > PATIENCE
-                ):
-                    guest.disconnect()
-                    return wait.error
-
-    watching = asyncio.create_task(watch())
+    watching = asyncio.create_task(_give_up(server, guest))
     try:
         yield
     finally:
         if not watching.cancel():
-            raise watching.result() from None
+            watching.result()

@@ -5,14 +5,17 @@ from functools import partial
 
 from box_app.base.error_mapping import explain
 from box_app.base.progress import Progress
+from box_app.boxes import changes
 from box_app.boxes.box import Box
 from box_app.catalog.catalog import Catalog
+from box_app.catalog.records import CheckpointRecord
 from box_app.operations.restoring import Restorer
 from box_app.power.power import Power
 from box_app.replication.downloads import Downloads
 from box_app.replication.fills import Fills
-from box_client.errors import BucketFailed, NotFound
+from box_client.errors import BoxError, BucketFailed, NotFound
 from box_client.types import Problem
+from box_storage.errors import Damaged
 
 POLL_INTERVAL = 0.1
 # For a download that keeps failing. It carries on in the background afterwards.
@@ -36,27 +39,42 @@ class Fetcher:
         self._restorer = restorer
         self._progress = progress
 
-    async def fetch(self, box: Box, problems: list[Problem]) -> None:
-        """Its present disk comes first. Each checkpoint then takes only the room in which it differs."""
+    async def fetch(self, box: Box, problems: list[Problem], *, is_new: bool) -> None:
+        """Its present disk comes first. Each checkpoint then takes only the room in which it differs.
+
+        A box that has just been recovered from a damaged checkpoint is put back to the newest that is whole.
+        """
+        current, whole, is_damaged = box.record.parent, [], False
         try:
             await box.operate("download", partial(self._power.make_reachable, box))
-            await self._wait_for(box, None)
-        except Exception as error:
-            problems.append(Problem(box.name, str(explain(error))))
-        for checkpoint in reversed(await self._catalog.checkpoints(box.id) if box.record.head else []):
+        except BoxError as error:
+            return problems.append(Problem(box.name, str(error)))
+        history = [each for each in await self._catalog.checkpoints(box.id) if not each.is_point]
+        for checkpoint in sorted(history, key=lambda each: (each.id != current, -each.position)):
             try:
-                if not checkpoint.is_point:
-                    source = await self._restorer.locate(box, checkpoint)
-                    await box.operate(
-                        "download", partial(self._restorer.snapshot_of, box, checkpoint.id, source)
-                    )
-                    await self._wait_for(box, checkpoint.id)
-                    if checkpoint.machine:
-                        await self._downloads.ensure_memory(box, checkpoint)
+                await self._fetch_checkpoint(box, checkpoint)
+                whole.append(checkpoint.id)
             except NotFound:
                 continue  # It has been forgotten meanwhile.
             except Exception as error:
                 problems.append(Problem(f"{box.name}@{checkpoint.id}", str(explain(error))))
+                is_damaged |= checkpoint.id == current and isinstance(error, Damaged)
+        try:
+            if is_new and is_damaged and whole and box.record.parent == current and not box.disk_changed:
+                await self._restorer.restore(box, whole[0], disk_only=True)
+                notice = f"It was recovered from {whole[0]}: {current} is damaged in the bucket."
+                await box.apply(changes.SetNotice(notice))
+            elif current in whole:
+                await self._wait_for(box, None)
+        except Exception as error:
+            problems.append(Problem(box.name, str(explain(error))))
+
+    async def _fetch_checkpoint(self, box: Box, checkpoint: CheckpointRecord) -> None:
+        source = await self._restorer.locate(box, checkpoint)
+        await box.operate("download", partial(self._restorer.snapshot_of, box, checkpoint.id, source))
+        await self._wait_for(box, checkpoint.id)
+        if checkpoint.machine:
+            await self._downloads.ensure_memory(box, checkpoint)
 
     async def _wait_for(self, box: Box, checkpoint_id: str | None) -> None:
         """Until that checkpoint, or else the head, is on an ordinary volume."""
@@ -74,6 +92,8 @@ class Fetcher:
                 )
                 if fill.trouble is None:
                     went_well_at = box.clock.monotonic()
-                elif fill.disk.damage or box.clock.monotonic() - went_well_at > PATIENCE:
+                elif fill.disk.damage:
+                    raise Damaged(str(fill.trouble))
+                elif box.clock.monotonic() - went_well_at > PATIENCE:
                     raise BucketFailed(str(fill.trouble))
                 await asyncio.sleep(POLL_INTERVAL)

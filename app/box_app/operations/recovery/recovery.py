@@ -62,7 +62,10 @@ class Recovery:
             recovered = filter(None, (self._registry.with_id(box.id) for box in result.boxes))
             boxes = list(recovered if request.name else self._registry.owned()) if request.fetch else []
         if boxes:
-            await disks.each(boxes, lambda box: self._fetcher.fetch(box, result.problems))
+            new = {box.id for box in result.boxes}
+            await disks.each(
+                boxes, lambda box: self._fetcher.fetch(box, result.problems, is_new=box.id in new)
+            )
             fetched = {box.id: describe(box) for box in boxes}
             result.boxes = [fetched.get(box.id, box) for box in result.boxes]
             result.notes.append(f"Fetched {len(boxes)} {'box' if len(boxes) == 1 else 'boxes'} to this host.")
