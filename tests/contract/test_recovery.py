@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from box_app.daemon import upkeep
 from box_app.host.capacity import Capacity
 from box_app.identity.callers import SYSTEM
 from box_app.replication.uploads import Uploads
@@ -178,3 +179,15 @@ async def test_a_host_that_has_not_heard_of_a_take_over_writes_nothing(new_servi
             await old.deleter.delete(box, purge=attempt == "purge")
             await old.uploads.wait_for_deletions()
         assert owner.read_bytes() == before
+
+
+async def test_what_recovery_points_leave_in_the_bucket_brings_a_prune_forward(new_service, monkeypatch):
+    async with new_service("home", None) as running:
+        prunes = []
+        monkeypatch.setattr(running.maintenance, "prune", lambda: asyncio.sleep(0, prunes.append(1)))
+        monkeypatch.setattr(upkeep, "LOCAL_CHURN", (1000, 0))
+        timers = upkeep.Upkeep(None, running, running.clock)
+        for churn in (999, 1, 999):
+            running.points.churn += churn
+            await timers._prune_after_churn()
+        assert (prunes, running.points.churn) == ([1], 999)

@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from box_storage.volumes import layers
 from tests.support.marks import also_on_qemu
 from tests.support.waiting import until
@@ -119,9 +117,8 @@ def test_an_idle_box_is_stopped_soon_after_a_take_over(new_host, bucket):
         old.wait_for_state(name, "stopped")
 
 
-@pytest.mark.parametrize("variables", [{"BOX_BUCKET": ""}, {"BOX_SYNC_INTERVAL": "never"}])
-def test_there_are_none_for_a_bucket_in_the_home_or_if_they_are_turned_off(new_host, variables):
-    host = new_host(**variables).start()
+def test_there_are_none_if_they_are_turned_off(new_host):
+    host = new_host(BOX_SYNC_INTERVAL="never").start()
     host.create("box")
     host.sh("box", "echo work > file; sync")
     host.clock.advance_until(lambda: host.api.history("box"), "the usual checkpoint is taken", 20)

@@ -116,7 +116,9 @@ class Core:
         mirrors = HostMirrors(platform.discover_mirrors, platform.clock)
         vm_files = VmFiles(home, settings.cache, driver, platform.new_builder, mirrors, progress)
         memory_snapshots = MemorySnapshots(home.memories)
-        capacity = Capacity(home, registry, volumes, FreeMemory(settings.cgroup), settings.memory_limit)
+        self.capacity = capacity = Capacity(
+            home, registry, volumes, FreeMemory(settings.cgroup), settings.memory_limit
+        )
         self.images = images = ImageLibrary(home.images, catalog, volumes, vm_files, capacity)
         self.usage = Usage(volumes, memory_snapshots)
 

@@ -10,7 +10,8 @@ from box_app.config.settings import Settings
 from box_app.daemon.core import Core
 from box_app.vms import clock_sync, process_audit
 
-CHURN_WORTH_PRUNING = 4 << 30
+# The bytes of recovery points that bring a prune forward, and the seconds before the next such prune.
+BACKUP_CHURN, LOCAL_CHURN = (8 << 30, 3600), (1 << 30, 60)
 
 
 class Upkeep:
@@ -28,8 +29,7 @@ class Upkeep:
         every(0.25, core.supervisor.forestall_the_oom_killer)
         every(1, core.spares.tend)
         every(0.25, self._tend_fills)
-        # A bucket in BOX_HOME is lost with it, so points there would only fill the disk.
-        if settings.sync_interval and not settings.has_bucket_in_home:
+        if settings.sync_interval:
             every(min(settings.sync_interval, 1), self._take_points)
         every(clock_sync.INTERVAL, self._correct_clocks)
         every(10, core.volumes.collect)
@@ -44,7 +44,7 @@ class Upkeep:
         every(min(settings.keep_all, 3600), self._apply_retention)
         if settings.prune_interval:
             every(settings.prune_interval, core.maintenance.prune)
-            every(3600, self._prune_after_churn)
+            every(60, self._prune_after_churn)
         self._tasks.spawn(core.compactor.follow_uploads(), "dropping recovery points")
         self._tasks.spawn(core.supervisor.follow_displacements(core.uploads.displaced), "displacing")
 
@@ -79,15 +79,21 @@ class Upkeep:
         await self._core.fills.tend()
 
     async def _take_points(self) -> None:
+        core = self._core
         assert self._settings.sync_interval
-        for box in self._core.registry.awake:
-            self._core.points.take_if_due(box, self._settings.sync_interval)
+        # A bucket on the host's own disk is not worth the last of its room.
+        if core.archives.is_backup or not core.capacity.is_home_low():
+            for box in core.registry.awake:
+                core.points.take_if_due(box, self._settings.sync_interval)
 
     async def _prune_after_churn(self) -> None:
         """What recovery points leave behind would otherwise pile up for a day."""
-        if (churn := self._core.points.churn) >= CHURN_WORTH_PRUNING:
-            await self._core.maintenance.prune()
-            self._core.points.churn -= churn
+        core = self._core
+        least, pause = BACKUP_CHURN if core.archives.is_backup else LOCAL_CHURN
+        if (churn := core.points.churn) >= least:
+            await core.maintenance.prune()
+            core.points.churn -= churn
+            await core.clock.sleep(pause)
 
     async def _store_trails(self) -> None:
         self._core.uploads.request_trails(self._core.registry.noted)

@@ -111,9 +111,11 @@ class Capacity:
     async def is_out_of_room(self) -> bool:
         return self.is_disk_full() or (await self._volumes.space()).free < DISK_RESERVE
 
+    def is_home_low(self) -> bool:
+        return _is_low((usage := shutil.disk_usage(self._home.path)).free, usage.total)
+
     async def is_disk_low(self) -> bool:
-        spaces = (shutil.disk_usage(self._home.path), await self._volumes.space())
-        return any(space.free < min(LOW_DISK, space.total * LOW_DISK_SHARE) for space in spaces)
+        return self.is_home_low() or _is_low(*await self._volumes.space())
 
     def drop_ballast(self, *, for_deletion: bool = False) -> None:
         self._home.ballast.unlink(missing_ok=True)
@@ -128,6 +130,10 @@ class Capacity:
 
     def _awake(self) -> set[Box]:
         return {*self._registry.awake, *self.starting}
+
+
+def _is_low(free: int, total: int) -> bool:
+    return free < min(LOW_DISK, total * LOW_DISK_SHARE)
 
 
 def _memory_of(box: Box) -> int:

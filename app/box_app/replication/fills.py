@@ -85,8 +85,8 @@ class Fills:
         if checkpoint.snapshot:
             fill = self.under(box.id, checkpoint.snapshot)
             with naming(box.name, checkpoint):
-                for fault in fill.disk.damage.values() if fill and fill.stub == checkpoint.snapshot else ():
-                    raise Damaged(fault)
+                for known in fill.disk.damage.values() if fill and fill.stub == checkpoint.snapshot else ():
+                    raise Damaged(known)
             return
         archive, manifest = await self._archives.manifest_of(box.name, checkpoint)
         with naming(box.name, checkpoint):
