@@ -29,10 +29,12 @@ from tests.benchmark import (
     transfers,
     waking,
 )
+from tests.benchmark.bucket import steps as bucket
 from tests.benchmark.figures import print_rows
 from tests.benchmark.needs import Lacking, Needs, require, workplace
 from tests.benchmark.plain_qemu import this_host
 from tests.benchmark.service import BUCKETS, serving
+from tests.support.s3 import MINIO
 
 MISSED, LACKING, FAILED = 1, 2, 3
 PARTS = {
@@ -44,6 +46,7 @@ PARTS = {
     "memory": (memory, Needs(disk=10, memory=4, minutes=5)),
     "scale": (scale, Needs(disk=10, memory=4, minutes=9)),
     "storage": (storage, Needs(disk=30, memory=4, minutes=10, programs=("restic",))),
+    "bucket": (bucket, Needs(disk=25, memory=6, minutes=25, programs=("minio",))),
     "peer": (peer, Needs(disk=10, memory=4, minutes=10, programs=("unshare",))),
 }
 
@@ -60,16 +63,28 @@ def main(argv=None):
         return LACKING
     print(f"It works in {folder}. Times are medians, with the 95th percentile.\n")
     print_rows(heading := ["What", "Box", "Baseline", "Ratio", "Target"], ["---"] * len(heading))
-    return max(_run_part(name, folder, arguments.runs) for name in arguments.only)
+    options = {"bucket": {"steps": arguments.bucket_steps, "scale": arguments.bucket_scale}}
+    return max(_run_part(name, folder, arguments.runs, options.get(name, {})) for name in arguments.only)
 
 
 def _parse(argv):
     parser = argparse.ArgumentParser(prog="tests/run --benchmark", description=__doc__)
-    parser.add_argument("--only", choices=PARTS, nargs="+", default=list(PARTS), help="the parts to run")
+    # The benchmark does not install MinIO, and the other parts can do without it.
+    usual = [name for name in PARTS if MINIO or name != "bucket"]
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=usual, help="the parts to run")
     parser.add_argument("--runs", type=int, default=10, help="how many samples to take (default: 10)")
     # /tmp may be RAM.
     parser.add_argument("--folder", default="/var/tmp", help="on the disk to measure (default: /var/tmp)")
+    group = parser.add_argument_group("the part `bucket`, which needs MinIO")
+    group.add_argument(
+        "--bucket-steps", choices=bucket.STEPS, nargs="+", default=bucket.STEPS, help="the steps to run"
+    )
+    group.add_argument(
+        "--bucket-scale", type=float, default=1, metavar="SHARE", help="of its full sizes (default: 1)"
+    )
     arguments = parser.parse_args(argv)
+    if not 0 < arguments.bucket_scale <= 1:
+        parser.error("--bucket-scale must be above 0, and at most 1")
     if arguments.runs < 1:
         parser.error("--runs must be 1 or more")
     # tests/run has left the folder that it was called in.
@@ -82,6 +97,8 @@ def _describe_host():
     print(f"Box {version('box')}; Python {platform.python_version()}; Linux {platform.release()}")
     print(f"{found.version}; accelerator {found.accelerator}; {found.cpu[:60]}; {os.cpu_count()} CPUs")
     print(f"Disks are qcow2, and the bucket is {BUCKETS.description}.")
+    if not MINIO:
+        print("The part `bucket` cannot run without MinIO.")
     if found.accelerator != "kvm":
         print("KVM is not working here, so VMs are emulated. `box doctor` says why.")
 
@@ -90,10 +107,10 @@ def _is_for_lab(name):
     return name == "peer" and this_host().accelerator != "kvm"
 
 
-def _run_part(name, folder, runs):
+def _run_part(name, folder, runs, options):
     status = 0
     try:
-        with contextlib.closing(_figures(name, folder, runs)) as figures:
+        with contextlib.closing(_figures(name, folder, runs, options)) as figures:
             for figure in figures:
                 print_rows(figure.row())
                 status = status if figure.is_met else MISSED
@@ -105,13 +122,13 @@ def _run_part(name, folder, runs):
     return status
 
 
-def _figures(name, folder, runs):
+def _figures(name, folder, runs, options):
     with tempfile.TemporaryDirectory(dir=folder, prefix="") as scratch, _leaving_no_process():
         if _is_for_lab(name):
             yield from peer_in_lab.figures(Path(scratch), folder / "cache", runs)
         else:
             with serving(Path(scratch), folder / "cache") as host:
-                yield from PARTS[name][0].figures(host, runs)
+                yield from PARTS[name][0].figures(host, runs, **options)
 
 
 @contextlib.contextmanager

@@ -63,7 +63,7 @@ def serving(folder, cache):
         stack.callback((buckets := BUCKETS(folder / "s3", settings).start()).stop)
         host = Host(folder, **buckets.new_bucket())
         host.s3 = buckets
-        stack.callback(_close, host)
+        stack.callback(close, host)
         try:
             yield host.start()
         except Exception as error:
@@ -71,7 +71,7 @@ def serving(folder, cache):
             raise
 
 
-def _close(host):
+def close(host):
     try:
         with contextlib.redirect_stdout(log := io.StringIO()):
             host.close()

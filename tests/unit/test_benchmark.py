@@ -1,19 +1,26 @@
-"""How the benchmark runs its parts. Nothing here is timed."""
+"""How the benchmark runs its parts. Nothing here must be quick."""
 
 import contextlib
+import http.server
 import os
 import shutil
 import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import psutil
 import pytest
 
 from tests.benchmark import peer, running, service
+from tests.benchmark.bucket import room
 from tests.benchmark.figures import Figure
 from tests.benchmark.needs import Needs
 from tests.support.host import Host
+from tests.support.slow_link import SlowLink
 
 REPOSITORY = Path(__file__).parents[2]
 LITTLE = Needs(disk=0, memory=0, minutes=1)
@@ -127,3 +134,68 @@ def test_the_benchmark_installs_none_of_the_test_tools(tmp_path):
     subprocess.run(["./run", "--benchmark", "--folder", "."], cwd=tmp_path / "tests", check=True)
     calls = [line for line in (tmp_path / "calls").read_text().splitlines() if line != "restic"]
     assert calls == ["install", f"python -m tests.benchmark --folder . in {tmp_path}/tests"]
+
+
+def test_the_part_bucket_is_given_its_options_and_left_out_without_minio(monkeypatch, tmp_path):
+    given = []
+    part = SimpleNamespace(figures=lambda host, runs, **options: given.append(options) or [])
+    monkeypatch.setattr(running, "PARTS", {"bucket": (part, LITTLE), "other": (part, LITTLE)})
+    for minio in ("minio", None):
+        monkeypatch.setattr(running, "MINIO", minio)
+        assert (
+            running.main(["--folder", str(tmp_path), "--bucket-steps", "fill", "--bucket-scale", ".5"]) == 0
+        )
+    assert given == [{"steps": ["fill"], "scale": 0.5}, {}, {}]
+
+
+def test_room_counts_each_file_once_and_no_holes(tmp_path):
+    for folder in ("volumes", "objects"):
+        (tmp_path / folder).mkdir()
+    with (tmp_path / "volumes/layer").open("wb") as file:
+        file.write(os.urandom(1 << 20))
+        file.truncate(1 << 30)
+    os.link(tmp_path / "volumes/layer", tmp_path / "objects/link")
+    assert 1 << 20 <= room.room_used(tmp_path) < 2 << 20
+
+
+class Echo(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_PUT(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+
+    do_GET = do_PUT
+
+
+@contextlib.contextmanager
+def link_to_echo(round_trip, rate):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Echo) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        try:
+            with (
+                contextlib.closing(SlowLink(url, round_trip, rate)) as link,
+                httpx.Client(base_url=link.url, trust_env=False, timeout=60) as client,
+            ):
+                yield link, client
+        finally:
+            server.shutdown()
+
+
+def test_the_slow_link_delays_and_counts_requests_but_not_their_bodies():
+    body = b"GET / HTTP/1.1\r\n\r\n" * 10_000
+    with link_to_echo(round_trip=0.2, rate=1e9) as (link, client):
+        assert client.put("/", content=body).content == body
+        assert client.get("/").elapsed.total_seconds() > 0.19
+        traffic = link.traffic()
+    assert traffic.requests == {"PUT": 1, "GET": 1}
+    assert all(len(body) < size < len(body) + 1000 for size in (traffic.up, traffic.down))
+
+
+def test_the_connections_of_the_slow_link_share_its_rate():
+    bodies = [os.urandom(250_000) for _ in range(8)]
+    with link_to_echo(round_trip=0, rate=2e6) as (_, client), ThreadPoolExecutor(len(bodies)) as pool:
+        began = time.monotonic()
+        assert list(pool.map(lambda body: client.put("/", content=body).content, bodies)) == bodies
+        assert time.monotonic() - began > 1
