@@ -3,9 +3,11 @@
 import mmap
 import os
 
-STEP = 32 << 20
+STEP = 8 << 20
 # Left free at each step, so that no program of the box runs short meanwhile.
-MARGIN = 96 << 20
+MARGIN = 32 << 20
+# About what was free already, and has not been told of either.
+FREED_EARLIER = 128 << 20
 MADV_POPULATE_WRITE = 23
 
 
@@ -18,13 +20,12 @@ def drop(least: int) -> None:
     with open("/proc/sys/vm/drop_caches", "w") as setting:
         setting.write("3")
     # The kernel takes half a minute to tell the host of free pages. Zeros are left out at once.
-    freed = _meminfo()["MemFree"] - before["MemFree"]
-    if freed >= STEP:
-        with mmap.mmap(-1, freed, mmap.MAP_PRIVATE) as pages:
-            for start in range(0, freed, STEP):
-                if _meminfo()["MemFree"] < MARGIN:
-                    break
-                pages.madvise(MADV_POPULATE_WRITE, start, STEP)
+    size = max(_meminfo()["MemFree"] - before["MemFree"], 0) + FREED_EARLIER
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as pages:
+        for start in range(0, size, STEP):
+            if _meminfo()["MemFree"] < MARGIN + STEP:
+                break
+            pages.madvise(MADV_POPULATE_WRITE, start, STEP)
 
 
 def _meminfo() -> dict[str, int]:

@@ -1,18 +1,22 @@
 """Disks that are used while they are still in the bucket, followed byte for byte."""
 
 import asyncio
+import itertools
+import os
 import shutil
 import subprocess
 
 import pytest
 
 from box_app.identity.callers import SYSTEM
+from box_app.operations.recovery import recovery
 from box_app.replication import fill
 from box_app.replication.stored_disks import StoredDisk
 from box_client.types import CreateBox, Fork, Recover
 from box_storage.buckets.folder import FolderBucket
 from box_storage.errors import VolumeError
 from box_storage.volumes import zfs_calls
+from box_storage.volumes.qcow2_merging import MAX_DEPTH
 from tests.support.disks import IMAGE, KIB, MIB, ZFS_DATASET, Disk
 from tests.support.stopped_boxes import disk_of, eventually
 
@@ -195,16 +199,25 @@ def room_in(home):
     return sum({(s := path.stat()).st_ino: s.st_blocks * 512 for path in home.glob("volumes/*/*")}.values())
 
 
-@pytest.mark.parametrize("order", [["box", "a", "b", "stranger"], ["stranger", "b", "box", "a"]])
+@pytest.mark.parametrize("order", [["box", "a", "b", "c", "stranger"], ["stranger", "b", "a", "c", "box"]])
 async def test_forks_share_room_again_and_none_rests_on_anothers_work(
     new_service, background, gets, tmp_path, order
 ):
     async with new_service("home", None) as running:
         box, common = await noisy_box(running, "box")
         contents = {"box": common, "stranger": (await noisy_box(running, "stranger", MIB))[1]}
-        for fork in await running.creator.fork(SYSTEM, box, Fork(names=["a", "b"])):
-            contents[fork.name] = await change(running, fork, common, lambda d: d.write_noise(13 * MIB, MIB))
+        work = os.urandom(MIB)  # One user's, which two of the forks have.
+        for fork in await running.creator.fork(SYSTEM, box, Fork(names=["a", "b", "c"])):
+            async with running.volumes.edit(fork.id, fork.record.head, 0) as editor:
+                editor.write(13 * MIB, own := os.urandom(MIB) if fork.name == "c" else work)
+            contents[fork.name] = common[: 13 * MIB] + own + common[14 * MIB :]
             await saved(running, fork)
+        contents["box"] = await change(running, box, common, lambda disk: disk.write_noise(14 * MIB, MIB))
+        await saved(running, box)
+        for each in running.registry:
+            await running.uploads.wait_until_idle(each.id)
+        await running.compactor.forget(box, await running.history.find(box, "v1"))
+        await running.maintenance.prune()
     before = room_in(tmp_path / "new")
     gets.clear()
     background.flow()
@@ -212,13 +225,13 @@ async def test_forks_share_room_again_and_none_rests_on_anothers_work(
         await running.recovery.recover(Recover(take_over=True))
         await asyncio.gather(*(woken(running, name) for name in order))
         await settled(running)
-        assert len(set(chunks(gets))) == 1 + 8 + 3  # The image is one chunk, three times.
-        assert room_in(tmp_path / "new") - before < 20 * MIB  # Apart, they hold 39.
+        assert len(set(chunks(gets))) == 1 + 8 + 4  # The image is one chunk, three times.
+        assert room_in(tmp_path / "new") - before < 22 * MIB  # Apart, they hold 52.
         for name, content in contents.items():
             box = running.registry.get(name)
             assert hash(await present(running, box)) == hash(content)
             files = b"".join(path.read_bytes() for path in (tmp_path / "new/volumes" / box.id).glob("*"))
-            for other, at in (("a", 13 * MIB), ("b", 13 * MIB), ("box", 4 * MIB), ("stranger", 4 * MIB)):
+            for other, at in itertools.product(contents, (4 * MIB, 13 * MIB, 14 * MIB)):
                 secret = contents[other][at : at + 64]
                 assert secret in content or secret not in files, f"{name} can read the work of {other}"
 
@@ -244,3 +257,33 @@ async def test_a_recovery_fetches_nothing_until_it_is_told_to_fetch_everything(n
         shutil.rmtree(tmp_path / "bucket/chunks")
         for name, expected in contents.items():
             assert hash(await disk_of(running, running.registry.get("box"), name)) == hash(expected)
+
+
+async def test_a_long_history_that_is_fetched_does_not_become_one_chain(new_service, tmp_path):
+    async with new_service("home", None) as running:
+        box, content = await noisy_box(running, "box", 2 * MIB)
+        for number in range(15):
+            content = await change(
+                running, box, content, lambda d, n=number: d.write(n * MIB, 64 * KIB, n + 1)
+            )
+            await saved(running, box)
+    async with new_service("new", None) as running:
+        await running.recovery.recover(Recover(take_over=True, fetch=True))
+        history = await running.catalog.checkpoints(box.id)
+        assert max(running.volumes.depth(box.id, each.snapshot) for each in history) <= MAX_DEPTH
+
+
+async def test_the_trails_of_many_boxes_follow_their_recovery_and_lose_nothing(new_service, monkeypatch):
+    async def kinds(running):
+        return [each.kind for each in await running.registry.get("box").trail.read(0, (), 100, oldest=True)]
+
+    monkeypatch.setattr(recovery, "MOST_WITH_TRAILS", 0)
+    async with new_service("home", "secret") as running:
+        await noisy_box(running, "box", MIB)
+    for count, name in enumerate(["second", "third"], 1):
+        async with new_service(name, "secret") as running:
+            await running.recovery.recover(Recover(take_over=True))
+            assert await kinds(running) == ["recovered"]
+            running.uploads.request_trails(running.registry.noted)
+            await running.uploads.wait_until_idle("trails")
+            assert await kinds(running) == ["created", "checkpoint", *["recovered"] * count]

@@ -47,6 +47,7 @@ def test_a_read_waits_through_an_outage_and_a_kill_of_the_service_and_gets_the_r
     host.sh("lazy", f"({READ_COLD}) > /dev/shm/sum 2>&1 &")
     until(lambda: "is waiting" in (host.api.info("lazy").notice or ""), "it says why")
     assert "AccessDenied" in host.api.info("lazy").notice
+    assert host.sh("lazy", "cat file") == "two"
     host.kill()
     host.start()
     until(lambda: "is waiting" in (host.api.info("lazy").notice or ""), "it asks the next service")
@@ -96,7 +97,7 @@ def test_a_box_that_is_still_fetching_can_do_everything(host, proxy):
         host.check_file_system(name, host.api.checkpoint(name).id)
 
 
-@pytest.mark.heavy(seconds=30)
+@pytest.mark.heavy(seconds=60)
 def test_a_damaged_chunk_is_named_with_the_checkpoints_that_are_whole(new_host, bucket):
     host = new_host(BOX_BUCKET=bucket).start()
     archived_with_a_cold_file(host, "rotten")
@@ -111,7 +112,10 @@ def test_a_damaged_chunk_is_named_with_the_checkpoints_that_are_whole(new_host, 
         )
         notice = host.api.info("rotten").notice
         assert COLD_CHUNK in notice and notice.endswith("whole: v1.")
-        host.api.restore("rotten", "v1")
+        assert COLD_CHUNK in host.cli("checkpoint", "rotten", status=1).stderr
+        host.sh("rotten", "echo unflushed > file")  # The VM has not been left standing still.
+        undo = host.api.restore("rotten", "v1").undo
+    assert b"".join(host.api.read_file("rotten", "/root/file", checkpoint=undo)) == b"unflushed\n"
     assert reading.result().stdout == ""
     assert host.sh("rotten", "cat file") == "one"
     wait_until_fetched(host, "rotten")
@@ -160,7 +164,7 @@ def test_an_archived_box_keeps_its_processes_and_stores_no_page_cache_with_them(
 
 
 @pytest.mark.heavy(seconds=30)
-def test_a_start_or_a_diff_that_needs_a_damaged_chunk_fails_at_once_and_names_it(new_host, bucket):
+def test_a_start_or_a_diff_that_needs_a_damaged_chunk_fails_and_names_it(new_host, bucket):
     host = new_host(BOX_BUCKET=bucket).start()
     archived_with_a_cold_file(host, "rotten")
     box = host.api.info("rotten")

@@ -123,3 +123,23 @@ def test_there_are_none_if_they_are_turned_off(new_host):
     host.sh("box", "echo work > file; sync")
     host.clock.advance_until(lambda: host.api.history("box"), "the usual checkpoint is taken", 20)
     assert host.catalog("select next_point from boxes") == [(1,)]
+
+
+def test_a_point_does_not_come_back_when_the_checkpoints_after_it_are_forgotten(new_host, s3, proxy):
+    variables = s3.new_bucket()
+    old = new_host(**{**variables, "AWS_ENDPOINT_URL": proxy.url}, BOX_SYNC_INTERVAL="1s").start()
+    old.create("box")
+    old.sh("box", "echo wanted > file")
+    old.api.checkpoint("box", wait=True)
+    old.sh("box", "echo unwanted > file; sync")
+    until(lambda: old.api.info("box").behind_seconds == 0, "a point is stored")
+    proxy.refuse = lambda request: (403, "AccessDenied")
+    old.api.stop("box")
+    old.api.restore("box", "v1")
+    for each in old.api.history("box")[:0:-1]:
+        old.api.forget("box", each.id)
+    proxy.refuse = lambda request: None
+    old.api.archive("box")
+    new = new_host(**variables).start()
+    new.cli("recover")
+    assert new.sh("box", "cat file") == "wanted"

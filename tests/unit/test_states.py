@@ -46,7 +46,7 @@ TRANSITIONS = [
     (states.Stop(False, None, None, NOW), "running asleep stopped", "stopped"),
     (states.GiveMemory(MACHINE, "ram", NOW), "stopped", "asleep"),
     (
-        states.Restore("v1", "new", checkpoint("auto-1"), None, None),
+        states.Restore("v1", "new", [], checkpoint("auto-1"), None, None),
         "running asleep stopped archived",
         "stopped",
     ),

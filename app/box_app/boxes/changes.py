@@ -89,9 +89,19 @@ class MoveHead(Change):
     sources = ("running", "asleep", "stopped")
 
     head: str
+    # For its first head.
+    lineage: list[str] | None = None
 
     def applied_to(self, record: BoxRecord) -> BoxRecord:
-        return replace(record, head=self.head)
+        return replace(record, head=self.head, lineage=self.lineage or record.lineage)
+
+
+@dataclass(frozen=True)
+class SetLineage(Change):
+    lineage: list[str]
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        return replace(record, lineage=self.lineage)
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,9 @@ class Fetching(Protocol):
     @property
     def notice(self) -> str | None: ...
 
+    async def reads_answered(self) -> None:
+        """Waits for those that are under way."""
+
     async def give_up(self) -> NoReturn:
         """Raises once a read has waited so long, or so hopelessly, that a caller should be told."""
 

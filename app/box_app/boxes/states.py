@@ -91,6 +91,7 @@ class Restore(Transition):
 
     checkpoint_id: str
     head: str
+    lineage: list[str]
     undo: CheckpointRecord
     intent: Intent | None
     notice: str | None
@@ -98,7 +99,7 @@ class Restore(Transition):
     def applied_to(self, record: BoxRecord) -> BoxRecord:
         record = replace(with_notice(with_id_used(record, self.undo), self.notice), machine=None, ram=None)
         record = replace(record, head=self.head, parent=self.checkpoint_id, changed=False)
-        return replace(record, intent=self.intent, released=False)
+        return replace(record, lineage=self.lineage, intent=self.intent, released=False)
 
     def history(self) -> HistoryEdit:
         return HistoryEdit(added=[self.undo])

@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Executable, Text, delete, insert, select, type_coerce
+from sqlalchemy import Executable, delete, insert, select
 from sqlalchemy.exc import IntegrityError, OperationalError
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from box_app.catalog.schema import boxes, chunk_places, shared_snapshots
+from box_app.catalog.schema import chunk_places, shared_snapshots
 
 # So that no other use of the catalog waits long.
 ROWS_AT_ONCE = 2000
@@ -37,25 +37,12 @@ class Hints:
         await self._write(insert(shared_snapshots).prefix_with("OR REPLACE"), [row])
 
     async def shared(self, origin: str) -> tuple[str, str] | None:
-        """A volume, and a snapshot in it that holds what boxes of that origin have in common."""
+        """A volume, and a snapshot in it that holds part of that origin, and nothing later."""
         rows = await self._read(select(shared_snapshots).where(shared_snapshots.c.origin == origin).limit(1))
         return (rows[0].volume, rows[0].snapshot) if rows else None
 
     async def forget_shared(self, volume: str) -> None:
         await self._write(delete(shared_snapshots).where(shared_snapshots.c.volume == volume))
-
-    async def relatives(self, origin: str, but_not: str | None, limit: int) -> list[str]:
-        """The ids of boxes with a checkpoint that are, or descend from, the one and not the other."""
-
-        def is_of(entry: str) -> Any:
-            lineage = type_coerce(boxes.c.lineage, Text)
-            return (boxes.c.id == entry) | lineage.contains(f'"{entry}"', autoescape=True)
-
-        query = select(boxes.c.id).where(
-            is_of(origin), boxes.c.parent.is_not(None), boxes.c.state != "deleted"
-        )
-        query = query.where(~is_of(but_not)) if but_not else query
-        return [row.id for row in await self._read(query.order_by(boxes.c.rested_at.desc()).limit(limit))]
 
     async def _read(self, query: Executable) -> Sequence[Any]:
         async def read() -> Sequence[Any]:

@@ -36,7 +36,7 @@ class BoxRecord(Struct, frozen=True, kw_only=True):
     idle_seconds: float | None
     created_at: datetime
     config: Config = field(default_factory=Config)
-    # Its image, and then the ids of the boxes that it descends from. Those that share one can share room.
+    # Its origins, oldest first: an image's file, or BOX_ID@CHECKPOINT. Boxes that share one can share room.
     lineage: list[str] = []
     first_reads: FirstReads = field(default_factory=FirstReads)
     state: State = "stopped"
@@ -64,15 +64,6 @@ class BoxRecord(Struct, frozen=True, kw_only=True):
     @property
     def resources(self) -> Resources:
         return Resources(self.memory, self.cpus, self.disk, self.idle_seconds)
-
-    @property
-    def lineage_of_a_copy(self) -> list[str]:
-        return lineage_after(self.lineage, self.id)
-
-
-def lineage_after(lineage: Sequence[str], box_id: str) -> list[str]:
-    """A long one loses its middle."""
-    return [*lineage[:2], *lineage[2:][-5:], box_id]
 
 
 class CheckpointRecord(Struct, frozen=True, kw_only=True):

@@ -21,7 +21,6 @@ from box_app.replication.order import spent_points
 from box_app.replication.uploads import Uploads
 from box_app.vms.control import Vms
 from box_client.errors import BoxError, Busy
-from box_hypervisor.driver import Disk
 from box_storage.volumes.interface import Device, Volumes
 
 log = structlog.get_logger()
@@ -114,8 +113,13 @@ class Compactor:
     async def _forget(self, box: Box, unwanted: Collection[str]) -> None:
         if box.record.state == "archived" and box.record.parent in unwanted:
             raise Busy(f"{box.name} is archived, and {box.record.parent} is its only disk. Wake it first.")
-        parents = {each.id: each.parent for each in await self._catalog.checkpoints(box.id)}
-        await box.apply(changes.Forget(unwanted, parents))
+        history = await self._catalog.checkpoints(box.id)
+        # Only an undo checkpoint shows that the points before it are of a disk that a restore has replaced.
+        restored_at = max(
+            (each.position for each in history if each.id in unwanted and each.kind == "undo"), default=0
+        )
+        replaced = [each.id for each in history if each.is_point and each.position < restored_at]
+        await box.apply(changes.Forget({*unwanted, *replaced}, {each.id: each.parent for each in history}))
         box.note("forgotten", checkpoints=sorted(unwanted))
         log.info("forgotten", box=box.name, ids=sorted(unwanted))
         self._uploads.request(box)
@@ -137,8 +141,9 @@ class Compactor:
             return box.record.head
 
         async def finish(head: str, base: Device | None) -> None:
-            if base and box.running and box.record.head == head:
-                await box.running.vm.use_base(Disk(*base))
+            # If not now, the VM keeps the old layers open until the next merge.
+            if base and box.record.head == head and not box.is_waiting_for_bucket:
+                await self._vms.use_base(box, base)
             await self.tidy(box)
 
         async with box.disk_lock:

@@ -3,6 +3,7 @@
 from box_app.boxes.box import Box
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
+from box_app.replication import origins
 from box_app.replication.archives import Archives
 from box_client.errors import NotFound
 from box_client.types import CheckpointInfo
@@ -27,6 +28,9 @@ class History:
     async def parent(self, box: Box) -> CheckpointRecord | None:
         """The one that the box's disk was last the same as."""
         return await self._catalog.checkpoint(box.id, box.record.parent) if box.record.parent else None
+
+    async def lineage_of_a_fork(self, box: Box, checkpoint_id: str) -> list[str]:
+        return origins.lineage_of_a_fork(box.record, await self._catalog.checkpoints(box.id), checkpoint_id)
 
     def describe(self, checkpoint: CheckpointRecord) -> CheckpointInfo:
         return CheckpointInfo(

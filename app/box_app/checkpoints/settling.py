@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import structlog
 
+from box_app.base.error_mapping import explain
 from box_app.boxes.box import Box
 from box_app.catalog.catalog import Catalog
 from box_app.checkpoints.compaction import Compactor
@@ -14,10 +15,9 @@ from box_app.replication.fetch_states import FetchStates
 from box_app.replication.fill import Fill
 from box_app.replication.fills import Fills
 from box_app.vms.control import Vms
-from box_hypervisor.driver import Disk
 from box_storage.volumes.lazy import LazyVolumes
 
-RETRY_INTERVAL = 5
+FIRST_RETRY, LONGEST_RETRY = 2, 600
 
 log = structlog.get_logger()
 
@@ -39,6 +39,7 @@ class Settler:
         self._vms = vms
         self._compactor = compactor
         self._due_at: WeakKeyDictionary[Box, float] = WeakKeyDictionary()
+        self._delays: WeakKeyDictionary[Box, float] = WeakKeyDictionary()
 
     async def settle_where_due(self) -> None:
         for fill in self._fills.all:
@@ -48,14 +49,19 @@ class Settler:
                     box.spawn("settling", self._settle(box, fill))
 
     async def _settle(self, box: Box, fill: Fill) -> None:
-        delay = RETRY_INTERVAL
         try:
             async with box.disk_lock:
                 if box.id in self._volumes.users(fill.stub):
                     await self._move(box, fill)
-            delay = 0
-        finally:
+        except BaseException as error:
+            self._delays[box] = delay = min(2 * self._delays.get(box, FIRST_RETRY / 2), LONGEST_RETRY)
             self._due_at[box] = box.clock.monotonic() + delay
+            if isinstance(error, Exception):
+                fill.trouble = error = explain(error)
+            raise error from None
+        del self._due_at[box]
+        self._delays.pop(box, None)
+        fill.trouble = None
         self._fetch_states.follow(box)
         log.info("fetched", box=box.name)
         await self._compactor.compact(box)
@@ -77,7 +83,7 @@ class Settler:
         await self._vms.require_in_hand(box)
         await self._volumes.replace_stub(box.id, fill.stub, fill.volume, fill.record.snapshot)
         if box.running:
-            await box.running.vm.use_base(Disk(*await self._volumes.base_of(box.id, box.record.head)))
+            await self._vms.use_base(box, await self._volumes.base_of(box.id, box.record.head))
         await self._volumes.release_stub(box.id, fill.stub)
 
     async def _tidy(self, box: Box) -> None:

@@ -80,7 +80,9 @@ class Snapshots:
         async def take() -> None:
             self._tried_at[box] = box.clock.monotonic()  # A failure is not retried before the next interval.
             # The disk of a VM that is out of reach cannot be frozen.
-            can_hold_still = box.record.state in ("asleep", "stopped") or box.is_answering
+            can_hold_still = box.record.state in ("asleep", "stopped") or (
+                box.is_answering and not box.is_waiting_for_bucket
+            )
             if box.disk_changed and can_hold_still and box.record.intent != "create":
                 await self.take(box, "automatic", "")
 

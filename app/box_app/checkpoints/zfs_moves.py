@@ -5,11 +5,14 @@ They become snapshots of one clone, in order. The catalog changes only at the en
 
 import contextlib
 
+from box_app.base.error_mapping import HOST_DISK_FULL
 from box_app.boxes import changes
 from box_app.boxes.box import Box
 from box_app.catalog.catalog import Catalog
+from box_app.host.capacity import DISK_RESERVE
 from box_app.replication.fill import Fill
-from box_app.vms.control import Vms
+from box_app.vms.control import Vms, reads_answered
+from box_client.errors import DiskFull
 from box_hypervisor.errors import HypervisorError
 from box_storage.threads import to_the_end
 from box_storage.volumes.extents import pieces
@@ -33,6 +36,10 @@ class ZfsMove:
         self._zvol, self._same_as, self._size = "", fill.stub, 0
 
     async def run(self) -> None:
+        if (await self._volumes.space()).free < await self._volumes.used_by_layers(
+            self._box.id
+        ) + DISK_RESERVE:
+            raise DiskFull(HOST_DISK_FULL)  # Filling the pool, even for a moment, would halt other boxes.
         for _ in range(MAX_ROUNDS):
             sealed = await self._box.operate("settling", self._seal_head)
             await self._copy_checkpoints()
@@ -45,7 +52,8 @@ class ZfsMove:
 
     async def _seal_head(self) -> str | None:
         await self._vms.require_in_hand(self._box)
-        return await self._vms.seal_head(self._box) if self._is_to_move(self._box.record.head) else None
+        is_written = self._box.running and self._is_to_move(self._box.record.head)
+        return await self._vms.seal_head(self._box) if is_written else None
 
     async def _switch(self) -> None:
         box = self._box
@@ -55,6 +63,7 @@ class ZfsMove:
             return await box.apply(changes.MoveDisk(box.record.head, snapshots))
         try:
             if box.running:
+                await reads_answered(box)
                 await box.running.vm.halt()
             await self._copy(box.record.head)
             await box.apply(changes.MoveDisk(self._zvol, snapshots))

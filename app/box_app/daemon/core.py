@@ -1,7 +1,5 @@
 """Builds the layers below the facade, from the bottom up."""
 
-import asyncio
-
 from box_app.base.progress import Progress
 from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import Catalog
@@ -132,9 +130,9 @@ class Core:
             catalog, archives, publisher, credential_backup, image_backup, pins, UploadQueue(clock)
         )
         self.take_overs = take_overs = TakeOvers(registry, archives, uploads)
-        downlink, bases = Downlink(), Bases(catalog, archives, volumes, vm_files)
+        downlink, bases = Downlink(), Bases(catalog, volumes, vm_files)
         downloads = Downloads(catalog, archives, vm_files, memory_snapshots, downlink, progress)
-        parts = Parts(catalog, volumes, bases, capacity, downlink, clock, asyncio.Lock())
+        parts = Parts(catalog, volumes, bases, capacity, downlink, clock)
         self.fills = fills = Fills(home.fills, registry, archives, vm_files, pins, parts)
         self.fetch_states = fetch_states = FetchStates(catalog, archives, volumes, fills, uploads)
         verifier = Verifier(

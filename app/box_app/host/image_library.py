@@ -96,11 +96,14 @@ class ImageLibrary:
             yield image
 
     async def new_head(self, image: Image, volume: str, disk_size: int) -> str:
+        return await self._volumes.from_image(volume, await self.file_for(image, disk_size))
+
+    async def file_for(self, image: Image, disk_size: int) -> Path:
+        """It is named for its content."""
         image.require_fit(disk_size)
         if image.file and not image.file.exists():
             raise NotFound(f"The file of the image {image.name} has gone. Make it again, with --replace.")
-        file = image.file or await self._vm_files.image(image.name, disk_size)
-        return await self._volumes.from_image(volume, file)
+        return image.file or await self._vm_files.image(image.name, disk_size)
 
     def available(self, name: str, *, replace: bool) -> str:
         if (name := valid_name(name)) in debian.IMAGES:

@@ -99,8 +99,7 @@ class Creator:
                 fill = self._expanding(request, warn, partial(self._fill_from_image, image))
                 shape = Shape(resources.memory, resources.cpus)
                 async with self._spares.reserving(image, shape, resources.disk) as spare:
-                    lineage = [f"image {image.name}"]
-                    return await self._make(name, image.name, lineage, resources, config, fill, spare)
+                    return await self._make(name, image.name, resources, config, fill, spare)
 
     async def fork(
         self,
@@ -129,8 +128,7 @@ class Creator:
             fill = self._expanding(
                 settings, warn, partial(self._fill_from_box, source, checkpoint.id, stored, request.memory)
             )
-            image, lineage = source.record.image, source.record.lineage_of_a_copy
-            making = (self._make(name, image, lineage, resources, config, fill) for name in names)
+            making = (self._make(name, source.record.image, resources, config, fill) for name in names)
             outcomes = await asyncio.gather(*making, return_exceptions=True)
         made = [outcome for outcome in outcomes if isinstance(outcome, Box)]
         for failure in (outcome for outcome in outcomes if isinstance(outcome, BaseException)):
@@ -163,7 +161,6 @@ class Creator:
         self,
         name: str,
         image: str,
-        lineage: list[str],
         resources: Resources,
         config: Config,
         fill: Callable[[Box], Awaitable[None]],
@@ -184,7 +181,7 @@ class Creator:
             head=spare.head if spare else "",
             name=name,
             image=image,
-            lineage=lineage,
+            lineage=[spare.origin.name] if spare and spare.origin else [],
             created_at=now,
             rested_at=now,
             intent="create",
@@ -192,6 +189,8 @@ class Creator:
             **asdict(resources),
         )
         box = await self._registry.add(record)
+        if spare and spare.origin:
+            self._uploads.origins.expect(box, spare.origin)
         box.note("created", image=image, memory=record.memory, cpus=record.cpus, disk=record.disk)
         try:
             await box.operate("create", fill_and_start)
@@ -222,7 +221,9 @@ class Creator:
 
     async def _fill_from_image(self, image: Image, box: Box) -> None:
         if not box.record.head:  # A spare brings its own.
-            await box.apply(changes.MoveHead(await self._images.new_head(image, box.id, box.record.disk)))
+            file = await self._images.file_for(image, box.record.disk)
+            await box.apply(changes.MoveHead(await self._volumes.from_image(box.id, file), [file.name]))
+            self._uploads.origins.expect(box, file)
 
     async def _fill_from_box(
         self, source: Box, checkpoint_id: str, stored: Source | None, with_memory: bool, box: Box
@@ -230,9 +231,12 @@ class Creator:
         async def copy() -> None:
             box.require_present()
             checkpoint = await self._history.find(source, checkpoint_id)
-            await box.apply(
-                changes.MoveHead(await self._restorer.copy_disk(source, checkpoint_id, stored, box.id))
-            )
+            head = await self._restorer.copy_disk(source, checkpoint_id, stored, box.id)
+            lineage = await self._history.lineage_of_a_fork(source, checkpoint_id)
+            await box.apply(changes.MoveHead(head, lineage))
+            if checkpoint_id == source.record.parent and lineage != source.record.lineage:
+                await source.apply(changes.SetLineage(lineage))
+                self._uploads.request(source)
             if source.record.first_reads != box.record.first_reads:
                 await box.apply(changes.NoteFirstReads(source.record.first_reads))
             # The fork's history starts with this, so that only what it changes is ever read and uploaded.
@@ -241,6 +245,7 @@ class Creator:
                 box, "automatic", f"forked from {source.name}@{checkpoint.id}", same_as=same_as
             )
             self._uploads.forks.note(box, first, checkpoint)
+            self._uploads.origins.expect(box, first.id)
             for each in (source, box):
                 each.note(
                     "forked", source=f"{source.name}@{checkpoint.id}", copy=box.name, memory=with_memory

@@ -18,6 +18,7 @@ from box_app.replication.downloads import Downloads
 from box_app.replication.fetch_states import FetchStates
 from box_app.replication.fill import Source
 from box_app.replication.fills import Fills
+from box_app.replication.origins import lineage_at
 from box_app.replication.uploads import Uploads
 from box_app.vms.control import Vms
 from box_client.errors import Busy
@@ -79,6 +80,7 @@ class Restorer:
             return checkpoint.snapshot
         self._downloads.note_holder(box)
         snapshot = await self._attach(box, source, box.id)
+        self._fetch_states.follow(box)
         await self._catalog.update_checkpoint(checkpoint, snapshot=snapshot)
         return snapshot
 
@@ -144,10 +146,10 @@ class Restorer:
         else:
             replaced = await self._volumes.seal(box.id, box.record.head)
             undo = await self._snapshots.next_record(box, "undo", comment, replaced)
+        lineage = lineage_at(box.record, await self._catalog.checkpoints(box.id), checkpoint_id)
         await box.apply(
-            states.Restore(checkpoint_id, new_head, undo, "restart" if runs_again else None, notice)
+            states.Restore(checkpoint_id, new_head, lineage, undo, "restart" if runs_again else None, notice)
         )
-        self._fetch_states.follow(box)
         box.note("restored", checkpoint=checkpoint_id, undo=undo.id)
         self._snapshots.follow_up(box)
         return undo.id

@@ -44,7 +44,7 @@ class Startup:
     async def run(self) -> None:
         boxes = await self._registry.load()
         await self._fills.load()
-        await self._fetch_states.tend()
+        self._fetch_states.follow_all()
         await self._adopter.recall()
         for box in boxes:
             if box.record.intent == "create":

@@ -25,9 +25,9 @@ from box_app.power.unarchiving import Unarchiver
 from box_app.replication.fetch_states import FetchStates
 from box_app.replication.uploads import Uploads
 from box_app.vms import clock_sync
-from box_app.vms.control import HELD_UP, Vms, freeze, unless_held_up
+from box_app.vms.control import HELD_UP, Vms, freeze, reads_answered, unless_held_up
 from box_app.vms.spares import Spare, Spares
-from box_client.errors import BoxError, DiskFull
+from box_client.errors import BoxError, BucketFailed, DiskFull
 from box_hypervisor import ram
 from box_hypervisor.driver import Vm
 from box_hypervisor.errors import GuestRefused, HostOverloaded, HypervisorError, SaveAbandoned, StateRejected
@@ -139,8 +139,10 @@ class Power:
         if box.running is None or box.guest is None:
             return await box.apply(changes.SetIntent(intent))
         vm, guest = box.running.vm, box.guest
+        await reads_answered(box)
         await freeze(box)
         try:
+            await reads_answered(box)
             await guest.pause()
             await vm.save(lambda: not insist and box.id in self._wanted)
             saved = await asyncio.to_thread(ram.identity, box.folder)
@@ -211,7 +213,7 @@ class Power:
         """Gets all that the guest has written onto its disk, before a kill. Returns a notice if it cannot."""
         if box.record.state != "running":
             return None
-        with contextlib.suppress(HypervisorError, GuestRefused):
+        with contextlib.suppress(HypervisorError, GuestRefused, BucketFailed):
             if box.running is None:
                 await self._vms.adopt(box)
             if box.running and (box.guest is None or box.guest.is_lost):

@@ -1,8 +1,7 @@
 """Chooses what a download is laid over, so that it shares room with its image and its relatives.
 
-On qcow2, a VM's process can read every layer under its disk. So a box rests only on an image, on its own past
-or an ancestor's, or on a shared snapshot. That holds what two boxes have in common whose lineages part at one
-origin, which is therefore what they both got from that origin.
+On qcow2, a VM's process can read every layer under its disk. So a box rests only on data that it has had
+itself: an image, its own checkpoints, one of its origins, or a shared snapshot that holds part of one.
 """
 
 import asyncio
@@ -16,13 +15,13 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from box_app.catalog.catalog import Catalog
+from box_app.catalog.records import CheckpointRecord
 from box_app.host.vm_files import VmFiles
-from box_app.replication.archives import Archives
 from box_app.replication.nearby import GONE, holds
 from box_storage.archive.archive import Archive
 from box_storage.archive.chunk_maps import ChunkMap
-from box_storage.archive.documents import Content
-from box_storage.errors import StorageError
+from box_storage.archive.documents import Content, Origin
+from box_storage.errors import Damaged
 from box_storage.threads import opened_in_thread, to_the_end
 from box_storage.volumes.extents import FileReader
 from box_storage.volumes.interface import SnapshotReader
@@ -31,14 +30,15 @@ from box_storage.volumes.lazy import LazyVolumes
 SAMPLES = 64
 # A shared snapshot is made if it adds at least so many of the samples to what the base has.
 WORTH_SHARING = 3
-RELATIVES_TRIED = 3
+# A history that is fetched whole would otherwise become one chain, as deep as it is long.
+MAX_DEPTH = 12
 
 
 class Step(Struct, frozen=True):
-    """A shared snapshot to make, of the chunks that a relative's disk has too."""
+    """A shared snapshot to make, of the chunks that are still as they were in an origin."""
 
     origin: str
-    relative: Content
+    disk: Content
 
 
 class Plan(NamedTuple):
@@ -57,14 +57,15 @@ class _Base(NamedTuple):
 
 
 class Bases:
-    def __init__(self, catalog: Catalog, archives: Archives, volumes: LazyVolumes, vm_files: VmFiles) -> None:
+    def __init__(self, catalog: Catalog, volumes: LazyVolumes, vm_files: VmFiles) -> None:
         self._catalog = catalog
-        self._archives = archives
         self._volumes = volumes
         self._vm_files = vm_files
 
-    async def plan(self, archive: Archive, volume: str, chunks: ChunkMap, lineage: list[str]) -> Plan:
-        """Gives the volume a head. `lineage` ends in the box's own id, and the map has been read."""
+    async def plan(
+        self, archive: Archive, volume: str, chunks: ChunkMap, box_id: str, lineage: list[str]
+    ) -> Plan:
+        """Gives the volume a head, for a disk of that box. The map has been read."""
         stored = list(chunks.stored())
         samples = {index: await chunks.entry(index) for index in stored[:: len(stored) // SAMPLES + 1]}
         hits_in = partial(_hits_in, archive, chunks, samples)
@@ -80,19 +81,16 @@ class Bases:
                 await self._catalog.hints.forget_shared(row[0])
                 if await self._catalog.hints.shared(origin) == row:  # The disk is full.
                     break
-        for depth, origin in enumerate(lineage):
-            for snapshot in await self._whole_snapshots(origin):
-                if hits := await hits_in(self._volumes.peek(origin, snapshot)):
-                    bases.append(_Base(depth, hits, self._forking(origin, snapshot), {}))
+        for depth, source, snapshot in await self._snapshots(box_id, lineage):
+            if hits := await hits_in(self._volumes.peek(source, snapshot)):
+                bases.append(_Base(depth, hits, self._forking(source, snapshot), {}))
         base = max(bases, key=lambda base: len(base.hits))
         steps, held = [], base.hits
-        for depth, origin in list(enumerate(lineage))[base.depth :]:
-            for relative in await self._relatives(archive, lineage, depth):
-                common = await _common(archive, relative, samples)
-                if len(common - held) >= min(WORTH_SHARING, len(samples)) > 0:
-                    steps.append(Step(origin, relative))
-                    held = held | common
-                    break
+        for origin in lineage[base.depth :]:
+            disk, common = await _common(archive, origin, samples)
+            if disk and len(common - held) >= min(WORTH_SHARING, len(samples)) > 0:
+                steps.append(Step(origin, disk))
+                held = held | common
         return Plan(await base.start(volume), steps, base.shared)
 
     def _forking(self, source: str, snapshot: str) -> Callable[[str], Awaitable[str]]:
@@ -101,27 +99,23 @@ class Bases:
     async def _from_image(self, volume: str, image: Path) -> str:
         return await self._volumes.from_image(volume, await asyncio.to_thread(self._vm_files.kept, image))
 
-    async def _whole_snapshots(self, box_id: str) -> list[str]:
-        """Its oldest and its two newest."""
-        history = await self._catalog.checkpoints(box_id)
-        snapshots = [each.snapshot for each in history if each.snapshot and not each.is_point]
-        with contextlib.suppress(*GONE):
-            whole = [each for each in snapshots if not self._volumes.stub_under(box_id, each)]
-            return list(dict.fromkeys([*whole[:1], *whole[-2:]]))
-        return []
+    async def _snapshots(self, box_id: str, lineage: list[str]) -> list[tuple[int, str, str]]:
+        """The depth, volume and name of each origin that is here, and of the box's oldest and two newest."""
+        found = []
+        for depth, (source, _, checkpoint_id) in enumerate(origin.partition("@") for origin in lineage):
+            if (checkpoint := await self._catalog.checkpoint(source, checkpoint_id)) and self._will_do(
+                checkpoint
+            ):
+                found.append((depth, source, checkpoint.snapshot or ""))
+        own = [each.snapshot or "" for each in await self._catalog.checkpoints(box_id) if self._will_do(each)]
+        return found + [(len(lineage), box_id, each) for each in dict.fromkeys([*own[:1], *own[-2:]])]
 
-    async def _relatives(self, archive: Archive, lineage: list[str], depth: int) -> list[Content]:
-        """The stored disks of boxes whose lineage parts from this one there."""
-        following = lineage[depth + 1] if depth + 1 < len(lineage) else None
-        disks = []
-        for box_id in await self._catalog.hints.relatives(lineage[depth], following, RELATIVES_TRIED):
-            stored = [
-                each for each in await self._catalog.checkpoints(box_id) if self._archives.is_durable(each)
-            ]
-            if stored and box_id != lineage[-1]:
-                with contextlib.suppress(StorageError):
-                    disks.append((await archive.manifest(box_id, stored[-1].manifest or "")).disk)
-        return disks
+    def _will_do(self, checkpoint: CheckpointRecord) -> bool:
+        volume, snapshot = checkpoint.box_id, checkpoint.snapshot
+        with contextlib.suppress(*GONE):
+            if snapshot and not (checkpoint.is_point or self._volumes.stub_under(volume, snapshot)):
+                return self._volumes.depth(volume, snapshot) <= MAX_DEPTH
+        return False
 
 
 async def _hits_in(
@@ -141,11 +135,18 @@ async def _hits_in(
     return None
 
 
-async def _common(archive: Archive, content: Content, samples: dict[int, bytes]) -> set[int]:
+async def _common(
+    archive: Archive, origin: str, samples: dict[int, bytes]
+) -> tuple[Content | None, set[int]]:
+    """An origin's disk, if the bucket knows it, and the samples that it has too."""
+
     async def same_archive() -> Archive:
         return archive
 
-    async with contextlib.aclosing(ChunkMap(content, same_archive)) as other:
-        with contextlib.suppress(StorageError):
-            return {index for index, entry in samples.items() if await other.entry(index) == entry}
-    return set()
+    with contextlib.suppress(Damaged):
+        if stored := (await archive.read(archive.origin_key(origin), Origin))[0]:
+            async with contextlib.aclosing(ChunkMap(stored.disk, same_archive)) as other:
+                return stored.disk, {
+                    index for index, entry in samples.items() if await other.entry(index) == entry
+                }
+    return None, set()

@@ -24,6 +24,8 @@ from box_storage.volumes.lazy import LazyVolumes
 
 # Seconds for which a read has waited, before users are told, and before an operation on the box fails.
 NOTICEABLE, PATIENCE = 2, 60
+# If the chunk is damaged. The operation may not need it.
+SHORT_PATIENCE = 10
 MAX_NAMED = 10
 # Until the box is on an ordinary volume.
 ALMOST = 0.99
@@ -65,7 +67,8 @@ class FetchState:
         wait, fill = self._longest_wait() if self.is_waiting else None, self.fill
         if damage := self.damage:
             state = "It is waiting for" if wait else "It cannot fetch"
-            return f"{state} a part of its disk. {damage} {self.advice.get(damage) or ''}".strip()
+            risk = "Until that is mended, new work may not reach the bucket."
+            return f"{state} a part of its disk. {damage} {risk} {self.advice.get(damage) or ''}".strip()
         if wait:
             cause = explain(wait.error) if wait.error else "The bucket has not answered yet."
             return f"It is waiting for a part of its disk, and will carry on by itself. {cause}"
@@ -73,13 +76,18 @@ class FetchState:
             return f"The rest of its disk cannot be fetched for now. {fill.trouble}"
         return None
 
+    async def reads_answered(self) -> None:
+        pending = set(self.server.waits)
+        while pending & self.server.waits or self.is_waiting:
+            await asyncio.sleep(0.005 if not self.is_waiting else 0.25)
+
     async def give_up(self) -> NoReturn:
         clock, wait, seen_at = self._box.clock, None, 0.0
         while True:
             if (longest := self._longest_wait()) is not wait:
                 wait, seen_at = longest, clock.monotonic()
             is_hopeless = wait and isinstance(wait.error, Damaged) and self.advice.get(self.damage or "")
-            if is_hopeless or (wait and clock.monotonic() - seen_at > PATIENCE):
+            if wait and clock.monotonic() - seen_at > (SHORT_PATIENCE if is_hopeless else PATIENCE):
                 raise BucketFailed(f"{self._box.name}: {self.notice}")
             await asyncio.sleep(0.25)
 
@@ -111,6 +119,11 @@ class FetchStates:
         box.fetching = state = self._states.get(box)
         return state
 
+    def follow_all(self) -> None:
+        for fill in self._fills.all:
+            for box in self._fills.boxes_on(fill):
+                self.follow(box)
+
     def prefetch(self, box: Box, fill: Fill, *, is_fresh: bool) -> None:
         reads = box.record.first_reads
         usual = reads.after_start or self._usual_start.get(box.record.image, [])
@@ -124,7 +137,11 @@ class FetchStates:
                 self._noting[box] = state.server, "after_start" if is_fresh else "after_wake"
 
     async def tend(self) -> None:
-        for box in {*self._states, *(box for fill in self._fills.all for box in self._fills.boxes_on(fill))}:
+        for box in list(self._states):
+            self.follow(box)
+        for box in (
+            box for fill in self._fills.all if fill.disk.damage for box in self._fills.boxes_on(fill)
+        ):
             state = self.follow(box)
             if state and (damage := state.damage) and damage not in state.advice:
                 state.advice[damage] = None

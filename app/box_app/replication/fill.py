@@ -7,8 +7,8 @@ import asyncio
 import contextlib
 import itertools
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -60,7 +60,8 @@ class Source(Struct, frozen=True):
     location: Location
     bucket_id: str | None
     content: Content
-    # That of its box, with the box's own id.
+    box_id: str
+    # As it was at the checkpoint.
     lineage: list[str]
 
 
@@ -84,8 +85,10 @@ class Parts:
     capacity: Capacity
     downlink: Downlink
     clock: Clock
-    # Held while a base is chosen and shared snapshots are made, so that the next fill finds those.
-    planning: asyncio.Lock
+    # Held while a base is chosen.
+    planning: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # The origins whose shared snapshots are being made. A fill that could start from one waits for it.
+    making: dict[str, asyncio.Event] = field(default_factory=dict)
 
 
 class Fill:
@@ -99,11 +102,15 @@ class Fill:
         self._parts = parts
         self._done: set[int] = set()
         self._total = 0
-        self._is_planning = False
+        self._making: set[str] = set()
 
     @property
     def fetched(self) -> float:
         return 1 if self.record.snapshot else len(self._done) / max(self._total, 1)
+
+    def is_of(self, source: Source) -> bool:
+        own = self.record.source
+        return (own.location, own.content, own.box_id) == (source.location, source.content, source.box_id)
 
     async def save(self, record: FillRecord) -> None:
         await to_the_end(durable.write, self._path, msgspec.json.encode(record))
@@ -123,7 +130,7 @@ class Fill:
         try:
             await self._persist(self._download_and_serve, (Exception,))
         finally:
-            self._end_planning()
+            self._stop_making(self._making)
 
     async def _download_and_serve(self) -> None:
         while self.record.snapshot is None:
@@ -142,7 +149,7 @@ class Fill:
             try:
                 return await work()
             except passing as error:
-                self._end_planning()
+                self._stop_making(self._making)
                 if str(cause := explain(error)) != str(self.trouble):
                     log.warning("download failed", cause=str(cause))
                 delay = min(2 * delay, LONGEST_RETRY) if self.trouble else FIRST_RETRY
@@ -155,15 +162,13 @@ class Fill:
         await self._read_map()
         if not self.record.head:
             await self._plan()
-        if not self.record.steps:
-            self._end_planning()
         record, step = self.record, next(iter(self.record.steps), None)
         async with parts.volumes.read(
             self.volume, await parts.volumes.seal(self.volume, record.head), None
         ) as now:
             ranges = ((start, end) for start, end, is_hole in pieces(now) if not is_hole)
             held = await to_the_end(set, disks.touched_chunks(ranges, now.size))
-        wanted = await self._common_with(step.relative) if step else sorted(held.union(chunks.stored()))
+        wanted = await self._common_with(step.disk) if step else sorted(held.union(chunks.stored()))
         async with parts.volumes.edit(self.volume, record.head, self.disk.size) as editor:
             written: set[int] = set()
             self.disk.draft = editor, lambda index: index in held or index in written
@@ -180,6 +185,7 @@ class Fill:
         shared = record.shared | {step.origin: snapshot}
         await self.save(replace(record, head=head, steps=record.steps[1:], shared=shared))
         await parts.catalog.hints.note_shared(step.origin, self.volume, snapshot)
+        self._stop_making([step.origin])
 
     async def _read_map(self) -> None:
         try:
@@ -191,21 +197,30 @@ class Fill:
         self._total = sum(1 for _ in self.disk.chunks.stored())
 
     async def _plan(self) -> None:
-        await self._parts.planning.acquire()
-        self._is_planning = True
-        await self._parts.volumes.tidy(self.volume, ())  # What an earlier try left.
-        lineage = self.record.source.lineage
-        plan = await self._parts.bases.plan(await self.disk.archive(), self.volume, self.disk.chunks, lineage)
+        parts, source = self._parts, self.record.source
+        await parts.volumes.tidy(self.volume, ())  # What an earlier try left.
+        while True:
+            async with parts.planning:
+                awaited = next(filter(None, map(parts.making.get, source.lineage)), None)
+                if awaited is None:
+                    archive = await self.disk.archive()
+                    plan = await parts.bases.plan(
+                        archive, self.volume, self.disk.chunks, source.box_id, source.lineage
+                    )
+                    self._making = {step.origin for step in plan.steps}
+                    parts.making.update({origin: asyncio.Event() for origin in self._making})
+                    break
+            await awaited.wait()
         await self.save(replace(self.record, head=plan.head, steps=plan.steps, shared=plan.shared))
 
-    def _end_planning(self) -> None:
-        if self._is_planning:
-            self._is_planning = False
-            self._parts.planning.release()
+    def _stop_making(self, origins: Collection[str]) -> None:
+        for origin in self._making.intersection(origins):
+            self._making.remove(origin)
+            self._parts.making.pop(origin).set()
 
-    async def _common_with(self, relative: Content) -> list[int]:
+    async def _common_with(self, origin: Content) -> list[int]:
         chunks = self.disk.chunks
-        async with contextlib.aclosing(ChunkMap(relative, self.disk.archive)) as other:
+        async with contextlib.aclosing(ChunkMap(origin, self.disk.archive)) as other:
             with contextlib.suppress(Damaged):  # It may have been pruned since.
                 await other.read_all()
             return [index for index in chunks.stored() if other.known(index) == chunks.known(index)]

@@ -18,6 +18,7 @@ from box_app.replication.archives import Archives, naming
 from box_app.replication.chunk_cache import ChunkCache
 from box_app.replication.fill import Fill, FillRecord, Parts, Source
 from box_app.replication.nearby import Nearby
+from box_app.replication.origins import lineage_at
 from box_app.replication.owners import RECORDS_AT_ONCE
 from box_app.replication.pins import Pins
 from box_app.replication.stored_disks import StoredDisk
@@ -78,7 +79,8 @@ class Fills:
         """The one step that needs the bucket, so it need not hold up an operation."""
         archive, manifest = await self._archives.manifest_of(box.name, checkpoint)
         assert checkpoint.stored_in
-        return Source(checkpoint.stored_in, archive.id, manifest.disk, [*box.record.lineage, box.id])
+        lineage = lineage_at(box.record, await self._parts.catalog.checkpoints(box.id), checkpoint.id)
+        return Source(checkpoint.stored_in, archive.id, manifest.disk, box.id, lineage)
 
     async def check(self, box: Box, checkpoint: CheckpointRecord) -> None:
         """Raises if it is to be fetched, and its list of chunks is damaged or a chunk is known to be."""
@@ -101,7 +103,7 @@ class Fills:
     async def attach(self, source: Source, volume: str) -> str:
         """Gives the volume a snapshot of the disk. The checkpoint must still be in its box's history."""
         async with self._turn:
-            fill = next((each for each in self._fills.values() if each.record.source == source), None)
+            fill = next((each for each in self._fills.values() if each.is_of(source)), None)
             if fill is None:
                 fill = self._new_fill(self._folder / f"{secrets.token_hex(8)}.json", FillRecord(source))
                 await fill.save(fill.record)
@@ -140,7 +142,7 @@ class Fills:
     def _new_fill(self, path: Path, record: FillRecord) -> Fill:
         source, parts = record.source, self._parts
         chunks = ChunkMap(source.content, archive := partial(self._archives.at, source.location))
-        relatives = reversed(source.lineage)
+        relatives = [source.box_id, *(origin.partition("@")[0] for origin in reversed(source.lineage))]
         nearby = Nearby(parts.catalog, self._registry, self._volumes, self._vm_files, chunks, relatives)
         disk = StoredDisk(chunks, archive, source.bucket_id, nearby, self._cache, parts.downlink)
         return Fill(path, record, disk, parts)

@@ -6,6 +6,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import msgspec
+import structlog
 
 from box_app.audit.trail import Trail
 from box_client.types import Problem
@@ -16,6 +17,8 @@ from box_storage.errors import Damaged
 
 # In a trail's folder: for a bucket's id, the newest event of each lane that it has.
 RECEIPT = "stored.json"
+
+log = structlog.get_logger()
 
 # The bucket, and the trail's newest event, when it was last stored.
 _stored: WeakKeyDictionary[Trail, tuple[str | None, int]] = WeakKeyDictionary()
@@ -31,7 +34,11 @@ async def store(archive: Archive, host_id: str, box_id: str, trail: Trail, *, wh
     if not archive.is_encrypted or (is_stored(archive, trail) and not whole):
         return
     reached, receipt = (archive.id, trail.last_id), trail.folder / RECEIPT
-    known = {} if whole else await asyncio.to_thread(_read_receipt, receipt, archive.id or "")
+    if (known := await asyncio.to_thread(_read_receipt, receipt, archive.id or "")) is None:
+        # It may have been recovered, and the lanes that are stored now would replace its earlier events.
+        for problem in await fetch(archive, box_id, box_id, trail):
+            log.warning("trail damaged", box=box_id, cause=problem.message)
+    known = {} if whole or known is None else known
     if grown := await trail.export(known):
         if (owner := await archive.owner(box_id)) is None or owner.host.id != host_id or owner.purged:
             return
@@ -52,11 +59,17 @@ async def fetch(archive: Archive, box_id: str, name: str, trail: Trail) -> list[
         except Damaged as error:
             problems.append(Problem(name, f"Part of its audit trail is lost. {error}"))
 
-    await disks.each(await trails.lanes(archive, box_id), fetch_lane)
+    if archive.is_encrypted:
+        await disks.each(await trails.lanes(archive, box_id), fetch_lane)
     return problems
 
 
-def _read_receipt(path: Path, bucket_id: str) -> dict[str, int]:
+def forget_receipt(trail: Trail) -> None:
+    """For a box that has been another host's since."""
+    (trail.folder / RECEIPT).unlink(missing_ok=True)
+
+
+def _read_receipt(path: Path, bucket_id: str) -> dict[str, int] | None:
     with contextlib.suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(path.read_bytes(), type=dict[str, dict[str, int]]).get(bucket_id, {})
-    return {}
+        return msgspec.json.decode(path.read_bytes(), type=dict[str, dict[str, int]]).get(bucket_id)
+    return None

@@ -19,6 +19,7 @@ from box_app.replication.credential_backup import CredentialBackup
 from box_app.replication.forks import ForkUploads
 from box_app.replication.image_backup import ImageBackup
 from box_app.replication.order import spent_points
+from box_app.replication.origins import Origins
 from box_app.replication.pins import Pins
 from box_app.replication.publishing import Publisher
 from box_app.replication.upload_queue import UploadQueue
@@ -57,6 +58,7 @@ class Uploads:
         self._pins = pins
         self._queue = queue
         self.forks = ForkUploads(catalog, archives, publisher, queue)
+        self.origins = Origins(archives)
         # Boxes that were found to be another host's. Whoever reads this stops them.
         self.displaced: asyncio.Queue[Box] = asyncio.Queue()
         # Boxes with recovery points that the bucket no longer needs. Whoever reads this drops those.
@@ -220,6 +222,7 @@ class Uploads:
             box.oldest_writes.pop(each.id, None)
         if spent_points(history, self.is_durable):
             self.caught_up.put_nowait(box)
+        await self.origins.store(box, history)
 
     def _request_pins(self) -> None:
         async def publish() -> None:

@@ -25,7 +25,7 @@ from box_hypervisor.driver import Disk, Driver, Shape, Vm
 from box_hypervisor.errors import GuestRefused, GuestUnreachable, HypervisorError
 from box_hypervisor.guest import FLUSH_DEADLINE, Guest
 from box_hypervisor.network.relay import Relay
-from box_storage.volumes.interface import Volumes
+from box_storage.volumes.interface import Device, Volumes
 
 T = TypeVar("T")
 
@@ -57,6 +57,12 @@ class Vms:
         if box.running:
             await box.running.vm.use_disk(await self._disk(box))
 
+    async def use_base(self, box: Box, base: Device) -> None:
+        """Has the VM, if there is one, reopen what lies under its head."""
+        await reads_answered(box)
+        if box.running:
+            await box.running.vm.use_base(Disk(*base))
+
     async def require_in_hand(self, box: Box) -> None:
         """As `use_head`, and raises if the box may have a VM that this service has not adopted."""
         if box.record.state == "running" and box.running is None:
@@ -66,6 +72,7 @@ class Vms:
     async def seal_head(self, box: Box) -> str:
         """Returns a snapshot of the disk as it is. The box carries on from there."""
         old_head = box.record.head
+        await reads_answered(box)
         await self.use_head(box)
         if (head := await self._volumes.next_head(box.id, old_head)) != old_head:
             # Recorded first: the new head reads through to the old one, wherever the VM is writing.
@@ -210,6 +217,7 @@ class Vms:
 
     async def _resize(self, box: Box) -> None:
         assert box.running
+        await reads_answered(box)
         await self._volumes.make_room(box.id, box.record.head, box.record.disk)
         await box.running.vm.resize_disk(box.record.disk)
 
@@ -235,6 +243,7 @@ async def frozen(box: Box) -> AsyncIterator[None]:
     if box.running is None:
         yield
         return
+    await reads_answered(box)  # First, so that it is not frozen while it waits.
     await freeze(box)
     try:
         yield
@@ -242,6 +251,12 @@ async def frozen(box: Box) -> AsyncIterator[None]:
         assert guest
         with contextlib.suppress(HypervisorError, *HELD_UP):  # The agent also thaws by itself.
             await unless_held_up(box, guest.thaw())
+
+
+async def reads_answered(box: Box) -> None:
+    """QEMU finishes every read before it halts or changes layers, and the whole VM stands still meanwhile."""
+    if box.fetching and box.running:
+        await _unless_bucket_fails(box, box.fetching.reads_answered())
 
 
 async def unless_held_up(box: Box, request: Coroutine[Any, Any, T]) -> T:

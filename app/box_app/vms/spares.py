@@ -62,6 +62,7 @@ class Spare:
     folder: MachineFolder
     fingerprint: str
     head: str = ""
+    origin: Path | None = None  # The file that its head began as.
     disk: Disk | None = None
     vm: Vm | None = None
     guest: Guest = field(default_factory=Guest)  # Paused, once it is ready.
@@ -246,7 +247,8 @@ class Spares:
             return Disk(path, "raw")
         with self._images.using(kind.image) as image:
             spare.kind = kind._replace(image_file=image.file)
-            spare.head = await self._images.new_head(image, spare.id, kind.disk)
+            spare.origin = await self._images.file_for(image, kind.disk)
+            spare.head = await self._volumes.from_image(spare.id, spare.origin)
         await self._volumes.make_room(spare.id, spare.head, kind.disk)
         return Disk(*await self._volumes.device(spare.id, spare.head))
 

@@ -17,6 +17,7 @@ from box_storage.errors import Conflict, Damaged, WrongPassphrase
 
 ID = re.compile(r"[0-9a-f]{32}")
 MAX_CONFLICTS = 20
+ORIGINS = "origins"
 
 # Called before each change to a host's own records. It raises if the host may make none.
 Guard = Callable[["Archive"], Awaitable[None]]
@@ -126,6 +127,9 @@ class Archive:
 
     async def put_pins(self, host_id: str, pins: Pins) -> None:
         await self.put_own(pins_key(host_id), msgspec.json.encode(pins))
+
+    def origin_key(self, name: str) -> str:
+        return f"{ORIGINS}/{self._sealing.digest(name.encode())}.json"
 
     async def get(self, key: str) -> bytes | None:
         stored = await self.bucket.get(key)

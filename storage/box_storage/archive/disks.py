@@ -131,7 +131,22 @@ def entry_of(archive: Archive, data: bytes) -> bytes:
 
 def content_of(archive: Archive, reader: SnapshotReader) -> Content:
     """What an upload would return, with nothing stored. Blocks."""
-    pages = {}
+    pages = _pages_of(archive, reader)
+    return Content(reader.size, {number: archive.pages.digest(b"".join(page)) for number, page in pages})
+
+
+async def upload_pages(archive: Archive, reader: SnapshotReader) -> Content:
+    """Stores a disk's list of chunks, and none of the chunks."""
+    pages, digests = dict(await to_the_end(list, _pages_of(archive, reader))), {}
+
+    async def write(number: int) -> None:
+        digests[number] = await _write_page(archive, pages[number])
+
+    await each(pages, write)
+    return Content(reader.size, digests)
+
+
+def _pages_of(archive: Archive, reader: SnapshotReader) -> Iterator[tuple[int, list[bytes]]]:
     touched = touched_chunks(reader.ranges(), reader.size)
     for number, indexes in itertools.groupby(touched, lambda index: index // CHUNKS_PER_PAGE):
         entries = [ZEROS] * CHUNKS_PER_PAGE
@@ -139,8 +154,7 @@ def content_of(archive: Archive, reader: SnapshotReader) -> Content:
             data = reader.read(index * CHUNK_SIZE, min(CHUNK_SIZE, reader.size - index * CHUNK_SIZE))
             entries[index % CHUNKS_PER_PAGE] = entry_of(archive, data)
         if any(entry != ZEROS for entry in entries):
-            pages[number] = archive.pages.digest(b"".join(entries))
-    return Content(reader.size, pages)
+            yield number, entries
 
 
 async def chunks_of(archive: Archive, page: str) -> set[str]:

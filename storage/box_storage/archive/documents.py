@@ -128,7 +128,7 @@ class Settings(Struct, frozen=True):
     idle_seconds: Annotated[float, Meta(gt=0)] | None
     created_at: Moment
     config: Config = msgspec.field(default_factory=Config)
-    # Its image, and then the ids of the boxes that it descends from.
+    # The names of its origins, oldest first.
     lineage: list[str] = []
     first_reads: FirstReads = msgspec.field(default_factory=FirstReads)
 
@@ -273,6 +273,12 @@ class Images(Document, frozen=True):
     """A host's named images."""
 
     images: dict[Name, StoredImage] = {}
+
+
+class Origin(Document, frozen=True):
+    """A disk that boxes descend from. A prune spares its pages, but not their chunks."""
+
+    disk: Content
 
 
 class Pins(Document, frozen=True):

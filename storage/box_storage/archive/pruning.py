@@ -1,6 +1,7 @@
 """Frees what no checkpoint needs. Deletion goes in the reverse of the order of writing."""
 
 import contextlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -8,12 +9,13 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 
 from box_storage.archive import disks, leases, trails
-from box_storage.archive.archive import Archive, manifest_key, owner_key
+from box_storage.archive.archive import ORIGINS, Archive, manifest_key, owner_key
 from box_storage.archive.blobs import Blobs
-from box_storage.archive.documents import Owner
+from box_storage.archive.documents import Origin, Owner
 from box_storage.errors import Damaged
 
 RECOVERABLE_FOR = timedelta(days=7)
+ORIGIN_KEY = re.compile(ORIGINS + r"/[0-9a-f]{64}\.json")
 
 
 @dataclass
@@ -44,6 +46,7 @@ async def prune(archive: Archive, report: Callable[[str], None] = lambda line: N
             await disks.each(hosts, run.mark_images)
             await disks.each(run.pages, run.mark_page)
             await disks.each(hosts, run.mark_pins)
+            await disks.each([found async for found in archive.bucket.objects(ORIGINS)], run.mark_origin)
         except Damaged as error:
             raise Damaged(
                 f"Nothing was pruned, since what is in use cannot be known. {error} `box verify` mends what "
@@ -59,6 +62,8 @@ class _Run:
         self.freed = Freed()
         self.pages: set[str] = set()
         self._chunks: set[str] = set()
+        self._origins: set[str] = set()
+        self._dead_origins: list[tuple[str, int]] = []
         self._dead_manifests: list[tuple[str, int]] = []
         self._dead_trails: list[tuple[str, int]] = []
         self._dead_owners: list[tuple[str, int]] = []
@@ -79,6 +84,8 @@ class _Run:
         self._dead_manifests += [
             (manifest_key(box_id, each), size) for each, size in stored.items() if each not in live
         ]
+        if owner and not owner.purged:
+            self._origins.update(map(archive.origin_key, owner.settings.lineage))
         if owner and owner.purged:
             self._dead_trails.extend(await trails.objects(archive, box_id))
             self._dead_owners.append((owner_key(box_id), 0))
@@ -95,11 +102,21 @@ class _Run:
                     await self.mark_page(page)
                 self.pages.add(page)
 
+    async def mark_origin(self, found: tuple[str, int]) -> None:
+        """Last, so that no other mark takes its pages for ones whose chunks are marked."""
+        origin = None
+        with contextlib.suppress(Damaged):
+            origin = (await self._archive.read(found[0], Origin))[0] if found[0] in self._origins else None
+        if origin:
+            self.pages.update(origin.disk.pages.values())
+        elif ORIGIN_KEY.fullmatch(found[0]):
+            self._dead_origins.append(found)
+
     async def mark_page(self, page: str) -> None:
         self._chunks.update(await disks.chunks_of(self._archive, page))
 
     async def sweep(self) -> None:
-        await disks.each(self._dead_manifests + self._dead_trails, self._delete)
+        await disks.each(self._dead_manifests + self._dead_trails + self._dead_origins, self._delete)
         await disks.each(self._dead_owners, self._delete)
         self.freed.boxes = len(self._dead_owners)
         await self._sweep_blobs(self._archive.pages, self.pages)

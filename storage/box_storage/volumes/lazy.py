@@ -27,6 +27,7 @@ class LazyVolumes:
         self._layers = backend if isinstance(backend, Qcow2Volumes) else Qcow2Volumes(root)
         # By volume, what lies under each of its stubs.
         self._remotes: dict[str, dict[str, RemoteDisk]] = {}
+        self._users: dict[str, set[str]] = {}  # The volumes, by stub.
         self._servers: dict[str, BlockServer] = {}
 
     # Stubs
@@ -44,7 +45,7 @@ class LazyVolumes:
             await self._layers.add_stub(volume, stub, remote.size)
 
     def users(self, stub: str) -> list[str]:
-        return [volume for volume, remotes in self._remotes.items() if stub in remotes]
+        return list(self._users.get(stub, ()))
 
     def server(self, volume: str) -> BlockServer | None:
         return self._servers.get(volume)
@@ -54,6 +55,15 @@ class LazyVolumes:
         if volume in self._remotes and layers.LAYER_NAME.fullmatch(name):
             return layers.stub_under(self._root / volume, name)
         return None
+
+    def depth(self, volume: str, snapshot: str) -> int:
+        """How many layers a read may have to go through."""
+        return (
+            len(layers.chain(self._root / volume, snapshot)) if layers.LAYER_NAME.fullmatch(snapshot) else 1
+        )
+
+    async def used_by_layers(self, volume: str) -> int:
+        return await self._layers.used(volume)
 
     async def replace_stub(self, volume: str, stub: str, source_volume: str, snapshot: str) -> None:
         """On qcow2. The stub is served until `release_stub`, for a VM that has it open."""
@@ -67,6 +77,8 @@ class LazyVolumes:
     async def release_stub(self, volume: str, stub: str) -> None:
         self._mark_of(volume, stub).unlink(missing_ok=True)
         self._remotes.get(volume, {}).pop(stub, None)
+        if users := self._users.pop(stub, set()) - {volume}:
+            self._users[stub] = users
         if self._remotes.get(volume) == {}:
             del self._remotes[volume]
             await self._servers.pop(volume).close()
@@ -181,6 +193,7 @@ class LazyVolumes:
             self._remotes[volume] = {}
             self._servers[volume] = BlockServer(self._root / volume, self._remotes[volume])
         self._remotes[volume][stub] = remote
+        self._users.setdefault(stub, set()).add(volume)
         await self._servers[volume].open()
 
     async def _delete_layers(self, volume: str) -> None:

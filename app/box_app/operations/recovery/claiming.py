@@ -11,7 +11,7 @@ from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.boxes.validation import valid_name
 from box_app.catalog.catalog import RECOVERING, Catalog
-from box_app.catalog.records import BoxRecord, lineage_after
+from box_app.catalog.records import BoxRecord
 from box_app.host.image_library import ImageLibrary
 from box_app.identity.vault import Vault
 from box_app.operations.deletion import Deleter
@@ -67,9 +67,16 @@ class Claimer:
         return request.take_over or owner.released or owner.host.id == self._host.id
 
     async def recover(
-        self, archive: Archive, box_id: str, owner: Owner | None, request: Recover, result: Recovered
+        self,
+        archive: Archive,
+        box_id: str,
+        owner: Owner | None,
+        request: Recover,
+        result: Recovered,
+        *,
+        with_trail: bool = True,
     ) -> None:
-        """`owner` is its record as it was last read."""
+        """`owner` is its record as last read. A trail that is left out is fetched before it is stored."""
         while True:
             if owner is None or owner.purged:
                 raise NotFound("The box has just gone from the bucket.")
@@ -79,7 +86,9 @@ class Claimer:
             problems: list[Problem] = []
             try:
                 with self._registry.reserving(name):
-                    box = await self._add(archive, box_id, owner, request.copy_as and name, problems)
+                    box = await self._add(
+                        archive, box_id, owner, request.copy_as and name, with_trail, problems
+                    )
                 break
             except _OwnerMovedOn:
                 owner = await archive.owner(box_id)
@@ -124,18 +133,24 @@ class Claimer:
             await self._uploads.wait_for_deletions()
 
     async def _add(
-        self, archive: Archive, box_id: str, owner: Owner, copy_as: str | None, problems: list[Problem]
+        self,
+        archive: Archive,
+        box_id: str,
+        owner: Owner,
+        copy_as: str | None,
+        with_trail: bool,
+        problems: list[Problem],
     ) -> Box:
         new_id, name = (secrets.token_hex(16), copy_as) if copy_as else (box_id, owner.settings.name)
         record, history = await self._reader.read(
             archive, box_id, new_id, name, with_point_kept(owner), problems
         )
         if copy_as:
-            values, lineage = owner.secrets, lineage_after(record.lineage, box_id)
-            record = replace(record, config=record.config.for_a_copy(), lineage=lineage)
+            values, record = owner.secrets, replace(record, config=record.config.for_a_copy())
         else:
             self._registry.trails.take_back(box_id, name)
-            problems += await trail_backup.fetch(archive, box_id, name, self._registry.trails.of(box_id))
+            trail_backup.forget_receipt(trail := self._registry.trails.of(box_id))
+            problems += await trail_backup.fetch(archive, box_id, name, trail) if with_trail else []
             claimed = await archive.update_owner(box_id, partial(self._claim, owner))
             if not owner.released:
                 await self._take_overs.announce(archive)

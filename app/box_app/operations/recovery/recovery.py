@@ -21,6 +21,8 @@ from box_storage.archive import disks
 from box_storage.archive.archive import Archive
 from box_storage.archive.documents import Owner
 
+# The audit trails of more boxes than this follow in the background, since they take most of the requests.
+MOST_WITH_TRAILS = 50
 ADOPTED_HOSTS = "adopted_hosts"
 NOT_IN_A_PLAIN_BUCKET = (
     "The bucket is not encrypted, so it has no tokens, secrets, audit trails or SSH host key."
@@ -132,10 +134,14 @@ class Recovery:
         ):
             by_name[owners[box_id].settings.name].append(box_id)
 
+        with_trails = request.fetch or len(by_name) <= MOST_WITH_TRAILS
+
         async def recover(name: str) -> None:
             for box_id in by_name[name]:  # The newest gets the name.
                 try:
-                    await self._claimer.recover(archive, box_id, owners[box_id], request, result)
+                    await self._claimer.recover(
+                        archive, box_id, owners[box_id], request, result, with_trail=with_trails
+                    )
                 except NameTaken as error:
                     result.problems.append(Problem(name, f"{error} Or: box recover {box_id} --as NEW"))
                 except Exception as error:
