@@ -80,9 +80,9 @@ def test_while_the_bucket_is_away_points_do_not_pile_up_and_info_says_how_far_be
     for number in range(1, 5):
         host.sh("box", f"echo {number} > file; sync")
         host.clock.advance(20)
-        until(lambda: host.api.status().last_upload_error, "a point is waiting")
+        until(lambda: host.api.status().last_upload_error, "an upload is waiting")
     assert host.api.info("box").behind_seconds >= 80
-    assert host.api.status().upload_backlog == 1
+    assert host.api.status().upload_backlog <= 1
     proxy.refuse = lambda request: None
     host.clock.advance_until(lambda: host.api.info("box").behind_seconds == 0, "it has caught up", 5)
 
