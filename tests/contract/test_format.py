@@ -54,6 +54,10 @@ class Reader:
                 if any(entry := page[index * 32 :][:32]):
                     chunk, offset = self.blob("chunks", entry.hex()), (1024 * int(number) + index) * MIB
                     data[offset : offset + len(chunk)] = chunk
+        for index, packed in content.get("packed", {}).items():
+            data[int(index) * MIB : (int(index) + 1) * MIB] = self.blob("packs", packed["pack"])[
+                packed["place"] * MIB :
+            ][:MIB]
         return bytes(data)
 
 

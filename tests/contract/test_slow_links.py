@@ -13,7 +13,7 @@ import pytest
 
 from box_app.identity.callers import SYSTEM
 from box_client.types import CreateBox
-from box_storage.archive import disks
+from box_storage.archive import disks, uploading
 from box_storage.archive.archive import Archive
 from box_storage.errors import BucketUnavailable
 from box_storage.volumes.extents import FileReader
@@ -42,7 +42,7 @@ def upload(archive, tmp_path):
     async def upload(data):
         (path := tmp_path / os.urandom(4).hex()).write_bytes(data)
         with contextlib.closing(FileReader(path)) as reader:
-            return await disks.upload(archive, reader, None)
+            return await uploading.upload(archive, reader, None)
 
     return upload
 

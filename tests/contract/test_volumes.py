@@ -8,6 +8,7 @@ import pytest
 
 from box_storage.archive import disks
 from box_storage.archive.archive import Archive
+from box_storage.archive.uploading import upload
 from box_storage.buckets.folder import FolderBucket
 from box_storage.errors import VolumeError
 from box_storage.volumes import qemu_img
@@ -75,7 +76,7 @@ async def test_writes_trims_and_overwrites_come_back_the_same_from_increments(di
     ):
         await step()
         async with volumes.read("first", snapshot := await disk.snapshot(), since) as reader:
-            content, since = await disks.upload(archive, reader, content), snapshot
+            content, since = await upload(archive, reader, content), snapshot
         with tempfile.TemporaryFile(buffering=0) as restored:
             restored.truncate(SIZE)
             await disks.download(archive, content, FileWriter(restored.fileno()))
@@ -98,13 +99,13 @@ async def test_snapshots_that_are_not_related_can_still_be_compared(volumes, tmp
     archive = await Archive.for_writing(FolderBucket(tmp_path / "bucket"), None)
     noisy, plain = await with_noise(volumes, "first"), await new_disk(volumes, tmp_path)
     async with volumes.read("first", since := await noisy.snapshot(), None) as reader:
-        earlier = await disks.upload(archive, reader, None)
+        earlier = await upload(archive, reader, None)
     snapshot = await plain.snapshot()
     async with (
         volumes.read("first", snapshot, since) as relative,
         volumes.read("first", snapshot, None) as whole,
     ):
-        assert await disks.upload(archive, relative, earlier) == await disks.upload(archive, whole, None)
+        assert await upload(archive, relative, earlier) == await upload(archive, whole, None)
 
 
 async def test_many_forks_at_once_each_get_their_own_disk_and_outlive_their_source(disk, volumes):

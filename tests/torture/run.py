@@ -147,11 +147,15 @@ class Torture:
         assert "Traceback" not in self._host.log.read_text()
 
     def _drill(self):
-        """Another host, with the bucket alone, finds every checkpoint as it was."""
+        """Another host, with the bucket alone, finds the last writes and every checkpoint as they were."""
         spare = self._host_on_the_bucket().start()
         for user in self._users:
             copy = f"drill-{user.name}"
+            for _ in range(2):  # No checkpoint holds these.
+                user.act("write")
+                until(lambda: self._host.api.info(user.name).behind_seconds == 0, "it is stored")  # noqa: B023
             assert spare.api.recover(Recover(name=user.name, copy_as=copy)).problems == []
+            assert read_files(spare, copy) == user.files, f"{user.name} came back without its last writes"
             for checkpoint, files in user.saved.items():
                 spare.api.restore(copy, checkpoint)
                 assert read_files(spare, copy) == files, f"{user.name}@{checkpoint} came back changed"

@@ -18,6 +18,7 @@ from box_storage.archive import disks, leases
 from box_storage.archive.archive import Archive
 from box_storage.archive.checking import Checker
 from box_storage.archive.documents import Content, Images, StoredImage
+from box_storage.archive.uploading import upload
 from box_storage.errors import Damaged, NewerFormat
 from box_storage.threads import opened_in_thread
 from box_storage.volumes.extents import FileReader, FileWriter
@@ -152,7 +153,7 @@ class ImageBackup:
         """None if it has been removed meanwhile."""
         try:
             async with opened_in_thread(FileReader, self._library.file_of(record)) as reader:
-                return await disks.upload(archive, reader, None)
+                return await upload(archive, reader, None)
         except FileNotFoundError:
             return None
 

@@ -7,7 +7,7 @@ from box_storage.archive.documents import Owner
 from box_storage.errors import Damaged, NewerFormat
 
 # They are small, so it is the round trips that count.
-RECORDS_AT_ONCE = 32
+RECORDS_AT_ONCE = 128
 
 
 async def read_owners(archive: Archive, problems: list[Problem]) -> dict[str, Owner]:

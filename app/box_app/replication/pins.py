@@ -42,13 +42,13 @@ class Pins:
     async def store(self, archive: Archive) -> None:
         """Makes no request if the bucket has them."""
         async with self._turn:
-            here = (content for bucket_id, content in self._pinned.values() if bucket_id == archive.id)
-            pages, now = (
-                sorted({page for content in here for page in content.pages.values()}),
-                self._clock.now(),
-            )
-            wanted = blake3(f"{now.date()} {pages}".encode()).hexdigest() if pages else ""
+            here = [content for bucket_id, content in self._pinned.values() if bucket_id == archive.id]
+            pages = sorted({page for content in here for page in content.pages.values()})
+            packs, now = sorted({pack for content in here for pack in content.packs}), self._clock.now()
+            wanted = blake3(f"{now.date()} {pages} {packs}".encode()).hexdigest() if here else ""
             if wanted != (await self._catalog.fact(fact := f"pins {archive.id}") or ""):
                 await self._catalog.set_fact(fact, "unknown")  # The answer may be lost.
-                await archive.put_pins(self._host_id, documents.Pins(until=now + LIFETIME, pages=pages))
+                await archive.put_pins(
+                    self._host_id, documents.Pins(until=now + LIFETIME, pages=pages, packs=packs)
+                )
                 await self._catalog.set_fact(fact, wanted)

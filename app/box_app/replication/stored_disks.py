@@ -9,7 +9,7 @@ from box_app.base.tasks import Tasks
 from box_app.replication.chunk_cache import ChunkCache
 from box_app.replication.downlink import Downlink
 from box_app.replication.nearby import Nearby, holds
-from box_storage.archive import disks
+from box_storage.archive import disks, packs
 from box_storage.archive.archive import Archive
 from box_storage.archive.blobs import CHUNK_SIZE
 from box_storage.archive.chunk_maps import ChunkMap
@@ -47,7 +47,7 @@ class StoredDisk:
         self._nearby = nearby
         self._cache = cache
         self._downlink = downlink
-        self._caching, self._downloading = SingleFlight[int, bytes](), SingleFlight[bytes, bytes]()
+        self._caching, self._downloading = SingleFlight[int, bytes](), SingleFlight[str, bytes]()
         self._runs: dict[int, int] = {}  # How many chunks in a row were read, by the last one's index.
         self._ahead = Tasks()
 
@@ -57,7 +57,8 @@ class StoredDisk:
 
     async def stored_as(self, offset: int, length: int, bucket_id: str | None) -> bytes | None:
         index, rest = divmod(offset, CHUNK_SIZE)
-        if bucket_id == self._bucket_id and not rest and length == self.chunks.length_of(index):
+        is_one_chunk = not rest and length == self.chunks.length_of(index)
+        if bucket_id == self._bucket_id and is_one_chunk and index not in self.chunks.content.packed:
             return await self.chunks.entry(index)
         return None
 
@@ -141,11 +142,17 @@ class StoredDisk:
         return data
 
     async def _download(self, index: int, entry: bytes) -> bytes:
-        blobs = (await self.archive()).chunks
+        archive, packed = await self.archive(), self.chunks.content.packed.get(index)
+        blobs, digest = (archive.packs, packed.pack) if packed else (archive.chunks, entry.hex())
         try:
-            data = await self._downloading.run(entry, lambda: blobs.get(entry.hex()))
+            data = await self._downloading.run(digest, lambda: blobs.get(digest))
+            if packed:
+                for other in (each for each in self.chunks.content.packed.values() if each.pack == digest):
+                    if (key := bytes.fromhex(other.digest)) not in self._cache:
+                        await self._cache.add(key, await to_the_end(packs.unpack, archive, data, other))
+                data = await to_the_end(packs.unpack, archive, data, packed)
             if len(data) != self.chunks.length_of(index):
-                raise Damaged(f"The bucket's {blobs.key(entry.hex())} does not fit where it is listed.")
+                raise Damaged(f"The bucket's {blobs.key(digest)} does not fit where it is listed.")
         except Damaged as error:
             self.damage[index] = str(error)
             raise

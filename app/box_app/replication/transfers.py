@@ -13,6 +13,7 @@ from box_app.replication.archives import Archives
 from box_storage.archive import disks
 from box_storage.archive.archive import Archive
 from box_storage.archive.documents import Content, Manifest, SavedVm, VmFile
+from box_storage.archive.uploading import upload
 from box_storage.errors import Damaged, VolumeError
 from box_storage.threads import opened_in_thread
 from box_storage.volumes.lazy import LazyVolumes
@@ -45,19 +46,22 @@ class Transfers:
         manifest = manifest or await self._upload(archive, checkpoint, parent)
         return await archive.put_manifest(checkpoint.box_id, manifest)
 
-    async def mend(self, checkpoint: CheckpointRecord) -> None:
-        """Stores again what the bucket lacks of the parts that this host has."""
+    async def mend(self, checkpoint: CheckpointRecord) -> str | None:
+        """Stores again what the bucket lacks and this host has. Returns the manifest's digest, if any."""
         archive = await self._archives.current()
         try:
             if checkpoint.is_local:
-                await archive.put_manifest(checkpoint.box_id, await self._upload(archive, checkpoint, None))
-            elif checkpoint.snapshot:
+                return await archive.put_manifest(
+                    checkpoint.box_id, await self._upload(archive, checkpoint, None)
+                )
+            if checkpoint.snapshot:
                 await self._upload_disk(archive, checkpoint, None)
         except Damaged:
-            return  # This host's copy still rests on the part that is damaged.
+            pass  # This host's copy still rests on the part that is damaged.
         except FILES_GONE:
             if await self._catalog.checkpoint(checkpoint.box_id, checkpoint.id):
                 raise
+        return None
 
     async def _copy(self, archive: Archive, checkpoint: CheckpointRecord, copied: dict[str, str]) -> Manifest:
         """From an earlier bucket, or from the box that this one is a fork of."""
@@ -87,7 +91,7 @@ class Transfers:
         for name in get_args(VmFile) if checkpoint.memory else ():
             opener = partial(self._memory_snapshots.reader, checkpoint.box_id, checkpoint.memory or "", name)
             async with opened_in_thread(opener) as reader:
-                files[name] = await disks.upload(archive, reader, None)
+                files[name] = await upload(archive, reader, None)
         return manifest_of(checkpoint, disk, files)
 
     async def _upload_disk(
@@ -99,7 +103,7 @@ class Transfers:
         async with self._volumes.read(
             checkpoint.box_id, checkpoint.snapshot, base.snapshot if base else None
         ) as reader:
-            content = await disks.upload(archive, reader, earlier, seen)
+            content = await upload(archive, reader, earlier, seen, may_pack=checkpoint.is_point)
         await self._catalog.hints.note_chunks(checkpoint.box_id, seen)
         return content
 

@@ -7,6 +7,7 @@ from box_app.base.progress import Progress
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import Catalog
+from box_app.catalog.records import CheckpointRecord
 from box_app.replication.archives import Archives
 from box_app.replication.image_backup import ImageBackup
 from box_app.replication.owners import read_owners
@@ -133,11 +134,12 @@ class Verifier:
                 result.checkpoints += not each.id.startswith(POINT)
                 if (each.box_id, each.id) in were_faulty or await checkers.fault_in(each):
                     faulty.append(each)
-            for each in faulty:
+            for place, each in enumerate(faulty):
                 local = await self._catalog.checkpoint(each.box_id, each.id) if each.box_id in own else None
                 if local and await checkers.fault_in(each):  # Mending another may have mended it.
                     report(f"Storing {each.label} again")
-                    await self._transfers.mend(local)
+                    if await self._transfers.mend(local) not in (None, each.manifest):
+                        faulty[place] = await self._store_anew(each, local)
         faults = {}
         for each in faulty:
             if each.box_id in own and not await self._catalog.checkpoint(each.box_id, each.id):
@@ -151,6 +153,18 @@ class Verifier:
             for checkpoint in await self._catalog.checkpoints(box_id):
                 if checkpoint.damage != (fault := faults.get((box_id, checkpoint.id))):
                     await self._catalog.update_checkpoint(checkpoint, damage=fault)
+
+    async def _store_anew(self, stored: _Stored, checkpoint: CheckpointRecord) -> _Stored:
+        """For what was stored as a recovery point, whose packs cannot be made again."""
+        if box := self._registry.with_id(stored.box_id):
+            await self._catalog.update_checkpoint(checkpoint, stored_in=None, damage=None)
+            self._uploads.request(box)
+            with contextlib.suppress(NotFound):
+                now = await self._uploads.wait_until_durable(box, checkpoint)
+                return stored._replace(
+                    bucket=self._archives.location, under=box.id, manifest=now.manifest or ""
+                )
+        return stored
 
     async def _mend_records(
         self, archive: Archive, box: Box, checker: Checker, result: Verified, *, with_trail: bool

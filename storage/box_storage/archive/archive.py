@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from box_storage.archive import documents, markers
-from box_storage.archive.blobs import Blobs
+from box_storage.archive.blobs import CHUNK_SIZE, CHUNKS_PER_PACK, Blobs
 from box_storage.archive.documents import Access, D, Document, Images, Manifest, Marker, Owner, Pins
 from box_storage.archive.encryption import Encrypted, Sealing
 from box_storage.archive.markers import MARKER_KEY, IdentifiedBucket
@@ -35,6 +35,8 @@ class Archive:
         self.bucket = bucket
         self.id = bucket_id
         self.chunks = Blobs(bucket, "chunks", sealing)
+        self.packs = Blobs(bucket, "packs", sealing, CHUNKS_PER_PACK * CHUNK_SIZE)
+        self.packs.uplink = self.chunks.uplink
         self.pages = Blobs(bucket, "pages", sealing)
         self.is_encrypted = sealing.is_encrypted
         # Without conditional writes, two hosts cannot safely share the bucket.

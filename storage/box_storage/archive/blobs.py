@@ -1,4 +1,4 @@
-"""Content-addressed, compressed objects: the chunks of disks, and the pages that list them."""
+"""Content-addressed, compressed objects: the chunks of disks, their packs, and the pages that list them."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -11,16 +11,18 @@ from box_storage.buckets.interface import Bucket
 from box_storage.errors import Damaged
 
 CHUNK_SIZE = 1 << 20
+CHUNKS_PER_PACK = 8
 
 
 class Blobs:
-    def __init__(self, bucket: Bucket, folder: str, sealing: Sealing) -> None:
+    def __init__(self, bucket: Bucket, folder: str, sealing: Sealing, max_size: int = CHUNK_SIZE) -> None:
         self.digest = sealing.digest
         # Seen to be missing or wrong. The next `put` of one replaces it.
         self.damaged: set[str] = set()
         self.uplink = Uplink()
         self._bucket = bucket
         self._folder = folder
+        self._max_size = max_size
         self._sealing = sealing
 
     def key(self, digest: str) -> str:
@@ -31,9 +33,9 @@ class Blobs:
 
     async def put(self, digest: str, data: bytes, flow: Flow | None = None) -> None:
         if not await self.has(digest):
-            packed = await asyncio.to_thread(self._pack, digest, data)
-            async with self.uplink.turn(flow or Flow(), len(packed)):
-                await self._bucket.put(self.key(digest), packed)
+            compressed = await asyncio.to_thread(self._encode, digest, data)
+            async with self.uplink.turn(flow or Flow(), len(compressed)):
+                await self._bucket.put(self.key(digest), compressed)
             self.damaged.discard(digest)
 
     async def get(self, digest: str) -> bytes:
@@ -41,7 +43,7 @@ class Blobs:
         try:
             if stored is None:
                 raise Damaged(f"The bucket's {self.key(digest)} is missing.")
-            data = await asyncio.to_thread(self._unpack, digest, stored.data)
+            data = await asyncio.to_thread(self._decode, digest, stored.data)
         except Damaged:
             self.damaged.add(digest)
             raise
@@ -58,19 +60,19 @@ class Blobs:
         """Reads it once more, since someone may have mended it."""
         if stored := await self._bucket.get(self.key(digest)):
             try:
-                await asyncio.to_thread(self._unpack, digest, stored.data)
+                await asyncio.to_thread(self._decode, digest, stored.data)
             except Damaged:
                 if digest in self.damaged:
                     await self._bucket.delete(self.key(digest))
 
-    def _pack(self, digest: str, data: bytes) -> bytes:
+    def _encode(self, digest: str, data: bytes) -> bytes:
         return self._sealing.seal(self.key(digest), zstandard.compress(data, 3))
 
-    def _unpack(self, digest: str, sealed: bytes) -> bytes:
-        packed = self._sealing.open(self.key(digest), sealed)
+    def _decode(self, digest: str, sealed: bytes) -> bytes:
+        compressed = self._sealing.open(self.key(digest), sealed)
         try:
             # Read as a stream, so that a lying header cannot claim unbounded memory.
-            data = zstandard.ZstdDecompressor().stream_reader(packed).read(CHUNK_SIZE + 1)
+            data = zstandard.ZstdDecompressor().stream_reader(compressed).read(self._max_size + 1)
         except zstandard.ZstdError:
             data = b""
         if self.digest(data) != digest:

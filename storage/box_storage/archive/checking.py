@@ -1,7 +1,10 @@
 """Finds out whether checkpoints in the bucket are whole. What they share is checked once."""
 
+from functools import partial
+
 from box_storage.archive import disks
 from box_storage.archive.archive import Archive
+from box_storage.archive.blobs import Blobs
 from box_storage.archive.documents import Content
 from box_storage.errors import Damaged
 
@@ -34,12 +37,15 @@ class Checker:
     async def fault_in_contents(self, contents: list[Content]) -> str | None:
         pages = [page for content in contents for page in content.pages.values()]
         faults = [fault for page in pages for fault in await self._faults_in_page(page)]
+        packs = {pack for content in contents for pack in content.packs}
+        await disks.each(packs - self._whole_chunks, partial(self._check_blob, self._archive.packs))
+        faults += [self._faults[digest] for digest in sorted(packs - self._whole_chunks)]
         more = f" There are {len(faults) - 1} more such objects." if len(faults) > 1 else ""
         return faults[0] + more if faults else None
 
     async def remove_damaged(self) -> None:
         """While a spoilt blob is there, every host takes it for stored and builds new checkpoints on it."""
-        for blobs in (self._archive.pages, self._archive.chunks):
+        for blobs in (self._archive.pages, self._archive.chunks, self._archive.packs):
             for digest in list(blobs.damaged):
                 await blobs.delete_if_spoilt(digest)
 
@@ -50,23 +56,22 @@ class Checker:
             chunks = await disks.chunks_of(self._archive, page)
         except Damaged as error:
             return [str(error)]
-        await disks.each(chunks - self._whole_chunks, self._check_chunk)
+        await disks.each(chunks - self._whole_chunks, partial(self._check_blob, self._archive.chunks))
         faults = [self._faults[digest] for digest in sorted(chunks - self._whole_chunks)]
         if not faults:
             self._whole_pages.add(page)
         return faults
 
-    async def _check_chunk(self, digest: str) -> None:
-        chunks = self._archive.chunks
-        if digest in self._faults and digest in chunks.damaged:
+    async def _check_blob(self, blobs: Blobs, digest: str) -> None:
+        if digest in self._faults and digest in blobs.damaged:
             return
         try:
             if (
                 self._read_data
-                or digest in chunks.damaged
-                or not (digest in self._listed or await chunks.has(digest))
+                or digest in blobs.damaged
+                or not (digest in self._listed or await blobs.has(digest))
             ):
-                await chunks.get(digest)
+                await blobs.get(digest)
         except Damaged as error:
             self._faults[digest] = str(error)
         else:

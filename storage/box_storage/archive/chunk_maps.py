@@ -22,6 +22,8 @@ class ChunkMap:
 
     def known(self, index: int) -> bytes | None:
         """The chunk's entry, unless its page has yet to be read."""
+        if packed := self.content.packed.get(index):
+            return bytes.fromhex(packed.digest)
         number, place = divmod(index, CHUNKS_PER_PAGE)
         if number not in self.content.pages:
             return ZEROS

@@ -2,7 +2,6 @@
 touches, and nothing here holds a whole disk's list."""
 
 import asyncio
-import contextlib
 import functools
 import itertools
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -10,10 +9,11 @@ from typing import TypeVar
 
 import tenacity
 
+from box_storage.archive import packs
 from box_storage.archive.archive import Archive
 from box_storage.archive.blobs import CHUNK_SIZE
 from box_storage.archive.documents import Content
-from box_storage.archive.uplink import IN_FLIGHT, Flow
+from box_storage.archive.uplink import IN_FLIGHT
 from box_storage.errors import BucketUnavailable, Damaged
 from box_storage.threads import to_the_end
 from box_storage.volumes.extents import FileWriter
@@ -29,37 +29,6 @@ ZERO_CHUNK = bytes(CHUNK_SIZE)
 OUTAGE_PATIENCE = 60
 
 
-async def upload(
-    archive: Archive, reader: SnapshotReader, earlier: Content | None, seen: dict[int, bytes] | None = None
-) -> Content:
-    """Stores what may differ from `earlier`, and any of the rest that is known to be damaged.
-
-    `seen` gets the digest of each chunk that was read, by index.
-    """
-    with archive.chunks.uplink.flow() as flow:
-        return await _upload(archive, reader, earlier, flow, {} if seen is None else seen)
-
-
-async def _upload(
-    archive: Archive, reader: SnapshotReader, earlier: Content | None, flow: Flow, seen: dict[int, bytes]
-) -> Content:
-    pages = dict(earlier.pages) if earlier else {}
-    upload_page = functools.partial(_upload_page, archive, reader, pages, flow, seen, _Perseverance())
-    touched = touched_chunks(reader.ranges(), reader.size)
-    for number, indexes in itertools.groupby(touched, lambda index: index // CHUNKS_PER_PAGE):
-        await upload_page(number, indexes)
-    if archive.chunks.damaged or archive.pages.damaged:
-        for number, page in list(pages.items()):
-            stored = _stored_chunks(number, await read_page(archive, page))
-            if damaged := [
-                offset // CHUNK_SIZE for offset, digest in stored if digest in archive.chunks.damaged
-            ]:
-                await upload_page(number, damaged)
-    return Content(
-        reader.size, {number: pages[number] for number in sorted(pages) if number * PAGE_SPAN < reader.size}
-    )
-
-
 async def download(
     archive: Archive,
     content: Content,
@@ -68,7 +37,9 @@ async def download(
     on_progress: Callable[[int], None] = lambda size: None,
 ) -> None:
     """Checks every chunk against its name. Those that a `nearby` disk has in the same place are copied."""
-    likeliest, persevere = list(nearby), _Perseverance()
+    if content.packed:  # Only the disks of recovery points have any, and those are read by a ChunkMap.
+        raise Damaged("The bucket lists a file that has packs.")
+    likeliest, persevere = list(nearby), Perseverance()
 
     def find(offset: int, length: int, digest: str) -> bytes | None:
         nonlocal likeliest
@@ -94,12 +65,12 @@ async def download(
 
     for number, page in content.pages.items():
         entries = await persevere(functools.partial(read_page, archive, page), counts=False)
-        await each(_stored_chunks(number, entries), fetch)
+        await each(stored_chunks(number, entries), fetch)
 
 
 async def copy(source: Archive, target: Archive, content: Content, copied: dict[str, str]) -> Content:
     """`copied` remembers the blobs that the target has, and what it calls them: their keys may differ."""
-    persevere = _Perseverance()
+    persevere = Perseverance()
 
     async def carry(digest: str) -> None:
         if await target.chunks.has(digest):
@@ -120,8 +91,9 @@ async def copy(source: Archive, target: Archive, content: Content, copied: dict[
                     target.chunks.uplink.share,
                 )
             entries = [entry if entry == ZEROS else bytes.fromhex(copied[entry.hex()]) for entry in entries]
-            copied[page] = await _write_page(target, entries)
-    return Content(content.size, {number: copied[page] for number, page in content.pages.items()})
+            copied[page] = await write_page(target, entries)
+    pages = {number: copied[page] for number, page in content.pages.items()}
+    return Content(content.size, pages, await persevere(lambda: packs.copy(source, target, content.packed)))
 
 
 def entry_of(archive: Archive, data: bytes) -> bytes:
@@ -140,7 +112,7 @@ async def upload_pages(archive: Archive, reader: SnapshotReader) -> Content:
     pages, digests = dict(await to_the_end(list, _pages_of(archive, reader))), {}
 
     async def write(number: int) -> None:
-        digests[number] = await _write_page(archive, pages[number])
+        digests[number] = await write_page(archive, pages[number])
 
     await each(pages, write)
     return Content(reader.size, digests)
@@ -185,7 +157,7 @@ async def each(
         raise failures.exceptions[0] from None
 
 
-class _Perseverance:
+class Perseverance:
     """Once a transfer is under way, a short outage costs only the objects that it hit."""
 
     def __init__(self) -> None:
@@ -210,45 +182,6 @@ class _Perseverance:
         return result
 
 
-async def _upload_page(
-    archive: Archive,
-    reader: SnapshotReader,
-    pages: dict[int, str],
-    flow: Flow,
-    seen: dict[int, bytes],
-    persevere: _Perseverance,
-    number: int,
-    indexes: Iterable[int],
-) -> None:
-    async def read_and_put(index: int, length: int) -> bytes:
-        data = await persevere(lambda: reader.load(index * CHUNK_SIZE, length), counts=False)
-        entry, before = await asyncio.to_thread(entry_of, archive, data), entries[index % CHUNKS_PER_PAGE]
-        if entry not in (ZEROS, before) or entry.hex() in archive.chunks.damaged:
-            await persevere(lambda: archive.chunks.put(entry.hex(), data, flow))
-        if entry != ZEROS:
-            seen[index] = entry
-        return entry
-
-    async def store(index: int) -> None:
-        offset = index * CHUNK_SIZE
-        length = min(CHUNK_SIZE, reader.size - offset)
-        if reader.is_hole(offset, offset + length):
-            entry: bytes | None = ZEROS
-        elif not (entry := await reader.stored_as(offset, length, archive.id)):
-            entry = await read_and_put(index, length)
-        elif entry.hex() in archive.chunks.damaged:
-            with contextlib.suppress(Damaged):  # This host may have it by now. If not, the rest still counts.
-                await read_and_put(index, length)
-        entries[index % CHUNKS_PER_PAGE] = entry or ZEROS
-
-    earlier = pages.pop(number, None)
-    if not reader.is_hole(number * PAGE_SPAN, min((number + 1) * PAGE_SPAN, reader.size)):
-        entries = await read_page(archive, earlier)
-        await each(indexes, store, archive.chunks.uplink.share)
-        if any(entry != ZEROS for entry in entries):
-            pages[number] = await _write_page(archive, entries)
-
-
 def touched_chunks(ranges: Iterable[tuple[int, int]], size: int) -> Iterator[int]:
     following = 0
     for start, end in ranges:
@@ -257,7 +190,7 @@ def touched_chunks(ranges: Iterable[tuple[int, int]], size: int) -> Iterator[int
         following = max(following, stop)
 
 
-def _stored_chunks(page_number: int, entries: list[bytes]) -> Iterator[tuple[int, str]]:
+def stored_chunks(page_number: int, entries: list[bytes]) -> Iterator[tuple[int, str]]:
     first = page_number * CHUNKS_PER_PAGE
     return ((index * CHUNK_SIZE, entry.hex()) for index, entry in enumerate(entries, first) if entry != ZEROS)
 
@@ -271,7 +204,7 @@ async def read_page(archive: Archive, digest: str | None) -> list[bytes]:
     return [page[start : start + DIGEST_SIZE] for start in range(0, len(page), DIGEST_SIZE)]
 
 
-async def _write_page(archive: Archive, entries: list[bytes]) -> str:
+async def write_page(archive: Archive, entries: list[bytes]) -> str:
     page = b"".join(entries)
     await archive.pages.put(digest := archive.pages.digest(page), page)
     return digest

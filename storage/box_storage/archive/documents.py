@@ -133,11 +133,25 @@ class Settings(Struct, frozen=True):
     first_reads: FirstReads = msgspec.field(default_factory=FirstReads)
 
 
-class Content(Struct, frozen=True):
+class Packed(Struct, frozen=True):
+    """A chunk that lies in a pack, after `place` others."""
+
+    digest: Digest
+    pack: Digest
+    place: Count
+
+
+class Content(Struct, frozen=True, omit_defaults=True):
     """A disk or a file, as chunks."""
 
     size: Size
     pages: dict[int, Digest]
+    # By index, the chunks that stand in place of what the pages list.
+    packed: dict[int, Packed] = {}
+
+    @property
+    def packs(self) -> set[str]:
+        return {each.pack for each in self.packed.values()}
 
 
 class Machine(Struct, frozen=True):
@@ -282,10 +296,11 @@ class Origin(Document, frozen=True):
 
 
 class Pins(Document, frozen=True):
-    """The pages of the disks that a host is still fetching. A prune spares them and their chunks."""
+    """The pages and packs of the disks that a host is still fetching. A prune spares all that they hold."""
 
     until: Moment
     pages: list[Digest]
+    packs: list[Digest] = []
 
 
 class TakeOvers(Document, frozen=True):

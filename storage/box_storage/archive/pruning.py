@@ -62,6 +62,7 @@ class _Run:
         self.freed = Freed()
         self.pages: set[str] = set()
         self._chunks: set[str] = set()
+        self._packs: set[str] = set()
         self._origins: set[str] = set()
         self._dead_origins: list[tuple[str, int]] = []
         self._dead_manifests: list[tuple[str, int]] = []
@@ -81,6 +82,7 @@ class _Run:
         for digest in live:
             for content in (await archive.manifest(box_id, digest)).contents:
                 self.pages.update(content.pages.values())
+                self._packs.update(content.packs)
         self._dead_manifests += [
             (manifest_key(box_id, each), size) for each, size in stored.items() if each not in live
         ]
@@ -96,7 +98,10 @@ class _Run:
 
     async def mark_pins(self, host_id: str) -> None:
         pins = await self._archive.pins(host_id)
-        for page in pins.pages if pins and pins.until > datetime.now(UTC) else ():
+        if pins is None or pins.until < datetime.now(UTC):
+            return
+        self._packs.update(pins.packs)
+        for page in pins.pages:
             if page not in self.pages:
                 with contextlib.suppress(Damaged):  # Its host cannot find those chunks either.
                     await self.mark_page(page)
@@ -121,6 +126,7 @@ class _Run:
         self.freed.boxes = len(self._dead_owners)
         await self._sweep_blobs(self._archive.pages, self.pages)
         await self._sweep_blobs(self._archive.chunks, self._chunks)
+        await self._sweep_blobs(self._archive.packs, self._packs)
 
     async def _sweep_blobs(self, blobs: Blobs, live: set[str]) -> None:
         dead = [(blobs.key(digest), size) async for digest, size in blobs.listed() if digest not in live]

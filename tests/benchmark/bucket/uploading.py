@@ -73,8 +73,9 @@ def database(rig):
 def idle(rig):
     with rig.far_host(rig.new_bucket()) as host:
         _create_durable(host)
+        time.sleep(watch := rig.scaled(WATCH, SHORTEST_WATCH))  # Its audit trail follows the checkpoint.
         before = host.link.traffic()
-        time.sleep(watch := rig.scaled(WATCH, SHORTEST_WATCH))
+        time.sleep(watch)
         requests = (host.link.traffic() - before).requests
         assert host.state(NAME) == "running"
     yield untargeted("Requests in a minute, with one idle running box", by_method(requests, watch / 60))

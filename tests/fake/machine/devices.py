@@ -11,7 +11,10 @@ REQUEST, REPLY = struct.Struct("!IHHQQI"), struct.Struct("!IIQ")
 REQUEST_MAGIC, FIXED_NEWSTYLE, NO_ZEROES, EXPORT_NAME = 0x25609513, 1, 2, 1
 READ, WRITE, FLUSH, TRIM = 0, 1, 3, 4
 # Hands its standard input over as a listening socket, in systemd's manner.
-SERVE = 'LISTEN_PID=$$ LISTEN_FDS=1 exec qemu-nbd --discard=unmap --format="$1" "$2" 3<&0'
+SERVE = (
+    "LISTEN_PID=$$ LISTEN_FDS=1 exec setpriv --pdeathsig KILL "
+    'qemu-nbd --discard=unmap --format="$1" "$2" 3<&0'
+)
 
 
 class File:
