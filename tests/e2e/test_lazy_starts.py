@@ -154,13 +154,14 @@ def test_an_archived_box_keeps_its_processes_and_stores_no_page_cache_with_them(
     host = new_host(BOX_BUCKET=bucket).start()
     host.create_small("reader")
     host.sh("reader", f"head -c 8M /dev/urandom > /dev/shm/kept; {COUNTER}")
-    host.sh("reader", "for n in $(seq 25); do cat /dev/shm/kept; done > cached")
+    host.sh("reader", "for n in $(seq 70); do cat /dev/shm/kept; done > cached")  # More than its RAM.
     sums = host.sh("reader", "md5sum /dev/shm/kept cached")
     empty = ram.size(host.folder_of("reader"))  # That of the template.
     host.api.archive("reader")
     host.api.checkpoint("reader")  # This fetches its RAM, and does not run it.
     assert ram.size(host.folder_of("reader")) < empty + (80 << 20)
     assert host.sh("reader", f"{NEXT_COUNT}; md5sum /dev/shm/kept cached") == f"1\n{sums}"
+    assert "oom_kill 0" in host.sh("reader", "cat /proc/vmstat")
 
 
 @pytest.mark.heavy(seconds=30)
