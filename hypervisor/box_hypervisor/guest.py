@@ -190,9 +190,9 @@ class Guest:
     async def thaw(self) -> None:
         await self._call("thaw", messages.Done)
 
-    async def drop_cache(self, least: int) -> None:
-        """Zeroes its page cache, if that holds at least so many bytes that no program has mapped."""
-        await self._call("drop_cache", messages.Done, FLUSH_DEADLINE, least=least)
+    async def drop_cache(self, least: int) -> bool:
+        """Drops its page cache, if that holds at least so many bytes that no program has mapped."""
+        return (await self._call("drop_cache", messages.Dropped, FLUSH_DEADLINE, least=least)).dropped
 
     async def grow_disk(self, size: int) -> None:
         await self._call("grow", messages.Done, FLUSH_DEADLINE, size=size)

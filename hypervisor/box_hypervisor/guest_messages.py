@@ -86,6 +86,10 @@ class Clock(Struct):
     time: UnixTime
 
 
+class Dropped(Struct):
+    dropped: bool
+
+
 class Frozen(Struct):
     changed: bool
 

@@ -11,7 +11,6 @@ READ_ONLY, NO_SETUID, NO_DEVICES, NO_PROGRAMS = 0x1, 0x2, 0x4, 0x8
 _SYS_PTRACE, _SYS_CAPSET, _SYS_PIVOT_ROOT, _SYS_PRCTL = 101, 126, 155, 157
 _SYS_MOUNT, _SYS_UMOUNT, _SYS_UNSHARE, _SYS_SETNS = 165, 166, 272, 308
 _SYS_OPEN_TREE, _SYS_MOVE_MOUNT, _SYS_MOUNT_SETATTR = 428, 429, 442
-_SYS_FALLOCATE, _PUNCH_HOLE = 285, 0x3
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH = 0x1, 0x4
 _MS_REC, _MS_PRIVATE, _MNT_DETACH = 0x4000, 0x40000, 0x2
@@ -27,10 +26,6 @@ def _call(action: str, *arguments: int | str | bytes) -> int:
         number = ctypes.get_errno()
         raise OSError(number, f"cannot {action}: {os.strerror(number)}")
     return int(result)
-
-
-def punch_hole(fd: int, offset: int, length: int) -> None:
-    _call("make a hole", _SYS_FALLOCATE, fd, _PUNCH_HOLE, offset, length)
 
 
 def unshare(flags: int, what: str) -> None:

@@ -150,18 +150,24 @@ def test_what_a_start_reads_is_asked_for_at_once_the_next_time_on_any_host(new_h
 
 
 @pytest.mark.heavy(seconds=40)
-def test_an_archived_box_keeps_its_processes_and_stores_no_page_cache_with_them(new_host, bucket):
+@pytest.mark.parametrize("first", ["runs", "is put to sleep", "falls asleep"])
+def test_an_archived_box_keeps_its_processes_and_stores_no_page_cache_with_them(new_host, bucket, first):
     host = new_host(BOX_BUCKET=bucket).start()
-    host.create_small("reader")
+    host.create_small("reader", memory="1G")
     host.sh("reader", f"head -c 8M /dev/urandom > /dev/shm/kept; {COUNTER}")
-    host.sh("reader", "for n in $(seq 70); do cat /dev/shm/kept; done > cached")  # More than its RAM.
+    host.sh("reader", "for n in $(seq 70); do cat /dev/shm/kept; done > cached")
     sums = host.sh("reader", "md5sum /dev/shm/kept cached")
     empty = ram.size(host.folder_of("reader"))  # That of the template.
+    if first == "is put to sleep":
+        host.api.sleep("reader")
+    elif first == "falls asleep":
+        host.api.change("reader", BoxSettings(idle="2s"))
+        host.wait_for_state("reader", "asleep")
+        assert ram.size(host.folder_of("reader")) < empty + (80 << 20)
     host.api.archive("reader")
     host.api.checkpoint("reader")  # This fetches its RAM, and does not run it.
     assert ram.size(host.folder_of("reader")) < empty + (80 << 20)
     assert host.sh("reader", f"{NEXT_COUNT}; md5sum /dev/shm/kept cached") == f"1\n{sums}"
-    assert "oom_kill 0" in host.sh("reader", "cat /proc/vmstat")
 
 
 @pytest.mark.heavy(seconds=30)

@@ -120,6 +120,7 @@ class Running:
     out_of_disk: bool = False
     setup_digest: str | None = None
     hook: SleepHook = field(default_factory=SleepHook)
+    is_dropping_cache: bool = False
     owes_after_wake: bool = False
     # What the guest was last seen doing, and the counters that its rates are measured from.
     jobs: list[str] = field(default_factory=list)

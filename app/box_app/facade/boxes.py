@@ -160,7 +160,7 @@ class BoxCalls(Calls):
 
     @on_box("manage")
     async def archive(self, caller: Caller, box: Box, *, force: bool = False) -> BoxInfo:
-        await self._controls.sleep(box, force=force, is_leaving=True)
+        await self._controls.sleep_to_leave(box, force=force)
         await box.chore("archive", self._archiver.archive(box))
         return describe(box)
 

@@ -7,10 +7,10 @@ from functools import partial
 
 from box_app.boxes import changes, validation
 from box_app.boxes.box import Box
-from box_app.power import activity
+from box_app.power import activity, page_cache
 from box_app.power.hooks import Hooks
 from box_app.power.power import Power
-from box_client.errors import Busy
+from box_client.errors import BoxError, Busy
 
 # How long a sleep waits for commands and transfers that are under way.
 DRAIN_DEADLINE = 10
@@ -36,7 +36,7 @@ class Controls:
     async def wake(self, box: Box) -> None:
         await self._power.operate(box, "wake", partial(self._power.ensure_running, box), ASKED)
 
-    async def sleep(self, box: Box, *, force: bool = False, is_leaving: bool = False) -> None:
+    async def sleep(self, box: Box, *, force: bool = False) -> None:
         async def sleep() -> None:
             if box.running and not force:
                 try:
@@ -47,7 +47,6 @@ class Controls:
                         f"{box.name} is in use: {', '.join(box.uses.doing)}. "
                         "Wait, or add --force to pause that until the box next wakes."
                     ) from None
-            await self._power.drop_cache(box, is_leaving=is_leaving)
             await self._power.sleep(box)
 
         async with contextlib.nullcontext() if force else self._hooks.before_sleep(box) as excuse:
@@ -58,6 +57,16 @@ class Controls:
                 )
             await box.operate("sleep", sleep, ASKED)
         await self._settle(box)
+
+    async def sleep_to_leave(self, box: Box, *, force: bool) -> None:
+        """For a box that is to be archived. All of its saved RAM must be fetched before it runs again."""
+        if box.record.state == "asleep" and page_cache.may_hold(box, page_cache.LARGE):
+            with contextlib.suppress(BoxError):  # It can be archived as it is.
+                await self._power.operate(
+                    box, "wake", partial(self._power.ensure_running, box), "to drop its page cache"
+                )
+        await page_cache.drop(box, page_cache.SMALL)
+        await self.sleep(box, force=force)
 
     async def sleep_for_shutdown(self, box: Box) -> None:
         """It wakes by itself afterwards if it was busy. There is no time for its hook."""

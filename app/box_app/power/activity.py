@@ -24,7 +24,7 @@ def look_interval(box: Box) -> float:
 async def look(box: Box) -> None:
     """Asks the guest what it is doing, and restarts the idle time if the box is busy."""
     running, guest = box.running, box.guest
-    if running is None or guest is None or running.hook.is_running:
+    if running is None or guest is None or running.hook.is_running or running.is_dropping_cache:
         return
     if box.is_waiting_for_bucket:  # Its agent may be waiting too.
         return box.uses.touch()

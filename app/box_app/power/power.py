@@ -40,9 +40,6 @@ T = TypeVar("T")
 CRASHED = "its VM ended without warning, so its processes were lost. What they had flushed is on its disk."
 INIT_FAILED = "its /sbin/init failed, so it was started without it. Mend that, then restart it."
 
-# A page cache is worth dropping from this size on: for a sleep, and for a box that is being archived.
-LARGE_CACHE, SMALL_CACHE = 256 << 20, 32 << 20
-
 log = structlog.get_logger()
 
 
@@ -163,14 +160,6 @@ class Power:
         log.info("asleep", box=box.name)
         box.note("slept", why=box.why)
         self._snapshots.take_if_changed(box)
-
-    async def drop_cache(self, box: Box, *, is_leaving: bool = False) -> None:
-        """For just before a sleep. The cache is on the box's disk too, so little is lost."""
-        least = SMALL_CACHE if is_leaving else LARGE_CACHE
-        holding = self._capacity.holding(box)
-        if box.is_answering and box.guest and (is_leaving or holding.changed + holding.saved > 2 * least):
-            with contextlib.suppress(HypervisorError, GuestRefused, *HELD_UP):  # An older agent refuses.
-                await unless_held_up(box, box.guest.drop_cache(least))
 
     async def page_out(self, box: Box) -> None:
         """Moves its RAM into its file, where the kernel can drop what it must."""

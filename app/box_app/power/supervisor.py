@@ -10,7 +10,7 @@ import structlog
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.host.capacity import Capacity
-from box_app.power import activity
+from box_app.power import activity, page_cache
 from box_app.power.hooks import Hooks
 from box_app.power.power import Power
 from box_app.vms.spares import Spares
@@ -53,7 +53,7 @@ class Supervisor:
             self._stop_displaced(box)
 
     def sleep_if_idle(self, box: Box) -> None:
-        if box.is_ready and box.running:
+        if box.is_ready and box.running and not box.running.is_dropping_cache:
             now = box.clock.monotonic()
             is_look_due = now - box.running.looked_at >= activity.look_interval(box) - 0.1
             if is_look_due or activity.is_due_to_sleep(box):
@@ -105,10 +105,11 @@ class Supervisor:
         async def sleep() -> None:
             if activity.is_due_to_sleep(box):
                 box.uses.touch()  # A sleep that fails is not tried again at once.
-                await self._power.drop_cache(box)
                 await self._power.sleep(box)
 
         await activity.look(box)
+        if activity.is_due_to_sleep(box) and page_cache.may_hold(box, page_cache.LARGE):
+            await page_cache.drop(box, page_cache.LARGE)
         if activity.is_due_to_sleep(box):
             async with self._hooks.before_sleep(box) as excuse:
                 if excuse is None:

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from box_hypervisor import injection, linux, mappings, overlay, ram
+from box_hypervisor import injection, mappings, overlay, ram
 from box_hypervisor.driver import MachineFolder
 from box_hypervisor.errors import SaveAbandoned
 from box_hypervisor.launcher import FIRST_FILE_FD
@@ -28,8 +28,7 @@ SYS_CLOSE, SYS_MMAP, SYS_MADVISE = 3, 9, 28
 MAP_FIXED, MAP_NORESERVE = 0x10, 0x4000
 READ_WRITE, PRIVATE = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE
 LARGE_HOLE, MAX_HOLES = 16 << 20, 32
-BUFFER, SMALLEST_HOLE = 1 << 20, 256 << 10
-ZEROS = bytes(BUFFER)
+BUFFER = 1 << 20
 # A save flushes after this much, so that no flush is long, and the host's cache stays free to drop.
 PIECE = 32 << 20
 
@@ -153,11 +152,7 @@ def _write(
         for offset in range(run.offset, end := run.offset + run.length, BUFFER):
             if should_abandon(left):
                 raise SaveAbandoned
-            data = b"".join(_read(source, start + offset, length := min(BUFFER, end - offset)))
-            if not (
-                length >= SMALLEST_HOLE and ZEROS.startswith(data) and _made_hole(target, offset, length)
-            ):
-                _put(data, target, offset)
+            _copy(source, start + offset, target, offset, length := min(BUFFER, end - offset))
             left, unflushed = left - length, unflushed + length
             if unflushed >= PIECE:
                 os.fdatasync(target)
@@ -179,25 +174,13 @@ def _without(runs: Iterable[Run], others: Sequence[Run]) -> Iterator[Run]:
             start = resume
 
 
-def _made_hole(target: BinaryIO, offset: int, length: int) -> bool:
-    with contextlib.suppress(OSError):
-        linux.punch_hole(target.fileno(), offset, length)
-        return True
-    return False
-
-
 def _copy(source: BinaryIO, source_offset: int, target: BinaryIO, offset: int, length: int) -> None:
     for data in _read(source, source_offset, length):
-        _put(data, target, offset)
-        offset += len(data)
-
-
-def _put(data: bytes, target: BinaryIO, offset: int) -> None:
-    rest = memoryview(data)
-    while rest:
-        if not (written := os.pwrite(target.fileno(), rest, offset)):
-            raise ProcessLookupError("it has ended")
-        rest, offset = rest[written:], offset + written
+        rest = memoryview(data)
+        while rest:
+            if not (written := os.pwrite(target.fileno(), rest, offset)):
+                raise ProcessLookupError("it has ended")
+            rest, offset = rest[written:], offset + written
 
 
 def _read(source: BinaryIO, offset: int, length: int) -> Iterator[bytes]:
