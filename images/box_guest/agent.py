@@ -141,7 +141,7 @@ class Agent:
         messages.send(stream)
 
     async def _drop_cache(self, stream: Stream, request: Message) -> None:
-        messages.send(stream, dropped=await asyncio.to_thread(page_cache.drop, request["least"]))
+        messages.send(stream, dropped=await page_cache.drop(request["least"]))
 
     async def _grow(self, stream: Stream, request: Message) -> None:
         await self.box.file_system.grow(request["size"])

@@ -215,7 +215,7 @@ def stand_in_for_the_kernel(keeper):
         (init, "run", run_init),
         (modules, "link", lambda: None),
         (modules, "load", nothing),
-        (page_cache, "drop", lambda least: False),
+        (page_cache, "drop", lambda least: asyncio.sleep(0, False)),
         (reserves, "Confinement", Confinement),
         (reserves, "favour_this_thread", lambda: None),
     ):
