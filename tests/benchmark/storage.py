@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 from tests.benchmark.figures import Figure, at_most, faster, mebibytes, timed, within
+from tests.support.cold_files import wait_until_fetched
 
 MIB = 1 << 20
 # No larger than it must be, since restic reads the holes too.
@@ -99,6 +100,7 @@ class Storage:
         host.start().api.stop(name)
         host.api.archive(name)
         host.api.wake(name)
+        wait_until_fetched(host, name)
         return (
             int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{host.process.pid}/status").read_text())[1]) * 1024
         )
