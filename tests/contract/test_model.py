@@ -127,6 +127,7 @@ async def test_every_checkpoint_is_what_the_model_says_here_and_from_the_bucket(
             await first.archiver.archive(box)
         await first.maintenance.prune()
         assert (await first.maintenance.verify(read_data=True)).damaged == []
+        await first.spares.give_up()
         await first.volumes.collect()
         assert await first.volumes.names() == []
 
