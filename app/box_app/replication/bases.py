@@ -21,7 +21,7 @@ from box_app.replication.nearby import GONE, holds
 from box_storage.archive.archive import Archive
 from box_storage.archive.chunk_maps import ChunkMap
 from box_storage.archive.documents import Content, Origin
-from box_storage.errors import Damaged
+from box_storage.errors import Damaged, VolumeError
 from box_storage.threads import opened_in_thread, to_the_end
 from box_storage.volumes.extents import FileReader
 from box_storage.volumes.interface import SnapshotReader
@@ -91,7 +91,10 @@ class Bases:
             if disk and len(common - held) >= min(WORTH_SHARING, len(samples)) > 0:
                 steps.append(Step(origin, disk))
                 held = held | common
-        return Plan(await base.start(volume), steps, base.shared)
+        try:
+            return Plan(await base.start(volume), steps, base.shared)
+        except FileNotFoundError:  # The next try chooses another.
+            raise VolumeError("The disk that it was to share room with has just gone.") from None
 
     def _forking(self, source: str, snapshot: str) -> Callable[[str], Awaitable[str]]:
         return lambda volume: self._volumes.fork(volume, source, snapshot)
