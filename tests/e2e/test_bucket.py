@@ -3,6 +3,8 @@ import subprocess
 
 import pytest
 
+from tests.support.cold_files import wait_until_fetched
+
 pytestmark = pytest.mark.heavy(seconds=40)
 
 
@@ -23,7 +25,7 @@ def test_written_trimmed_and_overwritten_disks_come_back_the_same_through_a_chan
     first.api.stop("holes")
     first.wait_for_uploads()
 
-    # This host has only the newest disk, so the rest must go from bucket to bucket.
+    # This host has fetched nothing, so everything must go from bucket to bucket.
     second = new_host(BOX_BUCKET=bucket).start()
     second.cli("recover", "--take-over")
     second.stop()
@@ -36,5 +38,6 @@ def test_written_trimmed_and_overwritten_disks_come_back_the_same_through_a_chan
     third.cli("recover", "--take-over")
     for checkpoint in (f"v{number}" for number in range(1, 6)):
         third.api.restore("holes", checkpoint)
+        wait_until_fetched(third, "holes")
         disks = [host.disk_of("holes", checkpoint) for host in (first, third)]
-        subprocess.run(["qemu-img", "compare", "-U", "-f", "qcow2", "-F", "raw", *disks], check=True)
+        subprocess.run(["qemu-img", "compare", "-U", "-f", "qcow2", "-F", "qcow2", *disks], check=True)
