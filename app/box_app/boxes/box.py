@@ -196,7 +196,8 @@ class Box:
     @property
     def is_answering(self) -> bool:
         is_linked = self._guest is not None and not self._guest.is_lost
-        return is_linked and self._running is not None and not self._running.out_of_disk
+        running = self._running
+        return is_linked and running is not None and not (running.out_of_disk or running.is_half_stopped)
 
     @property
     def is_ready(self) -> bool:

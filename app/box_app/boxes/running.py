@@ -118,6 +118,8 @@ class Running:
     writes: Writes
     collecting: asyncio.Lock = field(default_factory=asyncio.Lock)
     out_of_disk: bool = False
+    # Whether a stop has ended its processes, and may have got no further for lack of room.
+    is_half_stopped: bool = False
     setup_digest: str | None = None
     hook: SleepHook = field(default_factory=SleepHook)
     is_dropping_cache: bool = False

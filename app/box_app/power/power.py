@@ -102,6 +102,11 @@ class Power:
                 await running.vm.run()
                 running.out_of_disk = False
                 await unless_held_up(box, clock_sync.catch_up(box))
+            if running.is_half_stopped:
+                notice = await self._vms.flush(box, end_processes=True)
+                restarts = box.record.intent == "restart"
+                await self._halt(box, intent="restart" if restarts else None, notice=notice)
+                return box.note("stopped", why="its processes had ended", notice=notice)
             if box.guest and not box.guest.is_lost:
                 return
             try:
@@ -308,7 +313,12 @@ class Power:
                 await _ends_soon(box.running.vm)
         if box.guest is guest:
             why = "its init failed" if shutdown and shutdown.init_failed else "asked from inside"
-            await box.operate("shutdown", partial(respond, shutdown), why)
+            try:
+                await box.operate("shutdown", partial(respond, shutdown), why)
+            except DiskFull:
+                if shutdown and box.guest is guest and box.running:
+                    box.running.is_half_stopped = True
+                raise
 
 
 async def _ends_soon(vm: Vm) -> bool:

@@ -180,7 +180,8 @@ class Vms:
         if guest := box.guest:
             try:
                 await unless_held_up(box, guest.activity())
-                if end_processes:
+                if end_processes and box.running:
+                    box.running.is_half_stopped = True
                     await unless_held_up(box, guest.stop())
             except (HypervisorError, GuestRefused):
                 deadline = LAST_CHANCE
