@@ -127,3 +127,15 @@ def test_a_vm_that_dies_on_a_full_disk_is_not_said_to_be_running(host, room):
             until(lambda: host.catalog("select state from boxes") == [("stopped",)], "it is recorded")
     assert host.sh("victim", "cat file") == "flushed"
     assert [each.kind for each in host.api.events("victim")].count("crashed") == 1
+
+
+def test_a_stop_that_a_full_disk_interrupts_is_finished_once_there_is_room(host):
+    host.create_small("leaving")
+    farewell = (
+        "trap 'dd if=/dev/zero of=big bs=1M count=100 oflag=direct; exit' TERM; while :; do sleep 1; done"
+    )
+    host.sh("leaving", f"echo kept > file; sync; ({farewell}) >/dev/null 2>&1 &")
+    with shrunk(host, leaving=0), pytest.raises(errors.DiskFull):
+        host.api.stop("leaving")
+    assert host.sh("leaving", "cat file") == "kept"
+    assert "stopped" in [each.kind for each in host.api.events("leaving")]
