@@ -135,7 +135,7 @@ def test_a_stop_that_a_full_disk_interrupts_is_finished_once_there_is_room(host)
         "trap 'dd if=/dev/zero of=big bs=1M count=100 oflag=direct; exit' TERM; while :; do sleep 1; done"
     )
     host.sh("leaving", f"echo kept > file; sync; ({farewell}) >/dev/null 2>&1 &")
-    with shrunk(host, leaving=0), pytest.raises(errors.DiskFull):
+    with shrunk(host, leaving=1 << 20), pytest.raises(errors.DiskFull):
         host.api.stop("leaving")
     assert host.sh("leaving", "cat file") == "kept"
     assert "stopped" in [each.kind for each in host.api.events("leaving")]

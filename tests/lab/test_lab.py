@@ -246,6 +246,7 @@ def test_a_box_starts_before_its_download_and_moves_onto_a_zvol_while_it_runs(se
     withheld = s3.client.get_object(**cold)["Body"].read()
     s3.client.delete_object(**cold)
 
+    others = set(server.vms())
     server.cli("recover", "lazy")
     assert server.sh("lazy", f"echo first > file; {COUNTER}{NEXT_COUNT}") == "1"
     saved = server.api.checkpoint("lazy", wait=True).id
@@ -255,7 +256,7 @@ def test_a_box_starts_before_its_download_and_moves_onto_a_zvol_while_it_runs(se
     writer = "n=0; while test ! -e stop; do n=$((n + 1)); echo $n >> log; sync; sleep 0.2; done; echo $n"
     writing = server.start().api.start("lazy", ExecStart(command=writer))
     assert all(server.api.info(each).fetched < 1 for each in ("lazy", "twin"))
-    (pid,) = server.vms()
+    (pid,) = set(server.vms()) - others
 
     s3.client.put_object(**cold, Body=withheld)
     wait_until_fetched(server, "lazy", "twin")
