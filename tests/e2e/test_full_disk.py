@@ -130,11 +130,9 @@ def test_a_vm_that_dies_on_a_full_disk_is_not_said_to_be_running(host, room):
 
 
 def test_a_stop_that_a_full_disk_interrupts_is_finished_once_there_is_room(host):
-    host.create_small("leaving")
-    farewell = (
-        "trap 'dd if=/dev/zero of=big bs=1M count=100 oflag=direct; exit' TERM; while :; do sleep 1; done"
-    )
-    host.sh("leaving", f"echo kept > file; sync; ({farewell}) >/dev/null 2>&1 &")
+    host.create_small("leaving", memory="1G")
+    host.sh("leaving", "echo kept > file; sync")
+    host.sh("leaving", "head -c 70M /dev/zero > unflushed")  # The stop writes this out, and is halted there.
     with shrunk(host, leaving=1 << 20), pytest.raises(errors.DiskFull):
         host.api.stop("leaving")
     assert host.sh("leaving", "cat file") == "kept"
