@@ -18,7 +18,7 @@ def write_and_wait(host, bucket, name, command):
     until(lambda: current_in(bucket) != before and not host.api.info(name).behind_seconds, "it is stored")
 
 
-@also_on_qemu(seconds=30)
+@also_on_qemu()
 def test_flushed_writes_outlive_the_host_with_no_checkpoint_freeze_or_pile_of_layers(new_host, bucket):
     old = new_host(BOX_BUCKET=bucket, BOX_SYNC_INTERVAL="1s").start()
     old.create_small("busy")

@@ -27,7 +27,7 @@ def is_quick_and_real(item):
     return is_real and not item.get_closest_marker("heavy")
 
 
-@pytest.mark.parametrize(("page", "at_least"), [("docs/guarantees.md", 17), ("docs/testing.md", 10)])
+@pytest.mark.parametrize(("page", "at_least"), [("docs/guarantees.md", 19), ("docs/testing.md", 10)])
 def test_each_row_links_to_a_quick_test_on_a_real_vm(request, page, at_least):
     rows = rows_of(page)
     assert len(rows) >= at_least
