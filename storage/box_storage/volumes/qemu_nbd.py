@@ -10,8 +10,12 @@ from box_storage import durable
 from box_storage.errors import VolumeError
 from box_storage.volumes import nbd
 
-# Its standard input is the listening socket, handed over in systemd's manner. It ends with its one client.
-SERVE = 'LISTEN_PID=$$ LISTEN_FDS=1 exec qemu-nbd --format=qcow2 --discard=unmap -- "$0" 3<&0'
+# Its standard input is the listening socket, handed over in systemd's manner. It ends with its one client, or
+# with the thread that started it, since it would wait for ever for a client that was killed while connecting.
+SERVE = (
+    "LISTEN_PID=$$ LISTEN_FDS=1 exec setpriv --pdeathsig KILL "
+    'qemu-nbd --format=qcow2 --discard=unmap -- "$0" 3<&0'
+)
 
 
 @contextlib.contextmanager
