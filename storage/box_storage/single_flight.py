@@ -1,5 +1,5 @@
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
 K = TypeVar("K")
@@ -27,3 +27,19 @@ class SingleFlight(Generic[K, T]):
         for task in self._running.values():
             task.cancel()
         await asyncio.gather(*self._running.values(), return_exceptions=True)
+
+
+class NextFlight:
+    """Callers that come together share one run, which begins after each of them has asked."""
+
+    def __init__(self) -> None:
+        self.turn = asyncio.Lock()
+        self._begun = self._finished = 0
+
+    async def run(self, work: Callable[[], Awaitable[object]]) -> None:
+        begun_earlier = self._begun
+        async with self.turn:
+            if self._finished <= begun_earlier:
+                self._begun += 1
+                await work()
+                self._finished = self._begun

@@ -60,8 +60,8 @@ class Restorer:
         """Returns the ids of the checkpoint, and of the one that holds what it replaced."""
         box.require_owned()
         checkpoint = await self._history.find(box, checkpoint_id)
-        await self._fills.check(box, checkpoint)  # A restore ends the box's processes, so it is worth it.
         source = await self.locate(box, checkpoint, memory=not disk_only)
+        await self._fills.check(box, checkpoint, source)  # Worth it, since a restore ends the processes.
         return checkpoint.id, await self._power.operate(
             box, "restore", partial(self._restore, box, checkpoint.id, source, disk_only)
         )

@@ -158,26 +158,12 @@ class Fill:
 
     async def _advance(self) -> None:
         """Makes the next shared snapshot, or the last one."""
-        parts, chunks = self._parts, self.disk.chunks
+        parts = self._parts
         await self._read_map()
         if not self.record.head:
             await self._plan()
         record, step = self.record, next(iter(self.record.steps), None)
-        async with parts.volumes.read(
-            self.volume, await parts.volumes.seal(self.volume, record.head), None
-        ) as now:
-            ranges = ((start, end) for start, end, is_hole in pieces(now) if not is_hole)
-            held = await to_the_end(set, disks.touched_chunks(ranges, now.size))
-        wanted = await self._common_with(step.disk) if step else sorted(held.union(chunks.stored()))
-        async with parts.volumes.edit(self.volume, record.head, self.disk.size) as editor:
-            written: set[int] = set()
-            self.disk.draft = editor, lambda index: index in held or index in written
-            try:
-                # Within the editing, so that what has been fetched can be read while the bucket is away.
-                write = partial(self._write_all, editor, wanted, held, written, is_last=step is None)
-                await self._persist(write, PASSING)
-            finally:
-                self.disk.draft = None
+        await self._write_head(step)
         head = await parts.volumes.next_head(self.volume, record.head) if step else ""
         snapshot = await parts.volumes.seal(self.volume, record.head)
         if step is None:
@@ -186,6 +172,23 @@ class Fill:
         await self.save(replace(record, head=head, steps=record.steps[1:], shared=shared))
         await parts.catalog.hints.note_shared(step.origin, self.volume, snapshot)
         self._stop_making([step.origin])
+
+    async def _write_head(self, step: Step | None) -> None:
+        """With the chunks that the disk has in common with the step's origin, or with all of them."""
+        volumes, head = self._parts.volumes, self.record.head
+        async with volumes.read(self.volume, await volumes.seal(self.volume, head), None) as now:
+            ranges = ((start, end) for start, end, is_hole in pieces(now) if not is_hole)
+            held = await to_the_end(set, disks.touched_chunks(ranges, now.size))
+        wanted = await self._common_with(step.disk) if step else sorted(held.union(self.disk.chunks.stored()))
+        async with volumes.edit(self.volume, head, self.disk.size) as editor:
+            written: set[int] = set()
+            self.disk.draft = editor, lambda index: index in held or index in written
+            try:
+                # Within the editing, so that what has been fetched can be read while the bucket is away.
+                write = partial(self._write_all, editor, wanted, held, written, is_last=step is None)
+                await self._persist(write, PASSING)
+            finally:
+                self.disk.draft = None
 
     async def _read_map(self) -> None:
         try:

@@ -82,23 +82,19 @@ class Fills:
         lineage = lineage_at(box.record, await self._parts.catalog.checkpoints(box.id), checkpoint.id)
         return Source(checkpoint.stored_in, archive.id, manifest.disk, box.id, lineage)
 
-    async def check(self, box: Box, checkpoint: CheckpointRecord) -> None:
+    async def check(self, box: Box, checkpoint: CheckpointRecord, source: Source | None) -> None:
         """Raises if it is to be fetched, and its list of chunks is damaged or a chunk is known to be."""
-        if checkpoint.snapshot:
-            fill = self.under(box.id, checkpoint.snapshot)
-            with naming(box.name, checkpoint):
-                for known in fill.disk.damage.values() if fill and fill.stub == checkpoint.snapshot else ():
-                    raise Damaged(known)
-            return
-        archive, manifest = await self._archives.manifest_of(box.name, checkpoint)
         with naming(box.name, checkpoint):
-            await disks.each(
-                manifest.disk.pages.values(), lambda page: _read(archive, page), lambda: RECORDS_AT_ONCE
-            )
-            if checkpoint.damage and (
-                fault := await Checker(archive, read_data=False).fault_in_contents([manifest.disk])
-            ):
-                raise Damaged(fault)
+            if source:
+                archive = await self._archives.at(source.location)
+                await disks.each(
+                    source.content.pages.values(), partial(_read, archive), lambda: RECORDS_AT_ONCE
+                )
+                checker = Checker(archive, read_data=False)
+                if checkpoint.damage and (fault := await checker.fault_in_contents([source.content])):
+                    raise Damaged(fault)
+            elif (fill := self._fills.get(checkpoint.snapshot or "")) and fill.disk.damage:
+                raise Damaged(next(iter(fill.disk.damage.values())))
 
     async def attach(self, source: Source, volume: str) -> str:
         """Gives the volume a snapshot of the disk. The checkpoint must still be in its box's history."""

@@ -1,6 +1,5 @@
 """Tells hosts when to check whose their running boxes are, so that each need watch only one object."""
 
-import asyncio
 import secrets
 
 from box_app.boxes.registry import Registry
@@ -9,6 +8,7 @@ from box_app.replication.uploads import Uploads
 from box_storage.archive import documents
 from box_storage.archive.archive import Archive
 from box_storage.errors import StorageError
+from box_storage.single_flight import NextFlight
 
 KEY = "take-overs.json"
 
@@ -19,17 +19,13 @@ class TakeOvers:
         self._archives = archives
         self._uploads = uploads
         self._seen: str | None = "nothing yet"
-        self._begun = self._finished = 0
-        self._turn = asyncio.Lock()
+        self._announcing = NextFlight()
 
     async def announce(self, archive: Archive) -> None:
-        """For after a claim. Callers that come together share one write."""
-        begun_earlier = self._begun
-        async with self._turn:
-            if self._finished <= begun_earlier:
-                self._begun += 1
-                await archive.write(KEY, documents.TakeOvers(nonce=secrets.token_hex(8)))
-                self._finished = self._begun
+        """For after a claim."""
+        await self._announcing.run(
+            lambda: archive.write(KEY, documents.TakeOvers(nonce=secrets.token_hex(8)))
+        )
 
     async def watch_for_take_overs(self) -> None:
         if self._registry.awake:

@@ -4,7 +4,6 @@ Before each change to its records, the host puts a random nonce in its catalog a
 A home that does not know the bucket's nonce was copied or backed up before that change.
 """
 
-import asyncio
 import secrets
 
 import msgspec
@@ -15,6 +14,7 @@ from box_storage.archive.archive import Archive
 from box_storage.archive.documents import Witness
 from box_storage.archive.markers import WAY_ON
 from box_storage.errors import Conflict, Damaged, Superseded, WrongBucket
+from box_storage.single_flight import NextFlight
 
 # A write whose answer was lost may land after later ones have begun.
 NONCES_KEPT = 32
@@ -31,35 +31,18 @@ class Witnesses:
         self._catalog = catalog
         self._host_id = host_id
         self._key = f"hosts/{host_id}/witness.json"
-        self._begun = self._finished = 0
-        self._turn = asyncio.Lock()
+        self._writing = NextFlight()
 
     async def check(self, archive: Archive) -> None:
-        async with self._turn:
+        async with self._writing.turn:
             await self._read(archive)
 
     async def advance(self, archive: Archive) -> None:
-        """Callers that come together share one write."""
-        begun_earlier = self._begun
-        async with self._turn:
-            while self._finished <= begun_earlier:
-                self._begun += 1
-                known, version = await self._read(archive)
-                # A serial that was read from a stand-in would make the real bucket look old for good.
-                await archive.bucket.confirm()
-                nonce = secrets.token_hex(8)
-                await self._remember(archive, _Known(known.serial, [*known.nonces[-NONCES_KEPT:], nonce]))
-                try:
-                    await archive.swap(self._key, Witness(known.serial + 1, nonce), version)
-                except Conflict:
-                    if self._begun - begun_earlier > NONCES_KEPT:
-                        raise
-                else:
-                    self._finished = self._begun
+        await self._writing.run(lambda: self._advance(archive))
 
     async def accept_older(self, archive: Archive) -> None:
         """The operator has said that this bucket is the one to go on with."""
-        async with self._turn:
+        async with self._writing.turn:
             try:
                 await self._read(archive)
             except WrongBucket:
@@ -67,6 +50,19 @@ class Witnesses:
                 witness = Witness((await self._known(archive)).serial + 2, secrets.token_hex(8))
                 await self._remember(archive, _Known(witness.serial, [witness.nonce]))
                 await archive.write(self._key, witness)
+
+    async def _advance(self, archive: Archive) -> None:
+        for tries_left in reversed(range(NONCES_KEPT + 1)):
+            known, version = await self._read(archive)
+            # A serial that was read from a stand-in would make the real bucket look old for good.
+            await archive.bucket.confirm()
+            nonce = secrets.token_hex(8)
+            await self._remember(archive, _Known(known.serial, [*known.nonces[-NONCES_KEPT:], nonce]))
+            try:
+                return await archive.swap(self._key, Witness(known.serial + 1, nonce), version)
+            except Conflict:
+                if not tries_left:
+                    raise
 
     async def _known(self, archive: Archive) -> _Known:
         return msgspec.json.decode(await self._catalog.fact(self._fact(archive)) or "{}", type=_Known)
