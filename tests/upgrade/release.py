@@ -14,6 +14,14 @@ from tests.support.waiting import until
 COMMIT = "d40e5d1252caf9231687d79c3c2760adf6328cae"
 REPOSITORY = Path(__file__).parents[2]
 FOLDERS = ("app", "cli", "hypervisor", "images", "storage")
+S3_CLIENT = [
+    "aioboto3==15.5.0",
+    "aiobotocore==2.25.1",
+    "aiofiles==25.1.0",
+    "boto3==1.40.61",
+    "botocore==1.40.61",
+    "s3transfer==0.14.0",
+]
 SIZES = [f"--{key}={SMALL[key]}" for key in ("memory", "cpus", "disk")]
 
 
@@ -43,6 +51,11 @@ class Release:
         self.box.write_text(f"#!{self.python}\nfrom box_cli.main import main\nmain()\n")
         self.box.chmod(0o755)
         subprocess.run([self.python, "-m", "compileall", "-q", self.source], check=True)
+
+    def install_s3_client(self):
+        """It needs older versions of what today's client uses, so it cannot be installed beside that."""
+        pip = [sys.executable, "-m", "pip", "--python", self.python]
+        subprocess.run([*pip, "install", "--quiet", "--no-deps", *S3_CLIENT], check=True)
 
 
 class UpgradedHost(Host):

@@ -39,6 +39,8 @@ def copy_of_bucket(variables, s3, folder):
 def test_a_bucket_needs_no_new_setting_and_gives_all_back(
     store, sealing, new_host, release, site, s3, tmp_path
 ):
+    if store == "s3":
+        release.install_s3_client()
     variables = (s3.new_bucket() if store == "s3" else {"BOX_BUCKET": tmp_path / "bucket"}) | sealing
     home = new_host(release, **variables).start()
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", home.folder / "key"], check=True)

@@ -8,11 +8,10 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-import aioboto3
 import aiohttp
 import tenacity
 from aiobotocore.config import AioConfig
-from aiobotocore.httpsession import AIOHTTPSession
+from aiobotocore.session import get_session
 from botocore import exceptions
 
 from box_storage.buckets.s3_errors import code, status
@@ -42,7 +41,7 @@ BROKEN_CONNECTION = (
 class Transport:
     def __init__(self, endpoint: str | None) -> None:
         self._endpoint = endpoint
-        self._session: Any = None
+        self._session = get_session()
         self._clients: dict[int, Any] = {}
         self._patience = 0
         self._connecting = asyncio.Lock()
@@ -86,9 +85,10 @@ class Transport:
             if patience not in self._clients:
                 # botocore itself reads only AWS_DEFAULT_REGION.
                 region = os.environ.get("AWS_REGION", "").strip() or None
-                self._session = self._session or aioboto3.Session(region_name=region)
                 config = _config(SILENCE * PATIENCES[patience])
-                opening = self._session.client("s3", endpoint_url=self._endpoint, config=config)
+                opening = self._session.create_client(
+                    "s3", region, endpoint_url=self._endpoint, config=config
+                )
                 client = await self._cleanup.enter_async_context(opening)
                 client.meta.events.register("before-sign.s3", _adjust_headers)
                 self._clients[patience] = client
@@ -103,11 +103,8 @@ def _config(silence: float) -> AioConfig:
         made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 16 << 10)  # So written means sent.
         return made
 
-    def new_http_session(connector_args: dict[str, Any], **options: Any) -> Any:
-        return AIOHTTPSession(connector_args={**connector_args, "socket_factory": new_socket}, **options)
-
     return AioConfig(
-        http_session_cls=new_http_session,
+        connector_args={"socket_factory": new_socket},
         connect_timeout=20,
         read_timeout=silence,
         # Its own retries leave out a 429, and a body that is cut short.
