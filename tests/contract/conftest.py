@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import os
 from types import SimpleNamespace
@@ -11,10 +12,13 @@ from box_app.daemon.platform import Platform
 from box_app.facade.host import Endpoints
 from box_app.identity.callers import SYSTEM
 from box_app.power.power import Power
+from box_app.replication import fill
+from box_app.replication.stored_disks import StoredDisk
 from box_client.types import CreateBox
 from box_images import mirrors
 from box_images.builder import Artifact
 from box_storage.archive import leases
+from box_storage.buckets.folder import FolderBucket
 from box_storage.buckets.location import Location
 from tests.fake.driver import Controls, FakeDriver
 from tests.fake.images import FakeBuilder
@@ -89,3 +93,26 @@ def stored_disk(new_service):
         return IMAGE
 
     return store
+
+
+@pytest.fixture
+def gets(monkeypatch):
+    """The key of each object that is read from the bucket."""
+    keys, get = [], FolderBucket.get
+    monkeypatch.setattr(FolderBucket, "get", lambda bucket, key: keys.append(key) or get(bucket, key))
+    return keys
+
+
+@pytest.fixture
+def background(monkeypatch):
+    """Downloads in the background take one chunk for each release, until `flow` is called."""
+    permits, chunk = asyncio.Semaphore(0), StoredDisk.chunk
+
+    async def gated(disk, index):
+        await permits.acquire()
+        return await chunk(disk, index)
+
+    monkeypatch.setattr(StoredDisk, "chunk", gated)
+    monkeypatch.setattr(fill, "START_QUIET", 0)
+    permits.flow = lambda: [permits.release() for _ in range(1000)]
+    return permits

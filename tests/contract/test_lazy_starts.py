@@ -1,92 +1,19 @@
 """Disks that are used while they are still in the bucket, followed byte for byte."""
 
-import asyncio
-import itertools
-import os
 import shutil
-import subprocess
 
 import pytest
 
 from box_app.identity.callers import SYSTEM
 from box_app.operations.recovery import recovery
-from box_app.replication import fill
-from box_app.replication.stored_disks import StoredDisk
 from box_client.types import CreateBox, Fork, Recover
-from box_storage.buckets.folder import FolderBucket
 from box_storage.errors import VolumeError
-from box_storage.volumes import zfs_calls
-from box_storage.volumes.qcow2_merging import MAX_DEPTH
-from tests.support.disks import IMAGE, KIB, MIB, ZFS_DATASET, Disk
-from tests.support.stopped_boxes import disk_of, eventually
-
-
-@pytest.fixture
-def gets(monkeypatch):
-    """The key of each object that is read from the bucket."""
-    keys, get = [], FolderBucket.get
-    monkeypatch.setattr(FolderBucket, "get", lambda bucket, key: keys.append(key) or get(bucket, key))
-    return keys
+from tests.support.disks import KIB, MIB, ZFS_DATASET
+from tests.support.stopped_boxes import change, disk_of, eventually, noisy_box, present, saved, settled, woken
 
 
 def chunks(keys):
     return [key for key in keys if key.startswith("chunks/")]
-
-
-@pytest.fixture
-def background(monkeypatch):
-    """Downloads in the background take one chunk for each release, until `flow` is called."""
-    permits, chunk = asyncio.Semaphore(0), StoredDisk.chunk
-
-    async def gated(disk, index):
-        await permits.acquire()
-        return await chunk(disk, index)
-
-    monkeypatch.setattr(StoredDisk, "chunk", gated)
-    monkeypatch.setattr(fill, "START_QUIET", 0)
-    permits.flow = lambda: [permits.release() for _ in range(1000)]
-    return permits
-
-
-async def change(running, box, content, edit):
-    """Returns what the disk then holds."""
-
-    async def work():
-        await running.power.make_reachable(box)
-        disk = Disk(running.volumes, box.id).starting_as(box.record.head, content)
-        await edit(disk)
-        box.mark_disk_changed()
-        return bytes(disk.content)
-
-    return await box.operate("write", work)
-
-
-async def saved(running, box):
-    return (await running.checkpointer.create(box, "", memory=False, wait=True)).id
-
-
-async def noisy_box(running, name, size=8 * MIB):
-    box = await running.creator.create(SYSTEM, CreateBox(name=name))
-    content = await change(running, box, IMAGE, lambda disk: disk.write_noise(4 * MIB, size))
-    await saved(running, box)
-    return box, content
-
-
-async def woken(running, name):
-    box = running.registry.get(name)
-    await box.operate("wake", lambda: running.power.make_reachable(box))
-    return box
-
-
-async def settled(running):
-    async def is_settled():
-        return not running.fills.all
-
-    await eventually(is_settled, 300)
-
-
-async def present(running, box):
-    return await disk_of(running, box, await saved(running, box))
 
 
 async def test_checkpoints_refer_to_chunks_that_were_never_fetched(new_service, background, gets):
@@ -192,50 +119,6 @@ async def test_a_chunk_that_another_box_has_anywhere_is_not_downloaded(new_servi
         assert hash(await present(running, box)) == hash(content)
 
 
-def room_in(home):
-    if ZFS_DATASET:
-        subprocess.run(["zpool", "sync"], check=True)
-        return zfs_calls.numbers(ZFS_DATASET, "used")[0]
-    return sum({(s := path.stat()).st_ino: s.st_blocks * 512 for path in home.glob("volumes/*/*")}.values())
-
-
-@pytest.mark.parametrize("order", [["box", "a", "b", "c", "stranger"], ["stranger", "b", "a", "c", "box"]])
-async def test_forks_share_room_again_and_none_rests_on_anothers_work(
-    new_service, background, gets, tmp_path, order
-):
-    async with new_service("home", None) as running:
-        box, common = await noisy_box(running, "box")
-        contents = {"box": common, "stranger": (await noisy_box(running, "stranger", MIB))[1]}
-        work = os.urandom(MIB)  # One user's, which two of the forks have.
-        for fork in await running.creator.fork(SYSTEM, box, Fork(names=["a", "b", "c"])):
-            async with running.volumes.edit(fork.id, fork.record.head, 0) as editor:
-                editor.write(13 * MIB, own := os.urandom(MIB) if fork.name == "c" else work)
-            contents[fork.name] = common[: 13 * MIB] + own + common[14 * MIB :]
-            await saved(running, fork)
-        contents["box"] = await change(running, box, common, lambda disk: disk.write_noise(14 * MIB, MIB))
-        await saved(running, box)
-        for each in running.registry:
-            await running.uploads.wait_until_idle(each.id)
-        await running.compactor.forget(box, await running.history.find(box, "v1"))
-        await running.maintenance.prune()
-    before = room_in(tmp_path / "new")
-    gets.clear()
-    background.flow()
-    async with new_service("new", None) as running:
-        await running.recovery.recover(Recover(take_over=True))
-        await asyncio.gather(*(woken(running, name) for name in order))
-        await settled(running)
-        assert len(set(chunks(gets))) == 1 + 8 + 4  # The image is one chunk, three times.
-        assert room_in(tmp_path / "new") - before < 22 * MIB  # Apart, they hold 52.
-        for name, content in contents.items():
-            box = running.registry.get(name)
-            assert hash(await present(running, box)) == hash(content)
-            files = b"".join(path.read_bytes() for path in (tmp_path / "new/volumes" / box.id).glob("*"))
-            for other, at in itertools.product(contents, (4 * MIB, 13 * MIB, 14 * MIB)):
-                secret = contents[other][at : at + 64]
-                assert secret in content or secret not in files, f"{name} can read the work of {other}"
-
-
 async def test_a_recovery_fetches_nothing_until_it_is_told_to_fetch_everything(new_service, gets, tmp_path):
     async with new_service("home", None) as running:
         box, content = await noisy_box(running, "box")
@@ -257,20 +140,6 @@ async def test_a_recovery_fetches_nothing_until_it_is_told_to_fetch_everything(n
         shutil.rmtree(tmp_path / "bucket/chunks")
         for name, expected in contents.items():
             assert hash(await disk_of(running, running.registry.get("box"), name)) == hash(expected)
-
-
-async def test_a_long_history_that_is_fetched_does_not_become_one_chain(new_service, tmp_path):
-    async with new_service("home", None) as running:
-        box, content = await noisy_box(running, "box", 2 * MIB)
-        for number in range(15):
-            content = await change(
-                running, box, content, lambda d, n=number: d.write(n * MIB, 64 * KIB, n + 1)
-            )
-            await saved(running, box)
-    async with new_service("new", None) as running:
-        await running.recovery.recover(Recover(take_over=True, fetch=True))
-        history = await running.catalog.checkpoints(box.id)
-        assert max(running.volumes.depth(box.id, each.snapshot) for each in history) <= MAX_DEPTH
 
 
 async def test_the_trails_of_many_boxes_follow_their_recovery_and_lose_nothing(new_service, monkeypatch):

@@ -8,7 +8,7 @@ from box_client.types import CreateBox, Fork, Recover
 from box_storage.archive import packs
 from tests.contract.test_format import Reader
 from tests.support.disks import IMAGE, KIB, MIB, Disk
-from tests.support.stopped_boxes import disk_of, drained, eventually
+from tests.support.stopped_boxes import change, disk_of, drained, eventually, saved
 
 
 @pytest.fixture(autouse=True)
@@ -108,3 +108,41 @@ async def test_a_recovered_point_can_be_forked_mended_and_carried_to_another_buc
         verified = await running.maintenance.verify(read_data=False)
         assert (verified.mended, verified.damaged) == (["box@auto-1"], [])
     assert hash(dict(Reader(tmp_path / "other", "secret").disks())["box@auto-1"]) == hash(busy.content)
+
+
+async def recovered_at_a_point(new_service, *indexes):
+    async with new_service("home", None) as running:
+        busy = await Busy().start(running)
+        await busy.point(*touching(*indexes))
+        running.registry.discard(busy.box)
+    async with new_service("new", None) as running:
+        await running.recovery.recover(Recover(take_over=True))
+    return busy.content
+
+
+@pytest.mark.parametrize(("kind", "holder"), [("chunks", "box@v2"), ("packs", "box@auto-1")])
+async def test_verify_tells_a_pack_of_one_chunk_from_that_chunk(new_service, tmp_path, kind, holder):
+    content = await recovered_at_a_point(new_service, 3)
+    async with new_service("new", None) as running:
+        await change(running, box := running.registry.get("box"), content, *touching(9))
+        await saved(running, box)
+        await running.archiver.archive(box)
+        (pack,) = tmp_path.glob("bucket/packs/*/*")
+        (tmp_path / "bucket" / kind / pack.parent.name / pack.name).unlink()
+        verified = await running.maintenance.verify(read_data=False)
+        assert holder in [each.name for each in verified.damaged]
+
+
+async def test_a_lost_pack_does_not_keep_new_work_from_the_bucket(new_service, tmp_path):
+    content = await recovered_at_a_point(new_service, 3, 4)
+    (pack,) = tmp_path.glob("bucket/packs/*/*")
+    pack.rename(tmp_path / "pack")
+    async with new_service("new", None) as running:
+        content = await change(running, box := running.registry.get("box"), content, *touching(14))
+        await saved(running, box)
+        (tmp_path / "pack").rename(pack)
+        content = await change(running, box, content, *touching(15))
+        await saved(running, box)
+    disks = dict(Reader(tmp_path / "bucket", None).disks())
+    assert hash(disks["box@v3"]) == hash(content)
+    assert disks["box@v2"][14 * MIB : 15 * MIB] == content[14 * MIB : 15 * MIB]

@@ -330,7 +330,9 @@ def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
 
 @pytest.mark.heavy(seconds=210)
 @pytest.mark.parametrize(
-    "files", [["volumes", "zfs"], ["model"], ["lazy_starts"]], ids=["contract", "model", "lazy"]
+    "files",
+    [["volumes", "zfs"], ["model"], ["lazy_starts", "shared_room"]],
+    ids=["contract", "model", "lazy"],
 )
 def test_the_volume_contract_and_the_model_hold_on_zfs(lab, server, files):
     lab.sh("zfs create -p tank/tests")

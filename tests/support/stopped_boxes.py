@@ -5,7 +5,7 @@ import secrets
 
 from box_app.identity.callers import SYSTEM
 from box_client.types import CreateBox
-from tests.support.disks import IMAGE, KIB, Disk
+from tests.support.disks import IMAGE, KIB, MIB, Disk
 
 
 async def checkpointed(running, name, *marks):
@@ -66,3 +66,44 @@ async def upload_error(running):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+async def change(running, box, content, edit):
+    """Returns what the disk then holds."""
+
+    async def work():
+        await running.power.make_reachable(box)
+        disk = Disk(running.volumes, box.id).starting_as(box.record.head, content)
+        await edit(disk)
+        box.mark_disk_changed()
+        return bytes(disk.content)
+
+    return await box.operate("write", work)
+
+
+async def saved(running, box):
+    return (await running.checkpointer.create(box, "", memory=False, wait=True)).id
+
+
+async def noisy_box(running, name, size=8 * MIB):
+    box = await running.creator.create(SYSTEM, CreateBox(name=name))
+    content = await change(running, box, IMAGE, lambda disk: disk.write_noise(4 * MIB, size))
+    await saved(running, box)
+    return box, content
+
+
+async def woken(running, name):
+    box = running.registry.get(name)
+    await box.operate("wake", lambda: running.power.make_reachable(box))
+    return box
+
+
+async def settled(running):
+    async def is_settled():
+        return not running.fills.all
+
+    await eventually(is_settled, 300)
+
+
+async def present(running, box):
+    return await disk_of(running, box, await saved(running, box))

@@ -36,7 +36,7 @@ class BoxRecord(Struct, frozen=True, kw_only=True):
     idle_seconds: float | None
     created_at: datetime
     config: Config = field(default_factory=Config)
-    # Its origins, oldest first: an image's file, or BOX_ID@CHECKPOINT. Boxes that share one can share room.
+    # Its origins, oldest first: an image's file, or BOX_ID@CHECKPOINT@TIME. Boxes with one share room.
     lineage: list[str] = []
     first_reads: FirstReads = field(default_factory=FirstReads)
     state: State = "stopped"

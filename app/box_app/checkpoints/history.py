@@ -29,8 +29,8 @@ class History:
         """The one that the box's disk was last the same as."""
         return await self._catalog.checkpoint(box.id, box.record.parent) if box.record.parent else None
 
-    async def lineage_of_a_fork(self, box: Box, checkpoint_id: str) -> list[str]:
-        return origins.lineage_of_a_fork(box.record, await self._catalog.checkpoints(box.id), checkpoint_id)
+    async def lineage_of_a_fork(self, box: Box, checkpoint: CheckpointRecord) -> list[str]:
+        return origins.lineage_of_a_fork(box.record, await self._catalog.checkpoints(box.id), checkpoint)
 
     def describe(self, checkpoint: CheckpointRecord) -> CheckpointInfo:
         return CheckpointInfo(

@@ -69,10 +69,9 @@ class Settler:
     async def _move(self, box: Box, fill: Fill) -> None:
         chunks = fill.disk.chunks
         await self._catalog.hints.note_chunks(box.id, {at: await chunks.entry(at) for at in chunks.stored()})
-        for origin, snapshot in fill.record.shared.items():
-            await self._catalog.hints.note_shared(origin, box.id, snapshot)
         if self._volumes.kind == "qcow2":
             return await box.operate("settling", partial(self._replace_stub, box, fill))
+        await self._note_shared(box, fill)
         try:
             await ZfsMove(self._catalog, self._volumes, self._vms, box, fill).run()
         finally:
@@ -82,9 +81,14 @@ class Settler:
         assert fill.record.snapshot
         await self._vms.require_in_hand(box)
         await self._volumes.replace_stub(box.id, fill.stub, fill.volume, fill.record.snapshot)
+        await self._note_shared(box, fill)  # Only now does its volume have those layers.
         if box.running:
             await self._vms.use_base(box, await self._volumes.base_of(box.id, box.record.head))
         await self._volumes.release_stub(box.id, fill.stub)
+
+    async def _note_shared(self, box: Box, fill: Fill) -> None:
+        for origin, snapshot in fill.record.shared.items():
+            await self._catalog.hints.note_shared(origin, box.id, snapshot)
 
     async def _tidy(self, box: Box) -> None:
         await self._vms.require_in_hand(box)

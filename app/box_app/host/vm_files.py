@@ -62,6 +62,9 @@ class VmFiles:
         own = self._home.images.glob("image-*")
         return _distinct([*self._home.objects.glob("image-*"), *built_images(self._cache), *own])
 
+    def is_built_in(self, image: Path) -> bool:
+        return image.parent != self._home.images
+
     def boot_files(self) -> list[Path]:
         return _distinct([*self._home.objects.glob("boot-*"), *built_boot_files(self._cache)])
 

@@ -25,7 +25,7 @@ from box_app.operations.configuration import Configurator
 from box_app.operations.deletion import Deleter
 from box_app.operations.restoring import Restorer
 from box_app.power.power import Power
-from box_app.replication.fill import Source
+from box_app.replication.bases import Source
 from box_app.replication.uploads import Uploads
 from box_app.runtime import variables
 from box_app.vms.spares import Spare, Spares
@@ -232,7 +232,7 @@ class Creator:
             box.require_present()
             checkpoint = await self._history.find(source, checkpoint_id)
             head = await self._restorer.copy_disk(source, checkpoint_id, stored, box.id)
-            lineage = await self._history.lineage_of_a_fork(source, checkpoint_id)
+            lineage = await self._history.lineage_of_a_fork(source, checkpoint)
             await box.apply(changes.MoveHead(head, lineage))
             if checkpoint_id == source.record.parent and lineage != source.record.lineage:
                 await source.apply(changes.SetLineage(lineage))

@@ -14,9 +14,9 @@ from box_app.host.memory_snapshots import MemorySnapshots
 from box_app.host.vm_files import VmFiles
 from box_app.power.power import Power
 from box_app.power.saved_vms import SavedVms
+from box_app.replication.bases import Source
 from box_app.replication.downloads import Downloads
 from box_app.replication.fetch_states import FetchStates
-from box_app.replication.fill import Source
 from box_app.replication.fills import Fills
 from box_app.replication.origins import lineage_at
 from box_app.replication.uploads import Uploads

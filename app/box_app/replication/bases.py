@@ -1,7 +1,8 @@
 """Chooses what a download is laid over, so that it shares room with its image and its relatives.
 
-On qcow2, a VM's process can read every layer under its disk. So a box rests only on data that it has had
-itself: an image, its own checkpoints, one of its origins, or a shared snapshot that holds part of one.
+On qcow2, a VM's process can read every layer under its disk, and any checkpoint may be forked. So one rests
+only on a built-in image, or on data that it descends from: an earlier checkpoint, an origin, or a shared
+snapshot that holds part of one.
 """
 
 import asyncio
@@ -18,9 +19,11 @@ from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
 from box_app.host.vm_files import VmFiles
 from box_app.replication.nearby import GONE, holds
+from box_app.replication.origins import origin_of
 from box_storage.archive.archive import Archive
 from box_storage.archive.chunk_maps import ChunkMap
 from box_storage.archive.documents import Content, Origin
+from box_storage.buckets.location import Location
 from box_storage.errors import Damaged, VolumeError
 from box_storage.threads import opened_in_thread, to_the_end
 from box_storage.volumes.extents import FileReader
@@ -32,6 +35,19 @@ SAMPLES = 64
 WORTH_SHARING = 3
 # A history that is fetched whole would otherwise become one chain, as deep as it is long.
 MAX_DEPTH = 12
+
+
+class Source(Struct, frozen=True):
+    """A checkpoint's disk."""
+
+    location: Location
+    bucket_id: str | None
+    content: Content
+    box_id: str
+    # As it was at the checkpoint.
+    lineage: list[str]
+    # Its own id, its parent's, and so on.
+    ancestors: list[str] = []
 
 
 class Step(Struct, frozen=True):
@@ -61,17 +77,18 @@ class Bases:
         self._catalog = catalog
         self._volumes = volumes
         self._vm_files = vm_files
+        self._hides_bases = volumes.kind == "zfs"
 
-    async def plan(
-        self, archive: Archive, volume: str, chunks: ChunkMap, box_id: str, lineage: list[str]
-    ) -> Plan:
-        """Gives the volume a head, for a disk of that box. The map has been read."""
+    async def plan(self, archive: Archive, volume: str, chunks: ChunkMap, source: Source) -> Plan:
+        """Gives the volume a head. The map has been read."""
+        lineage = source.lineage
         stored = list(chunks.stored())
         samples = {index: await chunks.entry(index) for index in stored[:: len(stored) // SAMPLES + 1]}
         hits_in = partial(_hits_in, archive, chunks, samples)
         bases = [_Base(0, set(), partial(self._volumes.blank, size=chunks.content.size), {})]
         for path in await asyncio.to_thread(self._vm_files.images):
-            if hits := await hits_in(opened_in_thread(FileReader, path)):
+            may_see = self._hides_bases or path.name in lineage or self._vm_files.is_built_in(path)
+            if may_see and (hits := await hits_in(opened_in_thread(FileReader, path))):
                 bases.append(_Base(0, hits, partial(self._from_image, image=path), {}))
         for depth, origin in enumerate(lineage):
             while row := await self._catalog.hints.shared(origin):
@@ -81,9 +98,9 @@ class Bases:
                 await self._catalog.hints.forget_shared(row[0])
                 if await self._catalog.hints.shared(origin) == row:  # The disk is full.
                     break
-        for depth, source, snapshot in await self._snapshots(box_id, lineage):
-            if hits := await hits_in(self._volumes.peek(source, snapshot)):
-                bases.append(_Base(depth, hits, self._forking(source, snapshot), {}))
+        for depth, box_id, snapshot in await self._snapshots(source):
+            if hits := await hits_in(self._volumes.peek(box_id, snapshot)):
+                bases.append(_Base(depth, hits, self._forking(box_id, snapshot), {}))
         base = max(bases, key=lambda base: len(base.hits))
         steps, held = [], base.hits
         for origin in lineage[base.depth :]:
@@ -102,16 +119,21 @@ class Bases:
     async def _from_image(self, volume: str, image: Path) -> str:
         return await self._volumes.from_image(volume, await asyncio.to_thread(self._vm_files.kept, image))
 
-    async def _snapshots(self, box_id: str, lineage: list[str]) -> list[tuple[int, str, str]]:
-        """The depth, volume and name of each origin that is here, and of the box's oldest and two newest."""
+    async def _snapshots(self, source: Source) -> list[tuple[int, str, str]]:
+        """The depth, volume and name of each origin that is here, and of the first and last ancestors."""
         found = []
-        for depth, (source, _, checkpoint_id) in enumerate(origin.partition("@") for origin in lineage):
-            if (checkpoint := await self._catalog.checkpoint(source, checkpoint_id)) and self._will_do(
-                checkpoint
-            ):
-                found.append((depth, source, checkpoint.snapshot or ""))
-        own = [each.snapshot or "" for each in await self._catalog.checkpoints(box_id) if self._will_do(each)]
-        return found + [(len(lineage), box_id, each) for each in dict.fromkeys([*own[:1], *own[-2:]])]
+        for depth, origin in enumerate(source.lineage):
+            checkpoint = await self._catalog.checkpoint(*origin.split("@")[:2]) if "@" in origin else None
+            if checkpoint and origin_of(checkpoint) == origin and self._will_do(checkpoint):
+                found.append((depth, checkpoint.box_id, checkpoint.snapshot or ""))
+        own = [
+            each.snapshot or ""
+            for each in await self._catalog.checkpoints(source.box_id)
+            if (self._hides_bases or each.id in source.ancestors) and self._will_do(each)
+        ]
+        return found + [
+            (len(source.lineage), source.box_id, each) for each in dict.fromkeys([*own[:1], *own[-2:]])
+        ]
 
     def _will_do(self, checkpoint: CheckpointRecord) -> bool:
         volume, snapshot = checkpoint.box_id, checkpoint.snapshot

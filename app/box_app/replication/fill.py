@@ -22,7 +22,7 @@ from box_app.base.clock import Clock
 from box_app.base.error_mapping import HOST_DISK_FULL, explain
 from box_app.catalog.catalog import Catalog
 from box_app.host.capacity import Capacity
-from box_app.replication.bases import Bases, Step
+from box_app.replication.bases import Bases, Source, Step
 from box_app.replication.downlink import Downlink
 from box_app.replication.nearby import holds
 from box_app.replication.stored_disks import StoredDisk
@@ -33,8 +33,7 @@ from box_storage.archive.blobs import CHUNK_SIZE
 from box_storage.archive.chunk_maps import ChunkMap
 from box_storage.archive.disks import ZEROS
 from box_storage.archive.documents import Content
-from box_storage.buckets.location import Location
-from box_storage.errors import BucketMisconfigured, BucketUnavailable, Damaged
+from box_storage.errors import BucketMisconfigured, BucketUnavailable, Damaged, VolumeError
 from box_storage.threads import to_the_end
 from box_storage.volumes.extents import patch, pieces
 from box_storage.volumes.interface import DOWNLOADS, Editor
@@ -52,17 +51,6 @@ FLUSH_EVERY, ROOM_EVERY = 256, 32
 PASSING = (BucketUnavailable, BucketMisconfigured, Damaged, DiskFull)
 
 log = structlog.get_logger()
-
-
-class Source(Struct, frozen=True):
-    """A checkpoint's disk."""
-
-    location: Location
-    bucket_id: str | None
-    content: Content
-    box_id: str
-    # As it was at the checkpoint.
-    lineage: list[str]
 
 
 class FillRecord(Struct, frozen=True):
@@ -108,9 +96,11 @@ class Fill:
     def fetched(self) -> float:
         return 1 if self.record.snapshot else len(self._done) / max(self._total, 1)
 
-    def is_of(self, source: Source) -> bool:
+    def will_do_for(self, source: Source) -> bool:
+        """It is of the same disk, and rests on nothing that the other checkpoint has not had."""
         own = self.record.source
-        return (own.location, own.content, own.box_id) == (source.location, source.content, source.box_id)
+        is_same = (own.location, own.content, own.box_id) == (source.location, source.content, source.box_id)
+        return is_same and {*own.lineage, *own.ancestors} <= {*source.lineage, *source.ancestors}
 
     async def save(self, record: FillRecord) -> None:
         await to_the_end(durable.write, self._path, msgspec.json.encode(record))
@@ -119,8 +109,8 @@ class Fill:
     async def remove(self) -> None:
         await self.disk.close()
         await self._parts.catalog.hints.forget_shared(self.volume)
+        self._path.unlink(missing_ok=True)  # First: start-up removes a volume that has no record.
         await self._parts.volumes.delete(self.volume)
-        self._path.unlink(missing_ok=True)
 
     async def run(self, *, at_once: bool) -> None:
         """Once the disk is whole, it serves reads from there until it is cancelled."""
@@ -164,10 +154,13 @@ class Fill:
             await self._plan()
         record, step = self.record, next(iter(self.record.steps), None)
         await self._write_head(step)
-        head = await parts.volumes.next_head(self.volume, record.head) if step else ""
         snapshot = await parts.volumes.seal(self.volume, record.head)
         if step is None:
+            with contextlib.suppress(OSError, VolumeError):  # There may be no room. It is whole anyway.
+                await parts.volumes.shorten(self.volume, snapshot)
             return await self.save(replace(record, snapshot=snapshot))
+        # On ZFS, only a clone keeps the snapshot once this volume has gone.
+        head = await parts.volumes.branch(self.volume, snapshot)
         shared = record.shared | {step.origin: snapshot}
         await self.save(replace(record, head=head, steps=record.steps[1:], shared=shared))
         await parts.catalog.hints.note_shared(step.origin, self.volume, snapshot)
@@ -207,9 +200,7 @@ class Fill:
                 awaited = next(filter(None, map(parts.making.get, source.lineage)), None)
                 if awaited is None:
                     archive = await self.disk.archive()
-                    plan = await parts.bases.plan(
-                        archive, self.volume, self.disk.chunks, source.box_id, source.lineage
-                    )
+                    plan = await parts.bases.plan(archive, self.volume, self.disk.chunks, source)
                     self._making = {step.origin for step in plan.steps}
                     parts.making.update({origin: asyncio.Event() for origin in self._making})
                     break

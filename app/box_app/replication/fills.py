@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -15,10 +15,11 @@ from box_app.boxes.registry import Registry
 from box_app.catalog.records import CheckpointRecord
 from box_app.host.vm_files import VmFiles
 from box_app.replication.archives import Archives, naming
+from box_app.replication.bases import Source
 from box_app.replication.chunk_cache import ChunkCache
-from box_app.replication.fill import Fill, FillRecord, Parts, Source
+from box_app.replication.fill import Fill, FillRecord, Parts
 from box_app.replication.nearby import Nearby
-from box_app.replication.origins import lineage_at
+from box_app.replication.origins import ancestry, lineage_at
 from box_app.replication.owners import RECORDS_AT_ONCE
 from box_app.replication.pins import Pins
 from box_app.replication.stored_disks import StoredDisk
@@ -51,6 +52,7 @@ class Fills:
         self._cache = ChunkCache(folder)
         self._fills: dict[str, Fill] = {}  # By stub.
         self._running: dict[Fill, Tasks] = {}
+        self._postponed: list[Box] = []
         # So that no fill is removed between its making and its first use.
         self._turn = asyncio.Lock()
 
@@ -79,8 +81,10 @@ class Fills:
         """The one step that needs the bucket, so it need not hold up an operation."""
         archive, manifest = await self._archives.manifest_of(box.name, checkpoint)
         assert checkpoint.stored_in
-        lineage = lineage_at(box.record, await self._parts.catalog.checkpoints(box.id), checkpoint.id)
-        return Source(checkpoint.stored_in, archive.id, manifest.disk, box.id, lineage)
+        history = await self._parts.catalog.checkpoints(box.id)
+        lineage = lineage_at(box.record, history, checkpoint.id)
+        ancestors = [each.id for each in ancestry(history, checkpoint.id)]
+        return Source(checkpoint.stored_in, archive.id, manifest.disk, box.id, lineage, ancestors)
 
     async def check(self, box: Box, checkpoint: CheckpointRecord, source: Source | None) -> None:
         """Raises if it is to be fetched, and its list of chunks is damaged or a chunk is known to be."""
@@ -99,7 +103,7 @@ class Fills:
     async def attach(self, source: Source, volume: str) -> str:
         """Gives the volume a snapshot of the disk. The checkpoint must still be in its box's history."""
         async with self._turn:
-            fill = next((each for each in self._fills.values() if each.is_of(source)), None)
+            fill = next((each for each in self._fills.values() if each.will_do_for(source)), None)
             if fill is None:
                 fill = self._new_fill(self._folder / f"{secrets.token_hex(8)}.json", FillRecord(source))
                 await fill.save(fill.record)
@@ -117,11 +121,20 @@ class Fills:
     async def tend(self) -> None:
         """A disk that is only being looked into, as for a diff, is not downloaded."""
         for fill in self.all:
-            if fill.record.snapshot or any(box.record.head for box in self.boxes_on(fill)):
+            if fill.record.snapshot or any(map(self._wants_its_disk, self.boxes_on(fill))):
                 self.start(fill)
             async with self._turn:
                 if not self._volumes.users(fill.stub):
                     await self._remove(fill)
+
+    @contextlib.contextmanager
+    def postponing(self, box: Box) -> Iterator[None]:
+        """Meanwhile its disks are downloaded only when `start` is called, unless it runs."""
+        self._postponed.append(box)
+        try:
+            yield
+        finally:
+            self._postponed.remove(box)
 
     def start(self, fill: Fill, *, at_once: bool = False) -> None:
         if fill not in self._running:
@@ -134,6 +147,9 @@ class Fills:
             await self._running.pop(fill, Tasks()).close()
             await fill.disk.close()
         await self._cache.clear()
+
+    def _wants_its_disk(self, box: Box) -> bool:
+        return bool(box.record.head and (box.running or box not in self._postponed))
 
     def _new_fill(self, path: Path, record: FillRecord) -> Fill:
         source, parts = record.source, self._parts

@@ -7,6 +7,7 @@ which of their data they share by descent, and store just that once. Nothing but
 import contextlib
 import itertools
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -24,23 +25,39 @@ from box_storage.volumes.extents import FileReader
 OLDEST_KEPT, NEWEST_KEPT = 2, 6
 
 
-def lineage_at(record: BoxRecord, history: Sequence[CheckpointRecord], checkpoint_id: str) -> list[str]:
-    """The box's origins that came before one of its checkpoints."""
-    parents, earlier = {each.id: each.parent for each in history}, set()
-    name: str | None = checkpoint_id
-    while name and name not in earlier:
-        earlier.add(name)
-        name = parents.get(name)
-    places = ((origin, *origin.partition("@")[::2]) for origin in record.lineage)
-    is_present = checkpoint_id == record.parent and not record.changed
-    return [origin for origin, box_id, at in places if box_id != record.id or is_present or at in earlier]
+def origin_of(checkpoint: CheckpointRecord) -> str:
+    """With its time, since two hosts that each think a box theirs give the same ids to different disks."""
+    return f"{checkpoint.box_id}@{checkpoint.id}@{checkpoint.created_at.astimezone(UTC).isoformat()}"
+
+
+def ancestry(history: Sequence[CheckpointRecord], checkpoint_id: str | None) -> list[CheckpointRecord]:
+    """A checkpoint, its parent, and so on."""
+    unseen, found = {each.id: each for each in history}, []
+    while checkpoint := unseen.pop(checkpoint_id or "", None):
+        found.append(checkpoint)
+        checkpoint_id = checkpoint.parent
+    return found
+
+
+def lineage_at(
+    record: BoxRecord, history: Sequence[CheckpointRecord], checkpoint_id: str | None
+) -> list[str]:
+    """Those of the box's origins that one of its checkpoints descends from too. They may be forgotten."""
+    present = {each.id for each in ancestry(history, record.parent)}
+    common = (each.created_at for each in ancestry(history, checkpoint_id) if each.id in present)
+    parted_at = next(common, record.created_at)
+    return [
+        origin
+        for origin in record.lineage
+        if "@" not in origin or datetime.fromisoformat(origin.rpartition("@")[2]) <= parted_at
+    ]
 
 
 def lineage_of_a_fork(
-    record: BoxRecord, history: Sequence[CheckpointRecord], checkpoint_id: str
+    record: BoxRecord, history: Sequence[CheckpointRecord], checkpoint: CheckpointRecord
 ) -> list[str]:
-    origin = f"{record.id}@{checkpoint_id}"
-    lineage = [*itertools.takewhile(origin.__ne__, lineage_at(record, history, checkpoint_id)), origin]
+    origin = origin_of(checkpoint)
+    lineage = [*itertools.takewhile(origin.__ne__, lineage_at(record, history, checkpoint.id)), origin]
     return [*lineage[:OLDEST_KEPT], *lineage[OLDEST_KEPT:][-NEWEST_KEPT:]]
 
 

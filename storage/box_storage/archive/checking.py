@@ -13,8 +13,9 @@ class Checker:
     def __init__(self, archive: Archive, *, read_data: bool) -> None:
         self._archive = archive
         self._read_data = read_data
-        self._listed: set[str] = set()
         self._whole_pages: set[str] = set()
+        # These go by key, since a pack of one chunk has that chunk's digest.
+        self._listed: set[str] = set()
         self._whole_chunks: set[str] = set()
         self._faults: dict[str, str] = {}
 
@@ -24,7 +25,8 @@ class Checker:
 
     async def list_chunks(self) -> None:
         """For a whole bucket, this is far quicker than asking about each."""
-        self._listed = {digest async for digest, _ in self._archive.chunks.listed()}
+        chunks = self._archive.chunks
+        self._listed = {chunks.key(digest) async for digest, _ in chunks.listed()}
 
     async def fault_in(self, box_id: str, manifest_digest: str) -> str | None:
         """Says what is wrong, if anything is. Ask again after an upload has had the chance to mend it."""
@@ -38,8 +40,7 @@ class Checker:
         pages = [page for content in contents for page in content.pages.values()]
         faults = [fault for page in pages for fault in await self._faults_in_page(page)]
         packs = {pack for content in contents for pack in content.packs}
-        await disks.each(packs - self._whole_chunks, partial(self._check_blob, self._archive.packs))
-        faults += [self._faults[digest] for digest in sorted(packs - self._whole_chunks)]
+        faults += await self._faults_in_blobs(self._archive.packs, packs)
         more = f" There are {len(faults) - 1} more such objects." if len(faults) > 1 else ""
         return faults[0] + more if faults else None
 
@@ -56,24 +57,29 @@ class Checker:
             chunks = await disks.chunks_of(self._archive, page)
         except Damaged as error:
             return [str(error)]
-        await disks.each(chunks - self._whole_chunks, partial(self._check_blob, self._archive.chunks))
-        faults = [self._faults[digest] for digest in sorted(chunks - self._whole_chunks)]
+        faults = await self._faults_in_blobs(self._archive.chunks, chunks)
         if not faults:
             self._whole_pages.add(page)
         return faults
 
+    async def _faults_in_blobs(self, blobs: Blobs, digests: set[str]) -> list[str]:
+        doubtful = sorted(digest for digest in digests if blobs.key(digest) not in self._whole_chunks)
+        await disks.each(doubtful, partial(self._check_blob, blobs))
+        return [self._faults[key] for key in map(blobs.key, doubtful) if key not in self._whole_chunks]
+
     async def _check_blob(self, blobs: Blobs, digest: str) -> None:
-        if digest in self._faults and digest in blobs.damaged:
+        key = blobs.key(digest)
+        if key in self._faults and digest in blobs.damaged:
             return
         try:
             if (
                 self._read_data
                 or digest in blobs.damaged
-                or not (digest in self._listed or await blobs.has(digest))
+                or not (key in self._listed or await blobs.has(digest))
             ):
                 await blobs.get(digest)
         except Damaged as error:
-            self._faults[digest] = str(error)
+            self._faults[key] = str(error)
         else:
-            self._faults.pop(digest, None)
-            self._whole_chunks.add(digest)
+            self._faults.pop(key, None)
+            self._whole_chunks.add(key)

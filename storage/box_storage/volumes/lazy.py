@@ -70,6 +70,11 @@ class LazyVolumes:
         if (self._root / volume / stub).exists():
             await self._layers.replace_stub(volume, stub, source_volume, snapshot)
 
+    async def shorten(self, volume: str, snapshot: str) -> None:
+        """For a finished download, so that the next can rest on it. ZFS has no chains."""
+        if self.kind == "qcow2":
+            await self._layers.shorten(volume, snapshot)
+
     async def base_of(self, volume: str, head: str) -> Device:
         """On qcow2, what lies under a head."""
         return await self.device(volume, layers.header(self._root / volume, head).backing or head)

@@ -108,6 +108,10 @@ class Qcow2Volumes:
         base = await asyncio.to_thread(merge)
         return await self.device(volume, base) if base else None
 
+    async def shorten(self, volume: str, snapshot: str) -> None:
+        """For a snapshot that no head rests on."""
+        await to_the_end(qcow2_merging.shorten, self._root / volume, await self.branch(volume, snapshot), ())
+
     @contextlib.asynccontextmanager
     async def read(
         self, volume: str, snapshot: str, since: str | None, remotes: Mapping[str, RemoteDisk] | None = None

@@ -40,17 +40,21 @@ class Fetcher:
         self._progress = progress
 
     async def fetch(self, box: Box, problems: list[Problem], *, is_new: bool) -> None:
-        """Its present disk comes first. Each checkpoint then takes only the room in which it differs.
+        """The oldest checkpoint comes first, so that each takes only the room in which it differs.
 
         A box that has just been recovered from a damaged checkpoint is put back to the newest that is whole.
         """
+        with self._fills.postponing(box):
+            await self._fetch(box, problems, is_new)
+
+    async def _fetch(self, box: Box, problems: list[Problem], is_new: bool) -> None:
         current, whole, is_damaged = box.record.parent, [], False
         try:
             await box.operate("download", partial(self._power.make_reachable, box))
         except BoxError as error:
             return problems.append(Problem(box.name, str(error)))
         history = [each for each in await self._catalog.checkpoints(box.id) if not each.is_point]
-        for checkpoint in sorted(history, key=lambda each: (each.id != current, -each.position)):
+        for checkpoint in history:
             try:
                 await self._fetch_checkpoint(box, checkpoint)
                 whole.append(checkpoint.id)
@@ -61,8 +65,8 @@ class Fetcher:
                 is_damaged |= checkpoint.id == current and isinstance(error, Damaged)
         try:
             if is_new and is_damaged and whole and box.record.parent == current and not box.disk_changed:
-                await self._restorer.restore(box, whole[0], disk_only=True)
-                notice = f"It was recovered from {whole[0]}: {current} is damaged in the bucket."
+                await self._restorer.restore(box, whole[-1], disk_only=True)
+                notice = f"It was recovered from {whole[-1]}: {current} is damaged in the bucket."
                 await box.apply(changes.SetNotice(notice))
             elif current in whole:
                 await self._wait_for(box, None)

@@ -6,6 +6,7 @@ from box_app.base.clock import Clock
 from box_app.catalog.records import BoxRecord, CheckpointRecord, Machine
 from box_app.operations.recovery import shortfall
 from box_app.replication.archives import Archives
+from box_app.replication.origins import lineage_at
 from box_client.types import Problem
 from box_storage.archive import disks
 from box_storage.archive.archive import Archive
@@ -89,7 +90,10 @@ class Reader:
             rested_at=self._clock.now(),
             notice=self._notice(owner, parent) if parent else None,
         )
-        return record, list(history.values())
+        # The box may have been forked at a later checkpoint than the one that it comes back at.
+        checkpoints = list(history.values())
+        lineage = lineage_at(replace(record, parent=owner.current), checkpoints, parent) if parent else []
+        return replace(record, lineage=lineage), checkpoints
 
     def _notice(self, owner: Owner, parent: str) -> str | None:
         notice = shortfall.age(owner, parent, self._clock.now())

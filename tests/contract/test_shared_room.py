@@ -1,0 +1,166 @@
+"""Fetched disks share room, yet no VM's process can read what its box has never had."""
+
+import asyncio
+import itertools
+import os
+import subprocess
+
+import pytest
+
+from box_app.identity.callers import SYSTEM
+from box_client.types import CreateBox, Fork, Recover
+from box_storage.volumes import zfs_calls
+from box_storage.volumes.qcow2_merging import MAX_DEPTH
+from tests.support.disks import KIB, MIB, ZFS_DATASET
+from tests.support.stopped_boxes import change, disk_of, noisy_box, present, saved, settled, woken
+
+
+def can_read(home, box, secret):
+    return any(secret in path.read_bytes() for path in (home / "volumes" / box.id).glob("*"))
+
+
+async def with_a_secret(running, box, content):
+    return (await change(running, box, content, lambda disk: disk.write_noise(14 * MIB, MIB)))[14 * MIB :][
+        :64
+    ]
+
+
+def room_in(home):
+    if ZFS_DATASET:
+        subprocess.run(["zpool", "sync"], check=True)
+        return zfs_calls.numbers(ZFS_DATASET, "used")[0]
+    return sum({(s := path.stat()).st_ino: s.st_blocks * 512 for path in home.glob("volumes/*/*")}.values())
+
+
+@pytest.mark.parametrize(
+    "order", [["box a b c stranger"], ["stranger", "b", "a", "c", "box"]], ids=["together", "in turn"]
+)
+async def test_forks_share_room_again_and_none_rests_on_anothers_work(
+    new_service, background, gets, tmp_path, order
+):
+    async with new_service("home", None) as running:
+        box, common = await noisy_box(running, "box")
+        contents = {"box": common, "stranger": (await noisy_box(running, "stranger", MIB))[1]}
+        work = os.urandom(MIB)  # One user's, which two of the forks have.
+        for fork in await running.creator.fork(SYSTEM, box, Fork(names=["a", "b", "c"])):
+            async with running.volumes.edit(fork.id, fork.record.head, 0) as editor:
+                editor.write(13 * MIB, own := os.urandom(MIB) if fork.name == "c" else work)
+            contents[fork.name] = common[: 13 * MIB] + own + common[14 * MIB :]
+            await saved(running, fork)
+        contents["box"] = await change(running, box, common, lambda disk: disk.write_noise(14 * MIB, MIB))
+        await saved(running, box)
+        for each in running.registry:
+            await running.uploads.wait_until_idle(each.id)
+        await running.compactor.forget(box, await running.history.find(box, "v1"))
+        await running.maintenance.prune()
+    before = room_in(tmp_path / "new")
+    gets.clear()
+    background.flow()
+    async with new_service("new", None) as running:
+        await running.recovery.recover(Recover(take_over=True))
+        for names in order:
+            await asyncio.gather(*(woken(running, name) for name in names.split()))
+            await settled(running)
+        assert (
+            len({key for key in gets if key.startswith("chunks/")}) == 1 + 8 + 4
+        )  # The image is one chunk, three times.
+        assert room_in(tmp_path / "new") - before < 22 * MIB  # Apart, they hold 52.
+        for name, content in contents.items():
+            box = running.registry.get(name)
+            assert hash(await present(running, box)) == hash(content)
+            for other, at in itertools.product(contents, (4 * MIB, 13 * MIB, 14 * MIB)):
+                secret = contents[other][at : at + 64]
+                assert secret in content or not can_read(tmp_path / "new", box, secret), (
+                    f"{name} can read the work of {other}"
+                )
+
+
+async def test_a_long_history_that_is_fetched_shares_room_but_is_not_one_chain(new_service, tmp_path):
+    async with new_service("home", None) as running:
+        box, content = await noisy_box(running, "box", MIB)
+        for at in range(0, 15 * MIB, 768 * KIB):
+            content = await change(running, box, content, lambda disk, at=at: disk.write_noise(at, 768 * KIB))
+            await saved(running, box)
+    before = room_in(tmp_path / "new")
+    async with new_service("new", None) as running:
+        await running.recovery.recover(Recover(take_over=True, fetch=True))
+        history = await running.catalog.checkpoints(box.id)
+        assert max(running.volumes.depth(box.id, each.snapshot) for each in history) <= MAX_DEPTH
+        assert hash(await disk_of(running, running.registry.get("box"), "v21")) == hash(content)
+        assert room_in(tmp_path / "new") - before < 55 * MIB  # They took 41 on their first host.
+
+
+layers_only = pytest.mark.skipif(bool(ZFS_DATASET), reason="A VM cannot see what a zvol is a clone of.")
+
+
+@layers_only
+async def test_a_fork_of_an_old_checkpoint_does_not_rest_on_a_later_one(new_service, background, tmp_path):
+    background.flow()
+    async with new_service("home", None) as running:
+        box, content = await noisy_box(running, "box")
+        secret = await with_a_secret(running, box, content)
+        await running.archiver.archive(box)
+        await woken(running, "box")
+        await settled(running)
+        fork = await running.creator.create(SYSTEM, CreateBox(name="fork", source="box@v1"))
+        await settled(running)
+        assert [can_read(tmp_path / "home", each, secret) for each in (box, fork)] == [True, False]
+
+
+@layers_only
+async def test_a_fork_does_not_rest_on_a_displaced_checkpoint_of_the_same_id(
+    new_service, background, tmp_path
+):
+    background.flow()
+    async with new_service("old", None) as old, new_service("new", None) as new:
+        box, content = await noisy_box(old, "box")
+        await new.recovery.recover(Recover(take_over=True))
+        secret = await with_a_secret(old, box, content)
+        assert (await old.checkpointer.create(box, "", memory=False, wait=False)).id == "v2"
+        await old.uploads.wait_until_idle(box.id)
+        heir = await woken(new, "box")
+        await change(new, heir, content, lambda disk: disk.write_noise(13 * MIB, 4 * KIB))
+        await saved(new, heir)
+        await new.archiver.archive(await new.creator.create(SYSTEM, CreateBox(name="fork", source="box@v2")))
+        await old.recovery.recover(Recover(name="fork"))
+        fork = await woken(old, "fork")
+        await settled(old)
+        assert [can_read(tmp_path / "old", each, secret) for each in (box, fork)] == [True, False]
+
+
+@layers_only
+@pytest.mark.parametrize("copy_as", [None, "copy"])
+async def test_a_box_that_comes_back_from_before_an_origin_loses_it(
+    new_service, background, tmp_path, copy_as
+):
+    background.flow()
+    async with new_service("home", None) as running:
+        box, content = await noisy_box(running, "box")
+        secret = await with_a_secret(running, box, content)
+        await saved(running, box)
+        (late,) = await running.creator.fork(SYSTEM, box, Fork(names=["late"]))
+        await running.uploads.wait_until_idle(late.id)
+        await running.compactor.forget(box, await running.history.find(box, "v2"))
+        await running.uploads.wait_until_idle(box.id)
+    async with new_service("new", None) as running:
+        await running.recovery.recover(Recover(name="late", take_over=True))
+        await running.recovery.recover(Recover(name="box", copy_as=copy_as, take_over=not copy_as))
+        late = await woken(running, "late")
+        await settled(running)
+        early = await running.creator.create(SYSTEM, CreateBox(name="early", source=f"{copy_as or 'box'}@v1"))
+        await settled(running)
+        assert [can_read(tmp_path / "new", each, secret) for each in (late, early)] == [True, False]
+
+
+@layers_only
+async def test_a_box_does_not_rest_on_an_imported_image_that_it_never_had(new_service, background, tmp_path):
+    background.flow()
+    async with new_service("home", None) as running:
+        box, content = await noisy_box(running, "box")
+        await running.archiver.archive(box)
+        (images := tmp_path / "home/images").mkdir(exist_ok=True)
+        secret = os.urandom(64)
+        (images / f"image-{'a' * 32}").write_bytes(content[: -len(secret)] + secret)
+        await woken(running, "box")
+        await settled(running)
+        assert not can_read(tmp_path / "home", box, secret)
