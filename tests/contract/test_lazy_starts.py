@@ -142,6 +142,18 @@ async def test_a_recovery_fetches_nothing_until_it_is_told_to_fetch_everything(n
             assert hash(await disk_of(running, running.registry.get("box"), name)) == hash(expected)
 
 
+async def test_a_fetch_waits_for_the_present_disk_though_its_checkpoint_is_forgotten(new_service, background):
+    async with new_service("home", None) as running:
+        box, _ = await noisy_box(running, "box")
+    async with new_service("new", None) as running:
+        await running.recovery.recover(Recover(take_over=True))
+        box = await woken(running, "box")
+        await running.compactor.forget(box, await running.history.find(box, "v1"))
+        background.flow()
+        assert (await running.recovery.recover(Recover(name="box", fetch=True))).problems == []
+        assert running.fills.under(box.id, box.record.head) is None
+
+
 async def test_the_trails_of_many_boxes_follow_their_recovery_and_lose_nothing(new_service, monkeypatch):
     async def kinds(running):
         return [each.kind for each in await running.registry.get("box").trail.read(0, (), 100, oldest=True)]

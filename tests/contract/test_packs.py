@@ -140,9 +140,12 @@ async def test_a_lost_pack_does_not_keep_new_work_from_the_bucket(new_service, t
     async with new_service("new", None) as running:
         content = await change(running, box := running.registry.get("box"), content, *touching(14))
         await saved(running, box)
-        (tmp_path / "pack").rename(pack)
-        content = await change(running, box, content, *touching(15))
+    (tmp_path / "pack").rename(pack)
+    async with new_service("new", None) as running:
+        later = await change(running, box := running.registry.get("box"), content, *touching(15))
         await saved(running, box)
+        await running.compactor.forget(box, await running.history.find(box, "auto-1"))
+        await running.uploads.wait_until_idle(box.id)
+        await running.maintenance.prune()
     disks = dict(Reader(tmp_path / "bucket", None).disks())
-    assert hash(disks["box@v3"]) == hash(content)
-    assert disks["box@v2"][14 * MIB : 15 * MIB] == content[14 * MIB : 15 * MIB]
+    assert [hash(disks["box@v2"]), hash(disks["box@v3"])] == [hash(content), hash(later)]

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import subprocess
+from datetime import timedelta
 
 import pytest
 
@@ -87,18 +88,43 @@ async def test_a_long_history_that_is_fetched_shares_room_but_is_not_one_chain(n
         history = await running.catalog.checkpoints(box.id)
         assert max(running.volumes.depth(box.id, each.snapshot) for each in history) <= MAX_DEPTH
         assert hash(await disk_of(running, running.registry.get("box"), "v21")) == hash(content)
-        assert room_in(tmp_path / "new") - before < 55 * MIB  # They took 41 on their first host.
+        # They took 41 on their first host. On qcow2, the present disk takes 16 beside them.
+        assert room_in(tmp_path / "new") - before < 66 * MIB
+
+
+async def test_checkpoints_that_cannot_be_fetched_keep_no_room(new_service, tmp_path):
+    async with new_service("home", None) as running:
+        box, content = await noisy_box(running, "box")
+        earlier = set(tmp_path.glob("bucket/chunks/*/*"))
+        await running.compactor.forget(box, await running.history.find(box, "v1"))
+        for at in (14, 4, 4, 14):
+            content = await change(running, box, content, lambda d, at=at: d.write_noise(at * MIB, 4 * KIB))
+            if await saved(running, box) == "v2":
+                (lost,) = set(tmp_path.glob("bucket/chunks/*/*")) - earlier
+    lost.unlink()
+    before = room_in(tmp_path / "new")
+    async with new_service("new", None) as running:
+        recovered = await running.recovery.recover(Recover(take_over=True, fetch=True))
+        assert sorted(each.name for each in recovered.problems) == ["box@v2", "box@v3", "box@v4"]
+        await settled(running)
+        assert room_in(tmp_path / "new") - before < 16 * MIB
+        assert hash(await present(running, running.registry.get("box"))) == hash(content)
 
 
 layers_only = pytest.mark.skipif(bool(ZFS_DATASET), reason="A VM cannot see what a zvol is a clone of.")
 
 
 @layers_only
-async def test_a_fork_of_an_old_checkpoint_does_not_rest_on_a_later_one(new_service, background, tmp_path):
+async def test_a_fork_of_an_old_checkpoint_does_not_rest_on_a_later_one(
+    new_service, background, tmp_path, monkeypatch
+):
     background.flow()
     async with new_service("home", None) as running:
         box, content = await noisy_box(running, "box")
+        now = type(box.clock).now
+        monkeypatch.setattr(type(box.clock), "now", lambda clock: now(clock) - timedelta(minutes=1))
         secret = await with_a_secret(running, box, content)
+        await running.creator.fork(SYSTEM, box, Fork(names=["late"]))
         await running.archiver.archive(box)
         await woken(running, "box")
         await settled(running)

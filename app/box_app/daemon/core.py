@@ -242,7 +242,7 @@ class Core:
         self.auto_archiver = AutoArchiver(
             registry, capacity, archives, uploads, downloads, compactor, archiver, settings.archive_after
         )
-        fetcher = Fetcher(catalog, fills, downloads, power, restorer, progress)
+        fetcher = Fetcher(catalog, fills, downloads, power, restorer, compactor, progress)
         reader = Reader(archives, clock)
         claimer = Claimer(
             catalog, registry, volumes, images, vault, reader, take_overs, deleter, publisher, uploads

@@ -77,7 +77,6 @@ class Bases:
         self._catalog = catalog
         self._volumes = volumes
         self._vm_files = vm_files
-        self._hides_bases = volumes.kind == "zfs"
 
     async def plan(self, archive: Archive, volume: str, chunks: ChunkMap, source: Source) -> Plan:
         """Gives the volume a head. The map has been read."""
@@ -87,7 +86,7 @@ class Bases:
         hits_in = partial(_hits_in, archive, chunks, samples)
         bases = [_Base(0, set(), partial(self._volumes.blank, size=chunks.content.size), {})]
         for path in await asyncio.to_thread(self._vm_files.images):
-            may_see = self._hides_bases or path.name in lineage or self._vm_files.is_built_in(path)
+            may_see = self._volumes.hides_bases or path.name in lineage or self._vm_files.is_built_in(path)
             if may_see and (hits := await hits_in(opened_in_thread(FileReader, path))):
                 bases.append(_Base(0, hits, partial(self._from_image, image=path), {}))
         for depth, origin in enumerate(lineage):
@@ -129,7 +128,7 @@ class Bases:
         own = [
             each.snapshot or ""
             for each in await self._catalog.checkpoints(source.box_id)
-            if (self._hides_bases or each.id in source.ancestors) and self._will_do(each)
+            if (self._volumes.hides_bases or each.id in source.ancestors) and self._will_do(each)
         ]
         return found + [
             (len(source.lineage), source.box_id, each) for each in dict.fromkeys([*own[:1], *own[-2:]])

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
@@ -52,7 +52,6 @@ class Fills:
         self._cache = ChunkCache(folder)
         self._fills: dict[str, Fill] = {}  # By stub.
         self._running: dict[Fill, Tasks] = {}
-        self._postponed: list[Box] = []
         # So that no fill is removed between its making and its first use.
         self._turn = asyncio.Lock()
 
@@ -64,6 +63,11 @@ class Fills:
     def from_earlier_buckets(self) -> int:
         unfinished = (fill.record.source for fill in self._fills.values() if not fill.record.snapshot)
         return sum(source.location != self._archives.location for source in unfinished)
+
+    def in_order(self, history: list[CheckpointRecord], current: str | None) -> list[CheckpointRecord]:
+        """For fetching all. The present disk comes first, and the rest so that each can rest on the last."""
+        rest = history[::-1] if self._volumes.hides_bases else history
+        return sorted(rest, key=lambda each: each.id != current)
 
     async def load(self) -> None:
         """For start-up, before any VM is adopted and any owner record is written."""
@@ -121,20 +125,11 @@ class Fills:
     async def tend(self) -> None:
         """A disk that is only being looked into, as for a diff, is not downloaded."""
         for fill in self.all:
-            if fill.record.snapshot or any(map(self._wants_its_disk, self.boxes_on(fill))):
+            if fill.record.snapshot or any(box.record.head for box in self.boxes_on(fill)):
                 self.start(fill)
             async with self._turn:
                 if not self._volumes.users(fill.stub):
                     await self._remove(fill)
-
-    @contextlib.contextmanager
-    def postponing(self, box: Box) -> Iterator[None]:
-        """Meanwhile its disks are downloaded only when `start` is called, unless it runs."""
-        self._postponed.append(box)
-        try:
-            yield
-        finally:
-            self._postponed.remove(box)
 
     def start(self, fill: Fill, *, at_once: bool = False) -> None:
         if fill not in self._running:
@@ -147,9 +142,6 @@ class Fills:
             await self._running.pop(fill, Tasks()).close()
             await fill.disk.close()
         await self._cache.clear()
-
-    def _wants_its_disk(self, box: Box) -> bool:
-        return bool(box.record.head and (box.running or box not in self._postponed))
 
     def _new_fill(self, path: Path, record: FillRecord) -> Fill:
         source, parts = record.source, self._parts

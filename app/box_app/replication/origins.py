@@ -42,15 +42,18 @@ def ancestry(history: Sequence[CheckpointRecord], checkpoint_id: str | None) -> 
 def lineage_at(
     record: BoxRecord, history: Sequence[CheckpointRecord], checkpoint_id: str | None
 ) -> list[str]:
-    """Those of the box's origins that one of its checkpoints descends from too. They may be forgotten."""
+    """Those of the box's origins that one of its checkpoints descends from too."""
+    earlier = {each.id: each.created_at for each in ancestry(history, checkpoint_id)}
     present = {each.id for each in ancestry(history, record.parent)}
-    common = (each.created_at for each in ancestry(history, checkpoint_id) if each.id in present)
-    parted_at = next(common, record.created_at)
-    return [
-        origin
-        for origin in record.lineage
-        if "@" not in origin or datetime.fromisoformat(origin.rpartition("@")[2]) <= parted_at
-    ]
+    parted_at = next((made_at for name, made_at in earlier.items() if name in present), record.created_at)
+    # Times decide only for forgotten ones, since a clock can step back. A copy has another box's id.
+    descends = {origin_of(each).partition("@")[2]: each.id in earlier for each in history}
+
+    def is_earlier(origin: str) -> bool:
+        name = origin.partition("@")[2]
+        return not name or descends.get(name, datetime.fromisoformat(name.partition("@")[2]) <= parted_at)
+
+    return list(filter(is_earlier, record.lineage))
 
 
 def lineage_of_a_fork(

@@ -57,16 +57,10 @@ class StoredDisk:
 
     async def stored_as(self, offset: int, length: int, bucket_id: str | None) -> bytes | None:
         index, rest = divmod(offset, CHUNK_SIZE)
-        if bucket_id != self._bucket_id or rest or length != self.chunks.length_of(index):
-            return None
-        entry = await self.chunks.entry(index)
-        if index in self.chunks.content.packed:
-            with contextlib.suppress(Damaged):
-                await self.load(offset, length)
-                return None  # It has no object of its own yet.
-            # Its pack is lost. It is listed as a lost chunk, so that the rest of the disk is still stored.
-            (await self.archive()).chunks.damaged.add(entry.hex())
-        return entry
+        is_one_chunk = not rest and length == self.chunks.length_of(index)
+        if bucket_id == self._bucket_id and is_one_chunk and index not in self.chunks.content.packed:
+            return await self.chunks.entry(index)
+        return None
 
     async def load(self, offset: int, length: int) -> bytes:
         if self.whole:

@@ -50,6 +50,7 @@ class _Upload:
         self._may_pack = may_pack
         self._pages = dict(earlier.pages) if earlier else {}
         self._persevere = disks.Perseverance()
+        self._unchanged: set[int] = set()  # Of those in packs.
         self._packer = Packer(archive, earlier.packed if earlier else {}, self._put_pack)
 
     async def run(self) -> Content:
@@ -59,6 +60,8 @@ class _Upload:
             for index, each in packed.items()
             if not self._may_pack or each.pack in archive.packs.damaged
         )
+        if to_unpack:
+            self._unchanged = set(packed).difference(disks.touched_chunks(self._reader.ranges(), size))
         touched = disks.touched_chunks(heapq.merge(self._reader.ranges(), to_unpack), size)
         for number, indexes in itertools.groupby(touched, lambda index: index // CHUNKS_PER_PAGE):
             await self._store_page(number, indexes)
@@ -103,7 +106,12 @@ class _Upload:
             else await reader.stored_as(offset, length, archive.id)
         )
         if entry is None:
-            data = await self._persevere(lambda: reader.load(offset, length), counts=False)
+            try:
+                data = await self._persevere(lambda: reader.load(offset, length), counts=False)
+            except Damaged:
+                if index not in self._unchanged:
+                    raise
+                return listed  # It stays in its lost pack, which may come back. The rest still counts.
             entry = await asyncio.to_thread(disks.entry_of, archive, data)
             if entry != ZEROS:
                 self._seen[index] = entry

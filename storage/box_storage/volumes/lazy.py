@@ -22,6 +22,8 @@ class LazyVolumes:
     def __init__(self, backend: Volumes, root: Path) -> None:
         """`root` is where layers are kept."""
         self.kind = backend.kind
+        # A VM's process can read every layer under its disk, but not what a zvol is a clone of.
+        self.hides_bases = backend.kind == "zfs"
         self._backend = backend
         self._root = root
         self._layers = backend if isinstance(backend, Qcow2Volumes) else Qcow2Volumes(root)

@@ -9,6 +9,7 @@ from box_app.boxes import changes
 from box_app.boxes.box import Box
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
+from box_app.checkpoints.compaction import Compactor
 from box_app.operations.restoring import Restorer
 from box_app.power.power import Power
 from box_app.replication.downloads import Downloads
@@ -30,6 +31,7 @@ class Fetcher:
         downloads: Downloads,
         power: Power,
         restorer: Restorer,
+        compactor: Compactor,
         progress: Progress,
     ) -> None:
         self._catalog = catalog
@@ -37,48 +39,58 @@ class Fetcher:
         self._downloads = downloads
         self._power = power
         self._restorer = restorer
+        self._compactor = compactor
         self._progress = progress
 
     async def fetch(self, box: Box, problems: list[Problem], *, is_new: bool) -> None:
-        """The oldest checkpoint comes first, so that each takes only the room in which it differs.
-
-        A box that has just been recovered from a damaged checkpoint is put back to the newest that is whole.
-        """
-        with self._fills.postponing(box):
-            await self._fetch(box, problems, is_new)
-
-    async def _fetch(self, box: Box, problems: list[Problem], is_new: bool) -> None:
-        current, whole, is_damaged = box.record.parent, [], False
+        """A box just recovered from a damaged checkpoint is put back to the newest one that is whole."""
+        current, whole, failure = box.record.parent, [], None
         try:
             await box.operate("download", partial(self._power.make_reachable, box))
         except BoxError as error:
             return problems.append(Problem(box.name, str(error)))
         history = [each for each in await self._catalog.checkpoints(box.id) if not each.is_point]
-        for checkpoint in history:
+        for checkpoint in self._fills.in_order(history, current):
             try:
                 await self._fetch_checkpoint(box, checkpoint)
-                whole.append(checkpoint.id)
+                whole.append(checkpoint)
             except NotFound:
                 continue  # It has been forgotten meanwhile.
             except Exception as error:
                 problems.append(Problem(f"{box.name}@{checkpoint.id}", str(explain(error))))
-                is_damaged |= checkpoint.id == current and isinstance(error, Damaged)
+                failure = error if checkpoint.id == current else failure
         try:
-            if is_new and is_damaged and whole and box.record.parent == current and not box.disk_changed:
-                await self._restorer.restore(box, whole[-1], disk_only=True)
-                notice = f"It was recovered from {whole[-1]}: {current} is damaged in the bucket."
-                await box.apply(changes.SetNotice(notice))
-            elif current in whole:
+            if failure is None:
                 await self._wait_for(box, None)
+            elif isinstance(failure, Damaged) and whole and is_new:
+                await self._fall_back(box, current, max(whole, key=lambda each: each.position).id)
         except Exception as error:
             problems.append(Problem(box.name, str(explain(error))))
+
+    async def _fall_back(self, box: Box, damaged: str | None, whole: str) -> None:
+        if box.record.parent == damaged and not box.disk_changed:
+            await self._restorer.restore(box, whole, disk_only=True)
+            notice = f"It was recovered from {whole}: {damaged} is damaged in the bucket."
+            await box.apply(changes.SetNotice(notice))
 
     async def _fetch_checkpoint(self, box: Box, checkpoint: CheckpointRecord) -> None:
         source = await self._restorer.locate(box, checkpoint)
         await box.operate("download", partial(self._restorer.snapshot_of, box, checkpoint.id, source))
-        await self._wait_for(box, checkpoint.id)
+        try:
+            await self._wait_for(box, checkpoint.id)
+        except Damaged:
+            if source:  # Each that can never be finished would keep nearly a whole disk's room.
+                await box.operate("download", partial(self._let_go, box, checkpoint.id))
+                await self._compactor.compact(box, has_forgotten=True)
+            raise
         if checkpoint.machine:
             await self._downloads.ensure_memory(box, checkpoint)
+
+    async def _let_go(self, box: Box, checkpoint_id: str) -> None:
+        checkpoint = await self._catalog.checkpoint(box.id, checkpoint_id)
+        fill = self._fills.under(box.id, checkpoint.snapshot or "") if checkpoint else None
+        if checkpoint and fill and fill is not self._fills.under(box.id, box.record.head):
+            await self._catalog.update_checkpoint(checkpoint, snapshot=None)
 
     async def _wait_for(self, box: Box, checkpoint_id: str | None) -> None:
         """Until that checkpoint, or else the head, is on an ordinary volume."""
