@@ -133,12 +133,16 @@ async def test_verify_tells_a_pack_of_one_chunk_from_that_chunk(new_service, tmp
         assert holder in [each.name for each in verified.damaged]
 
 
-async def test_a_lost_pack_does_not_keep_new_work_from_the_bucket(new_service, tmp_path):
+@pytest.mark.parametrize("verifies", [False, True])
+async def test_a_lost_pack_does_not_keep_new_work_from_the_bucket(new_service, tmp_path, verifies):
     content = await recovered_at_a_point(new_service, 3, 4)
     (pack,) = tmp_path.glob("bucket/packs/*/*")
     pack.rename(tmp_path / "pack")
     async with new_service("new", None) as running:
         content = await change(running, box := running.registry.get("box"), content, *touching(14))
+        if verifies:  # The parent then counts as damaged, so the next upload cannot start from it.
+            verified = await running.maintenance.verify(read_data=False)
+            assert (verified.mended, [each.name for each in verified.damaged]) == ([], ["box@auto-1"])
         await saved(running, box)
     (tmp_path / "pack").rename(pack)
     async with new_service("new", None) as running:

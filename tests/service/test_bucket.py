@@ -16,11 +16,11 @@ def stored_box(host, name, *contents, **settings):
         assert host.api.checkpoint(name, content, wait=True).durable
 
 
-def damage(bucket, box_id, checkpoint):
+def damage(bucket, box_id, checkpoint, part=lambda manifest: manifest["disk"]):
     """Spoils the page that only this checkpoint has."""
     entry = json.loads((bucket / f"boxes/{box_id}/owner.json").read_text())["checkpoints"][checkpoint]
     manifest = json.loads((bucket / f"boxes/{box_id}/manifests/{entry['manifest']}.json").read_text())
-    (page,) = bucket.glob(f"pages/*/{manifest['disk']['pages']['0']}")
+    (page,) = bucket.glob(f"pages/*/{part(manifest)['pages']['0']}")
     page.unlink()
     page.write_bytes(b"rot")
 
@@ -104,6 +104,22 @@ def test_a_second_recovery_brings_back_no_key_that_was_removed(new_host, bucket)
     host.api.remove_key(host.api.keys()[0].fingerprint)
     assert [box["name"] for box in host.json("recover", "--take-over")["boxes"]] == ["second"]
     assert host.api.keys() == []
+
+
+def test_damaged_memory_does_not_make_a_fetch_pass_over_a_whole_disk(new_host, bucket):
+    lost = new_host(BOX_BUCKET=bucket).start()
+    box = lost.create_small("dazed")
+    for content in ("one", "two", "three"):
+        lost.sh("dazed", f"echo {content} > file")
+        lost.api.checkpoint("dazed", memory=content == "two", wait=True)
+    lost.lose()
+    damage(bucket, box.id, "v2", lambda manifest: manifest["vm"]["files"]["devices"])
+    damage(bucket, box.id, "v3")
+
+    host = new_host(BOX_BUCKET=bucket).start()
+    problems = host.json("recover", "--take-over", "--fetch", status=1)["problems"]
+    assert sorted(each["name"] for each in problems) == ["dazed@v2", "dazed@v3"]
+    assert host.sh("dazed", "cat file") == "two"
 
 
 @also_on_qemu()

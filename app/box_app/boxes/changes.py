@@ -74,6 +74,14 @@ class Hold(Change):
 
 
 @dataclass(frozen=True)
+class KeepOnHost(Change):
+    until: datetime
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        return replace(record, kept_until=self.until)
+
+
+@dataclass(frozen=True)
 class Displace(Change):
     """Another host has taken the box over."""
 

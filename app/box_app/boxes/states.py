@@ -112,7 +112,9 @@ class Archive(Transition):
     target = "archived"
 
     def applied_to(self, record: BoxRecord) -> BoxRecord:
-        return replace(with_notice(record, None), head="", ram=None, intent=None, released=True)
+        return replace(
+            with_notice(record, None), head="", ram=None, intent=None, released=True, kept_until=None
+        )
 
     def history(self) -> HistoryEdit:
         return HistoryEdit(drops_local_copies=True)

@@ -58,6 +58,8 @@ class BoxRecord(Struct, frozen=True, kw_only=True):
     # The identity of the saved RAM. Cleared before the guest runs, which marks it spent.
     ram: str | None = None
     held_until: datetime | None = None
+    # The service does not archive it by itself before then.
+    kept_until: datetime | None = None
     displaced_by: str | None = None
     notice: str | None = None
 

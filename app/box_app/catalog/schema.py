@@ -87,6 +87,7 @@ boxes = Table(
     Column("machine", AsJson(Machine)),
     Column("ram", Text),
     Column("held_until", Moment),
+    Column("kept_until", Moment),
     Column("displaced_by", Text),
     Column("notice", Text),
     Column("lineage", AsJson(list[str]), nullable=False, server_default="[]"),

@@ -52,8 +52,9 @@ class Archiver:
     async def archive(self, box: Box) -> None:
         """For a box that is not running. It can be used meanwhile, and then stays."""
         box.require_owned()
+        kept_until = box.record.kept_until
         last = await box.operate("archive", partial(self._save, box))
-        rested_at = box.record.rested_at
+        as_saved = (box.record.rested_at, last.id, kept_until)
         with self._progress.reporting() as report:
             report(f"Storing {box.name} in the bucket")
             checked = await self._wait_until_whole(box)
@@ -61,9 +62,10 @@ class Archiver:
         async def leave() -> None:
             history = await self._catalog.checkpoints(box.id)
             record = box.record
-            is_unused = record.state != "running" and (record.rested_at, record.parent) == (
-                rested_at,
-                last.id,
+            is_unused = record.state != "running" and as_saved == (
+                record.rested_at,
+                record.parent,
+                record.kept_until,
             )
             if not (is_unused and all(each.id in checked or not each.snapshot for each in history)):
                 raise Busy(f"{box.name} was used while it was being archived, so it stays on this host.")

@@ -52,6 +52,7 @@ class AutoArchiver:
             for box in self._registry.resting()
             if (has_room_to_copy_memory or not box.record.machine)
             and not (box.record.intent or box.is_busy)
+            and not (box.record.kept_until and box.record.kept_until > box.clock.now())
             and box.clock.monotonic() - self._failed_at.get(box, -math.inf) > RETRY_INTERVAL
         )
         if self._uploads.last_error or (box := next(candidates, None)) is None:

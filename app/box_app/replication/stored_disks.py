@@ -14,6 +14,7 @@ from box_storage.archive.archive import Archive
 from box_storage.archive.blobs import CHUNK_SIZE
 from box_storage.archive.chunk_maps import ChunkMap
 from box_storage.archive.disks import ZEROS
+from box_storage.archive.documents import Packed
 from box_storage.archive.uplink import IN_FLIGHT
 from box_storage.errors import Damaged, StorageError
 from box_storage.single_flight import SingleFlight
@@ -56,10 +57,17 @@ class StoredDisk:
         return all(self.chunks.known(index) == ZEROS for index in indexes)
 
     async def stored_as(self, offset: int, length: int, bucket_id: str | None) -> bytes | None:
-        index, rest = divmod(offset, CHUNK_SIZE)
-        is_one_chunk = not rest and length == self.chunks.length_of(index)
-        if bucket_id == self._bucket_id and is_one_chunk and index not in self.chunks.content.packed:
+        index = offset // CHUNK_SIZE
+        if self._is_chunk_in(bucket_id, offset, length) and index not in self.chunks.content.packed:
             return await self.chunks.entry(index)
+        return None
+
+    async def packed_as(self, offset: int, length: int, bucket_id: str | None) -> tuple[bytes, Packed] | None:
+        index, content = offset // CHUNK_SIZE, self.chunks.content
+        if self._is_chunk_in(bucket_id, offset, length) and index in content.packed:
+            number, place = divmod(index, disks.CHUNKS_PER_PAGE)
+            page = await disks.read_page(await self.archive(), content.pages.get(number))
+            return page[place], content.packed[index]
         return None
 
     async def load(self, offset: int, length: int) -> bytes:
@@ -106,6 +114,10 @@ class StoredDisk:
         await self._ahead.close()
         await asyncio.gather(self._caching.close(), self._downloading.close(), self.chunks.aclose())
         await self._nearby.close()
+
+    def _is_chunk_in(self, bucket_id: str | None, offset: int, length: int) -> bool:
+        index, rest = divmod(offset, CHUNK_SIZE)
+        return bucket_id == self._bucket_id and not rest and length == self.chunks.length_of(index)
 
     def _read_ahead(self, index: int) -> None:
         if index not in self._runs:

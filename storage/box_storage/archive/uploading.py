@@ -109,9 +109,12 @@ class _Upload:
             try:
                 data = await self._persevere(lambda: reader.load(offset, length), counts=False)
             except Damaged:
-                if index not in self._unchanged:
+                # It stays in its lost pack, which may come back. The rest still counts.
+                if packed := await reader.packed_as(offset, length, archive.id):
+                    listed, self._packer.packed[index] = packed
+                elif index not in self._unchanged:
                     raise
-                return listed  # It stays in its lost pack, which may come back. The rest still counts.
+                return listed
             entry = await asyncio.to_thread(disks.entry_of, archive, data)
             if entry != ZEROS:
                 self._seen[index] = entry

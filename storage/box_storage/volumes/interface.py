@@ -10,6 +10,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+from box_storage.archive.documents import Packed
 from box_storage.threads import to_the_end
 
 # How the names of volumes begin that a disk is downloaded into. Others then rest on their snapshots.
@@ -48,6 +49,10 @@ class SnapshotReader(Protocol):
         """The chunk's entry in that bucket, if it is still just what lies there."""
         return None
 
+    async def packed_as(self, offset: int, length: int, bucket_id: str | None) -> tuple[bytes, Packed] | None:
+        """As `stored_as`, for a chunk that lies in a pack: what its page lists, and what replaces that."""
+        return None
+
 
 class RemoteDisk(Protocol):
     """A disk in a bucket, under a volume that has started before the download."""
@@ -59,6 +64,10 @@ class RemoteDisk(Protocol):
     async def load(self, offset: int, length: int) -> bytes: ...
 
     async def stored_as(self, offset: int, length: int, bucket_id: str | None) -> bytes | None: ...
+
+    async def packed_as(
+        self, offset: int, length: int, bucket_id: str | None
+    ) -> tuple[bytes, Packed] | None: ...
 
 
 class Editor(Protocol):

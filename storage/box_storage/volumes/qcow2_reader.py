@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from box_storage.archive.documents import Packed
 from box_storage.errors import VolumeError
 from box_storage.threads import to_the_end
 from box_storage.volumes import layers, qemu_img
@@ -152,9 +153,18 @@ class Qcow2Reader(SnapshotReader):
         return await to_the_end(self._read_over, result, offset)
 
     async def stored_as(self, offset: int, length: int, bucket_id: str | None) -> bytes | None:
-        if self._remote and sum(last - first for first, last in self._remote_parts(offset, length)) == length:
-            return await self._remote.stored_as(offset, length, bucket_id)
-        return None
+        remote = self._holding_all(offset, length)
+        return await remote.stored_as(offset, length, bucket_id) if remote else None
+
+    async def packed_as(self, offset: int, length: int, bucket_id: str | None) -> tuple[bytes, Packed] | None:
+        remote = self._holding_all(offset, length)
+        return await remote.packed_as(offset, length, bucket_id) if remote else None
+
+    def _holding_all(self, offset: int, length: int) -> RemoteDisk | None:
+        is_remote = (
+            self._remote and sum(end - start for start, end in self._remote_parts(offset, length)) == length
+        )
+        return self._remote if is_remote else None
 
     def _stored_in(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
         """The index of each extent that may hold data, and the part of it that is in the range."""
