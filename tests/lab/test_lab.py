@@ -328,11 +328,14 @@ def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
     assert lab.sh("zfs list -Hro name -t all tank/bystander") == "tank/bystander"
 
 
-@pytest.mark.heavy(seconds=210)
 @pytest.mark.parametrize(
     "files",
-    [["volumes", "zfs"], ["model"], ["lazy_starts", "shared_room"]],
-    ids=["contract", "model", "lazy"],
+    [
+        pytest.param(["volumes", "zfs"], id="contract", marks=pytest.mark.heavy(seconds=90)),
+        pytest.param(["model"], id="model", marks=pytest.mark.heavy(seconds=170)),
+        pytest.param(["lazy_starts"], id="lazy", marks=pytest.mark.heavy(seconds=350)),
+        pytest.param(["shared_room"], id="room", marks=pytest.mark.heavy(seconds=350)),
+    ],
 )
 def test_the_volume_contract_and_the_model_hold_on_zfs(lab, server, files):
     lab.sh("zfs create -p tank/tests")

@@ -107,3 +107,7 @@ async def settled(running):
 
 async def present(running, box):
     return await disk_of(running, box, await saved(running, box))
+
+
+def can_read(home, box, secret):
+    return any(secret in path.read_bytes() for path in (home / "volumes" / box.id).glob("*"))

@@ -98,8 +98,9 @@ class Fills:
                 await disks.each(
                     source.content.pages.values(), partial(_read, archive), lambda: RECORDS_AT_ONCE
                 )
-                checker = Checker(archive, read_data=False)
-                if checkpoint.damage and (fault := await checker.fault_in_contents([source.content])):
+                checker = Checker(archive, read_data=False, only_known=not checkpoint.damage)
+                is_in_doubt = checkpoint.damage or archive.chunks.damaged or archive.packs.damaged
+                if is_in_doubt and (fault := await checker.fault_in_contents([source.content])):
                     raise Damaged(fault)
             elif (fill := self._fills.get(checkpoint.snapshot or "")) and fill.disk.damage:
                 raise Damaged(next(iter(fill.disk.damage.values())))

@@ -10,8 +10,10 @@ from box_storage.errors import Damaged
 
 
 class Checker:
-    def __init__(self, archive: Archive, *, read_data: bool) -> None:
+    def __init__(self, archive: Archive, *, read_data: bool, only_known: bool = False) -> None:
+        """With `only_known`, it asks only about the chunks that this host has found damaged."""
         self._archive = archive
+        self._only_known = only_known
         self._read_data = read_data
         self._whole_pages: set[str] = set()
         # These go by key, since a pack of one chunk has that chunk's digest.
@@ -75,7 +77,7 @@ class Checker:
             if (
                 self._read_data
                 or digest in blobs.damaged
-                or not (key in self._listed or await blobs.has(digest))
+                or not (self._only_known or key in self._listed or await blobs.has(digest))
             ):
                 await blobs.get(digest)
         except Damaged as error:
