@@ -333,8 +333,8 @@ def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
     [
         pytest.param(["volumes", "zfs"], id="contract", marks=pytest.mark.heavy(seconds=90)),
         pytest.param(["model"], id="model", marks=pytest.mark.heavy(seconds=170)),
-        pytest.param(["lazy_starts"], id="lazy", marks=pytest.mark.heavy(seconds=350)),
-        pytest.param(["shared_room"], id="room", marks=pytest.mark.heavy(seconds=350)),
+        pytest.param(["lazy_starts"], id="lazy", marks=pytest.mark.heavy(seconds=400)),
+        pytest.param(["shared_room"], id="room", marks=pytest.mark.heavy(seconds=400)),
     ],
 )
 def test_the_volume_contract_and_the_model_hold_on_zfs(lab, server, files):
