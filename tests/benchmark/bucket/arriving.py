@@ -77,7 +77,7 @@ def _disk_speed(rig, size, hosts):
     """It reads from the first half of the data, and writes to a new place in the second half each time."""
     half, times = size // 2 * BLOCKS_IN_A_MIB, defaultdict(list)
     read, written = min(half, 256 * BLOCKS_IN_A_MIB), min(half, 64 * BLOCKS_IN_A_MIB)
-    for run in range(rig.runs * 3 + 1):
+    for run in range(rig.runs * 12 + 1):
         place = half + run % (half // written) * written
         commands = {
             f"Reading {mebibytes(read * BLOCK)}": f"if=data of=/dev/null iflag=direct count={read}",

@@ -1,10 +1,11 @@
 """What uploads make of the link, and what continuous upload costs a busy box and an idle one."""
 
-import statistics
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+
+import psutil
 
 from tests.benchmark.bucket.rig import MIB, NO_SYNC, create, write_data
 from tests.benchmark.bucket.rows import by_method, share_of_link, untargeted
@@ -44,29 +45,25 @@ def new_data(rig):
 
 
 def database(rig):
-    watch, synced, plain = rig.scaled(WATCH, SHORTEST_WATCH), _Samples(), _Samples()
+    """Both boxes run at once, since the machine's speed drifts by more than uploads cost."""
+    watch = rig.scaled(WATCH * max(rig.runs // 2, 1), SHORTEST_WATCH)
     with rig.far_host(rig.new_bucket()) as first, rig.far_host(rig.new_bucket(), **NO_SYNC) as second:
-        sides = [(first, synced), (second, plain)]
-        for host, _ in sides:
+        for host in (first, second):
             _create_durable(host)
-        for _ in range(max(rig.runs // 4, 1)):
-            for host, samples in sides:
-                _commit(host, watch, samples)
-            sides.reverse()
+        time.sleep(SETTLE)
+        with ThreadPoolExecutor(2) as pool:
+            synced, plain = pool.map(_commit, (first, second), (watch, watch))
     assert synced.requests["PUT"] and synced.behind, "continuous upload did nothing"
-    ours, theirs = statistics.median(synced.rates), statistics.median(plain.rates)
-    yield Figure(
-        "SQLite's commits, with continuous upload",
-        f"{ours:,.0f} a second",
-        f"{theirs:,.0f} a second, without",
-        f"{ours / theirs:.2f}x",
-        f"at least {LEAST_RATIO:g}x",
-        ours / theirs >= LEAST_RATIO,
-    )
+    ratio = synced.rate / plain.rate
+    sides = f"{synced.rate:,.0f} a second", f"{plain.rate:,.0f} a second, without"
+    what = "SQLite's commits, with continuous upload"
+    yield Figure(what, *sides, f"{ratio:.2f}x", f"at least {LEAST_RATIO:g}x", ratio >= LEAST_RATIO)
     behind = max(synced.behind)
     what = "The bucket is behind meanwhile, at most"
     yield Figure(what, f"{behind:.1f} s", "", "", f"under {MOST_BEHIND} s", behind < MOST_BEHIND)
-    ours, theirs = (by_method(each.requests, sum(each.seconds) / 60) for each in (synced, plain))
+    ours, theirs = (f"{each.cpu_seconds / watch:.1%} of a core" for each in (synced, plain))
+    yield untargeted("The service's CPU meanwhile", ours, f"{theirs}, without")
+    ours, theirs = (by_method(each.requests, watch / 60) for each in (synced, plain))
     yield untargeted("Requests in a minute meanwhile", ours, f"{theirs}, without")
 
 
@@ -82,32 +79,28 @@ def idle(rig):
 
 
 @dataclass
-class _Samples:
-    rates: list = field(default_factory=list)
-    seconds: list = field(default_factory=list)
-    behind: list = field(default_factory=list)
-    requests: Counter = field(default_factory=Counter)
+class _Run:
+    rate: float
+    behind: list
+    cpu_seconds: float
+    requests: Counter
 
 
-def _commit(host, watch, samples):
+def _commit(host, watch):
     """Both sides are asked how far behind they are, so that the asking costs them the same."""
-    with ThreadPoolExecutor(1) as pool, timed(samples.seconds, SETTLE):
-        before = host.link.traffic()
+    service, behind = psutil.Process(host.process.pid), []
+    traffic, cpu_seconds = host.link.traffic(), sum(service.cpu_times()[:4])
+    with ThreadPoolExecutor(1) as pool:
         running = pool.submit(host.sh, NAME, ["python3", "-c", COMMIT, str(watch)])
         while not wait([running], LOOK_EVERY).done:
-            if (behind := host.api.info(NAME).behind_seconds) is not None:
-                samples.behind.append(behind)
-        samples.requests += (host.link.traffic() - before).requests
-    samples.rates.append(float(running.result()))
-    _make_durable(host)  # Or its last upload would fall in the other side's run.
+            if (seconds := host.api.info(NAME).behind_seconds) is not None:
+                behind.append(seconds)
+    cpu_seconds = sum(service.cpu_times()[:4]) - cpu_seconds
+    return _Run(float(running.result()), behind, cpu_seconds, (host.link.traffic() - traffic).requests)
 
 
 def _create_durable(host, room_for=0):
     create(host, NAME, room_for)
     host.sh(NAME, TRUE)
-    _make_durable(host)
-
-
-def _make_durable(host):
     host.api.checkpoint(NAME, wait=True)
     host.wait_for_uploads()
