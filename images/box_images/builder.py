@@ -29,8 +29,10 @@ OVERLAY, OVERLAY_FOLDER = Path(__file__).parent / "overlay", "opt/box"
 
 # Stated, so that the host's mke2fs.conf decides nothing. The image is small but grows to any size:
 # meta_bg lets it do so without moving or reserving anything.
+# Commits go round the whole journal, so a busy box allocates and uploads all of it again after each
+# snapshot. Hence a small one. A smaller one still would slow the unpacking of large archives.
 IMAGE_OPTIONS = (
-    *("-i", "16384", "-m", "0", "-J", "size=64", "-E", "lazy_itable_init=1,lazy_journal_init=1"),
+    *("-i", "16384", "-m", "0", "-J", "size=16", "-E", "lazy_itable_init=1,lazy_journal_init=1"),
     "-O",
     "none,has_journal,ext_attr,dir_index,filetype,meta_bg,extent,64bit,flex_bg,sparse_super,"
     "large_file,huge_file,dir_nlink,extra_isize,metadata_csum",
