@@ -179,3 +179,11 @@ def test_an_upgrade_strands_no_sleeping_box(new_host, tmp_path, shared):
     assert "started from its disk" in host.cli("wake", "old").stdout
     assert host.sh("old", "cat file; test ! -e /dev/shm/ask").split() == ["kept", "unflushed"]
     assert tools.stat().st_ino != old_tools
+
+
+@pytest.mark.heavy(seconds=60)
+def test_a_disk_grows_to_the_largest_size_in_one_step(host, box):
+    host.cli("set", box, "--disk", "4T")
+    assert round(int(host.sh(box, "df --output=size -k / | tail -1")) / 2**30) == 4
+    host.api.stop(box)
+    host.check_file_system(box)

@@ -81,3 +81,18 @@ def test_the_layer_chain_stays_short_under_a_writer_and_every_checkpoint_stays_w
     host.api.stop(box)
     subprocess.run(["qemu-img", "check", "-q", "-f", "qcow2", host.disk_of(box)], check=True)
     host.check_file_system(box)
+
+
+@pytest.mark.heavy(seconds=12)
+def test_the_journal_adds_little_to_a_busy_databases_checkpoint(host, box):
+    """SQLite's own files take 24 MiB of new blocks, and over 64 MiB pass through the journal."""
+    commits = """if True:
+        import sqlite3
+        database = sqlite3.connect("database", isolation_level=None)
+        database.execute("create table entries (id integer primary key)")
+        for _ in range(2000):
+            database.execute("insert into entries default values")
+    """
+    host.api.checkpoint(box)
+    host.sh(box, ["python3", "-c", commits], timeout=300)
+    assert 0 < host.api.checkpoint(box).size < 60 << 20
