@@ -46,7 +46,7 @@ PARTS = {
     "memory": (memory, Needs(disk=10, memory=4, minutes=5)),
     "scale": (scale, Needs(disk=10, memory=4, minutes=9)),
     "storage": (storage, Needs(disk=30, memory=4, minutes=10, programs=("restic",))),
-    "bucket": (bucket, Needs(disk=25, memory=6, minutes=25, programs=("minio",))),
+    "bucket": (bucket, Needs(disk=25, memory=6, minutes=35, programs=("minio",))),
     "peer": (peer, Needs(disk=10, memory=4, minutes=10, programs=("unshare",))),
 }
 
