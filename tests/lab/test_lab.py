@@ -286,6 +286,7 @@ def test_a_box_starts_before_its_download_and_moves_onto_a_zvol_while_it_runs(se
 @pytest.mark.heavy(seconds=60)
 def test_a_full_pool_pauses_the_writer_until_there_is_room_and_corrupts_nothing(server):
     lab = server.lab
+    wait_until_fetched(server, "story")  # Until then, a recovered box is not on a zvol.
     server.sh("story", "head -c 2M /dev/urandom > noise; sync")
     lab.sh(
         f"zpool sync; zfs set quota={int(lab.sh('zfs get -Hpo value used tank/box')) + (4 << 20)} tank/box"
@@ -308,6 +309,7 @@ def test_a_full_pool_pauses_the_writer_until_there_is_room_and_corrupts_nothing(
 @pytest.mark.heavy(seconds=150)
 def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
     lab = server.lab
+    wait_until_fetched(server, "story")  # Until then, a recovered box is not on a zvol.
     server.sh("story", COUNTER)
     server.cli("set", "story", "--disk", "3G")
     assert int(server.sh("story", "df --output=size -BM / | tail -1 | tr -dc 0-9")) > 2800
