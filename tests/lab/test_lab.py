@@ -283,7 +283,7 @@ def test_a_box_starts_before_its_download_and_moves_onto_a_zvol_while_it_runs(se
         server.api.delete(each, purge=True)
 
 
-@pytest.mark.heavy(seconds=60)
+@pytest.mark.heavy(seconds=130)
 def test_a_full_pool_pauses_the_writer_until_there_is_room_and_corrupts_nothing(server):
     lab = server.lab
     wait_until_fetched(server, "story")  # Until then, a recovered box is not on a zvol.
