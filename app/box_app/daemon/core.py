@@ -64,6 +64,7 @@ from box_app.replication.image_backup import ImageBackup
 from box_app.replication.maintenance import Maintenance
 from box_app.replication.pins import Pins
 from box_app.replication.publishing import Publisher
+from box_app.replication.staged_vms import StagedVms
 from box_app.replication.take_overs import TakeOvers
 from box_app.replication.transfers import Transfers
 from box_app.replication.upload_queue import UploadQueue
@@ -131,7 +132,9 @@ class Core:
         )
         self.take_overs = take_overs = TakeOvers(registry, archives, uploads)
         downlink, bases = Downlink(), Bases(catalog, volumes, vm_files)
-        downloads = Downloads(catalog, archives, vm_files, memory_snapshots, downlink, progress)
+        self.downloads = downloads = Downloads(
+            catalog, archives, vm_files, memory_snapshots, StagedVms(vm_files, clock), downlink, progress
+        )
         parts = Parts(catalog, volumes, bases, capacity, downlink, clock)
         self.fills = fills = Fills(home.fills, registry, archives, vm_files, pins, parts)
         self.fetch_states = fetch_states = FetchStates(catalog, archives, volumes, fills, uploads)

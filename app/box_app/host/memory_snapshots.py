@@ -5,7 +5,7 @@ import contextlib
 import os
 import secrets
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from box_app.host.vm_files import BOOT_DIGESTS
@@ -14,7 +14,7 @@ from box_hypervisor.driver import MachineFolder
 from box_storage import durable
 from box_storage.archive.documents import VmFile
 from box_storage.threads import to_the_end
-from box_storage.volumes.extents import FileReader
+from box_storage.volumes.extents import Extents, FileReader
 
 
 class MemorySnapshots:
@@ -40,10 +40,24 @@ class MemorySnapshots:
 
         await to_the_end(link)
 
-    def reader(self, box_id: str, name: str, file: VmFile) -> FileReader:
-        """Blocks."""
-        folder = self.folder(box_id, name)
-        return _RamReader(folder) if file == "ram" else FileReader(folder.path / file)
+    def reader(self, box_id: str, name: str, file: VmFile, since: str | None = None) -> FileReader:
+        """Its ranges are those that may differ from the snapshot `since`, if one is given. Blocks."""
+        reader = _Reader(self.folder(box_id, name), file)
+        if since:
+            try:
+                with _Reader(self.folder(box_id, since), file) as earlier:
+                    reader.compare_with(earlier)
+            except BaseException:
+                reader.close()
+                raise
+        return reader
+
+    def share_ram(self, box_id: str, name: str, other: str) -> bool:
+        """Whether the two differ only by their overlays. Blocks."""
+        try:
+            return self.folder(box_id, name).ram.samefile(self.folder(box_id, other).ram)
+        except FileNotFoundError:
+            return False
 
     async def tidy(self, box_id: str, keep: Collection[str]) -> None:
         folder = self._root / box_id
@@ -54,19 +68,30 @@ class MemorySnapshots:
         return sum(ram.share_of_disk(MachineFolder(path)) for path in (self._root / box_id).glob("*"))
 
 
-class _RamReader(FileReader):
-    """The RAM as one file, with its overlay laid over it."""
+class _Reader(FileReader):
+    """One file of a saved VM. The RAM has its overlay laid over it."""
 
-    def __init__(self, folder: MachineFolder) -> None:
+    def __init__(self, folder: MachineFolder, file: VmFile) -> None:
         with contextlib.ExitStack() as opened:
-            self._overlay = (
-                opened.enter_context(folder.overlay.open("rb")) if folder.overlay.exists() else None
-            )
+            has_overlay = file == "ram" and folder.overlay.exists()
+            self._overlay = opened.enter_context(folder.overlay.open("rb")) if has_overlay else None
             self._patches = overlay.patches(self._overlay) if self._overlay else []
-            super().__init__(folder.ram)
+            super().__init__(folder.path / file)
             opened.pop_all()
         for patch in self._patches:
             self._data.add(patch.offset, patch.offset + patch.length)
+        self._ranges = self._data
+
+    def compare_with(self, earlier: "_Reader") -> None:
+        self._ranges = Extents()
+        if not os.path.sameopenfile(self._fd, earlier._fd):
+            return self._ranges.add(0, self.size)  # Holes too, since the earlier one may have data there.
+        # Nobody writes a shared file. A page that only the earlier overlay has is back to what the file has.
+        for patch in sorted(self._patches + earlier._patches):
+            self._ranges.add(patch.offset, patch.offset + patch.length)
+
+    def ranges(self) -> Iterator[tuple[int, int]]:
+        return iter(self._ranges)
 
     def read(self, offset: int, length: int) -> bytes:
         unpatched, end = super().read(offset, length), offset + length

@@ -43,6 +43,7 @@ class AutoArchiver:
             is_free = not (box.is_busy or box.is_deleted)
             if is_free and self._downloads.claim_stale(box) and box.record.state == "archived":
                 box.spawn("tidying", self._compactor.drop_fetched(box))
+        await self._downloads.drop_stale_staged()
 
     async def archive_one(self) -> None:
         """The box that has rested longest."""

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -16,6 +16,7 @@ from box_app.host.memory_snapshots import MemorySnapshots
 from box_app.host.vm_files import BOOT_DIGESTS, VmFiles
 from box_app.replication.archives import Archives, naming
 from box_app.replication.downlink import Downlink
+from box_app.replication.staged_vms import StagedVms
 from box_client.units import format_size
 from box_hypervisor import ram
 from box_hypervisor.driver import MachineFolder
@@ -24,9 +25,9 @@ from box_storage.archive import disks
 from box_storage.archive.archive import Archive
 from box_storage.archive.documents import Content, VmFile
 from box_storage.threads import opened_in_thread, to_the_end
-from box_storage.volumes.extents import FileReader, FileWriter
+from box_storage.volumes.extents import FileEditor, FileReader, FileWriter
 
-# Seconds, for what was downloaded of an archived box that is still archived, as for a fork.
+# Seconds, for what was downloaded of a box that is still archived, as for a fork, or that has not come.
 FETCHED_KEPT_FOR = 600
 BOOT_FILES = ("kernel", "initramfs", "tools")
 
@@ -38,6 +39,7 @@ class Downloads:
         archives: Archives,
         vm_files: VmFiles,
         memory_snapshots: MemorySnapshots,
+        staged: StagedVms,
         downlink: Downlink,
         progress: Progress,
     ) -> None:
@@ -45,6 +47,7 @@ class Downloads:
         self._archives = archives
         self._vm_files = vm_files
         self._memory_snapshots = memory_snapshots
+        self._staged = staged
         self._downlink = downlink
         self._progress = progress
         self._fetched_at: WeakKeyDictionary[Box, float] = WeakKeyDictionary()
@@ -83,31 +86,85 @@ class Downloads:
             await box.chore("download", fetch())
 
     async def fetch_memory(self, checkpoint: CheckpointRecord, folder: MachineFolder, name: str) -> None:
-        """Pages that the guest was not using are not stored, and so not fetched."""
+        """Pages that the guest was not using are not stored, and so not fetched. Nor is what was staged."""
+        archive, manifest = await self._archives.manifest_of(name, checkpoint)
+        assert manifest.vm
+        with (
+            self._reporting(f"{name}@{checkpoint.id}") as on_progress,
+            naming(name, checkpoint),
+            self._downlink.urgent(),
+        ):
+            durable.make_folder(folder.path)
+            (folder.path / BOOT_DIGESTS).unlink(missing_ok=True)
+            await asyncio.to_thread(ram.discard, folder)  # An overlay would be laid over what is fetched.
+            async with self._staged.taking(checkpoint.box_id) as staged:
+                if staged:
+                    await self._fetch(archive, manifest.vm.files, staged.folder, staged.files, on_progress)
+                    for file in manifest.vm.files:
+                        (staged.folder.path / file).replace(folder.path / file)
+                else:
+                    await self._fetch(archive, manifest.vm.files, folder, {}, on_progress)
+            await asyncio.to_thread(durable.sync, folder.path)
+
+    async def stage(self, box_id: str, name: str, manifest: str) -> None:
+        """Downloads the saved VM of a box that is yet to come, so that `fetch_memory` has little to do.
+
+        A manifest with no saved VM leaves nothing staged.
+        """
+        archive = await self._archives.current()
+        if (vm := (await archive.manifest(box_id, manifest)).vm) is None:
+            return await self.drop_staged(box_id)
+        async with self._staged.changing(box_id) as staged:
+            with self._reporting(name) as on_progress:
+                durable.make_folder(staged.folder.path)
+                await self._fetch(archive, vm.files, staged.folder, staged.files, on_progress)
+            staged.files = vm.files
+
+    async def drop_staged(self, box_id: str) -> None:
+        """Waits for a `stage` that is under way."""
+        await self._staged.drop(box_id)
+
+    async def drop_stale_staged(self) -> None:
+        await self._staged.drop_older_than(FETCHED_KEPT_FOR)
+
+    @contextlib.contextmanager
+    def _reporting(self, whose: str) -> Iterator[Callable[[int], None]]:
         total = 0
 
         def on_progress(size: int) -> None:
             nonlocal total
             total += size
-            report(f"Fetching the memory of {name}@{checkpoint.id}: {format_size(total)}")
+            report(f"Fetching the memory of {whose}: {format_size(total)}")
+
+        with self._progress.reporting() as report:
+            yield on_progress
+
+    async def _fetch(
+        self,
+        archive: Archive,
+        files: dict[VmFile, Content],
+        folder: MachineFolder,
+        present: dict[VmFile, Content],
+        on_progress: Callable[[int], None],
+    ) -> None:
+        """`present` is what the folder holds already."""
 
         async def fetch(file: VmFile) -> None:
-            (path := folder.path / file).unlink(missing_ok=True)  # It may be a link to a shared file.
+            path, content, earlier = folder.path / file, files[file], present.get(file)
+            if content == earlier:
+                return
+            if file == "ram" and earlier and earlier.size == content.size:
+                async with opened_in_thread(FileEditor, path) as editor:
+                    await disks.update(archive, earlier, content, editor, on_progress)
+                return
+            path.unlink(missing_ok=True)  # It may be a link to a shared file.
             if file not in BOOT_FILES:
-                await self._download(archive, files[file], path, self._vm_files.templates, on_progress)
-            elif not await to_the_end(self._link, archive, files[file], path):
-                await self._download(archive, files[file], path, self._vm_files.boot_files, on_progress)
+                await self._download(archive, content, path, self._vm_files.templates, on_progress)
+            elif not await to_the_end(self._link, archive, content, path):
+                await self._download(archive, content, path, self._vm_files.boot_files, on_progress)
                 await to_the_end(self._vm_files.keep_boot_file, path)
 
-        archive, manifest = await self._archives.manifest_of(name, checkpoint)
-        assert manifest.vm
-        files = manifest.vm.files
-        with self._progress.reporting() as report, naming(name, checkpoint), self._downlink.urgent():
-            durable.make_folder(folder.path)
-            (folder.path / BOOT_DIGESTS).unlink(missing_ok=True)
-            await asyncio.to_thread(ram.discard, folder)  # An overlay would be laid over what is fetched.
-            await disks.each(files, fetch)
-            await asyncio.to_thread(durable.sync, folder.path)
+        await disks.each(files, fetch)
 
     def _link(self, archive: Archive, content: Content, path: Path) -> bool:
         """To a boot file that is the same, if this host has one. Blocks."""

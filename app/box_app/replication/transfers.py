@@ -1,5 +1,6 @@
 """Puts one checkpoint's chunks and manifest in the bucket. The caller holds a lease, and commits it."""
 
+import asyncio
 import contextlib
 from functools import partial
 from typing import get_args
@@ -43,7 +44,8 @@ class Transfers:
         if checkpoint.stored_in == self._archives.location or not checkpoint.is_local:
             with contextlib.suppress(*([Damaged] if checkpoint.is_local else [])):
                 manifest = await self._copy(archive, checkpoint, copied)
-        manifest = manifest or await self._upload(archive, checkpoint, parent)
+        if manifest is None:
+            manifest = await self._upload(archive, checkpoint, parent, await self._memory_base(checkpoint))
         return await archive.put_manifest(checkpoint.box_id, manifest)
 
     async def mend(self, checkpoint: CheckpointRecord) -> str | None:
@@ -52,7 +54,7 @@ class Transfers:
         try:
             if checkpoint.is_local:
                 return await archive.put_manifest(
-                    checkpoint.box_id, await self._upload(archive, checkpoint, None)
+                    checkpoint.box_id, await self._upload(archive, checkpoint, None, None)
                 )
             if checkpoint.snapshot:
                 await self._upload_disk(archive, checkpoint, None)
@@ -76,9 +78,13 @@ class Transfers:
         )
 
     async def _upload(
-        self, archive: Archive, checkpoint: CheckpointRecord, parent: CheckpointRecord | None
+        self,
+        archive: Archive,
+        checkpoint: CheckpointRecord,
+        parent: CheckpointRecord | None,
+        memory_base: CheckpointRecord | None,
     ) -> Manifest:
-        disk, files = None, {}
+        disk, files = None, None
         is_alike = (
             parent
             and parent.snapshot
@@ -88,11 +94,45 @@ class Transfers:
             with contextlib.suppress(Damaged):  # Damage to the past must not stop new work being stored.
                 disk = await self._upload_disk(archive, checkpoint, parent)
         disk = disk or await self._upload_disk(archive, checkpoint, None)
-        for name in get_args(VmFile) if checkpoint.memory else ():
-            opener = partial(self._memory_snapshots.reader, checkpoint.box_id, checkpoint.memory or "", name)
-            async with opened_in_thread(opener) as reader:
-                files[name] = await upload(archive, reader, None)
-        return manifest_of(checkpoint, disk, files)
+        if memory_base:
+            with contextlib.suppress(Damaged, FileNotFoundError):
+                files = await self._upload_vm(archive, checkpoint, memory_base)
+            # A lost overlay would have hidden changes. Files go only once the catalog no longer names them.
+            present = await self._catalog.checkpoint(memory_base.box_id, memory_base.id)
+            if not present or present.memory != memory_base.memory:
+                files = None
+        return manifest_of(checkpoint, disk, files or await self._upload_vm(archive, checkpoint, None))
+
+    async def _memory_base(self, checkpoint: CheckpointRecord) -> CheckpointRecord | None:
+        """The durable memory checkpoint on this host that it is likely to differ least from."""
+        if not (memory := checkpoint.memory):
+            return None
+
+        def likeness(other: CheckpointRecord) -> tuple[bool, int]:
+            return self._memory_snapshots.share_ram(other.box_id, memory, other.memory or ""), other.position
+
+        others = [
+            each
+            for each in await self._catalog.checkpoints(checkpoint.box_id)
+            if each.memory and each.id != checkpoint.id and self._archives.is_durable(each)
+        ]
+        return await asyncio.to_thread(lambda: max(others, key=likeness, default=None))
+
+    async def _upload_vm(
+        self, archive: Archive, checkpoint: CheckpointRecord, base: CheckpointRecord | None
+    ) -> dict[VmFile, Content]:
+        if not checkpoint.memory:
+            return {}
+        stored = (await archive.manifest(base.box_id, base.manifest or "")).vm if base else None
+        open_file = partial(self._memory_snapshots.reader, checkpoint.box_id, checkpoint.memory)
+        files = {}
+        for name in get_args(VmFile):
+            earlier = stored.files.get(name) if stored else None
+            async with opened_in_thread(open_file, name, base.memory if base and earlier else None) as reader:
+                # A file of another size is another file, and so is read whole.
+                is_alike = earlier and earlier.size == reader.size
+                files[name] = await upload(archive, reader, earlier if is_alike else None)
+        return files
 
     async def _upload_disk(
         self, archive: Archive, checkpoint: CheckpointRecord, base: CheckpointRecord | None

@@ -2,6 +2,7 @@
 touches, and nothing here holds a whole disk's list."""
 
 import asyncio
+import contextlib
 import functools
 import itertools
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -16,8 +17,8 @@ from box_storage.archive.documents import Content
 from box_storage.archive.uplink import IN_FLIGHT
 from box_storage.errors import BucketUnavailable, Damaged
 from box_storage.threads import to_the_end
-from box_storage.volumes.extents import FileWriter
-from box_storage.volumes.interface import SnapshotReader
+from box_storage.volumes.extents import FileWriter, patch
+from box_storage.volumes.interface import Editor, SnapshotReader
 
 T = TypeVar("T")
 
@@ -37,8 +38,7 @@ async def download(
     on_progress: Callable[[int], None] = lambda size: None,
 ) -> None:
     """Checks every chunk against its name. Those that a `nearby` disk has in the same place are copied."""
-    if content.packed:  # Only the disks of recovery points have any, and those are read by a ChunkMap.
-        raise Damaged("The bucket lists a file that has packs.")
+    _require_no_packs(content)
     likeliest, persevere = list(nearby), Perseverance()
 
     def find(offset: int, length: int, digest: str) -> bytes | None:
@@ -53,19 +53,70 @@ async def download(
 
     async def fetch(item: tuple[int, str]) -> None:
         offset, digest = item
-        if not 0 <= offset < content.size:
-            raise Damaged(f"The bucket's {archive.chunks.key(digest)} is listed outside its disk.")
-        length = min(CHUNK_SIZE, content.size - offset)
+        length = _length_at(archive, content, offset, digest)
         found = await to_the_end(find, offset, length, digest) if nearby else None
-        data = found or await persevere(lambda: archive.chunks.get(digest))
-        if len(data) != length:
-            raise Damaged(f"The bucket's {archive.chunks.key(digest)} does not fit where it is listed.")
+        data = found or await persevere(lambda: _get_chunk(archive, digest, length))
         await to_the_end(writer.write, offset, data)
         on_progress(length)
 
     for number, page in content.pages.items():
         entries = await persevere(functools.partial(read_page, archive, page), counts=False)
         await each(stored_chunks(number, entries), fetch)
+
+
+async def update(
+    archive: Archive,
+    earlier: Content,
+    content: Content,
+    editor: Editor,
+    on_progress: Callable[[int], None] = lambda size: None,
+) -> None:
+    """Turns a download of `earlier` into one of `content`, which is of the same size, and flushes it.
+
+    It touches only the chunks that differ. If it fails, the file is neither of the two.
+    """
+    _require_no_packs(content)
+    persevere = Perseverance()
+    differing: list[tuple[int, bytes]] = []
+
+    async def compare(number: int) -> None:
+        entries, before = await read_page(archive, content.pages.get(number)), None
+        with contextlib.suppress(Damaged):  # It may have been pruned since.
+            before = await read_page(archive, earlier.pages.get(number))
+        for place, entry in enumerate(entries):
+            offset = number * PAGE_SPAN + place * CHUNK_SIZE
+            if (before is None or entry != before[place]) and (entry != ZEROS or offset < content.size):
+                differing.append((offset, entry))
+
+    async def fetch(item: tuple[int, bytes]) -> None:
+        offset, entry = item
+        length = _length_at(archive, content, offset, entry.hex())
+        if entry == ZEROS:
+            return await to_the_end(editor.zero, offset, offset + length)
+        data = await persevere(lambda: _get_chunk(archive, entry.hex(), length))
+        await to_the_end(patch, editor, offset, data, is_blank=False)
+        on_progress(length)
+
+    await each({number for number, _ in earlier.pages.items() ^ content.pages.items()}, compare)
+    await each(differing, fetch)
+    await to_the_end(editor.flush)
+
+
+def _require_no_packs(content: Content) -> None:
+    if content.packed:  # Only the disks of recovery points have any, and those are read by a ChunkMap.
+        raise Damaged("The bucket lists a file that has packs.")
+
+
+def _length_at(archive: Archive, content: Content, offset: int, digest: str) -> int:
+    if not 0 <= offset < content.size:
+        raise Damaged(f"The bucket's {archive.chunks.key(digest)} is listed outside its disk.")
+    return min(CHUNK_SIZE, content.size - offset)
+
+
+async def _get_chunk(archive: Archive, digest: str, length: int) -> bytes:
+    if len(data := await archive.chunks.get(digest)) != length:
+        raise Damaged(f"The bucket's {archive.chunks.key(digest)} does not fit where it is listed.")
+    return data
 
 
 async def copy(source: Archive, target: Archive, content: Content, copied: dict[str, str]) -> Content:

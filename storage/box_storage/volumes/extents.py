@@ -1,5 +1,6 @@
-"""Sets of byte ranges, and a reader for plain sparse files."""
+"""Sets of byte ranges, and reading and writing plain sparse files."""
 
+import ctypes
 import errno
 import os
 from array import array
@@ -14,6 +15,7 @@ PIECE = 1 << 20
 # A qcow2 cluster.
 BLOCK = 64 * 1024
 ZEROS = bytes(BLOCK)
+KEEP_SIZE, PUNCH_HOLE = 1, 2
 
 
 class Extents:
@@ -117,3 +119,35 @@ class FileWriter:
         for start, end in runs:
             while start < end:
                 start += os.pwrite(self._fd, memoryview(data)[start:end], offset + start)
+
+
+class FileEditor(Editor):
+    """A file that nothing else has open. What is zeroed becomes a hole. Opening it blocks."""
+
+    def __init__(self, path: Path) -> None:
+        self._fallocate = ctypes.CDLL(None).fallocate
+        self._fd = os.open(path, os.O_RDWR)
+        self.size = os.fstat(self._fd).st_size
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        os.close(self._fd)
+
+    def read(self, offset: int, length: int) -> bytes:
+        return os.pread(self._fd, length, offset)
+
+    def write(self, offset: int, data: bytes) -> None:
+        done = 0
+        while done < len(data):
+            done += os.pwrite(self._fd, memoryview(data)[done:], offset + done)
+
+    def zero(self, start: int, end: int) -> None:
+        place = ctypes.c_int64(start), ctypes.c_int64(end - start)
+        if self._fallocate(self._fd, PUNCH_HOLE | KEEP_SIZE, *place):  # Not every file system can.
+            for offset in range(start, end, BLOCK):
+                self.write(offset, ZEROS[: end - offset])
+
+    def flush(self) -> None:
+        os.fsync(self._fd)
