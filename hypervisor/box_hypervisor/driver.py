@@ -116,6 +116,9 @@ class Vm(Protocol):
     async def writes(self) -> int:
         """A count that has changed whenever the guest has written to its disk."""
 
+    def copied_ahead(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Writes out the RAM while the guest runs, so that a `save` in the block halts it for less time."""
+
     async def save(self, is_wanted: Callable[[], bool] = lambda: False) -> None:
         """Halts the guest and makes its RAM, devices and disk durable. `run` undoes it, however it ends.
 

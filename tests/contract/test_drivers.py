@@ -157,6 +157,21 @@ async def test_only_a_long_save_is_abandoned_and_the_guest_then_runs_on(machine)
     assert await machine.sh("cksum /dev/shm/file") == digest
 
 
+@pytest.mark.parametrize("bench", [pytest.param("qemu", marks=pytest.mark.heavy(seconds=15))], indirect=True)
+async def test_what_a_guest_changes_after_a_copy_ahead_is_saved_too(machine):
+    for word in ("first", "second"):  # With a RAM file that is shared, and then with its own.
+        await machine.sh(f"yes {word} | head -c 100M 1<> /dev/shm/file")
+        async with machine.vm.copied_ahead():
+            assert machine.folder.partial_ram.exists() == (word == "first")
+        assert not machine.folder.partial_ram.exists()
+        async with machine.vm.copied_ahead():
+            digest = await machine.sh("head -c 3M /dev/urandom 1<> /dev/shm/file; cksum /dev/shm/file")
+            await machine.save()
+            await machine.vm.kill()
+        await machine.wake()
+        assert await machine.sh("cksum /dev/shm/file") == digest
+
+
 async def test_a_guest_that_has_ejected_its_disk_starts_on_another_in_another_folder(bench):
     first, second = await bench.machine(), await bench.machine()
     await first.wake()

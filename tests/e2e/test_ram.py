@@ -90,6 +90,24 @@ def test_a_crash_halfway_through_copying_ram_loses_none_of_it(new_host, tmp_path
         assert host.sh("large", DIGESTS) == digests
 
 
+@pytest.mark.heavy(seconds=20)
+def test_a_memory_checkpoint_copies_much_ram_before_it_halts_the_guest(new_host, tmp_path):
+    host = new_host(CRASH_AT=(countdown := tmp_path / "countdown"))
+    host.command = [sys.executable, crashing_service.__file__]
+    host.start().create("large")
+    folder, digests = host.folder_of("large"), write(host, "large", "large", 100)
+    host.api.checkpoint("large", wait=True)
+    countdown.write_text("1")  # After the first piece, unless a freeze comes before it.
+    with pytest.raises(errors.Unreachable):
+        host.api.checkpoint("large", memory=True)
+    host.process.wait()
+    assert folder.partial_ram.exists()
+    assert host.start().sh("large", DIGESTS) == digests
+    assert not folder.partial_ram.exists()
+    host.api.checkpoint("large", memory=True)
+    assert host.sh("large", DIGESTS) == digests
+
+
 @pytest.mark.heavy(seconds=25)
 def test_when_memory_is_nearly_gone_a_busy_box_is_paged_out_and_its_command_goes_on(new_host, tmp_path):
     cgroup = MadeUpCgroup(tmp_path / "cgroup")

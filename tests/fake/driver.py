@@ -110,6 +110,9 @@ class FakeVm:
     async def writes(self):
         return (await self.ask("status"))["writes"]
 
+    def copied_ahead(self):
+        return contextlib.nullcontext()  # Its processes stay where they are, so there is nothing to copy.
+
     async def save(self, is_wanted=lambda: False):
         await self._controls.reach("save")
         await self.ask("save", STATE_PREFIX + secrets.token_hex(16))

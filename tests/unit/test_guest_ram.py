@@ -40,6 +40,7 @@ class Guest:
 
     def __init__(self, folder, expected):
         self.folder, self.expected, self.process = folder, list(expected), None
+        self.draft = None
 
     def wake(self):
         argv = [sys.executable, "-ISc", STAND_IN, guest_ram.prepare(self.folder), self.folder.mapped_ram]
@@ -63,9 +64,14 @@ class Guest:
         self.expected[page : page + count] = [None] * count
         self.do(f"free({page}, {count})")
 
+    def copy_ahead(self, should_abandon=lambda left: False):
+        self.draft = None
+        self.draft = guest_ram.copy_ahead(self.process.pid, self.folder, should_abandon)
+
     def save(self, should_abandon=lambda left: False):
+        draft, self.draft = self.draft, None
         self.folder.devices.write_bytes(os.urandom(8))
-        guest_ram.save(self.process.pid, self.folder, should_abandon)
+        guest_ram.save(self.process.pid, self.folder, should_abandon, draft)
 
     def sleep(self):
         self.save()
@@ -149,6 +155,46 @@ def test_a_file_that_a_vm_still_maps_is_not_taken_for_unshared(new_guest):
     fork.do("pass")
 
 
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_after_a_copy_ahead_a_save_writes_only_what_differs(new_guest, monkeypatch, tmp_path, is_shared):
+    parent = new_guest()
+    (guest := new_guest(parent) if is_shared else parent).wake()
+    guest.write(0, 4096, 2)
+
+    def keep_running(left):
+        if left < 2 << 20:  # Behind the copy.
+            guest.write(3, 1, 3)
+        return False
+
+    guest.copy_ahead(keep_running)
+    guest.write(2000, 2, 4)
+    guest.write(9000, 1, 5)
+    guest.free(10, 1)
+    guest.free(3000, 1)
+    written, pwrite = [], os.pwrite
+    monkeypatch.setattr(os, "pwrite", lambda *all: written.append(len(all[1])) or pwrite(*all))
+    guest.save()
+    assert 4 <= sum(written) // PAGE <= 6
+    guest.do(f"open({str(seen := tmp_path / 'seen')!r}, 'wb', buffering=0).write(memory)")
+    assert hash(guest.folder.ram.read_bytes()) == hash(seen.read_bytes())  # Freed pages too.
+    guest.end()
+    for each in {guest, parent}:
+        each.wake()
+
+
+def test_few_changes_are_not_copied_ahead_and_a_copy_that_is_given_up_leaves_nothing(new_guest):
+    (fork := new_guest(parent := new_guest())).wake()
+    fork.write(7, 3, 2)
+    fork.copy_ahead()
+    fork.sleep()
+    assert fork.folder.ram.samefile(parent.folder.ram)
+    fork.wake()
+    fork.write(0, 4096, 3)
+    with pytest.raises(SaveAbandoned):
+        fork.copy_ahead(lambda left: left < 2 << 20)
+    assert not fork.folder.partial_ram.exists()
+
+
 def test_the_ram_of_a_process_that_has_ended_is_not_saved(new_guest):
     (guest := new_guest()).wake()
     guest.process.kill()
@@ -194,7 +240,8 @@ def test_no_history_of_writes_saves_and_forks_loses_or_mixes_a_page(new_guest, t
         write = partial(guest.write, page, count, random.randrange(256))
         undone = partial(guest.save, lambda _: random.random() < 0.2)
         with contextlib.suppress(SaveAbandoned):
-            random.choice([write, write, write, partial(guest.free, page, count), undone, guest.sleep])()
+            free = partial(guest.free, page, count)
+            random.choice([write, write, write, free, guest.copy_ahead, undone, guest.sleep])()
     for guest in guests:
         if guest.process:
             guest.sleep()

@@ -61,13 +61,14 @@ class Checkpointer:
         if not with_memory:
             return await self._snapshots.take(box, kind, comment)
         was_running = box.running is not None
-        if was_running:
+        if box.running:
             if (short := -self._capacity.disk_left_once_shared(box)) > 0:  # It would not be let wake.
                 raise DiskFull(
                     f"The host's disk is too full for a copy of {box.name}'s memory. "
                     f"Free at least {format_size(short)} there, or leave out --memory."
                 )
-            await self._power.sleep(box, "restart", insist=True)
+            async with box.running.vm.copied_ahead():
+                await self._power.sleep(box, "restart", insist=True)
         try:
             machine = box.record.machine
             if box.record.state != "asleep" or machine is None or self._saved_vms.why_not_resumable(box):

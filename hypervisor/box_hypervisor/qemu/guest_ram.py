@@ -16,7 +16,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from box_hypervisor import injection, mappings, overlay, ram
 from box_hypervisor.driver import MachineFolder
@@ -31,6 +31,16 @@ LARGE_HOLE, MAX_HOLES = 16 << 20, 32
 BUFFER = 1 << 20
 # A save flushes after this much, so that no flush is long, and the host's cache stays free to drop.
 PIECE = 32 << 20
+
+# A source, the place in it at which the RAM starts, and the run to take from it.
+Part = tuple[BinaryIO, int, Run]
+
+
+class Draft(NamedTuple):
+    """A copy that was made while the guest ran, so any of its `changed` pages may be out of date."""
+
+    changed: list[Run]
+    is_in_place: bool  # Otherwise it is in `partial_ram`.
 
 
 def prepare(folder: MachineFolder) -> Path:
@@ -60,37 +70,58 @@ def map_privately(pid: int, folder: MachineFolder) -> None:
                     _copy(file, patch.position, memory, address + patch.offset, patch.length)
 
 
-def save(pid: int, folder: MachineFolder, should_abandon: Callable[[int], bool]) -> None:
+def copy_ahead(pid: int, folder: MachineFolder, should_abandon: Callable[[int], bool]) -> Draft | None:
+    """Does the writing of a long save while the guest still runs. The result is for the next save alone."""
+    mapping, runs, is_shared = _survey(pid, folder)
+    if _total(runs) <= overlay.MAX_SIZE:
+        return None
+    with _removed_on_failure(folder.partial_ram), open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        # A page that the guest frees meanwhile may show its old data again, as it does over a shared file.
+        (_write_new_file if is_shared else _write_in_place)(memory, mapping, runs, folder, should_abandon)
+    return Draft(runs, is_in_place=not is_shared)
+
+
+def save(
+    pid: int, folder: MachineFolder, should_abandon: Callable[[int], bool], draft: Draft | None = None
+) -> None:
     """Of a halted guest, which can run on however this ends. `should_abandon` is told what is left to do."""
+    mapping, runs, is_shared = _survey(pid, folder)
+    folder.overlay.unlink(missing_ok=True)  # Checkpoints may have links to it.
+    with (
+        _removed_on_failure(folder.partial_ram, folder.overlay),
+        open(f"/proc/{pid}/mem", "rb", buffering=0) as memory,
+    ):
+        if draft and not draft.is_in_place:
+            _correct(draft, memory, mapping, runs, folder, should_abandon)
+            folder.partial_ram.replace(folder.ram)
+        elif not is_shared:
+            if draft:
+                _correct(draft, memory, mapping, runs, folder, should_abandon)
+            else:
+                _write_in_place(memory, mapping, runs, folder, should_abandon)
+            _keep_mapped_file(folder)
+        elif _total(runs) <= overlay.MAX_SIZE:
+            _write_overlay(memory, mapping, runs, folder)
+            _keep_mapped_file(folder)
+        else:
+            _write_new_file(memory, mapping, runs, folder, should_abandon)
+            folder.partial_ram.replace(folder.ram)
+
+
+def _survey(pid: int, folder: MachineFolder) -> tuple[Mapping, list[Run], bool]:
+    """Where the RAM is, what has changed in it, and whether its file is shared."""
     if not folder.mapped_ram.exists():  # Version 0.1 made no such link for the VMs that it left running.
         os.link(folder.ram, folder.mapped_ram)
     mapping = _mapping(pid, folder)
-    runs, is_shared = mappings.changed(pid, mapping), ram.is_shared(folder)
-    folder.overlay.unlink(missing_ok=True)  # Checkpoints may have links to it.
+    return mapping, mappings.changed(pid, mapping), ram.is_shared(folder)
+
+
+@contextlib.contextmanager
+def _removed_on_failure(*paths: Path) -> Iterator[None]:
     try:
-        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-            changes = [(memory, mapping.address, run) for run in runs]
-            if not is_shared:
-                # The VM has its own copy of every page that this overwrites.
-                with folder.mapped_ram.open("r+b", buffering=0) as target:
-                    _write(changes, target, should_abandon)
-                _keep_mapped_file(folder)
-            elif sum(run.length for run in runs) <= overlay.MAX_SIZE:
-                _write_overlay(memory, mapping, runs, folder)
-                _keep_mapped_file(folder)
-            else:
-                with (
-                    folder.mapped_ram.open("rb", buffering=0) as base,
-                    folder.partial_ram.open("wb", buffering=0) as target,
-                ):
-                    target.truncate(mapping.size)
-                    unchanged = [(base, 0, run) for run in _without(ram.data_runs(base.fileno()), runs)]
-                    parts = sorted(unchanged + changes, key=lambda part: part[2])
-                    _require_room(folder, sum(run.length for _, _, run in parts))
-                    _write(parts, target, should_abandon)
-                folder.partial_ram.replace(folder.ram)
+        yield
     except BaseException:
-        for path in (folder.partial_ram, folder.overlay):
+        for path in paths:
             path.unlink(missing_ok=True)
         raise
 
@@ -123,9 +154,61 @@ def _require_room(folder: MachineFolder, size: int) -> None:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
+def _write_in_place(
+    memory: BinaryIO,
+    mapping: Mapping,
+    runs: Sequence[Run],
+    folder: MachineFolder,
+    should_abandon: Callable[[int], bool],
+) -> None:
+    """The VM has its own copy of every page that this overwrites."""
+    with folder.mapped_ram.open("r+b", buffering=0) as target:
+        _write([(memory, mapping.address, run) for run in runs], target, should_abandon)
+
+
+def _write_new_file(
+    memory: BinaryIO,
+    mapping: Mapping,
+    runs: Sequence[Run],
+    folder: MachineFolder,
+    should_abandon: Callable[[int], bool],
+) -> None:
+    with (
+        folder.mapped_ram.open("rb", buffering=0) as base,
+        folder.partial_ram.open("wb", buffering=0) as target,
+    ):
+        target.truncate(mapping.size)
+        parts: list[Part] = [(base, 0, run) for run in _without(ram.data_runs(base.fileno()), runs)]
+        parts += [(memory, mapping.address, run) for run in runs]
+        _require_room(folder, _total(run for _, _, run in parts))
+        _write(sorted(parts, key=lambda part: part[2]), target, should_abandon)
+
+
+def _correct(
+    draft: Draft,
+    memory: BinaryIO,
+    mapping: Mapping,
+    runs: Sequence[Run],
+    folder: MachineFolder,
+    should_abandon: Callable[[int], bool],
+) -> None:
+    """Compares every changed page, so it relies on no record of what the guest has written since."""
+    freed = _without(draft.changed, runs)
+    suspects, differing = sorted([*runs, *freed]), list[Run]()
+    left = _total(suspects)
+    with (folder.mapped_ram if draft.is_in_place else folder.partial_ram).open("r+b", buffering=0) as target:
+        for piece in _pieces(suspects):
+            if should_abandon(left):
+                raise SaveAbandoned
+            differing += _differing(memory, mapping, target, piece)
+            left -= piece.length
+        _write([(memory, mapping.address, run) for run in differing], target, should_abandon)
+
+
 def _write_overlay(memory: BinaryIO, mapping: Mapping, runs: Sequence[Run], folder: MachineFolder) -> None:
     with folder.mapped_ram.open("rb", buffering=0) as base:
-        runs = [each for run in runs for each in _differing(memory, mapping.address, base, run)]
+        # A huge page counts as changed once any of it has, and every wake would copy all of it.
+        runs = [run for piece in _pieces(runs) for run in _differing(memory, mapping, base, piece)]
     with folder.overlay.open("wb", buffering=BUFFER) as file:
         file.write(overlay.header(runs))
         for run in runs:
@@ -134,30 +217,34 @@ def _write_overlay(memory: BinaryIO, mapping: Mapping, runs: Sequence[Run], fold
         os.fsync(file)
 
 
-def _differing(memory: BinaryIO, address: int, base: BinaryIO, run: Run) -> Iterator[Run]:
-    """A huge page counts as changed once any of it has, and every wake would copy all of it."""
-    for start in range(run.offset, run.end, BUFFER):
-        length = min(BUFFER, run.end - start)
-        now, before = b"".join(_read(memory, address + start, length)), b"".join(_read(base, start, length))
-        differs = bytes(now[at : at + PAGE] != before[at : at + PAGE] for at in range(0, length, PAGE))
-        yield from mappings.runs_of(differs, start)
+def _differing(memory: BinaryIO, mapping: Mapping, file: BinaryIO, piece: Run) -> list[Run]:
+    now = b"".join(_read(memory, mapping.address + piece.offset, piece.length))
+    if now == (before := b"".join(_read(file, *piece))):
+        return []
+    differs = bytes(now[at : at + PAGE] != before[at : at + PAGE] for at in range(0, piece.length, PAGE))
+    return mappings.runs_of(differs, piece.offset)
 
 
-def _write(
-    parts: Sequence[tuple[BinaryIO, int, Run]], target: BinaryIO, should_abandon: Callable[[int], bool]
-) -> None:
-    """Each part is a source, the place in it at which the RAM starts, and the run to take from it."""
-    left, unflushed = sum(run.length for _, _, run in parts), 0
+def _write(parts: Sequence[Part], target: BinaryIO, should_abandon: Callable[[int], bool]) -> None:
+    left, unflushed = _total(run for _, _, run in parts), 0
     for source, start, run in parts:
-        for offset in range(run.offset, end := run.offset + run.length, BUFFER):
+        for offset, length in _pieces([run]):
             if should_abandon(left):
                 raise SaveAbandoned
-            _copy(source, start + offset, target, offset, length := min(BUFFER, end - offset))
+            _copy(source, start + offset, target, offset, length)
             left, unflushed = left - length, unflushed + length
             if unflushed >= PIECE:
                 os.fdatasync(target)
                 unflushed = 0
     os.fsync(target)
+
+
+def _pieces(runs: Iterable[Run]) -> Iterator[Run]:
+    return (Run(at, min(BUFFER, run.end - at)) for run in runs for at in range(run.offset, run.end, BUFFER))
+
+
+def _total(runs: Iterable[Run]) -> int:
+    return sum(run.length for run in runs)
 
 
 def _without(runs: Iterable[Run], others: Sequence[Run]) -> Iterator[Run]:

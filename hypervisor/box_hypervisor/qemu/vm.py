@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from box_hypervisor import ram
 from box_hypervisor.console import Console
@@ -19,6 +20,8 @@ from box_hypervisor.process import Process
 from box_hypervisor.qemu import command_line, guest_ram
 from box_hypervisor.qemu.command_line import LAYER_PREFIX
 from box_hypervisor.qemu.monitor import Monitor, connect_socket
+
+T = TypeVar("T")
 
 # With no more than this left to copy, a caller is served about as soon by a sleep and a wake.
 SHORT_COPY = 64 << 20
@@ -44,6 +47,7 @@ class QemuVm:
         self._launcher = launcher
         self._disk = disk  # What it is known to write, and nothing else.
         self._holds_ram, self._is_cancelled = True, False
+        self._draft: guest_ram.Draft | None = None
         self._monitor = Monitor(process.pid)
         # Connected before the state is loaded, so that the guest never sees the port close.
         self._first_link = connect_socket(folder.path / command_line.LINK_SOCKET)
@@ -87,8 +91,21 @@ class QemuVm:
                 await asyncio.sleep(0.01)
         await asyncio.to_thread(self._folder.partial_ram.unlink, missing_ok=True)
 
+    @contextlib.asynccontextmanager
+    async def copied_ahead(self) -> AsyncIterator[None]:
+        self._is_cancelled = False
+        copy = partial(guest_ram.copy_ahead, self.pid, self._folder, lambda left: self._is_cancelled)
+        try:
+            self._draft = await self._on_ram("saved", copy)
+            yield
+        finally:
+            self._draft = None
+            if self._holds_ram:
+                await asyncio.to_thread(self._folder.partial_ram.unlink, missing_ok=True)
+
     async def save(self, is_wanted: Callable[[], bool] = lambda: False) -> None:
         self._is_cancelled = False
+        draft, self._draft = self._draft, None
         await self.halt()
         state, folder = await self._monitor.save_state(self.exited), self._folder
 
@@ -97,7 +114,7 @@ class QemuVm:
 
         def store() -> None:
             folder.devices.write_bytes(state)
-            guest_ram.save(self.pid, folder, should_abandon)
+            guest_ram.save(self.pid, folder, should_abandon, draft)
             for path in (folder.devices, folder.path, folder.path.parent):
                 _sync(path)
 
@@ -190,10 +207,10 @@ class QemuVm:
         nodes = await self._monitor.execute("query-named-block-nodes", {"flat": True})
         return [node["node-name"] for node in nodes if node["node-name"].startswith(LAYER_PREFIX)]
 
-    async def _on_ram(self, done: str, work: Callable[[], None]) -> None:
+    async def _on_ram(self, done: str, work: Callable[[], T]) -> T:
         working = asyncio.ensure_future(asyncio.to_thread(work))
         try:
-            await asyncio.shield(working)
+            return await asyncio.shield(working)
         except asyncio.CancelledError:
             self._is_cancelled = True  # Left alone, the thread would write on.
             await asyncio.gather(working, return_exceptions=True)
