@@ -36,7 +36,8 @@ OWNER = Owner(
 MARKER = documents.Marker(encryption=documents.Encryption(b"salt", 2, bytes(60)))
 OTHERS = [
     documents.Access(written_at=NOW, keys=[], tokens=[]),
-    documents.Pruning(generation=3, holder="a", beat=1),
+    documents.Pruning(generation=3, holder="a", beat=1, stage="deleting", doomed_by="a"),
+    documents.Doomed(prune="a", fingerprints=bytes(16)),
     documents.UploadLease(until=NOW),
 ]
 CHUNK = bytes(range(256)) * 8

@@ -52,14 +52,15 @@ class ImageBackup:
             while True:
                 async with leases.shared(archive) as lease:
                     checker = Checker(archive, read_data=False)
-                    for name in listed:
-                        if listed[name].generation != lease.generation:
-                            disk = listed[name].disk
-                            if disk is None or await checker.fault_in_contents([disk]):
-                                disk = await self._upload(archive, _record(listed[name])) or disk
+                    unchecked = [name for name in listed if listed[name].generation != lease.generation]
+                    for name in unchecked:
+                        disk = listed[name].disk
+                        if disk is None or await checker.fault_in_contents([disk]):
+                            disk = await self._upload(archive, _record(listed[name])) or disk
+                        if await lease.admits(contents=[disk] if disk else []):
                             listed[name] = replace(listed[name], disk=disk, generation=lease.generation)
                             await archive.put_images(self._host_id, Images(listed))
-                    if await lease.is_undisturbed():
+                    if not unchecked or await lease.is_undisturbed():
                         self._settled = list(map(_record, listed.values()))
                         return
 

@@ -80,9 +80,11 @@ class Origins:
         if box in self._expected and any(map(self._archives.is_durable, history.values())):
             (origin, source), archive = self._expected[box], await self._archives.current()
             if not await archive.bucket.exists(archive.origin_key(origin)):
-                async with leases.shared(archive):
+                async with leases.shared(archive) as lease:
                     with contextlib.suppress(Damaged, FileNotFoundError):
                         if disk := await self._disk(archive, source, history):
+                            if not await lease.admits(contents=[disk]):
+                                return  # The box's next upload tries again.
                             await archive.write(archive.origin_key(origin), documents.Origin(disk=disk))
             del self._expected[box]
 

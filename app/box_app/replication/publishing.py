@@ -66,7 +66,7 @@ class Publisher:
         """Raises NotOwner if the box's history in the bucket is no longer this host's to write."""
         archive = await self._archives.current()
         # What a copy has already found in the bucket holds only until the next prune.
-        copied: dict[int, dict[str, str]] = {}
+        copied: dict[tuple[int, bool], dict[str, str]] = {}
         # A point needs no commit before its own.
         owner, history = (None, await self._history(box)) if is_only_a_point else await self.commit(box)
         if box.record.released:  # Another host may be about to take it.
@@ -84,10 +84,11 @@ class Publisher:
             async with leases.shared(archive) as lease:
                 try:
                     digest = await self._transfers.store(
-                        archive, checkpoint, parent, copied.setdefault(lease.generation, {})
+                        archive, checkpoint, parent, copied.setdefault(lease.epoch, {})
                     )
                 except Damaged as error:
-                    await self._catalog.update_checkpoint(checkpoint, damage=str(error))
+                    if await lease.is_undisturbed():  # Or a prune may have taken what it had just found.
+                        await self._catalog.update_checkpoint(checkpoint, damage=str(error))
                 except FILES_GONE:
                     if history.keys() <= (await self._history(box)).keys():
                         raise
@@ -163,7 +164,7 @@ class Publisher:
     async def _copy_manifests(
         self, archive: Archive, checkpoints: list[CheckpointRecord]
     ) -> list[tuple[CheckpointRecord, str]]:
-        """A prune deletes manifests before chunks, so under a lease one that is there has its chunks."""
+        """A prune deletes manifests before chunks, so one that is there has its chunks, if admitted."""
         copies = []
 
         async def copy(each: CheckpointRecord) -> None:
@@ -174,7 +175,10 @@ class Publisher:
                     return await self._catalog.update_checkpoint(each, stored_in=None)
                 return await self._catalog.update_checkpoint(each, damage=str(error))
             manifest = manifest_of(each, original.disk, original.vm.files if original.vm else {})
-            copies.append((each, await archive.put_manifest(each.box_id, manifest)))
+            if each.manifest and each.stored_under == each.box_id and manifest == original:
+                copies.append((each, each.manifest))  # Written again, it could outlast its pruned chunks.
+            else:
+                copies.append((each, await archive.put_manifest(each.box_id, manifest)))
 
         await disks.each(checkpoints, copy)
         return copies
@@ -182,7 +186,9 @@ class Publisher:
     async def _commit_stored(
         self, box: Box, lease: leases.Lease, stored: Sequence[tuple[CheckpointRecord, str]]
     ) -> Owner:
-        owner, _ = await self._commit(box, {checkpoint.id: digest for checkpoint, digest in stored})
+        digests = {checkpoint.id: digest for checkpoint, digest in stored}
+        is_admitted = await lease.admits(manifests=[(box.id, digest) for digest in digests.values()])
+        owner, _ = await self._commit(box, digests if is_admitted else {})
         if await lease.is_undisturbed():
             for checkpoint, digest in stored:
                 await self._catalog.update_checkpoint(

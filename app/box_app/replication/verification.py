@@ -92,7 +92,7 @@ class Verifier:
             for name in await self._mend_records(archive, box, checker, result, with_trail=adopt)
         }
         await self._images.publish()
-        async with leases.shared(archive):
+        async with leases.shared(archive, between_prunes=True):
             stored = await self._stored(await read_owners(archive, result.damaged))
             await checker.list_chunks()
             await self._check(_Checkers(self._archives, checker, read_data), stored, were_faulty, result)

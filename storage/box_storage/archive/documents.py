@@ -320,6 +320,18 @@ class Pruning(Document, frozen=True):
     generation: int = 0
     holder: str | None = None
     beat: int = 0
+    # Version 0.1 drops these two when it writes. Uploads wait for a holder that has no stage.
+    stage: Literal["scanning", "deleting"] | None = None
+    # The prune that began this generation, by publishing its list.
+    doomed_by: str | None = None
+
+
+class Doomed(Document, frozen=True):
+    """All that one prune may delete of what an upload could rely on."""
+
+    prune: str
+    # Of the objects' keys, sorted and joined.
+    fingerprints: bytes
 
 
 class UploadLease(Document, frozen=True):

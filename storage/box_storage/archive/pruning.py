@@ -1,6 +1,6 @@
 """Frees what no checkpoint needs. Deletion goes in the reverse of the order of writing."""
 
-import contextlib
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,10 +8,10 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
-from box_storage.archive import disks, leases, trails
+from box_storage.archive import disks, doomed, leases, trails
 from box_storage.archive.archive import ORIGINS, Archive, manifest_key, owner_key
-from box_storage.archive.blobs import Blobs
-from box_storage.archive.documents import Origin, Owner
+from box_storage.archive.documents import Owner
+from box_storage.archive.marking import Marks
 from box_storage.errors import Damaged
 
 RECOVERABLE_FOR = timedelta(days=7)
@@ -35,109 +35,99 @@ async def purge(archive: Archive, box_id: str, read: Owner) -> Owner:
 
 
 async def prune(archive: Archive, report: Callable[[str], None] = lambda line: None) -> Freed:
-    report("Waiting for uploads to finish")
-    async with leases.exclusive(archive) as require_held:
-        run = _Run(archive, require_held)
+    freed = Freed()
+    while True:
+        before = freed.objects
+        async with leases.exclusive(archive) as lock:
+            was_full = await _Round(archive, lock, freed).run(report)
+        if not was_full or freed.objects == before:
+            return freed
+
+
+class _Round:
+    """Deletes as much as one list can name."""
+
+    def __init__(self, archive: Archive, lock: leases.PruneLock, freed: Freed) -> None:
+        self._archive = archive
+        self._lock = lock
+        self._freed = freed
+        self._marks = Marks(archive)
+        # Keys and sizes, in the order of deletion.
+        self._doomed: dict[str, int] = {}
+        self._dead_trails: dict[str, int] = {}
+        self._dead_owners: dict[str, int] = {}
+
+    async def run(self, report: Callable[[str], None]) -> bool:
+        """Returns whether its list was full."""
+        report("Listing what is stored")
+        stored = await self._stored()
+        # What they have stored so far would look unused.
+        report("Waiting for uploads to finish")
+        await self._lock.outlast_uploads()
         report("Finding what is in use")
         try:
-            await disks.each(await archive.box_ids(), run.mark_box)
-            # After the boxes, since a host pins a disk before it takes the checkpoint out of its record.
-            hosts = await archive.host_ids()
-            await disks.each(hosts, run.mark_images)
-            await disks.each(run.pages, run.mark_page)
-            await disks.each(hosts, run.mark_pins)
-            await disks.each([found async for found in archive.bucket.objects(ORIGINS)], run.mark_origin)
+            await disks.each(await self._archive.box_ids(), self._mark_box)
+            await self._marks.mark_the_rest()
+            unused = (item for item in stored.items() if item[0] not in self._marks.live)
+            self._doomed = dict(itertools.islice(unused, doomed.MAX_DOOMED))
+            await self._lock.announce(self._doomed)
+            # Until now, an upload could come to rely on any of those.
+            await disks.each(await self._archive.box_ids(), self._mark_box_again)
+            await self._marks.mark_the_rest()
         except Damaged as error:
             raise Damaged(
                 f"Nothing was pruned, since what is in use cannot be known. {error} `box verify` mends what "
                 "it can, and names the checkpoints to forget."
             ) from None
         report("Deleting what is not in use")
-        await run.sweep()
-        return run.freed
+        await self._sweep()
+        return len(self._doomed) == doomed.MAX_DOOMED
 
+    async def _stored(self) -> dict[str, int]:
+        archive, stored = self._archive, {}
 
-class _Run:
-    def __init__(self, archive: Archive, require_held: Callable[[], None]) -> None:
-        self.freed = Freed()
-        self.pages: set[str] = set()
-        self._chunks: set[str] = set()
-        self._packs: set[str] = set()
-        self._origins: set[str] = set()
-        self._dead_origins: list[tuple[str, int]] = []
-        self._dead_manifests: list[tuple[str, int]] = []
-        self._dead_trails: list[tuple[str, int]] = []
-        self._dead_owners: list[tuple[str, int]] = []
-        self._archive = archive
-        self._require_held = require_held
+        async def list_manifests(box_id: str) -> None:
+            for digest, size in (await archive.manifest_digests(box_id)).items():
+                stored[manifest_key(box_id, digest)] = size
 
-    async def mark_box(self, box_id: str) -> None:
-        archive = self._archive
-        stored = await archive.manifest_digests(box_id)
-        owner = await archive.owner(box_id)
-        if owner and _has_expired(owner):
-            owner = await purge(archive, box_id, owner)
-        # With its owner record lost, all of a box's manifests may matter.
-        live = {entry.manifest for entry in owner.checkpoints.values()} if owner else set(stored)
-        for digest in live:
-            for content in (await archive.manifest(box_id, digest)).contents:
-                self.pages.update(content.pages.values())
-                self._packs.update(content.packs)
-        self._dead_manifests += [
-            (manifest_key(box_id, each), size) for each, size in stored.items() if each not in live
-        ]
-        if owner and not owner.purged:
-            self._origins.update(map(archive.origin_key, owner.settings.lineage))
-        if owner and owner.purged:
-            self._dead_trails.extend(await trails.objects(archive, box_id))
-            self._dead_owners.append((owner_key(box_id), 0))
+        await disks.each(await archive.box_ids(), list_manifests)
+        async for key, size in archive.bucket.objects(ORIGINS):
+            if ORIGIN_KEY.fullmatch(key):
+                stored[key] = size
+        for blobs in (archive.pages, archive.chunks, archive.packs):
+            async for digest, size in blobs.listed():
+                stored[blobs.key(digest)] = size
+        return stored
 
-    async def mark_images(self, host_id: str) -> None:
-        for image in (await self._archive.images(host_id)).images.values():
-            self.pages.update(image.disk.pages.values() if image.disk else ())
+    async def _owner(self, box_id: str) -> Owner | None:
+        owner = await self._archive.owner(box_id)
+        return await purge(self._archive, box_id, owner) if owner and _has_expired(owner) else owner
 
-    async def mark_pins(self, host_id: str) -> None:
-        pins = await self._archive.pins(host_id)
-        if pins is None or pins.until < datetime.now(UTC):
-            return
-        self._packs.update(pins.packs)
-        for page in pins.pages:
-            if page not in self.pages:
-                with contextlib.suppress(Damaged):  # Its host cannot find those chunks either.
-                    await self.mark_page(page)
-                self.pages.add(page)
+    async def _mark_box(self, box_id: str) -> None:
+        await self._marks.mark_box(box_id, await self._owner(box_id))
 
-    async def mark_origin(self, found: tuple[str, int]) -> None:
-        """Last, so that no other mark takes its pages for ones whose chunks are marked."""
-        origin = None
-        with contextlib.suppress(Damaged):
-            origin = (await self._archive.read(found[0], Origin))[0] if found[0] in self._origins else None
-        if origin:
-            self.pages.update(origin.disk.pages.values())
-        elif ORIGIN_KEY.fullmatch(found[0]):
-            self._dead_origins.append(found)
+    async def _mark_box_again(self, box_id: str) -> None:
+        await self._marks.mark_box(box_id, owner := await self._owner(box_id))
+        # A manifest that outlasted its owner record would never be freed.
+        if not await self._marks.mark_unlisted(box_id, self._doomed) and owner and owner.purged:
+            self._dead_trails.update(await trails.objects(self._archive, box_id))
+            self._dead_owners[owner_key(box_id)] = 0
 
-    async def mark_page(self, page: str) -> None:
-        self._chunks.update(await disks.chunks_of(self._archive, page))
-
-    async def sweep(self) -> None:
-        await disks.each(self._dead_manifests + self._dead_trails + self._dead_origins, self._delete)
-        await disks.each(self._dead_owners, self._delete)
-        self.freed.boxes = len(self._dead_owners)
-        await self._sweep_blobs(self._archive.pages, self.pages)
-        await self._sweep_blobs(self._archive.chunks, self._chunks)
-        await self._sweep_blobs(self._archive.packs, self._packs)
-
-    async def _sweep_blobs(self, blobs: Blobs, live: set[str]) -> None:
-        dead = [(blobs.key(digest), size) async for digest, size in blobs.listed() if digest not in live]
-        await disks.each(dead, self._delete)
-        blobs.damaged &= live
+    async def _sweep(self) -> None:
+        archive, live = self._archive, self._marks.live
+        dead = (item for item in self._doomed.items() if item[0] not in live)
+        for _, of_one_kind in itertools.groupby(dead, lambda item: item[0].partition("/")[0]):
+            await disks.each(of_one_kind, self._delete)
+        await disks.each(self._dead_trails.items(), self._delete)
+        await disks.each(self._dead_owners.items(), self._delete)
+        self._freed.boxes += len(self._dead_owners)
+        for blobs in (archive.pages, archive.chunks, archive.packs):
+            blobs.damaged -= {digest for digest in blobs.damaged if blobs.key(digest) not in live}
 
     async def _delete(self, item: tuple[str, int]) -> None:
-        self._require_held()
-        await self._archive.bucket.delete(item[0])
-        self.freed.objects += 1
-        self.freed.size += item[1]
+        await self._lock.delete(item[0])
+        self._freed.objects += 1
+        self._freed.size += item[1]
 
 
 def _has_expired(owner: Owner) -> bool:
