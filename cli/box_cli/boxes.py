@@ -46,6 +46,7 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--from", "source", metavar="BOX[@CHECKPOINT]", help="Start from a copy of another box's disk.")
 @click.option("--network", "mode", type=network.MODES, help="The default is open: every public address.")
 @network.allow_option
+@click.option("--host", help="In a fleet. The default is wherever there is room.")
 @json_option
 def create(mode: network.Mode | None, allow: tuple[str, ...], as_json: bool, **fields: Any) -> None:
     """Create a box and start it. Memory and disk cost only what is used."""
@@ -82,6 +83,7 @@ def list_boxes(prefix: str | None, after: str | None, limit: int | None, as_json
     """List the boxes, in order of name."""
     found = Client().boxes(prefix=prefix, after=after, limit=limit and limit + 1)
     boxes = found[:limit]
+    has_hosts = len({box.host for box in boxes}) > 1
     rows = [
         (
             box.name,
@@ -90,11 +92,12 @@ def list_boxes(prefix: str | None, after: str | None, limit: int | None, as_json
             str(box.cpus),
             format_size(box.disk),
             _idle(box),
+            *[box.host] * has_hosts,
             box.notice or "",
         )
         for box in boxes
     ]
-    heading = ("NAME", "STATE", "MEMORY", "CPUS", "DISK", "IDLE", "")
+    heading = ("NAME", "STATE", "MEMORY", "CPUS", "DISK", "IDLE", *["HOST"] * has_hosts, "")
     none = "There are no such boxes." if prefix or after else "There are no boxes. Make one: box create NAME"
     report(as_json, boxes, table([heading, *rows]) if rows else none)
     if len(found) > len(boxes) and not as_json:
@@ -111,6 +114,7 @@ def info(name: str, as_json: bool) -> None:
     rows = {
         "Name": box.name,
         "State": box.state,
+        "Host": box.host,
         "Kept awake by": awake if box.state == "running" else None,
         "URL": f"{box.url} ({'public' if box.public else 'private'}), to port {box.http_port}",
         "Network": network.summary(box.network),

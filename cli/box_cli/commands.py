@@ -24,6 +24,7 @@ SECTIONS = {
     "Containing a box": ("network", "secrets"),
     "Checkpoints": ("history",),
     "The bucket": ("bucket",),
+    "A fleet": ("fleet",),
     "The service": ("host", "console", "access", "completion"),
 }
 MODULES = [module for modules in SECTIONS.values() for module in modules]

@@ -10,6 +10,7 @@ import click
 from box_cli.output import counted, json_option, report, table
 from box_client.client import Client
 from box_client.errors import BoxError
+from box_client.types import FleetStatus
 
 if TYPE_CHECKING:
     from box_app.daemon.platform import Platform
@@ -51,6 +52,8 @@ def status(as_json: bool) -> None:
     found = Client().status()
     rows = [
         ("Service", f"{found.url} (version {found.version})"),
+        ("Host", found.host),
+        *_fleet_rows(found.fleet),
         ("SSH port", str(found.ssh_port)),
         ("Accelerator", found.accelerator),
         ("Volumes", found.volumes),
@@ -74,6 +77,13 @@ def doctor(as_json: bool) -> None:
     report(as_json, findings, table([(each.result, each.check, each.detail) for each in findings]))
     if any(each.result == "failed" for each in findings):
         sys.exit(1)
+
+
+def _fleet_rows(fleet: FleetStatus | None) -> list[tuple[str, str]]:
+    if fleet is None:
+        return []
+    hosts = ", ".join(f"{count} {state}" for state, count in fleet.hosts.items() if count)
+    return [("Fleet", fleet.database), ("Hosts", hosts or "unknown")]
 
 
 def _require_service() -> None:

@@ -88,6 +88,12 @@ class Unreachable(BoxError):
     code, status = "unreachable", 503
 
 
+class DatabaseDown(BoxError):
+    """The fleet's hosts cannot agree on anything for now."""
+
+    code, status, retry_after = "database_down", 503, 5
+
+
 class DiskFull(BoxError):
     code, status = "disk_full", 507
 

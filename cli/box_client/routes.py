@@ -38,6 +38,26 @@ class Routes(Generic[ProcessT, TunnelT]):
         return ask("GET", "/v1/usage", list[types.BoxUsage], prefix=prefix, after=after, limit=limit)
 
     @call
+    def hosts(self) -> Call[list[types.HostInfo]]:
+        return ask("GET", "/v1/hosts", list[types.HostInfo])
+
+    @call
+    def drain_host(self, host: str, *, force: bool = False) -> Call[types.Drained]:
+        return ask("POST", f"/v1/hosts/{_segment(host)}/drain", types.Drained, force=force or None)
+
+    @call
+    def resume_host(self, host: str) -> Call[types.HostInfo]:
+        return ask("POST", f"/v1/hosts/{_segment(host)}/resume", types.HostInfo)
+
+    @call
+    def remove_host(self, host: str) -> Call[None]:
+        return send("DELETE", f"/v1/hosts/{_segment(host)}")
+
+    @call
+    def rebuild_fleet(self) -> Call[types.Rebuilt]:
+        return ask("POST", "/v1/fleet/rebuild", types.Rebuilt)
+
+    @call
     def console_code(self) -> Call[types.ConsoleCode]:
         return ask("POST", "/v1/console/code", types.ConsoleCode)
 
@@ -67,6 +87,10 @@ class Routes(Generic[ProcessT, TunnelT]):
     @call
     def delete(self, name: str, *, purge: bool = False) -> Call[None]:
         return send("DELETE", _box(name), purge=purge or None)
+
+    @call
+    def move(self, name: str, to: str | None = None, *, force: bool = False) -> Call[types.BoxInfo]:
+        return ask("POST", f"{_box(name)}/move", types.BoxInfo, types.Move(to=to, force=force))
 
     @call
     def archive(self, name: str, *, force: bool = False) -> Call[types.BoxInfo]:

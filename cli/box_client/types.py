@@ -11,6 +11,13 @@ from box_client.base_types import Duration as Duration
 from box_client.base_types import ErrorBody as ErrorBody
 from box_client.base_types import ExecStart as ExecStart
 from box_client.base_types import Request as Request
+from box_client.fleet_types import Drained as Drained
+from box_client.fleet_types import FleetStatus as FleetStatus
+from box_client.fleet_types import HostInfo as HostInfo
+from box_client.fleet_types import HostState as HostState
+from box_client.fleet_types import Move as Move
+from box_client.fleet_types import Problem as Problem
+from box_client.fleet_types import Rebuilt as Rebuilt
 
 State = Literal["running", "asleep", "stopped", "archived"]
 Role = Literal["read", "use", "manage", "admin"]
@@ -70,6 +77,7 @@ class CreateBox(BoxSettings, kw_only=True):
         default=None, name="from"
     )
     run: Annotated[bool, Meta(description="Run the image's ENTRYPOINT and CMD as the service `main`")] = False
+    host: Annotated[str, Meta(description="Wherever there is room, if left out")] | None = None
 
 
 class BoxInfo(Struct):
@@ -104,6 +112,7 @@ class BoxInfo(Struct):
         Annotated[float, Meta(description="The age of its oldest write that the bucket lacks; not in lists")]
         | None
     ) = None
+    host: Annotated[str, Meta(description="The name of the host that it is on")] = ""
 
 
 class BoxUsage(Struct):
@@ -363,11 +372,6 @@ class Recover(Request):
     fetch: Annotated[bool, Meta(description="Download the boxes and all their checkpoints now")] = False
 
 
-class Problem(Struct):
-    name: str
-    message: str
-
-
 class Recovered(Struct):
     boxes: list[BoxInfo]
     keys: int
@@ -417,6 +421,8 @@ class Status(Struct):
     upload_backlog: Annotated[int, Meta(description="Checkpoints and images that are not durable yet")]
     last_upload_error: str | None
     warnings: list[str]
+    host: Annotated[str, Meta(description="The name of the host that answers")] = ""
+    fleet: FleetStatus | None = None
 
 
 class Limits(Request, kw_only=True):

@@ -433,13 +433,13 @@ def test_it_shows_the_backlog_and_keeps_its_login_and_theme_through_a_restart(pa
     expect(page.locator("html")).to_have_css("background-color", "rgb(15, 18, 23)")
 
 
-def test_codes_are_short_lived_and_one_token_cannot_push_out_anothers(monkeypatch):
+async def test_codes_are_short_lived_and_one_token_cannot_push_out_anothers(monkeypatch):
     codes = logins.ConsoleLogins(None, Clock())
-    modest = codes.new_code("modest")
-    first, *_, last = [codes.new_code("greedy") for _ in range(logins.MAX_PER_TOKEN + 1)]
-    assert [codes.redeem(each.code) for each in (modest, first, last)] == ["modest", None, "greedy"]
+    modest = await codes.new_code("modest")
+    first, *_, last = [await codes.new_code("greedy") for _ in range(logins.MAX_PER_TOKEN + 1)]
+    assert [await codes.redeem(each.code) for each in (modest, first, last)] == ["modest", None, "greedy"]
     monkeypatch.setattr(logins, "CODE_LIFETIME", timedelta(0))
-    assert codes.redeem(codes.new_code("late").code) is None
+    assert await codes.redeem((await codes.new_code("late")).code) is None
 
 
 def test_a_long_list_has_pages_and_a_search(page, tmp_path):

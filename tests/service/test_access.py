@@ -89,7 +89,9 @@ def status_of(host, route, name, api):
 
 @pytest.mark.filterwarnings("error::DeprecationWarning")
 def test_every_route_is_in_the_table():
-    app = create_router(None, Gate(SimpleNamespace(access=None), 0))
+    app = create_router(
+        SimpleNamespace(routing=SimpleNamespace(is_in_a_fleet=False)), Gate(SimpleNamespace(access=None), 0)
+    )
     found = {
         f"{method} {re.sub(r':[a-z]+}', '}', route.path)}"
         for route in app.routes

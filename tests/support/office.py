@@ -23,6 +23,7 @@ class Namespace:
         self.path = Path(f"/proc/{self.holder.pid}/ns/net")
         assert self.path.readlink() != Path("/proc/self/ns/net").readlink()
         self.prefix = ["nsenter", f"--target={self.holder.pid}", "--net", "--mount"]
+        self._loop = None
 
     def sh(self, script, *arguments):
         subprocess.run([*self.prefix, "sh", "-ec", script, "sh", *map(str, arguments)], check=True)
@@ -37,6 +38,22 @@ class Namespace:
 
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(enter).result()
+
+    def door(self):
+        """A port of the test's loopback that leads to the same port of the namespace's."""
+        door = socket.create_server(("127.0.0.1", 0))
+        address = door.getsockname()
+
+        async def pass_in(reader, writer):
+            with contextlib.closing(writer), contextlib.suppress(OSError):
+                inner_reader, inner_writer = await asyncio.open_connection(*address)
+                await asyncio.gather(_copy(reader, inner_writer), _copy(inner_reader, writer))
+
+        if self._loop is None:
+            self._loop = asyncio.new_event_loop()
+            self.call(lambda: threading.Thread(target=self._loop.run_forever, daemon=True).start())
+        asyncio.run_coroutine_threadsafe(asyncio.start_server(pass_in, sock=door), self._loop).result()
+        return address[1]
 
     def close(self):
         self.holder.communicate()
@@ -61,23 +78,12 @@ class Office:
         self.outside.sh("".join(f"ip addr add {each} dev wire; " for each in sites.ADDRESSES) + up)
         self.sites = self.outside.call(lambda: sites.Sites(folder))
         self.own_server = self.inside.call(lambda: sites.serve(sites.GREETING_PORT, sites.Greeter))
-        self._loop = asyncio.new_event_loop()
-        self.inside.call(lambda: threading.Thread(target=self._loop.run_forever, daemon=True).start())
 
     def new_host(self, **variables):
         """Not started yet. Its API is at the same address for the test as in the namespace."""
-        door = socket.create_server(("127.0.0.1", 0))
-        address = door.getsockname()
-
-        async def pass_in(reader, writer):
-            with contextlib.closing(writer), contextlib.suppress(OSError):
-                inner_reader, inner_writer = await asyncio.open_connection(*address)
-                await asyncio.gather(_copy(reader, inner_writer), _copy(inner_reader, writer))
-
-        asyncio.run_coroutine_threadsafe(asyncio.start_server(pass_in, sock=door), self._loop).result()
         host = Host(
             self.folder / f"host-{len(self.hosts)}",
-            BOX_LISTEN=f"127.0.0.1:{address[1]}",
+            BOX_LISTEN=f"127.0.0.1:{self.inside.door()}",
             PIP_INDEX_URL="http://mirror.test/simple",
             SSL_CERT_FILE=self.sites.authority,
             **variables,

@@ -40,14 +40,16 @@ TABLE = {
         POST /v1/boxes, DELETE {BOX}, POST {BOX}/fork, POST {BOX}/archive,
         POST {BOX}/checkpoints/{{id}}/restore, PUT {BOX}/network, PATCH {BOX}/network,
         POST /v1/sprites, PUT {SPRITE}, DELETE {SPRITE}, POST {SPRITE}/checkpoints/{{id}}/restore,
-        POST {SPRITE}/policy/network
+        POST {SPRITE}/policy/network, POST {BOX}/move
     """,
     "admin": f"""
         DELETE {BOX}/checkpoints/{{id}}, PUT {BOX}/secrets/{{secret}}, DELETE {BOX}/secrets/{{secret}}
     """,
     "operator": """
         POST /v1/recover, POST /v1/verify, POST /v1/prune, PUT /v1/images/{image}, DELETE /v1/images/{image},
-        POST /v1/images/{image}/pull, POST /v1/images/{image}/build, PUT /v1/passphrase
+        POST /v1/images/{image}/pull, POST /v1/images/{image}/build, PUT /v1/passphrase,
+        GET /v1/hosts, POST /v1/hosts/{host}/drain, POST /v1/hosts/{host}/resume, DELETE /v1/hosts/{host},
+        POST /v1/fleet/rebuild
     """,
 }
 

@@ -17,10 +17,12 @@ MINIO = shutil.which("minio")
 
 
 class S3Server:
-    def __init__(self, folder):
+    def __init__(self, folder, namespace=None):
+        """In a namespace, it answers on all of that one's addresses."""
         self._folder = folder
-        self._port = free_port()
-        self.url = f"http://127.0.0.1:{self._port}"
+        self._prefix, self._address = (namespace.prefix, "0.0.0.0") if namespace else ([], "127.0.0.1")
+        self.port = namespace.door() if namespace else free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
         self.variables = {
             "AWS_ENDPOINT_URL": self.url,
             "AWS_ACCESS_KEY_ID": ACCESS_KEY,
@@ -37,13 +39,22 @@ class S3Server:
 
     def start(self):
         if MINIO:
-            argv = [MINIO, "server", "--quiet", "--address", f"127.0.0.1:{self._port}", self._folder / "data"]
+            argv = [
+                MINIO,
+                "server",
+                "--quiet",
+                "--address",
+                f"{self._address}:{self.port}",
+                self._folder / "data",
+            ]
             argv += ["--certs-dir", self._folder / "certs"]
         else:
-            argv = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self._port)]
+            argv = [sys.executable, "-m", "moto.server", "-H", self._address, "-p", str(self.port)]
         quiet = {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off", "MINIO_CI_CD": "on"}
         env = {**os.environ, **quiet, "MINIO_ROOT_USER": ACCESS_KEY, "MINIO_ROOT_PASSWORD": SECRET_KEY}
-        self.process = subprocess.Popen(argv, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        self.process = subprocess.Popen(
+            [*self._prefix, *argv], env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
         until(self._is_ready, "the S3 server answers")
         return self
 

@@ -19,6 +19,7 @@ from box_app.auth.credentials import Credentials
 from box_app.base.clock import Clock
 from box_app.boxes import changes
 from box_app.boxes.box import Box
+from box_app.boxes.lease import Lease
 from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.database import open_engine
@@ -58,12 +59,13 @@ TABLE = {
     """,
     "manage": """
         boxes.create boxes.fork boxes.archive boxes.delete checkpoints.restore
-        network.set_policy network.change_rules
+        network.set_policy network.change_rules fleet.move
     """,
     "admin": "checkpoints.forget network.set_secret network.remove_secret",
     "operator": """
         bucket.recover bucket.verify bucket.prune bucket.change_passphrase
         images.upload images.pull images.build images.remove
+        fleet.list_hosts fleet.drain fleet.resume fleet.remove fleet.rebuild
     """,
 }
 NEEDS = {call.rstrip("*"): role for role, calls in TABLE.items() for call in calls.split()}
@@ -71,8 +73,10 @@ FROM_INSIDE = {call.rstrip("*") for calls in TABLE.values() for call in calls.sp
 # These make a caller or admit its connection, and do nothing to a box.
 ACCESS = """
     stranger by_token by_key by_console_login by_link visitor log_in_to_console log_in_to_url
-    connection check_early next_guest_connection ssh_host_key next_ssh_host_key
+    connection check_early next_guest_connection ssh_host_key next_ssh_host_key by_host catch_up
 """
+# These only find the host that answers for a box, which then checks the caller.
+ROUTING = "is_in_a_fleet require_healthy reach settle listening"
 
 SUBJECTS = get_type_hints(Facade)
 FOUND = {
@@ -81,7 +85,7 @@ FOUND = {
     for name, member in inspect.getmembers(kind)
     if not name.startswith("_")
 }
-CALLS = [call for call in FOUND if not call.startswith("access.")]
+CALLS = [call for call in FOUND if not call.startswith(("access.", "routing."))]
 
 
 def names_a_box(call):
@@ -111,10 +115,12 @@ class World:
         self.clock = clock = SimpleNamespace(
             now=Clock().now, monotonic=Clock().monotonic, sleep=asyncio.sleep
         )
-        self.registry = Registry(catalog, home := Home(folder), Domain(), clock)
+        self.registry = Registry(catalog, home := Home(folder), Domain(), clock, "here", Lease())
         self.tokens = Tokens(catalog, home.admin_token, clock)
         opened = Connections(10, clock)
-        self.credentials = Credentials(self.tokens, Keys(catalog), self.registry, opened, clock)
+        self.credentials = Credentials(
+            self.tokens, Keys(catalog), self.registry, self.registry.with_id, opened, clock
+        )
         real = {"_guard": Guard(self.registry, self.credentials, opened)}
         of_access = {"_credentials": self.credentials, "_connections": opened}
         self.facade = Facade(
@@ -192,7 +198,11 @@ async def refused(world, error, caller, calls=CALLS, name="mine", saying=""):
 
 
 def test_every_call_is_in_the_table_and_nothing_else_is_public():
-    assert FOUND.keys() == {*NEEDS, *(f"access.{name}" for name in ACCESS.split())}
+    assert FOUND.keys() == {
+        *NEEDS,
+        *(f"access.{name}" for name in ACCESS.split()),
+        *(f"routing.{name}" for name in ROUTING.split()),
+    }
     for kind in SUBJECTS.values():
         assert [field.name for field in dataclasses.fields(kind) if not field.name.startswith("_")] == []
     assert {list(inspect.signature(FOUND[call]).parameters)[1] for call in CALLS} == {"caller"}

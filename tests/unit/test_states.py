@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from box_app.base.clock import Clock
 from box_app.boxes import changes, states
 from box_app.boxes.box import IllegalChange
+from box_app.boxes.lease import Lease
 from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.database import open_engine
@@ -65,7 +66,7 @@ async def catalog(tmp_path):
 
 @pytest.fixture
 def registry(catalog, tmp_path):
-    return Registry(catalog, Home(tmp_path), Domain(), Clock())
+    return Registry(catalog, Home(tmp_path), Domain(), Clock(), "here", Lease())
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Browsers that are logged in to the console, and the one-time codes that let them in.
 
-A login has two login. Scripts cannot read the cookie, but a browser sends it to every port of the host, and
+A login has two parts. Scripts cannot read the cookie, but a browser sends it to every port of the host, and
 so to a box behind `box forward`. The key stays with the console's own origin. Neither works alone.
 """
 
@@ -32,7 +32,7 @@ class ConsoleLogin(NamedTuple):
         return digest(f"{self.cookie} {self.key}")
 
 
-class _Pass(msgspec.Struct, frozen=True):
+class Pass(msgspec.Struct, frozen=True):
     token_digest: str
     expires_at: datetime
 
@@ -41,27 +41,27 @@ class ConsoleLogins:
     def __init__(self, catalog: Catalog, clock: Clock) -> None:
         self._clock = clock
         self._catalog = catalog
-        self._codes: dict[str, _Pass] = {}
-        self._logins: dict[str, _Pass] = {}
+        self._codes: dict[str, Pass] = {}
+        self._logins: dict[str, Pass] = {}
         self._changing = asyncio.Lock()
 
     async def load(self) -> None:
-        self._logins = msgspec.json.decode(await self._catalog.fact(FACT) or "{}", type=dict[str, _Pass])
+        self._logins = msgspec.json.decode(await self._catalog.fact(FACT) or "{}", type=dict[str, Pass])
 
-    def new_code(self, token_digest: str) -> ConsoleCode:
-        code, granted = secrets.token_urlsafe(24), _Pass(token_digest, self._clock.now() + CODE_LIFETIME)
-        self._codes = self._with(self._codes, digest(code), granted)
+    async def new_code(self, token_digest: str) -> ConsoleCode:
+        code, granted = secrets.token_urlsafe(24), Pass(token_digest, self._clock.now() + CODE_LIFETIME)
+        await self._store_codes(self._with(self._codes, digest(code), granted))
         return ConsoleCode(code, granted.expires_at)
 
-    def redeem(self, code: str) -> str | None:
+    async def redeem(self, code: str) -> str | None:
         """The digest of the token that made it."""
-        found = self._codes.pop(digest(code), None)
+        found = await self._take_code(digest(code))
         return found.token_digest if found and self._is_current(found) else None
 
     async def begin(self, token_digest: str) -> ConsoleLogin:
         login = ConsoleLogin(secrets.token_urlsafe(32), secrets.token_urlsafe(32))
         async with self._changing:
-            granted = _Pass(token_digest, self._clock.now() + LOGIN_LIFETIME)
+            granted = Pass(token_digest, self._clock.now() + LOGIN_LIFETIME)
             await self._store(self._with(self._logins, login.digest, granted))
         return login
 
@@ -75,14 +75,20 @@ class ConsoleLogins:
         found = (self._logins.get(login.digest) for login in offered)
         return next((each.token_digest for each in found if each and self._is_current(each)), None)
 
-    async def _store(self, logins: dict[str, _Pass]) -> None:
+    async def _store(self, logins: dict[str, Pass]) -> None:
         await self._catalog.set_fact(FACT, msgspec.json.encode(logins).decode())
         self._logins = logins
 
-    def _is_current(self, granted: _Pass) -> bool:
+    async def _store_codes(self, codes: dict[str, Pass]) -> None:
+        self._codes = codes
+
+    async def _take_code(self, code_digest: str) -> Pass | None:
+        return self._codes.pop(code_digest, None)
+
+    def _is_current(self, granted: Pass) -> bool:
         return granted.expires_at > self._clock.now()
 
-    def _with(self, passes: dict[str, _Pass], name: str, new: _Pass) -> dict[str, _Pass]:
+    def _with(self, passes: dict[str, Pass], name: str, new: Pass) -> dict[str, Pass]:
         kept = {each: granted for each, granted in passes.items() if self._is_current(granted)} | {name: new}
         of_its_token = [each for each, granted in kept.items() if granted.token_digest == new.token_digest]
         for each in of_its_token[:-MAX_PER_TOKEN]:

@@ -1,6 +1,7 @@
 """Tokens and SSH keys together: whom they stand for, who may make them, and their end."""
 
 import asyncio
+from collections.abc import Callable
 
 from msgspec.structs import asdict, replace
 
@@ -12,9 +13,9 @@ from box_app.boxes.validation import valid_name
 from box_app.catalog.records import KeyRecord, TokenRecord
 from box_app.identity import keys as key_files
 from box_app.identity import permissions, scopes
-from box_app.identity.callers import SYSTEM, Caller, covers
+from box_app.identity.callers import SYSTEM, Caller, Holder, covers
 from box_app.identity.keys import Keys
-from box_app.identity.tokens import ADMIN, Tokens
+from box_app.identity.tokens import Tokens, is_admin
 from box_client.errors import Busy, Forbidden, Invalid, NotFound, Unauthorized
 from box_client.types import AddKeys, CreateToken, KeyInfo, NewToken, TokenInfo
 from box_storage.archive.documents import Scope
@@ -27,8 +28,15 @@ Lineage = tuple[tuple[str, Scope], ...]
 
 class Credentials:
     def __init__(
-        self, tokens: Tokens, keys: Keys, registry: Registry, connections: Connections, clock: Clock
+        self,
+        tokens: Tokens,
+        keys: Keys,
+        registry: Registry,
+        find_holder: Callable[[str], Holder | None],
+        connections: Connections,
+        clock: Clock,
     ) -> None:
+        self._find_holder = find_holder
         self._clock = clock
         self._tokens = tokens
         self._keys = keys
@@ -43,6 +51,11 @@ class Credentials:
     def key_caller(self, fingerprint: str, address: str) -> Caller | None:
         key = self._keys.records.get(fingerprint)
         return self._caller(f"key {fingerprint} from {address}", fingerprint, key.scope) if key else None
+
+    def passed_on(self, label: str, credential: str) -> Caller | None:
+        """One whom another host of the fleet has let in."""
+        record = self._tokens.with_digest(credential) or self._keys.records.get(credential)
+        return self._caller(label, credential, record.scope) if record else None
 
     def inside_caller(self, box: Box) -> Caller:
         grant = self._grant_of(box)
@@ -105,7 +118,7 @@ class Credentials:
 
     def describe_token(self, token: TokenRecord) -> TokenInfo:
         scope = token.scope
-        holder = self._registry.with_id(scope.granted_to)
+        holder = self._find_holder(scope.granted_to) if scope.granted_to else None
         return TokenInfo(
             name=token.name,
             created_at=token.created_at,
@@ -151,12 +164,18 @@ class Credentials:
             await self._keys.remove(found[0])
             await self._sweep()
 
+    def end_void_connections(self) -> set[str]:
+        """Returns the tokens' digests and the keys' fingerprints that are still good."""
+        good = {each[0] for each in self._all() if self._lineage(*each) and not self._has_expired(each[1])}
+        self._connections.end_all_but(good)
+        return good
+
     def _caller(self, label: str, credential: str, scope: Scope) -> Caller | None:
         lineage = self._lineage(credential, scope)
         if lineage is None or self._has_expired(scope):
             return None
         wanted = [each.granted_to for _, each in lineage if each.granted_to]
-        holders = tuple(filter(None, map(self._registry.with_id, wanted)))
+        holders = tuple(filter(None, map(self._find_holder, wanted)))
         return Caller(label, lineage, holders=holders) if len(holders) == len(wanted) else None
 
     def _lineage(self, credential: str, scope: Scope) -> Lineage | None:
@@ -204,8 +223,8 @@ class Credentials:
                         f"At most {MAX_DESCENDANTS} tokens and keys may stem from one token. Revoke some."
                     )
         # The admin token is replaced by removing its file, and lost with its host. That must void nothing.
-        admin = self._tokens.named(ADMIN)
-        return replace(scope, parent=None if admin and admin.digest == caller.id else caller.id)
+        maker = self._tokens.with_digest(caller.id or "")
+        return replace(scope, parent=None if maker and is_admin(maker.name) else caller.id)
 
     def _all(self) -> list[tuple[str, Scope]]:
         tokens = [(token.digest, token.scope) for token in self._tokens.records()]
@@ -213,11 +232,11 @@ class Credentials:
 
     async def _sweep(self) -> None:
         """Ends the connections of what is void or has expired, and removes it."""
-        good = {each[0] for each in self._all() if self._lineage(*each) and not self._has_expired(each[1])}
-        self._connections.end_all_but(good)
+        good = self.end_void_connections()
+        void_keys = self._keys.records.keys() - good
         for token in [token for token in self._tokens.records() if token.digest not in good]:
             await self._tokens.revoke(token.name)
-        for fingerprint in self._keys.records.keys() - good:
+        for fingerprint in void_keys:
             await self._keys.remove(fingerprint)
 
     def _describe_key(self, key: KeyRecord) -> KeyInfo:

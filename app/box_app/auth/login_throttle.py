@@ -38,6 +38,7 @@ class LoginThrottle:
         if len(record.known) >= MAX_KNOWN:
             record.known.pop()
         record.known.add(credential)
+        record.wrong.discard(hash(credential))  # It may have been tried before this host had heard of it.
 
     def attempt(self, address: str, credential: str, check: Callable[[], T | None]) -> T | None:
         """Past the bound, only a credential that has worked from that address is even looked at."""

@@ -31,12 +31,12 @@ class UrlLogins:
         self._catalog = catalog
         self._tokens = tokens
         self._tickets: dict[str, _Ticket] = {}
-        self._key = b""
+        self.key = b""
 
     async def load(self) -> None:
         if (key := await self._catalog.fact("cookie_key")) is None:
             await self._catalog.set_fact("cookie_key", key := secrets.token_hex(32))
-        self._key = bytes.fromhex(key)
+        self.key = bytes.fromhex(key)
 
     def link(self, box: Box, caller: Caller) -> LoginLink:
         if (token := self._tokens.with_digest(caller.id or "")) is None:
@@ -56,7 +56,7 @@ class UrlLogins:
 
     def token_behind(self, box: Box, cookie: str) -> TokenRecord | None:
         """A cookie is good only as long as the token that it was made with."""
-        name, expiry, *_ = f"{cookie}.".split(".")
+        name, _, expiry = cookie.rpartition(".")[0].rpartition(".")
         token = self._tokens.named(name)
         if (
             token is None
@@ -68,5 +68,5 @@ class UrlLogins:
         return token if hmac.compare_digest(cookie.encode(), expected.encode()) else None
 
     def _cookie(self, box: Box, token: TokenRecord, expiry: int) -> str:
-        signature = hmac.digest(self._key, f"{box.id} {token.digest} {expiry}".encode(), "sha256")
+        signature = hmac.digest(self.key, f"{box.id} {token.digest} {expiry}".encode(), "sha256")
         return f"{token.name}.{expiry}.{signature.hex()}"

@@ -30,6 +30,8 @@ failed_operations = Counter(
     registry=_counted,
 )
 vm_crashes = Counter("box_vm_crashes", "VMs that ended without warning.", registry=_counted)
+moves = Counter("box_moves", "Boxes that another host handed over to this one.", registry=_counted)
+failovers = Counter("box_failovers", "Boxes that this host took from one that was down.", registry=_counted)
 spares = Gauge("box_spares", "Spare VMs that are ready.", registry=_counted)
 spares_used = Counter("box_spares_used", "Starts that had a spare.", registry=_counted)
 
@@ -40,7 +42,7 @@ class Scrape:
         self._lag = (datetime.now(UTC) - oldest_unstored).total_seconds() if oldest_unstored else 0
 
     def collect(self) -> Iterable[Metric]:
-        boxes = GaugeMetricFamily("box_boxes", "Boxes in each state.", labels=["state"])
+        boxes = GaugeMetricFamily("box_boxes", "This host's boxes in each state.", labels=["state"])
         for state in get_args(State):
             boxes.add_metric([state], self._status.boxes.get(state, 0))
         yield boxes
@@ -50,6 +52,16 @@ class Scrape:
         yield GaugeMetricFamily(
             "box_upload_lag_seconds", "The age of the oldest of those checkpoints.", self._lag
         )
+        if fleet := self._status.fleet:
+            hosts = GaugeMetricFamily("box_fleet_hosts", "The fleet's hosts in each state.", labels=["state"])
+            for name, count in fleet.hosts.items():
+                hosts.add_metric([name], count)
+            yield hosts
+            is_up = fleet.database_error is None
+            yield GaugeMetricFamily("box_fleet_database_up", "Whether this host reaches the database.", is_up)
+            yield GaugeMetricFamily(
+                "box_fleet_lease_seconds", "What is left of this host's lease.", fleet.lease_seconds
+            )
         yield from _counted.collect()
 
     def text(self) -> bytes:

@@ -17,6 +17,7 @@ from box_app.audit.trails import Trails
 from box_app.base.clock import Clock
 from box_app.base.tasks import Tasks, uninterrupted
 from box_app.boxes.changes import Change
+from box_app.boxes.lease import Lease
 from box_app.boxes.running import AwaitedSessions, Fetching, Running, Uses
 from box_app.boxes.states import Transition
 from box_app.catalog.catalog import Catalog
@@ -26,6 +27,7 @@ from box_client.types import State
 from box_hypervisor.driver import MachineFolder
 from box_hypervisor.guest import Guest
 from box_hypervisor.network.address_book import AddressBook
+from box_storage.archive.documents import Network
 
 T = TypeVar("T")
 
@@ -39,6 +41,8 @@ class IllegalChange(Exception):
 class Keeper(Protocol):
     """The registry, whose indexes must hear of what happens to a box."""
 
+    host_name: str
+    lease: Lease
     trails: Trails
     before_operation: Callable[["Box"], None]
 
@@ -126,6 +130,23 @@ class Box:
         return self._is_abandoned or self._record.state == "deleted"
 
     @property
+    def host_name(self) -> str:
+        return self._record.displaced_by or self._keeper.host_name
+
+    @property
+    def is_leased(self) -> bool:
+        return not self._keeper.lease.is_for_good
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether another host has it now, or has been let take it."""
+        return bool(self._record.displaced_by) or self._keeper.lease.has_lost(self.id, self._record.epoch)
+
+    @property
+    def network(self) -> Network:
+        return self._record.config.network
+
+    @property
     def http_port(self) -> int:
         """Where its URL leads."""
         config = self._record.config
@@ -153,8 +174,13 @@ class Box:
             raise NotFound(f"The box {self.name} has been deleted.")
 
     def require_owned(self) -> None:
-        if self._record.displaced_by:
-            raise Displaced(f"{self.name} is no longer this host's. {self._record.notice}")
+        if self.is_lost:
+            raise Displaced(f"{self.name} is no longer this host's. {self._record.notice or ''}".strip())
+        self._keeper.lease.require()
+
+    def may_run(self) -> bool:
+        """Asked before every write to the network too, so that nothing escapes a host that was paused."""
+        return self._keeper.lease.is_held and not self.is_lost
 
     def note(self, kind: Kind, /, **details: object) -> None:
         """Adds to the audit trail, in the name of the current actor. Never raises, and never waits."""

@@ -159,6 +159,21 @@ class AddCheckpoint(Change):
         return HistoryEdit(added=[self.checkpoint])
 
 
+@dataclass(frozen=True)
+class AddLeftover(Change):
+    """What the box wrote on a host that was cut off. Its present disk does not carry on from that."""
+
+    needs_ownership = True
+    checkpoint: CheckpointRecord
+    notice: str
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        return with_notice(with_id_used(record, self.checkpoint), self.notice)
+
+    def history(self) -> HistoryEdit:
+        return HistoryEdit(added=[self.checkpoint])
+
+
 class AddLastCheckpoint(AddCheckpoint):
     """Of a box that was deleted before one could be taken."""
 

@@ -13,6 +13,7 @@ from box_app.audit.trails import Trails
 from box_app.base.clock import Clock
 from box_app.base.tasks import uninterrupted
 from box_app.boxes.box import Box
+from box_app.boxes.lease import Lease
 from box_app.boxes.names import Names, Span, Timeline, spans
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord
@@ -26,7 +27,11 @@ from box_storage.archive.documents import Config
 
 
 class Registry:
-    def __init__(self, catalog: Catalog, home: Home, domain: Domain, clock: Clock) -> None:
+    def __init__(
+        self, catalog: Catalog, home: Home, domain: Domain, clock: Clock, host_name: str, lease: Lease
+    ) -> None:
+        self.host_name = host_name
+        self.lease = lease
         self.trails = Trails(home.events, clock)
         # Boxes whose trails may have events that the bucket lacks. Whoever stores those takes them out.
         self.noted: set[Box] = set()
@@ -34,6 +39,7 @@ class Registry:
         self.unadopted: set[str] = set()
         # Called as any operation is queued. One that it queues itself goes first.
         self.before_operation: Callable[[Box], None] = lambda box: None
+        self._followers: list[Callable[[Box], None]] = []
         self._domain = domain
         self._catalog = catalog
         self._home = home
@@ -58,19 +64,23 @@ class Registry:
         for state in self._in_state:
             self._in_state[state] = Names([name for name, its in self._states.items() if its == state])
         self._rested, self._wakes = Timeline(self._rows.rested_here_at()), Timeline(self._rows.first_wakes())
-        boxes = [self._box(record) for record in sorted(records, key=lambda record: record.name)]
+        boxes = [self.unlisted(record) for record in sorted(records, key=lambda record: record.name)]
         for box in boxes:
             if not box.is_deleted:
                 self._enter(box)
         self.unadopted = set(self._name_of)
         return boxes
 
+    def follow(self, follower: Callable[[Box], None]) -> None:
+        """It is given each box that comes, goes or may have changed."""
+        self._followers.append(follower)
+
     # One box
 
     def find(self, name: str) -> Box | None:
         name = name.lower()
         if name not in self._loaded and (record := self._rows.take(name)):
-            self._loaded[name] = self._box(record)
+            self._loaded[name] = self.unlisted(record)
         return self._loaded.get(name)
 
     def with_id(self, box_id: str | None) -> Box | None:
@@ -165,7 +175,7 @@ class Registry:
         finally:
             if has_row:  # In the caller's own task, so that nobody can get in between.
                 self.trails.take_back(record.id, record.name)
-                self._enter(box := self._box(record))
+                self._enter(box := self.unlisted(record))
                 self.noted.add(box)
         return self._loaded[record.name]
 
@@ -181,6 +191,8 @@ class Registry:
             self._displaced.pop(name, None)
             self.noted.discard(box)
             self.unadopted.discard(box.id)  # A recovery may bring the id back.
+            for follower in self._followers:
+                follower(box)
 
     @property
     def lingering(self) -> list[Box]:
@@ -214,6 +226,8 @@ class Registry:
             self._active.pop(name, None)
         if not is_own:
             self._displaced[name] = box
+        for follower in self._followers:
+            follower(box)
 
     def has_noted(self, box: Box) -> None:
         if self._holds(box):
@@ -230,6 +244,7 @@ class Registry:
     def _named(self, names: Iterable[str]) -> Iterator[Box]:
         return filter(None, map(self.find, names))
 
-    def _box(self, record: BoxRecord) -> Box:
+    def unlisted(self, record: BoxRecord) -> Box:
+        """A box that this registry does not hold, or not yet."""
         folder, url = MachineFolder(self._home.machines / record.id), self._domain.url_of(record.name)
         return Box(record, self._catalog, folder, url, self, self._clock)

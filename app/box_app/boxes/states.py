@@ -120,6 +120,13 @@ class Archive(Transition):
         return HistoryEdit(drops_local_copies=True)
 
 
+class HandOver(Archive):
+    """For a move. If no host takes it, a box that is meant to be running comes back by itself."""
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        return replace(super().applied_to(record), intent=record.intent)
+
+
 @dataclass(frozen=True)
 class Unarchive(Transition):
     sources = ("archived",)

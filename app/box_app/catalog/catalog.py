@@ -71,6 +71,16 @@ class Catalog:
     async def boxes(self) -> list[BoxRecord]:
         return await self._read(select(boxes), BoxRecord)
 
+    async def epochs(self) -> dict[str, int]:
+        """By id, of the boxes that this host takes for its own."""
+        query = select(boxes.c.id, boxes.c.epoch).where(boxes.c.displaced_by.is_(None))
+        return {row["id"]: row["epoch"] for row in await self._read(query, dict)}
+
+    async def is_deleting(self, box_id: str) -> bool:
+        """Whether the box was deleted here, and the bucket has yet to be told."""
+        is_deleted = boxes.c.state == "deleted", boxes.c.displaced_by.is_(None)
+        return bool(await self._read(select(boxes.c.id).where(boxes.c.id == box_id, *is_deleted), dict))
+
     async def resting_and_other_boxes(self) -> tuple[BoxRows, list[BoxRecord]]:
         async def read() -> Sequence[Sequence[object]]:
             async with self._engine.connect() as connection:
@@ -133,7 +143,8 @@ class Catalog:
         self._doubtful.pop(box_id, None)
 
     async def checkpoints(self, box_id: str) -> list[CheckpointRecord]:
-        query = select(checkpoints).where(checkpoints.c.box_id == box_id).order_by(checkpoints.c.position)
+        order = checkpoints.c.position, checkpoints.c.created_at
+        query = select(checkpoints).where(checkpoints.c.box_id == box_id).order_by(*order)
         return await self._read(query, CheckpointRecord)
 
     async def checkpoint(self, box_id: str, checkpoint_id: str) -> CheckpointRecord | None:

@@ -60,6 +60,8 @@ class BoxRecord(Struct, frozen=True, kw_only=True):
     held_until: datetime | None = None
     # The service does not archive it by itself before then.
     kept_until: datetime | None = None
+    # How often it has changed hosts. Of two claims to it, the one with the higher epoch is the later.
+    epoch: int = 0
     displaced_by: str | None = None
     notice: str | None = None
 

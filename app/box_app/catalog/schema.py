@@ -94,6 +94,7 @@ boxes = Table(
     Column("first_reads", AsJson(FirstReads), nullable=False, server_default="{}"),
     Column("released", Boolean, nullable=False, server_default="0"),
     Column("next_point", Integer, nullable=False, server_default="1"),
+    Column("epoch", Integer, nullable=False, server_default="0"),
     Index("one_box_per_name", "name", unique=True, sqlite_where=text("state != 'deleted'")),
 )
 

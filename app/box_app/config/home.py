@@ -28,6 +28,7 @@ class Home:
         self.secrets = path / "secrets"
         self.secrets_key = path / "secrets-key"
         self.ssh_host_key = path / "ssh-host-key"
+        self.fleet_key = path / "fleet-key"
         self.admin_token = path / local.ADMIN_TOKEN_FILE
         self.service_file = path / local.SERVICE_FILE
         # The process that the lock named before this one took it.

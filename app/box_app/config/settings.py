@@ -101,6 +101,25 @@ def _dataset(text: str) -> str:
     return text
 
 
+def _database(text: str) -> str:
+    """No message quotes it, since it may hold a password."""
+    if not re.fullmatch(r"postgres(ql)?://\S*", text):
+        raise Invalid("That is not a database. Give a URL such as postgresql://USER:PASSWORD@HOST/DATABASE.")
+    return text
+
+
+def _host_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", text):
+        raise Invalid(f"{text!r} is not a host's name. Give up to 64 letters, digits, hyphens and dots.")
+    return text.lower()
+
+
+def _lease(text: str) -> float:
+    if not 2 <= (seconds := units.parse_duration(text)) <= 3600:
+        raise Invalid(f"{text!r} must be between 2s and 1h.")
+    return seconds
+
+
 def _setting(parse: Callable[[str], T], default: T | Callable[[Path], T], *, is_path: bool = False) -> T:
     """A default that is a function is given BOX_HOME."""
     return cast(T, field(metadata={"declared": _Declared(parse, default, is_path)}))
@@ -145,6 +164,10 @@ class Settings:
     keep_all: float = _setting(_interval, DAY)
     keep_hourly: float = _setting(_interval, 7 * DAY)
     keep_daily: float = _setting(_interval, 90 * DAY)
+    fleet: str | None = _setting(_database, None)
+    host_name: str = _setting(_host_name, lambda _: socket.gethostname().lower())
+    fleet_listen: Address | None = _setting(_address, None)
+    fleet_lease: float = _setting(_lease, 30)
 
     @property
     def has_bucket_in_home(self) -> bool:

@@ -1,6 +1,9 @@
 """Builds the layers below the facade, from the bottom up."""
 
+from functools import partial
+
 from box_app.base.progress import Progress
+from box_app.boxes.lease import Lease
 from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import Catalog
 from box_app.checkpoints.compaction import Compactor
@@ -18,6 +21,10 @@ from box_app.features.image_imports import Importer
 from box_app.features.secrets import Secrets
 from box_app.features.services import Services
 from box_app.features.wakes import Wakes
+from box_app.fleet.credentials import FleetHostKey, FleetKeys, FleetTokens
+from box_app.fleet.firings import note_firing
+from box_app.fleet.listing import FleetQuotas, Listing
+from box_app.fleet.tables import Tables
 from box_app.host.capacity import Capacity
 from box_app.host.free_memory import FreeMemory
 from box_app.host.image_library import ImageLibrary
@@ -101,15 +108,29 @@ class Core:
         self.volumes = volumes
         self.archives = archives
         self.stamps = stamps
+        self.host = host
         self.progress = progress = Progress()
 
         # boxes and identity
-        self.registry = registry = Registry(catalog, home, settings.domain, clock)
-        self.tokens = tokens = Tokens(catalog, home.admin_token, clock)
-        self.keys = keys = Keys(catalog)
-        self.host_key = HostKey(home.ssh_host_key)
+        self.tables = tables = Tables(settings.fleet, catalog) if settings.fleet else None
+        lease = Lease(is_for_good=tables is None)
+        self.registry = registry = Registry(catalog, home, settings.domain, clock, host.name, lease)
         vault = Vault(home.secrets, home.secrets_key)
-        quotas = Quotas(registry)
+        if tables is None:
+            tokens, keys = Tokens(catalog, home.admin_token, clock), Keys(catalog)
+            self.host_key = HostKey(home.ssh_host_key)
+            self.listing, quotas = None, Quotas(registry)
+        else:
+            tokens = FleetTokens(catalog, home.admin_token, clock, host.name, tables.replica)
+            keys, self.host_key = (
+                FleetKeys(catalog, tables.replica),
+                FleetHostKey(home.ssh_host_key, tables.replica),
+            )
+            self.listing = Listing(
+                host.id, registry, tokens, vault, tables.database, tables.directory, tables.replica
+            )
+            quotas = FleetQuotas(registry, self.listing)
+        self.tokens, self.keys = tokens, keys
 
         # host
         mirrors = HostMirrors(platform.discover_mirrors, platform.clock)
@@ -124,9 +145,9 @@ class Core:
         # replication
         credential_backup = CredentialBackup(host.id, keys, tokens, self.host_key)
         self.image_backup = image_backup = ImageBackup(images, archives, progress, host.id)
-        transfers = Transfers(catalog, volumes, memory_snapshots, archives)
+        self.transfers = transfers = Transfers(catalog, volumes, memory_snapshots, archives)
         self.pins = pins = Pins(catalog, host.id, clock)
-        publisher = Publisher(catalog, archives, transfers, pins, vault, host)
+        self.publisher = publisher = Publisher(catalog, archives, transfers, pins, vault, host)
         self.uploads = uploads = Uploads(
             catalog, archives, publisher, credential_backup, image_backup, pins, UploadQueue(clock)
         )
@@ -165,12 +186,12 @@ class Core:
         self.settler = Settler(catalog, volumes, fills, fetch_states, vms, compactor)
 
         # power and runtime
-        hooks = Hooks(settings.hook_limit)
-        saved_vms = SavedVms(driver)
+        self.hooks = hooks = Hooks(settings.hook_limit)
+        self.saved_vms = saved_vms = SavedVms(driver)
         unarchiver = Unarchiver(
             catalog, volumes, vm_files, history, saved_vms, uploads, downloads, fills, fetch_states
         )
-        admission = Admission(capacity, registry, hooks, spares)
+        self.admission = admission = Admission(capacity, registry, hooks, spares)
         self.power = power = Power(
             vms,
             spares,
@@ -247,8 +268,8 @@ class Core:
         )
         fetcher = Fetcher(catalog, fills, downloads, power, restorer, compactor, progress)
         reader = Reader(archives, clock)
-        claimer = Claimer(
-            catalog, registry, volumes, images, vault, reader, take_overs, deleter, publisher, uploads
+        self.claimer = claimer = Claimer(
+            catalog, registry, volumes, images, vault, quotas, reader, take_overs, deleter, publisher, uploads
         )
         self.recovery = Recovery(
             catalog, registry, archives, uploads, credential_backup, image_backup, claimer, fetcher
@@ -262,7 +283,7 @@ class Core:
 
         # features
         self.services = Services(guests, power, configurator)
-        self.wakes = Wakes(guests, configurator)
+        self.wakes = Wakes(guests, configurator, partial(note_firing, tables, publisher) if tables else None)
         self.egress = Egress(configurator)
         self.secrets = Secrets(vault, registry, configurator)
         self.importer = Importer(images, progress)

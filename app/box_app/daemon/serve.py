@@ -32,10 +32,12 @@ from box_app.config.settings import Address, Settings
 from box_app.config.tls import context_for
 from box_app.daemon import service
 from box_app.daemon.platform import Platform
+from box_app.facade import Facade
 from box_app.facade.host import Endpoints
 from box_app.frontends import guest_api
 from box_app.frontends.app import MAX_BODY, create_app
 from box_app.frontends.http.timeouts import HEAD_DEADLINE, impatient_protocol
+from box_app.frontends.peers import Peers
 from box_app.frontends.ssh import gateway
 from box_app.identity.callers import SYSTEM
 from box_client.errors import Invalid
@@ -44,6 +46,7 @@ from box_storage import durable
 
 # It stops the service as the others do, but puts the boxes to sleep first.
 HOST_GOING_DOWN = signal.SIGUSR1
+FLEET_LISTEN = Address("0.0.0.0", 7071)
 
 log = structlog.get_logger()
 
@@ -68,9 +71,12 @@ def serve(flags: Mapping[str, str | None], platform: Platform) -> NoReturn:
         home.locked(),
         _listen(chosen.listen, "BOX_LISTEN") as http,
         _listen(chosen.ssh_listen, "BOX_SSH_LISTEN") as ssh,
+        _listen(chosen.fleet_listen or FLEET_LISTEN, "BOX_FLEET_LISTEN")
+        if chosen.fleet
+        else contextlib.nullcontext() as peers,
     ):
         try:
-            uvloop.new_event_loop().run_until_complete(_serve(chosen, home, platform, http, ssh, tls))
+            uvloop.new_event_loop().run_until_complete(_serve(chosen, home, platform, http, ssh, peers, tls))
         except Exception as error:
             raise explain(error) from None
     sys.stderr.flush()
@@ -83,6 +89,7 @@ async def _serve(
     platform: Platform,
     http: socket.socket,
     ssh: socket.socket,
+    peers: socket.socket | None,
     tls: ssl.SSLContext | None,
 ) -> None:
     # The usual handful would let merges and builds hold up a checkpoint that has frozen its guest.
@@ -90,19 +97,34 @@ async def _serve(
     scheme = "https" if tls else "http"
     chosen = dataclasses.replace(chosen, domain=chosen.domain.served_on(http.getsockname()[1], scheme))
     is_in_the_clear = chosen.listen.is_exposed and not tls and chosen.domain.scheme == "http"
-    endpoints = Endpoints(_url(http, scheme), ssh.getsockname()[1], is_in_the_clear)
+    endpoints = Endpoints(
+        _url(http, scheme),
+        ssh.getsockname()[1],
+        is_in_the_clear,
+        Address(*peers.getsockname()[:2]) if peers else None,
+    )
     gc.disable()  # What start-up makes is there to stay, so the collector need never walk it.
     async with service.running(chosen, home, platform, endpoints) as running:
         gc.freeze()
         gc.enable()
-        async with gateway.listening(running.facade, ssh):
-            is_host_going_down = await _serve_http(running, chosen, home, http, tls)
+        facade = running.facade
+        app = create_app(facade, chosen, running.spools)
+        async with (
+            gateway.listening(facade, ssh),
+            facade.routing.listening(peers, Peers(facade, app).answer) if peers else contextlib.nullcontext(),
+        ):
+            is_host_going_down = await _serve_http(facade, app, chosen, home, http, tls)
         if is_host_going_down:
             await running.sleep_all()
 
 
 async def _serve_http(
-    running: service.Service, chosen: Settings, home: Home, http: socket.socket, tls: ssl.SSLContext | None
+    facade: Facade,
+    app: ASGIApp,
+    chosen: Settings,
+    home: Home,
+    http: socket.socket,
+    tls: ssl.SSLContext | None,
 ) -> bool:
     """Until a signal comes. Returns whether that said that the host is going down."""
 
@@ -115,8 +137,7 @@ async def _serve_http(
         return protocol(plain.config, plain.server_state, app_state=state)
 
     received: set[signal.Signals] = set()
-    facade, tasks = running.facade, Tasks()
-    app, protocol = create_app(facade, chosen, running.spools), impatient_protocol(chosen.stall_limit)
+    tasks, protocol = Tasks(), impatient_protocol(chosen.stall_limit)
     # A certificate is for the name that others use, so the command on this host has a port of its own.
     local = _listen(Address("127.0.0.1", 0), "BOX_LISTEN") if tls else http
     servers = {local: (plain := _http_server(app, None, protocol))}

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 
 from sqlalchemy.exc import OperationalError
 
@@ -19,6 +19,7 @@ from box_app.catalog.database import open_engine
 from box_app.config.home import Home
 from box_app.config.settings import Settings
 from box_app.daemon.core import Core
+from box_app.daemon.fleet import build_fleet
 from box_app.daemon.platform import Platform
 from box_app.daemon.upkeep import Upkeep
 from box_app.facade import Facade
@@ -29,17 +30,21 @@ from box_app.facade.checkpoints import CheckpointCalls
 from box_app.facade.commands import CommandCalls
 from box_app.facade.credentials import CredentialCalls
 from box_app.facade.files import FileCalls
+from box_app.facade.fleet import FleetCalls
 from box_app.facade.guard import Guard
 from box_app.facade.host import Endpoints, HostCalls, HostFacts
 from box_app.facade.images import ImageCalls
 from box_app.facade.network import NetworkCalls
 from box_app.facade.ports import PortCalls
+from box_app.facade.routing import Routing
 from box_app.facade.services import ServiceCalls
 from box_app.facade.wakes import WakeCalls
+from box_app.fleet.credentials import FleetLogins, find_holder, follow_cookie_key
+from box_app.fleet.membership import require_no_fleet
 from box_app.host.backends import open_volumes
 from box_app.host.provenance import Provenance
 from box_app.host.stamps import Stamps
-from box_app.identity.tokens import ADMIN
+from box_app.identity.callers import Holder
 from box_app.replication.archives import Archives
 from box_storage.archive.documents import Host
 from box_storage.errors import Superseded
@@ -56,13 +61,26 @@ class Service:
         self.core = core
         self.spools = Spools(home.path)
         self._tasks = tasks = Tasks()
-        self._upkeep = Upkeep(settings, core, clock := core.clock)
-
+        clock, registry, replica = core.clock, core.registry, core.tables and core.tables.replica
+        self._upkeep = Upkeep(settings, core, clock)
         connections = Connections(settings.max_requests, clock)
-        credentials = Credentials(core.tokens, core.keys, registry := core.registry, connections, clock)
+        holders: Callable[[str], Holder | None] = (
+            partial(find_holder, registry, replica) if replica else registry.with_id
+        )
+        credentials = Credentials(core.tokens, core.keys, registry, holders, connections, clock)
         self._throttle = throttle = LoginThrottle(clock)
-        self._console_logins = console_logins = ConsoleLogins(core.catalog, clock)
+        console_logins = (
+            FleetLogins(core.catalog, clock, replica) if replica else ConsoleLogins(core.catalog, clock)
+        )
+        self._console_logins = console_logins
         self._url_logins = url_logins = UrlLogins(core.catalog, core.tokens, clock)
+        self._fleet = fleet = None
+        if replica and facts.endpoints.fleet:
+            replica.follow(credentials.end_void_connections)
+            replica.follow(partial(follow_cookie_key, replica, url_logins))
+            self._fleet = fleet = build_fleet(
+                settings, home, core, url_logins, facts.accelerator, facts.endpoints.fleet
+            )
 
         guard = Guard(registry, credentials, connections)
         self.facade = Facade(
@@ -76,6 +94,7 @@ class Service:
                 url_logins,
                 core.guest_calls,
                 core.host_key,
+                fleet,
             ),
             boxes=BoxCalls(
                 guard,
@@ -91,14 +110,16 @@ class Service:
                 core.deleter,
                 core.maintenance,
                 core.uploads,
+                fleet,
             ),
-            bucket=BucketCalls(guard, tasks, core.archives, core.recovery, core.maintenance),
+            bucket=BucketCalls(guard, tasks, core.archives, core.recovery, core.maintenance, fleet),
             checkpoints=CheckpointCalls(
                 guard, core.history, core.checkpointer, core.inspector, core.restorer, core.compactor
             ),
             commands=CommandCalls(guard, core.guests, self.spools),
-            credentials=CredentialCalls(guard, tasks, credentials, console_logins),
+            credentials=CredentialCalls(guard, tasks, credentials, console_logins, fleet),
             files=FileCalls(guard, core.guests, core.inspector),
+            fleet=FleetCalls(guard, tasks, registry, core.capacity, fleet),
             host=HostCalls(
                 guard,
                 facts,
@@ -110,40 +131,48 @@ class Service:
                 core.image_backup,
                 core.fills,
                 core.progress,
+                fleet,
             ),
-            images=ImageCalls(guard, tasks, core.images, core.importer, core.image_builder),
+            images=ImageCalls(guard, tasks, core.images, core.importer, core.image_builder, fleet),
             network=NetworkCalls(guard, core.egress, core.secrets),
             ports=PortCalls(guard, core.guests, url_logins),
+            routing=Routing(registry.lease, fleet),
             services=ServiceCalls(guard, core.services),
             wakes=WakeCalls(guard, core.wakes),
         )
 
     async def start(self) -> None:
         await asyncio.wait([self._tasks.spawn(self.core.archives.locate(), "finding the bucket")], timeout=1)
+        if self._fleet is None:
+            await require_no_fleet(self.core.catalog)
         await self.core.keys.load()
         await self.core.tokens.load()
-        if admin := self.core.tokens.named(ADMIN):  # No other client on this host may lock its owner out.
-            for loopback in ("127.0.0.1", "::1"):
-                self._throttle.trust(loopback, admin.digest)
         await self._url_logins.load()
         await self._console_logins.load()
-        await self.core.startup.run()
+        await self.core.startup.load()
+        if self._fleet:
+            await self._fleet.upkeep.take_up_lease()
+        await self.core.tokens.ensure_admin()
+        if admin := self.core.tokens.of_admin_file():  # No other client on this host may lock its owner out.
+            for loopback in ("127.0.0.1", "::1"):
+                self._throttle.trust(loopback, admin.digest)
+        await self.core.startup.adopt()
         await self.core.images.load()
         self.core.uploads.start()
         self._upkeep.start()
+        if self._fleet:
+            self._fleet.upkeep.start()
 
     async def sleep_all(self) -> None:
         """For a host that is going down. Only `close` may follow."""
-        await self._upkeep.stop()
-        await self.core.adopter.stop()
+        await self._stop_upkeep()
         await asyncio.gather(
             *map(self.core.controls.sleep_for_shutdown, self.core.registry.active), return_exceptions=True
         )
 
     async def close(self) -> None:
         """Leaves VMs running, for the next service to adopt."""
-        await self._upkeep.stop()
-        await self.core.adopter.stop()
+        await self._stop_upkeep()
         registry = self.core.registry
         await asyncio.gather(*(box.end_chores() for box in registry.loaded if box.has_chores))
         await asyncio.gather(*(box.end_operations(OPERATIONS_GRACE) for box in registry.active))
@@ -153,6 +182,15 @@ class Service:
         await self.core.fills.close()
         await asyncio.gather(*(box.trail.close() for box in registry.loaded if box.has_opened_trail))
         await self.core.adopter.hand_over()
+        if self._fleet:
+            self._fleet.dialler.close()
+            await self._fleet.upkeep.close()
+
+    async def _stop_upkeep(self) -> None:
+        if self._fleet:
+            await self._fleet.upkeep.stop()
+        await self._upkeep.stop()
+        await self.core.adopter.stop()
 
 
 @contextlib.asynccontextmanager
@@ -183,7 +221,7 @@ async def running(
 
         await mark(is_serving=True)
         cleanup.push_async_callback(mark, is_serving=False)
-        host = Host(host_id, socket.gethostname())
+        host = Host(host_id, settings.host_name)
         core = Core(settings, home, platform, driver, catalog, volumes, archives, stamps, host)
         facts = HostFacts(endpoints, driver.accelerator, volumes.kind, provenance.warning)
         service = Service(settings, home, core, facts)

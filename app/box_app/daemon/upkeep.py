@@ -1,6 +1,7 @@
 """What the service does unasked, and how often. The rules are in the parts that it calls."""
 
 import asyncio
+import contextlib
 import ctypes
 
 from box_app.base.clock import Clock
@@ -9,6 +10,7 @@ from box_app.base.timers import Timers
 from box_app.config.settings import Settings
 from box_app.daemon.core import Core
 from box_app.vms import clock_sync, process_audit
+from box_client.errors import DatabaseDown
 
 # The bytes of recovery points that bring a prune forward, and the seconds before the next such prune.
 BACKUP_CHURN, LOCAL_CHURN = (8 << 30, 3600), (1 << 30, 60)
@@ -43,7 +45,7 @@ class Upkeep:
         every(3600, self._expire_trails)
         every(min(settings.keep_all, 3600), self._apply_retention)
         if settings.prune_interval:
-            every(settings.prune_interval, core.maintenance.prune)
+            every(min(settings.prune_interval, 600) if core.tables else settings.prune_interval, self._prune)
             every(60, self._prune_after_churn)
         self._tasks.spawn(core.compactor.follow_uploads(), "dropping recovery points")
         self._tasks.spawn(core.supervisor.follow_displacements(core.uploads.displaced), "displacing")
@@ -86,11 +88,22 @@ class Upkeep:
             for box in core.registry.awake:
                 core.points.take_if_due(box, self._settings.sync_interval)
 
+    async def _prune(self) -> None:
+        assert self._settings.prune_interval
+        if await self._is_its_turn(self._settings.prune_interval):
+            await self._core.maintenance.prune()
+
+    async def _is_its_turn(self, interval: float) -> bool:
+        """One prune does for a whole fleet."""
+        with contextlib.suppress(DatabaseDown):
+            return self._core.tables is None or await self._core.tables.replica.take_turn_to_prune(interval)
+        return False
+
     async def _prune_after_churn(self) -> None:
         """What recovery points leave behind would otherwise pile up for a day."""
         core = self._core
         least, pause = BACKUP_CHURN if core.archives.is_backup else LOCAL_CHURN
-        if (churn := core.points.churn) >= least:
+        if (churn := core.points.churn) >= least and await self._is_its_turn(pause):
             await core.maintenance.prune()
             core.points.churn -= churn
             await core.clock.sleep(pause)

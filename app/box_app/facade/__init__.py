@@ -13,10 +13,12 @@ from box_app.facade.checkpoints import CheckpointCalls
 from box_app.facade.commands import CommandCalls
 from box_app.facade.credentials import CredentialCalls
 from box_app.facade.files import FileCalls
+from box_app.facade.fleet import FleetCalls
 from box_app.facade.host import HostCalls
 from box_app.facade.images import ImageCalls
 from box_app.facade.network import NetworkCalls
 from box_app.facade.ports import PortCalls
+from box_app.facade.routing import Routing
 from box_app.facade.services import ServiceCalls
 from box_app.facade.wakes import WakeCalls
 
@@ -30,9 +32,11 @@ class Facade:
     commands: CommandCalls
     credentials: CredentialCalls
     files: FileCalls
+    fleet: FleetCalls
     host: HostCalls
     images: ImageCalls
     network: NetworkCalls
     ports: PortCalls
+    routing: Routing
     services: ServiceCalls
     wakes: WakeCalls

@@ -17,7 +17,8 @@ from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.facade.credentials import require_outside
 from box_app.facade.guard import NO_CREDENTIAL, Guard, Rule
-from box_app.facade.types import Caller, ConsoleLogin
+from box_app.facade.types import Caller, ConsoleLogin, messages
+from box_app.fleet.parts import Fleet
 from box_app.identity import tokens
 from box_app.identity.host_key import HostKey
 from box_app.vms.guest_calls import GuestCalls
@@ -47,6 +48,7 @@ class Access:
     _url_logins: UrlLogins
     _guest_calls: GuestCalls
     _host_key: HostKey
+    _fleet: Fleet | None
 
     def stranger(self, address: str) -> Caller:
         """For what needs no credential."""
@@ -67,6 +69,21 @@ class Access:
 
     def by_console_login(self, offered: Iterable[ConsoleLogin], address: str) -> Caller | None:
         return self._at_console(self._console_logins.token_behind(offered), address)
+
+    async def by_host(self, passed: messages.Passed | None) -> Caller:
+        """One whom another host of the fleet has let in."""
+        for _ in range(2):
+            if caller := passed and self._credentials.passed_on(passed.label, passed.credential):
+                return caller
+            await self.catch_up()
+        raise Unauthorized(NO_CREDENTIAL)
+
+    async def catch_up(self) -> bool:
+        """For a credential that is unknown, and may just have been made through another host.
+
+        Returns whether it is worth looking again.
+        """
+        return self._fleet is not None and await self._fleet.tables.replica.catch_up()
 
     def by_link(self, link: GuestLink) -> Caller:
         link._box.require_present()
@@ -91,7 +108,7 @@ class Access:
         if (code is None) == (token is None):
             raise Invalid("Give either a code or a token.")
         if code is not None:
-            found = self._at_console(self._console_logins.redeem(code), address)
+            found = self._at_console(await self._console_logins.redeem(code), address)
         else:
             found = self.by_token((token or "").strip(), address)
         if not (found and found.id):

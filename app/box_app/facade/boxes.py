@@ -13,9 +13,11 @@ from box_app.boxes.box import Box
 from box_app.boxes.names import Span, beyond, spans
 from box_app.boxes.registry import Registry
 from box_app.checkpoints.points import Points
+from box_app.facade.fleet import NO_FLEET
 from box_app.facade.guard import Calls, on_box, on_host, on_name
 from box_app.facade.types import Caller, Summary
 from box_app.features import events
+from box_app.fleet.parts import Fleet
 from box_app.host.usage import Usage
 from box_app.operations.archiving import Archiver
 from box_app.operations.configuration import Configurator
@@ -46,17 +48,25 @@ class BoxCalls(Calls):
     _deleter: Deleter
     _maintenance: Maintenance
     _uploads: Uploads
+    _fleet: Fleet | None
 
     @on_host("manage")
     async def create(self, caller: Caller, request: CreateBox) -> BoxInfo:
         """The caller's scope must cover the new name, and the box that it is copied from."""
         warnings: list[str] = []
+        if self._fleet:
+            creating = self._fleet.dispatcher.create(caller, request, warnings.append)
+            return _with_warnings(await self._tasks.finish(creating, "create"), warnings)
+        if request.host is not None and request.host.lower() != self._registry.host_name:
+            raise Invalid(f"The only host is {self._registry.host_name}. {NO_FLEET}")
         box = await self._tasks.finish(self._creator.create(caller, request, warnings.append), "create")
         return _with_warnings(describe(box), warnings)
 
     @on_box("manage")
     async def fork(self, caller: Caller, box: Box, request: Fork) -> list[BoxInfo]:
         """The caller's scope must cover the new names too."""
+        if self._fleet:
+            return await self._tasks.finish(self._fleet.dispatcher.fork(caller, box, request), "fork")
         forks = await self._tasks.finish(self._creator.fork(caller, box, request), "fork")
         return [describe(fork) for fork in forks]
 
@@ -74,6 +84,9 @@ class BoxCalls(Calls):
         With `waiting`, only those that have a checkpoint to upload.
         """
         wanted = caller.spans(prefix, after)
+        if self._fleet:
+            listed = await self._fleet.overview.list_all(wanted, _checked(limit), only_waiting=waiting)
+            return [Summary(each.info, each.rested_at) for each in listed]
         if waiting:
             boxes = filter(None, map(self._registry.with_id, await self._uploads.boxes_waiting()))
             wanted = spans([box.name for box in boxes if caller.sees(box.name)], prefix, after)
@@ -81,12 +94,16 @@ class BoxCalls(Calls):
 
     @on_host("read")
     async def count(self, caller: Caller, prefix: str = "") -> dict[State, int]:
+        if self._fleet:
+            return await self._fleet.overview.count(caller.spans(prefix))
         return self._registry.count(caller.spans(prefix))
 
     @on_host("read")
     async def usage(
         self, caller: Caller, prefix: str = "", after: str = "", limit: int | None = None
     ) -> list[BoxUsage]:
+        if self._fleet:
+            return await self._fleet.overview.usage(caller.spans(prefix, after), _checked(limit))
         return [await self._usage.of(box) async for box in self._page(caller.spans(prefix, after), limit)]
 
     @on_box("read", inside=True)
@@ -99,7 +116,7 @@ class BoxCalls(Calls):
         """With its size, and a fresh look at what it is doing. Never wakes it."""
         return await inspect(box, self._usage, self._points)
 
-    @on_name("read")
+    @on_name("read", holds=False)
     async def events(
         self,
         caller: Caller,
@@ -133,12 +150,12 @@ class BoxCalls(Calls):
         await self._configurator.change_settings(caller, box, request, warnings.append)
         return _with_warnings(describe(box), warnings)
 
-    @on_box("use")
+    @on_box("use", wakes=True)
     async def wake(self, caller: Caller, box: Box) -> BoxInfo:
         await self._controls.wake(box)
         return describe(box)
 
-    @on_box("use", inside=True)
+    @on_box("use", inside=True, wakes=True)
     async def hold(self, caller: Caller, box: Box, duration: float | str) -> BoxInfo:
         await self._controls.hold(box, duration)
         return describe(box)
@@ -153,7 +170,7 @@ class BoxCalls(Calls):
         await self._controls.stop(box)
         return describe(box)
 
-    @on_box("use")
+    @on_box("use", wakes=True)
     async def restart(self, caller: Caller, box: Box) -> BoxInfo:
         await self._controls.restart(box)
         return describe(box)
@@ -179,9 +196,7 @@ class BoxCalls(Calls):
 
     async def _page(self, wanted: list[Span], limit: int | None) -> AsyncIterator[Box]:
         """Only the last page is short, even if boxes are deleted while one is being read."""
-        if limit is not None and limit < 1:
-            raise Invalid("The limit must be at least 1. Leave it out to get every box.")
-        left = sys.maxsize if limit is None else limit
+        left = _checked(limit)
         while boxes := list(self._registry.within(wanted, min(left, AT_A_TIME))):
             for box in boxes:
                 yield box
@@ -190,6 +205,12 @@ class BoxCalls(Calls):
 
     async def _purge_deleted(self, name: str) -> bool:
         return await self._deleter.purge_lingering(name) or await self._maintenance.purge_deleted(name)
+
+
+def _checked(limit: int | None) -> int:
+    if limit is not None and limit < 1:
+        raise Invalid("The limit must be at least 1. Leave it out to get every box.")
+    return sys.maxsize if limit is None else limit
 
 
 def _summary(box: Box) -> Summary:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from box_app.base.tasks import Tasks
 from box_app.facade.guard import Calls, on_host
-from box_app.facade.types import Caller
+from box_app.facade.types import Caller, messages
+from box_app.fleet.parts import Fleet
 from box_app.operations.recovery.recovery import Recovery
 from box_app.replication.archives import Archives
 from box_app.replication.maintenance import Maintenance
@@ -17,10 +18,19 @@ class BucketCalls(Calls):
     _archives: Archives
     _recovery: Recovery
     _maintenance: Maintenance
+    _fleet: Fleet | None
 
     @on_host("operator")
     async def recover(self, caller: Caller, request: Recover) -> Recovered:
-        return await self._tasks.finish(self._recovery.recover(request), "recover")
+        async def recover() -> Recovered:
+            own = [*fleet.trust.members, fleet.tables.replica.fleet_id] if fleet else []
+            return await self._tasks.finish(self._recovery.recover(request, own), "recover")
+
+        if (fleet := self._fleet) and request.name and request.fetch and not request.copy_as:
+            return await fleet.dispatcher.beside(
+                request.name, caller, messages.Recover(request), Recovered, recover
+            )
+        return await recover()
 
     @on_host("operator")
     async def verify(self, caller: Caller, request: Verify) -> Verified:

@@ -28,7 +28,7 @@ class CommandCalls(Calls):
     _guests: Guests
     _spools: Spools
 
-    @on_box("use")
+    @on_box("use", wakes=True)
     @contextlib.asynccontextmanager
     async def run(self, caller: Caller, box: Box, request: ExecRequest) -> AsyncIterator[Outcome]:
         """Waits for the command to end. Its output is kept for the length of the block."""
@@ -41,7 +41,7 @@ class CommandCalls(Calls):
         """Raises what `start` would for a bad request, and starts nothing."""
         commands.specify(request)
 
-    @on_box("use")
+    @on_box("use", wakes=True)
     @contextlib.asynccontextmanager
     async def start(
         self,
@@ -62,14 +62,14 @@ class CommandCalls(Calls):
                 await command.close_stdin()
             yield command
 
-    @on_box("use")
+    @on_box("use", wakes=True)
     def log_in(
         self, caller: Caller, box: Box, command: str | None, login: Login, on_stuck: Messenger
     ) -> AbstractAsyncContextManager[Command]:
         """As sshd would start it. With no command, it is a login shell."""
         return self._logged_in(box, command, login, on_stuck if login.terminal else None)
 
-    @on_box("read")
+    @on_box("read", wakes=True)
     def serve_sftp(
         self, caller: Caller, box: Box, login: Login, on_stuck: Messenger
     ) -> AbstractAsyncContextManager[Command]:
@@ -80,30 +80,30 @@ class CommandCalls(Calls):
         # With nothing of the client's choosing, such as variables that would load other code.
         return commands.started(self._guests, box, Exec(READ_ONLY_SFTP_SERVER), on_stuck)
 
-    @on_box("use")
+    @on_box("use", wakes=True)
     async def start_session(self, caller: Caller, box: Box, request: StartSession) -> SessionInfo:
         return await sessions.start(self._guests, box, request)
 
-    @on_box("read")
+    @on_box("read", wakes=True)
     async def list_sessions(self, caller: Caller, box: Box) -> list[SessionInfo]:
         """Those that are running, and the last 20 that have ended. Wakes a sleeping box."""
         return await sessions.list_all(self._guests, box)
 
-    @on_box("read")
+    @on_box("read", wakes=True)
     async def get_session(self, caller: Caller, box: Box, session: str) -> SessionInfo:
         for each in await sessions.list_all(self._guests, box):
             if each.id == session:
                 return each
         raise NotFound(f"{box.name} has no session {session[:80]!r}.")
 
-    @on_box("use")
+    @on_box("use", wakes=True)
     def attach(
         self, caller: Caller, box: Box, session: str, on_stuck: Messenger
     ) -> AbstractAsyncContextManager[Command]:
         """Its output begins with what is recent."""
         return commands.attached(self._guests, box, session, on_stuck)
 
-    @on_box("use")
+    @on_box("use", wakes=True)
     async def kill_session(self, caller: Caller, box: Box, session: str, request: KillSession) -> SessionInfo:
         return await sessions.kill(self._guests, box, session, request)
 

@@ -7,7 +7,8 @@ from box_app.auth.console_logins import ConsoleLogins
 from box_app.auth.credentials import Credentials
 from box_app.base.tasks import Tasks
 from box_app.facade.guard import Calls, on_host
-from box_app.facade.types import Caller, ConsoleLogin
+from box_app.facade.types import Caller, ConsoleLogin, messages
+from box_app.fleet.parts import Fleet
 from box_client.errors import Forbidden
 from box_client.types import AddKeys, ConsoleCode, CreateToken, KeyInfo, NewToken, TokenInfo
 
@@ -19,38 +20,56 @@ class CredentialCalls(Calls):
     _tasks: Tasks
     _credentials: Credentials
     _console_logins: ConsoleLogins
+    _fleet: Fleet | None
 
     @on_host("read")
     async def list_tokens(self, caller: Caller) -> list[TokenInfo]:
+        await self._catch_up()
         return self._credentials.list_tokens(caller)
 
     @on_host("read")
     async def create_token(self, caller: Caller, request: CreateToken) -> NewToken:
         """Granting it to a box takes the role `manage` on that box."""
-        return await self._tasks.finish(self._credentials.create_token(caller, request), "making a token")
+
+        async def create() -> NewToken:
+            await self._catch_up()
+            made = await self._tasks.finish(self._credentials.create_token(caller, request), "making a token")
+            if self._fleet and request.grant:
+                await self._fleet.listing.settle()
+            return made
+
+        if self._fleet and request.grant:
+            return await self._fleet.dispatcher.beside(
+                request.grant, caller, messages.Grant(request), NewToken, create
+            )
+        return await create()
 
     @on_host("read")
     async def revoke_token(self, caller: Caller, token: str) -> None:
+        await self._catch_up()
         await self._tasks.finish(self._credentials.revoke_token(caller, token), "revoking a token")
 
     @on_host("read")
     async def list_keys(self, caller: Caller) -> list[KeyInfo]:
+        await self._catch_up()
         return self._credentials.list_keys(caller)
 
     @on_host("read")
     async def add_keys(self, caller: Caller, request: AddKeys) -> list[KeyInfo]:
+        await self._catch_up()
         return await self._tasks.finish(self._credentials.add_keys(caller, request), "adding keys")
 
     @on_host("read")
     async def remove_key(self, caller: Caller, key: str) -> None:
         """`key` is a fingerprint or a comment."""
+        await self._catch_up()
         await self._tasks.finish(self._credentials.remove_key(caller, key), "removing a key")
 
     @on_host("read")
     async def console_code(self, caller: Caller) -> ConsoleCode:
         """Logs one browser in to the console, with the caller's token."""
         require_outside(caller)
-        return self._console_logins.new_code(self._credentials.token_of(caller).digest)
+        return await self._console_logins.new_code(self._credentials.token_of(caller).digest)
 
     @on_host("read")
     async def console_identity(self, caller: Caller) -> TokenInfo:
@@ -60,6 +79,10 @@ class CredentialCalls(Calls):
     @on_host("read")
     async def log_out_of_console(self, caller: Caller, offered: Iterable[ConsoleLogin]) -> None:
         await self._console_logins.end(offered)
+
+    async def _catch_up(self) -> None:
+        if self._fleet:
+            await self._fleet.tables.replica.catch_up()
 
 
 def require_outside(caller: Caller) -> None:

@@ -22,14 +22,14 @@ class FileCalls(Calls):
     _guests: Guests
     _inspector: Inspector
 
-    @on_box("read")
+    @on_box("read", wakes=True)
     async def stat(
         self, caller: Caller, box: Box, path: str, user: str | None = None, checkpoint: str | None = None
     ) -> FileInfo:
         async with self._transferring(box, checkpoint) as guest:
             return await files.stat(guest, path, user)
 
-    @on_box("read")
+    @on_box("read", wakes=True)
     async def list_folder(
         self, caller: Caller, box: Box, path: str, user: str | None = None, *, recursive: bool = False
     ) -> tuple[FileEntry, list[FileEntry]]:
@@ -37,7 +37,7 @@ class FileCalls(Calls):
         async with self._working(box) as guest:
             return await file_operations.look(guest, path, user, recursive=recursive)
 
-    @on_box("read")
+    @on_box("read", wakes=True)
     @contextlib.asynccontextmanager
     async def read(
         self, caller: Caller, box: Box, path: str, user: str | None = None, checkpoint: str | None = None
@@ -48,7 +48,7 @@ class FileCalls(Calls):
         ):
             yield content
 
-    @on_box("read")
+    @on_box("read", wakes=True)
     @contextlib.asynccontextmanager
     async def read_folder(
         self, caller: Caller, box: Box, path: str, user: str | None = None, checkpoint: str | None = None
@@ -60,7 +60,7 @@ class FileCalls(Calls):
         ):
             yield archive
 
-    @on_box("use")
+    @on_box("use", wakes=True)
     async def write(
         self,
         caller: Caller,
@@ -74,7 +74,7 @@ class FileCalls(Calls):
         async with self._transferring(box) as guest:
             return await files.write_file(box, guest, path, user, mode, content)
 
-    @on_box("use")
+    @on_box("use", wakes=True)
     async def write_folder(
         self,
         caller: Caller,
@@ -88,17 +88,17 @@ class FileCalls(Calls):
         async with self._transferring(box) as guest:
             await files.write_folder(box, guest, path, user, mode, archive)
 
-    @on_box("use")
+    @on_box("use", wakes=True)
     async def delete(self, caller: Caller, box: Box, path: str, user: str | None, *, recursive: bool) -> None:
         async with self._working(box) as guest:
             await file_operations.delete(box, guest, path, user, recursive=recursive)
 
-    @on_box("use")
+    @on_box("use", wakes=True)
     async def move(self, caller: Caller, box: Box, source: str, target: str, user: str | None) -> None:
         async with self._working(box) as guest:
             await file_operations.move(box, guest, source, target, user)
 
-    @on_box("use")
+    @on_box("use", wakes=True)
     async def copy(
         self,
         caller: Caller,
@@ -116,7 +116,7 @@ class FileCalls(Calls):
                 box, guest, source, target, user, recursive=recursive, preserve=preserve
             )
 
-    @on_box("use")
+    @on_box("use", wakes=True)
     async def set_mode(
         self, caller: Caller, box: Box, path: str, mode: int, user: str | None, *, recursive: bool
     ) -> None:

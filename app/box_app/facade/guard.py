@@ -33,6 +33,10 @@ class Rule:
     inside: bool = False
     # Whether anyone may make the call about a box whose URL is public.
     public: bool = False
+    # Whether the box will have to run, so that a fleet first finds it room.
+    wakes: bool = False
+    # Whether a move of the box waits for the call to end.
+    holds: bool = True
 
 
 class Guard:
@@ -106,17 +110,17 @@ R = TypeVar("R")
 
 
 def on_box(
-    role: Role, *, inside: bool = False, public: bool = False
+    role: Role, *, inside: bool = False, public: bool = False, wakes: bool = False, holds: bool = True
 ) -> Callable[[Callable[Concatenate[C, Caller, Box, P], R]], Callable[Concatenate[C, Caller, str, P], R]]:
     """For a call about one box. The front end gives its name, and the method gets the box after the check."""
-    return functools.partial(_guarded, Rule(role, True, inside, public), True)
+    return functools.partial(_guarded, Rule(role, True, inside, public, wakes, holds), True)
 
 
 def on_name(
-    role: Role,
+    role: Role, *, holds: bool = True
 ) -> Callable[[Callable[Concatenate[C, Caller, str, P], R]], Callable[Concatenate[C, Caller, str, P], R]]:
     """Like `on_box`, for a call that can be about a deleted box. The method gets the name."""
-    return functools.partial(_guarded, Rule(role, names_box=True), False)
+    return functools.partial(_guarded, Rule(role, names_box=True, holds=holds), False)
 
 
 def on_host(

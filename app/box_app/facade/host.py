@@ -1,21 +1,28 @@
 """The state of the service as a whole."""
 
+import contextlib
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from box_app.base import metrics
 from box_app.base.progress import Progress
+from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import Backlog
+from box_app.config.settings import Address
 from box_app.facade.guard import Calls, on_host
 from box_app.facade.types import Caller
+from box_app.fleet.parts import Fleet
 from box_app.identity.host_key import HostKey
 from box_app.replication.archives import Archives
 from box_app.replication.fills import Fills
 from box_app.replication.image_backup import ImageBackup
 from box_app.replication.uploads import Uploads
+from box_client.errors import DatabaseDown
 from box_client.types import Status
 
 EMULATION_WARNING = "Boxes are emulated, without KVM: that is slow, and is no security boundary."
@@ -34,6 +41,8 @@ class Endpoints(NamedTuple):
     url: str
     ssh_port: int
     is_exposed_in_the_clear: bool
+    # Where the other hosts of its fleet reach it.
+    fleet: Address | None = None
 
 
 class HostFacts(NamedTuple):
@@ -56,21 +65,33 @@ class HostCalls(Calls):
     _image_backup: ImageBackup
     _fills: Fills
     _progress: Progress
+    _fleet: Fleet | None
 
     @on_host("read")
     async def status(self, caller: Caller) -> Status:
-        return self._status(caller, await self._backlog())
+        """In a fleet it counts every host's boxes. All else is of the host that answers."""
+        status = await self._with_fleet(self._status(caller, await self._backlog()))
+        if self._fleet and status.fleet and status.fleet.database_error is None:
+            with contextlib.suppress(DatabaseDown):
+                return replace(status, boxes=dict((await self._fleet.overview.count(caller.spans())).items()))
+        return status
 
     @on_host("read")
     async def metrics(self, caller: Caller) -> bytes:
         """In Prometheus's text format."""
         backlog = await self._backlog()
-        return metrics.Scrape(self._status(caller, backlog), backlog.since).text()
+        return metrics.Scrape(await self._with_fleet(self._status(caller, backlog)), backlog.since).text()
 
     @on_host("read")
     async def progress(self, caller: Caller) -> list[str]:
         """A line for each long piece of work. They name boxes, so the caller must see all boxes."""
         return self._progress.lines() if caller.sees("*") else []
+
+    async def _with_fleet(self, status: Status) -> Status:
+        if self._fleet is None:
+            return status
+        fleet, warnings = await self._fleet.overview.status()
+        return replace(status, fleet=fleet, warnings=[*warnings, *status.warnings])
 
     async def _backlog(self) -> Backlog:
         waiting = (await self._catalog.backlog(self._archives.location)).values()
@@ -80,7 +101,7 @@ class HostCalls(Calls):
 
     def _status(self, caller: Caller, backlog: Backlog) -> Status:
         facts, archives = self._facts, self._archives
-        displaced = [box for box in self._registry.displaced if caller.sees(box.name)]
+        displaced = [box for box in self._registry.displaced if caller.sees(box.name) and not _has_moved(box)]
         lingering = [box for box in self._registry.lingering if caller.sees(box.name)]
         is_backup = archives.is_backup
         conditions = {
@@ -91,6 +112,7 @@ class HostCalls(Calls):
         }
         return Status(
             version=version("box"),
+            host=self._registry.host_name,
             url=facts.endpoints.url,
             ssh_port=facts.endpoints.ssh_port,
             ssh_host_key=self._host_key.key.export_public_key().decode().strip(),
@@ -109,3 +131,8 @@ class HostCalls(Calls):
                 *filter(None, [facts.home_warning]),
             ],
         )
+
+
+def _has_moved(box: Box) -> bool:
+    """Within a fleet, which is about to clear it away."""
+    return box.is_leased and box.record.state == "archived"

@@ -29,7 +29,7 @@ class ServiceCalls(Calls):
     async def get(self, caller: Caller, box: Box, service: str) -> ServiceInfo:
         return await self._services.get(box, service)
 
-    @on_box("use", inside=True)
+    @on_box("use", inside=True, wakes=True)
     async def define(self, caller: Caller, box: Box, service: str, request: DefineService) -> ServiceInfo:
         """Adds or replaces it, and starts it."""
         return await self._services.define(box, service, request)
@@ -38,7 +38,7 @@ class ServiceCalls(Calls):
     async def remove(self, caller: Caller, box: Box, service: str) -> None:
         await self._services.remove(box, service)
 
-    @on_box("use", inside=True)
+    @on_box("use", inside=True, wakes=True)
     async def start(self, caller: Caller, box: Box, service: str) -> ServiceInfo:
         return await self._services.start(box, service)
 
@@ -49,7 +49,7 @@ class ServiceCalls(Calls):
             raise Busy(f"The service {service} is not running.")
         return await self._services.stop(box, service)
 
-    @on_box("use", inside=True)
+    @on_box("use", inside=True, wakes=True)
     async def restart(self, caller: Caller, box: Box, service: str) -> ServiceInfo:
         return await self._services.restart(box, service)
 
@@ -57,14 +57,14 @@ class ServiceCalls(Calls):
     async def signal(self, caller: Caller, box: Box, service: str, signal: str) -> None:
         await self._services.signal(box, service, signal)
 
-    @on_box("read", inside=True)
+    @on_box("read", inside=True, wakes=True)
     def log(
         self, caller: Caller, box: Box, service: str, lines: int, *, follow: bool
     ) -> AbstractAsyncContextManager[Log]:
         """Following does not keep the box awake: it carries on after a sleep."""
         return self._services.log(box, service, lines, follow=follow)
 
-    @on_box("use", inside=True)
+    @on_box("use", inside=True, wakes=True)
     @contextlib.asynccontextmanager
     async def start_and_follow(
         self, caller: Caller, box: Box, service: str, how: DefineService | Literal["start", "restart"]

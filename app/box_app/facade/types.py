@@ -8,16 +8,18 @@ from box_app.auth.console_logins import ConsoleLogin
 from box_app.auth.url_logins import COOKIE_LIFETIME as URL_LOGIN_LIFETIME
 from box_app.auth.url_logins import LOGIN_PATH as URL_LOGIN_PATH
 from box_app.boxes.validation import mode_bits, seconds, signal_number
+from box_app.fleet.peers import messages
+from box_app.fleet.peers.link import Link, LinkLost
 from box_app.identity.callers import Caller
 from box_app.identity.tokens import TOKEN_PATTERN
 from box_app.runtime.buffered import Outcome
-from box_app.runtime.commands import Command, Messenger
+from box_app.runtime.commands import Command, Messenger, exit_code
 from box_app.runtime.files import checked as checked_path
 from box_app.runtime.listeners import Listener, Port, PortHandler
 from box_client.types import BoxInfo
 from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_hypervisor.guest import Chunk
-from box_hypervisor.guest_messages import FileEntry, Terminal
+from box_hypervisor.guest_messages import Exit, FileEntry, Terminal
 from box_hypervisor.network.rules import MIRRORS
 
 __all__ = [
@@ -28,10 +30,14 @@ __all__ = [
     "URL_LOGIN_LIFETIME",
     "URL_LOGIN_PATH",
     "Caller",
+    "Chunk",
     "Command",
     "ConsoleLogin",
+    "Exit",
     "FileEntry",
     "GuestRefused",
+    "Link",
+    "LinkLost",
     "Listener",
     "Log",
     "Login",
@@ -42,6 +48,8 @@ __all__ = [
     "Summary",
     "Terminal",
     "checked_path",
+    "exit_code",
+    "messages",
     "mode_bits",
     "seconds",
     "signal_number",

@@ -1,7 +1,8 @@
 """Wakes boxes at set times. A wake that was missed runs once, however many times it came due."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import datetime
 from weakref import WeakKeyDictionary
 
 import structlog
@@ -18,7 +19,7 @@ from box_client.errors import Invalid, NotFound
 from box_client.types import AddWake, WakeInfo
 from box_hypervisor.errors import GuestRefused
 from box_hypervisor.guest_messages import Exec, Session
-from box_storage.archive.documents import Wake
+from box_storage.archive.documents import Config, Wake
 
 MAX_WAKES = 32
 RETRY_INTERVAL = 30
@@ -27,7 +28,14 @@ log = structlog.get_logger()
 
 
 class Wakes:
-    def __init__(self, guests: Guests, configurator: Configurator) -> None:
+    def __init__(
+        self,
+        guests: Guests,
+        configurator: Configurator,
+        before_firing: Callable[[Box, Wake], Awaitable[None]] | None,
+    ) -> None:
+        """`before_firing` is for a box that another host could carry on with, from an earlier state."""
+        self._before_firing = before_firing
         self._guests = guests
         self._configurator = configurator
         # Set while a box's wakes are running, and for a time after they have failed.
@@ -71,7 +79,7 @@ class Wakes:
         await box.chore("schedule", change())
 
     def run_due(self, box: Box) -> None:
-        if box.record.displaced_by or box.clock.monotonic() < self._not_before.get(box, 0):
+        if not box.may_run() or box.clock.monotonic() < self._not_before.get(box, 0):
             return
         if due := [wake for wake in box.record.config.wakes if wake.next_at <= box.clock.now()]:
             self._not_before[box] = float("inf")
@@ -95,6 +103,8 @@ class Wakes:
             has_command = wake.command and any(each.id == wake.id for each in box.record.config.wakes)
             refusal = None
             if has_command:
+                if self._before_firing:
+                    await self._before_firing(box, wake)
                 audit_details.command(box, spec := Exec(wake.command, session=session), outcomes.TIMED_WAKE)
                 try:
                     await guest.start_detached(spec)
@@ -130,3 +140,15 @@ class Wakes:
 
     async def _change(self, box: Box, change: Callable[[list[Wake]], list[Wake]]) -> None:
         await self._configurator.change(box, lambda config: replace(config, wakes=change(config.wakes)))
+
+
+def without_spent_runs(config: Config, firings: Mapping[str, datetime]) -> Config:
+    """For a box from another host, which may have begun runs that its settings still show as due."""
+    wakes = []
+    for wake in config.wakes:
+        begun = max(filter(None, [firings.get(wake.id), wake.last_at]), default=None)
+        if begun is None or begun < wake.next_at:
+            wakes.append(wake)
+        elif next_at := schedules.next_due(wake.cron, wake.timezone, begun) if wake.cron else None:
+            wakes.append(replace(wake, next_at=next_at, last_at=begun))
+    return replace(config, wakes=wakes)

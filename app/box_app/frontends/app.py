@@ -10,11 +10,13 @@ from box_app.base.spools import Spools
 from box_app.config.settings import Settings
 from box_app.facade import Facade
 from box_app.frontends import console, guest_api, rest, sprites
-from box_app.frontends.http import dependencies, errors, headers, spooling, validation
+from box_app.frontends.http import dependencies, errors, forwarding, headers, spooling, validation
 from box_app.frontends.http.gate import Gate
+from box_app.frontends.http.responses import refuse
 from box_app.frontends.mcp.endpoint import WithMcp
 from box_app.frontends.rest.schema import openapi_config
 from box_app.frontends.urls.endpoint import BoxUrls
+from box_client.errors import BoxError
 
 MAX_BODY = 2 << 20
 
@@ -30,6 +32,14 @@ def create_app(facade: Facade, settings: Settings, spools: Spools) -> ASGIApp:
         host = "".join(headers.values(scope["headers"], b"host"))
         if guest_api.is_from_a_box(scope):
             await guest_api.serve(facade, gate, routes, scope, receive, send)
+        elif (opening := forwarding.opening_of(scope)) and opening.caller:
+            try:
+                caller = await facade.access.by_host(opening.caller)
+            except BoxError as error:
+                return await refuse(scope, send, error)
+            await gate.serve_as(caller, routes, scope, receive, send)
+        elif opening:
+            await urls.serve(opening.box or "", scope, receive, send)
         elif (name := settings.domain.box_named_by(host)) is not None:
             await urls.serve(name, scope, receive, send)
         else:
@@ -39,9 +49,10 @@ def create_app(facade: Facade, settings: Settings, spools: Spools) -> ASGIApp:
 
 
 def create_router(facade: Facade, gate: Gate) -> Litestar:
+    routing = [partial(forwarding.routing, facade)] if facade.routing.is_in_a_fleet else []
     return Litestar(
         [*rest.ROUTES, *sprites.ROUTES, *console.ROUTES],
-        middleware=[gate.refusing_early],
+        middleware=[*routing, gate.refusing_early],
         before_request=validation.check_body,
         dependencies=dependencies.providers(facade),
         exception_handlers={Exception: errors.respond_to, 500: errors.respond_to},

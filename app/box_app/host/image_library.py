@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -80,8 +80,7 @@ class ImageLibrary:
         return list(self._records.values())
 
     def describe_all(self) -> list[ImageInfo]:
-        built_in = [ImageInfo(name, "built in", IMAGE_SIZE, None, None) for name in debian.IMAGES]
-        return built_in + [_describe(record) for _, record in sorted(self._records.items())]
+        return describe_all(self.records())
 
     @contextlib.contextmanager
     def using(self, name: str) -> Iterator[Image]:
@@ -91,7 +90,7 @@ class ImageLibrary:
         elif record := self._records.get(name):
             image = Image(name, record.min_disk, record.env, record.defaults, self.file_of(record))
         else:
-            raise Invalid(self._not_found(name))
+            raise Invalid(not_found(name, self._records))
         with self._holding(image.file):
             yield image
 
@@ -136,7 +135,7 @@ class ImageLibrary:
         if (name := name.lower()) in debian.IMAGES:
             raise Invalid(f"{name} is built in, and cannot be removed.")
         if name not in self._records:
-            raise NotFound(self._not_found(name))
+            raise NotFound(not_found(name, self._records))
         await asyncio.shield(self._set(name, None))
 
     async def _keep(self, record: ImageRecord, disk: Path) -> None:
@@ -188,9 +187,19 @@ class ImageLibrary:
     def file_of(self, record: ImageRecord) -> Path:
         return self._folder / f"image-{record.digest}"
 
-    def _not_found(self, name: str) -> str:
-        names = [*debian.IMAGES, *sorted(self._records)]
-        return f"There is no image {name[:80]!r}. The images are: {', '.join(names[:50])}."
+
+def is_built_in(name: str) -> bool:
+    return name.lower() in debian.IMAGES
+
+
+def not_found(name: str, present: Iterable[str]) -> str:
+    names = [*debian.IMAGES, *sorted(present)]
+    return f"There is no image {name[:80]!r}. The images are: {', '.join(names[:50])}."
+
+
+def describe_all(records: Iterable[ImageRecord]) -> list[ImageInfo]:
+    built_in = [ImageInfo(name, "built in", IMAGE_SIZE, None, None) for name in debian.IMAGES]
+    return built_in + [_describe(record) for record in sorted(records, key=lambda record: record.name)]
 
 
 def _describe(record: ImageRecord) -> ImageInfo:

@@ -1,15 +1,28 @@
 """Who is asking, and what their credential allows."""
 
 from dataclasses import dataclass
-from typing import get_args
+from typing import Protocol, get_args
 
 from box_app.audit.actor import SERVICE, Actor
 from box_app.boxes.box import Box
 from box_app.boxes.names import Span, spans
 from box_client.errors import Forbidden
-from box_storage.archive.documents import Role, Scope
+from box_storage.archive.documents import Network, Role, Scope
 
 ROLES: tuple[Role, ...] = get_args(Role)
+
+
+class Holder(Protocol):
+    """A box that has been granted a token. In a fleet, it may be on another host."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def network(self) -> Network: ...
+
+    @property
+    def is_deleted(self) -> bool: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +35,7 @@ class Caller:
     # The box that it calls from.
     inside: Box | None = None
     # Boxes that were granted it, or a token that made it, nearest first. It reaches no further than they do.
-    holders: tuple[Box, ...] = ()
+    holders: tuple[Holder, ...] = ()
 
     @property
     def id(self) -> str | None:

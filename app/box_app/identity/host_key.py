@@ -22,7 +22,10 @@ class HostKey:
                 f"{path} is not a private key. Put it back, or remove it to get a new one."
             ) from None
 
-    def replace(self, private_key: str) -> None:
+    async def adopt(self, private_key: str) -> None:
+        self._replace(private_key)
+
+    def _replace(self, private_key: str) -> None:
         key = asyncssh.import_private_key(private_key)
         durable.write(self._path, private_key.encode())
         self.key = key

@@ -59,13 +59,19 @@ class Keys:
             if len(self.records) + len(new) > MAX_KEYS:
                 raise Invalid(f"A service holds at most {MAX_KEYS} keys. Remove some with `box key remove`.")
             if new:
-                await self._catalog.add_keys(list(new.values()))
-                self.records |= new
-                self.changed.set()
+                await self._store(new)
             return len(new)
 
     async def remove(self, fingerprint: str) -> None:
         async with self._changing:
-            await self._catalog.remove_key(fingerprint)
-            self.records.pop(fingerprint, None)
-            self.changed.set()
+            await self._remove(fingerprint)
+
+    async def _store(self, new: dict[str, KeyRecord]) -> None:
+        await self._catalog.add_keys(list(new.values()))
+        self.records |= new
+        self.changed.set()
+
+    async def _remove(self, fingerprint: str) -> None:
+        await self._catalog.remove_key(fingerprint)
+        self.records.pop(fingerprint, None)
+        self.changed.set()

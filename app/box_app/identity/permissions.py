@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from box_app.boxes import policies
 from box_app.boxes.box import Box
-from box_app.identity.callers import Caller
+from box_app.identity.callers import Caller, Holder
 from box_client.errors import Forbidden
 from box_client.types import BoxSettings
 from box_storage.archive.documents import Config, Network
@@ -36,15 +36,15 @@ def require_to_drive(caller: Caller, box: Box) -> None:
     _require_within_reach(caller, box.record.config.network, f"The network policy of {box.name}")
 
 
-def stricter_holder(caller: Caller, policy: Network) -> Box | None:
+def stricter_holder(caller: Caller, policy: Network) -> Holder | None:
     """A box that holds the caller's grant, and could get round its own policy by way of this one."""
-    stricter = (box for box in caller.holders if not policies.is_within(policy, box.record.config.network))
+    stricter = (box for box in caller.holders if not policies.is_within(policy, box.network))
     return next(stricter, None)
 
 
 def policy_for_a_new_box(caller: Caller) -> Network:
     """Open, unless it is a box that makes it."""
-    return caller.holders[0].record.config.network if caller.holders else Network()
+    return caller.holders[0].network if caller.holders else Network()
 
 
 def _require_within_reach(caller: Caller, policy: Network, whose: str) -> None:

@@ -22,7 +22,8 @@ TOKEN_PATTERN = r"\bbox_[A-Za-z0-9_-]{43}(?![A-Za-z0-9_-])"
 
 
 class Tokens:
-    def __init__(self, catalog: Catalog, admin_file: Path, clock: Clock) -> None:
+    def __init__(self, catalog: Catalog, admin_file: Path, clock: Clock, admin_name: str = ADMIN) -> None:
+        self.admin_name = admin_name
         self.changed = asyncio.Event()
         self._clock = clock
         self._catalog = catalog
@@ -31,11 +32,16 @@ class Tokens:
         self._changing = asyncio.Lock()
 
     async def load(self) -> None:
-        """Makes a new admin token if its file is missing or no longer matches."""
         self._by_digest = {record.digest: record for record in await self._catalog.tokens()}
+
+    async def ensure_admin(self) -> None:
+        """Makes a new admin token if its file is missing or no longer matches."""
+        if self.of_admin_file() is None:
+            durable.write(self._admin_file, f"{(await self._mint(self.admin_name, Scope()))[0]}\n".encode())
+
+    def of_admin_file(self) -> TokenRecord | None:
         saved = self._admin_file.read_text(errors="replace") if self._admin_file.exists() else ""
-        if digest(saved.strip()) not in self._by_digest:
-            durable.write(self._admin_file, f"{(await self._mint(ADMIN, Scope()))[0]}\n".encode())
+        return self.with_digest(digest(saved.strip()))
 
     def with_digest(self, wanted: str) -> TokenRecord | None:
         return self._by_digest.get(wanted)
@@ -51,24 +57,28 @@ class Tokens:
         async with self._changing:
             if record.digest in self._by_digest:
                 return False
-            names = (
-                f"{record.name[:50]}-{number}" if number > 1 else record.name for number in itertools.count(1)
-            )
-            name = next(name for name in names if not self.named(name))
+            stem = record.name.partition("@")[0]
+            names = (f"{stem[:50]}-{number}" if number > 1 else stem for number in itertools.count(1))
+            name = next(name for name in names if not (self.named(name) or is_admin(name)))
             await self._store(replace(record, name=name))
             return True
 
     async def create(self, name: str, scope: Scope) -> tuple[str, TokenRecord]:
         async with self._changing:
-            if self.named(name):
+            if self.named(name) or is_admin(name):
                 raise NameTaken(f"There is already a token named {name}. Pick another name, or revoke it.")
             if len(self._by_digest) >= MAX_TOKENS:
                 raise Invalid(f"A service holds at most {MAX_TOKENS} tokens. Revoke some.")
             return await self._mint(name, scope)
 
     async def revoke(self, name: str) -> None:
-        if name == ADMIN:
+        if name == self.admin_name:
             raise Invalid(f"To replace the admin token, remove {self._admin_file} and restart the service.")
+        if is_admin(name):
+            raise Invalid(f"{name} goes with its host, or when its file is removed there.")
+        await self._remove(name)
+
+    async def _remove(self, name: str) -> None:
         await self._catalog.remove_token(name)
         self._forget(name)
         self.changed.set()
@@ -86,6 +96,15 @@ class Tokens:
 
     def _forget(self, name: str) -> None:
         self._by_digest = {record.digest: record for record in self.records() if record.name != name}
+
+
+def admin_of(host_name: str) -> str:
+    """In a fleet, each host has an admin token of its own. No other name can hold an at sign."""
+    return f"{ADMIN}@{host_name}"
+
+
+def is_admin(name: str) -> bool:
+    return name.partition("@")[0] == ADMIN
 
 
 def digest(token: str) -> str:

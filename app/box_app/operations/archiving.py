@@ -24,6 +24,33 @@ from box_storage.archive.checking import Checker
 log = structlog.get_logger()
 
 
+class WholenessCheck:
+    """This host's copies of a box are about to go, so the bucket is asked for every chunk of them."""
+
+    def __init__(self, box: Box, catalog: Catalog, uploads: Uploads, checker: Checker) -> None:
+        self._box = box
+        self._catalog = catalog
+        self._uploads = uploads
+        self._checker = checker
+        self._whole: dict[str, CheckpointRecord] = {}
+
+    async def wait_until_whole(self) -> dict[str, CheckpointRecord]:
+        """By id, those that are. Another call checks only what is new."""
+        box, stored = self._box, []
+        for each in await self._catalog.checkpoints(box.id):
+            if each.snapshot and each.id not in self._whole:
+                with contextlib.suppress(NotFound):  # Retention or the user may forget one meanwhile.
+                    stored.append(await self._uploads.wait_until_durable(box, each))
+        for each in stored:
+            if not (fault := await self._checker.fault_in(box.id, each.manifest or "")):
+                self._whole[each.id] = each
+            elif await self._catalog.checkpoint(box.id, each.id):
+                raise BucketFailed(
+                    f"{box.name} stays on this host: {each.id} is not whole. {fault} Run `box verify`."
+                )
+        return self._whole
+
+
 class Archiver:
     def __init__(
         self,
@@ -57,7 +84,7 @@ class Archiver:
         as_saved = (box.record.rested_at, last.id, kept_until)
         with self._progress.reporting() as report:
             report(f"Storing {box.name} in the bucket")
-            checked = await self._wait_until_whole(box)
+            checked = await (await self.new_check(box)).wait_until_whole()
 
         async def leave() -> None:
             history = await self._catalog.checkpoints(box.id)
@@ -82,32 +109,22 @@ class Archiver:
             await self._power.stop(box)
         return await self._checkpointer.current(box, "archived", memory=box.record.machine is not None)
 
-    async def _wait_until_whole(self, box: Box) -> set[str]:
-        """This host's copies are about to go, so the bucket is asked for every chunk of them."""
-        local = [each for each in await self._catalog.checkpoints(box.id) if each.snapshot]
-        stored = []
-        for each in local:
-            with contextlib.suppress(NotFound):  # Retention or the user may forget one meanwhile.
-                stored.append(await self._uploads.wait_until_durable(box, each))
+    async def new_check(self, box: Box) -> WholenessCheck:
         # A folder's disk can rot unnoticed, and costs nothing to read. An object store checks its own.
         checker = Checker(
             await self._archives.current(), read_data=self._archives.location.folder is not None
         )
-        whole = set()
-        for each in stored:
-            if not (fault := await checker.fault_in(box.id, each.manifest or "")):
-                whole.add(each.id)
-            elif await self._catalog.checkpoint(box.id, each.id):
-                raise BucketFailed(
-                    f"{box.name} stays on this host: {each.id} is not whole. {fault} Run `box verify`."
-                )
-        return whole
+        return WholenessCheck(box, self._catalog, self._uploads, checker)
 
-    async def _leave(self, box: Box) -> None:
-        await box.apply(states.Archive())
+    async def drop_local_copies(self, box: Box) -> None:
+        """For a box that the catalog says is archived."""
         await self._vms.kill(box)
         await self._vm_files.remove(box.folder)
         await self._compactor.tidy(box)
+
+    async def _leave(self, box: Box) -> None:
+        await box.apply(states.Archive())
+        await self.drop_local_copies(box)
         box.note("archived")
         log.info("archived", box=box.name)
         self._uploads.request(box)

@@ -58,7 +58,7 @@ class Configurator:
             wake = partial(self._power.ensure_running, box)
             settings = await variables.expanded(request, box.record.config.env, wake, warn)
             resources = validation.changed_resources(settings, box.record.resources, has_disk=True)
-            with self._quotas.claiming(caller, box.name, resources):
+            async with self._quotas.resizing(caller, box, resources):
                 await self.change(box, partial(edit, settings), resources)
             audit_details.settings(box, settings)
             if any(each is not None for each in (request.memory, request.cpus, request.disk, request.idle)):

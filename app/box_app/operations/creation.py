@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import partial
+from typing import Literal
 
 from msgspec.structs import asdict, replace
 
@@ -29,7 +31,7 @@ from box_app.replication.bases import Source
 from box_app.replication.uploads import Uploads
 from box_app.runtime import variables
 from box_app.vms.spares import Spare, Spares
-from box_client.errors import Invalid
+from box_client.errors import DiskFull, Invalid, NoMemory
 from box_client.types import BoxSettings, CreateBox, Fork
 from box_hypervisor.driver import Shape
 from box_storage.archive.documents import Config, Service
@@ -37,6 +39,8 @@ from box_storage.volumes.interface import Volumes
 
 MAX_FORKS = 64
 IMAGE_SERVICE = "main"
+# A fork is made where its source is. In a fleet it may then be left at rest, to start on another host.
+Starting = Literal["here", "if there is room", "elsewhere"]
 
 
 class Creator:
@@ -75,7 +79,11 @@ class Creator:
         self._clock = clock
 
     async def create(
-        self, caller: Caller, request: CreateBox, warn: variables.Warn = variables.unheard
+        self,
+        caller: Caller,
+        request: CreateBox,
+        warn: variables.Warn = variables.unheard,
+        starting: Starting = "here",
     ) -> Box:
         name = validation.valid_name(request.name)
         if request.source is not None:
@@ -87,7 +95,7 @@ class Creator:
             caller.require("manage", source)
             permissions.require_to_drive(caller, original := self._registry.get(source, caller.sees))
             fork = Fork(names=[name], checkpoint=checkpoint_id or None)
-            return (await self.fork(caller, original, fork, request, warn))[0]
+            return (await self.fork(caller, original, fork, request, warn, starting))[0]
         with self._images.using(request.image or validation.DEFAULT_IMAGE) as image:
             defaults = validation.default_resources(least_disk=image.min_disk)
             resources = validation.changed_resources(request, defaults, has_disk=False)
@@ -95,7 +103,7 @@ class Creator:
             services = [_service_of(image)] if request.run else []
             base = replace(image.config, services=services, network=permissions.policy_for_a_new_box(caller))
             config = _allowed_config(caller, request, base)
-            with self._reserving(caller, name, resources):
+            async with self._reserving(caller, name, resources):
                 fill = self._expanding(request, warn, partial(self._fill_from_image, image))
                 shape = Shape(resources.memory, resources.cpus)
                 async with self._spares.reserving(image, shape, resources.disk) as spare:
@@ -108,6 +116,7 @@ class Creator:
         request: Fork,
         settings: BoxSettings | None = None,
         warn: variables.Warn = variables.unheard,
+        starting: Starting = "here",
     ) -> Sequence[Box]:
         """Makes all of them, or none."""
         names = [validation.valid_name(name) for name in request.names]
@@ -116,9 +125,9 @@ class Creator:
         settings = settings or BoxSettings()
         resources = validation.changed_resources(settings, source.record.resources, has_disk=True)
         _config_for_a_fork(caller, source, request, settings)  # Refuses bad settings before a checkpoint.
-        with contextlib.ExitStack() as reservations:
+        async with contextlib.AsyncExitStack() as reservations:
             for name in names:
-                reservations.enter_context(self._reserving(caller, name, resources))
+                await reservations.enter_async_context(self._reserving(caller, name, resources))
             if request.memory:
                 reservations.enter_context(self._uploads.forks.starting_first(source))
             checkpoint = await self._starting_point(source, request, names)
@@ -128,7 +137,10 @@ class Creator:
             fill = self._expanding(
                 settings, warn, partial(self._fill_from_box, source, checkpoint.id, stored, request.memory)
             )
-            making = (self._make(name, source.record.image, resources, config, fill) for name in names)
+            making = (
+                self._make(name, source.record.image, resources, config, fill, starting=starting)
+                for name in names
+            )
             outcomes = await asyncio.gather(*making, return_exceptions=True)
         made = [outcome for outcome in outcomes if isinstance(outcome, Box)]
         for failure in (outcome for outcome in outcomes if isinstance(outcome, BaseException)):
@@ -137,14 +149,11 @@ class Creator:
             raise failure
         return made
 
-    @contextlib.contextmanager
-    def _reserving(self, caller: Caller, name: str, resources: Resources) -> Iterator[None]:
+    def _reserving(
+        self, caller: Caller, name: str, resources: Resources
+    ) -> AbstractAsyncContextManager[None]:
         caller.require("manage", name)
-        with (
-            self._registry.reserving(name),
-            self._quotas.claiming(caller, name, resources),
-        ):
-            yield
+        return self._quotas.reserving(caller, name, resources)
 
     async def _starting_point(self, source: Box, request: Fork, names: list[str]) -> CheckpointRecord:
         if request.checkpoint is None:
@@ -165,11 +174,14 @@ class Creator:
         config: Config,
         fill: Callable[[Box], Awaitable[None]],
         spare: Spare | None = None,
+        starting: Starting = "here",
     ) -> Box:
         async def fill_and_start() -> None:
             try:
                 await fill(box)
-                await self._power.ensure_running(box)
+                if starting != "elsewhere":
+                    with contextlib.suppress(*(() if starting == "here" else (NoMemory, DiskFull))):
+                        await self._power.ensure_running(box)
                 await box.apply(changes.SetIntent(None))
             except Exception:
                 box.abandon()

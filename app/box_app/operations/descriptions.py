@@ -42,6 +42,7 @@ def describe(box: Box) -> BoxInfo:
         user=config.user,
         workdir=config.workdir,
         fetched=0 if record.state == "archived" else box.fetching.fetched if box.fetching else 1,
+        host=box.host_name,
     )
 
 

@@ -41,7 +41,8 @@ class Startup:
         self._fills = fills
         self._fetch_states = fetch_states
 
-    async def run(self) -> None:
+    async def load(self) -> None:
+        """Lets no VM run."""
         boxes = await self._registry.load()
         await self._fills.load()
         self._fetch_states.follow_all()
@@ -52,6 +53,8 @@ class Startup:
             if box.is_deleted:
                 await self._deleter.finish(box, may_linger=not (box.record.purge or box.record.displaced_by))
         await self._sweep({*self._registry.ids, *(box.id for box in boxes)})
+
+    async def adopt(self) -> None:
         await self._adopter.start()
         # Only now: at any other time, a recovery may have stored values for a box still to come.
         await self._vault.release(self._vault.ids(), self._registry.configs_with_secrets())

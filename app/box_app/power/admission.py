@@ -10,7 +10,7 @@ import structlog
 from box_app.audit.actor import SERVICE, acting_as
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
-from box_app.host.capacity import Capacity
+from box_app.host.capacity import LEAST_CHARGE, Capacity
 from box_app.power import activity
 from box_app.power.hooks import Hooks
 from box_app.vms.spares import Spares
@@ -45,6 +45,17 @@ class Admission:
         finally:
             self._capacity.starting.discard(box)
 
+    def could_admit(self, box: Box | None) -> bool:
+        """A guess, which costs no box its place. None stands for one that is not on this host yet."""
+        awake = self._registry.awake
+        could_evict = any(_may_be_idle(each) and not activity.reasons(each) for each in awake)
+        has_memory = (
+            could_evict
+            or not awake
+            or self._capacity.memory_left(joining=box) >= (0 if box else LEAST_CHARGE)
+        )
+        return has_memory and self._capacity.disk_left(joining=box) >= 0
+
     async def _make_room(self, box: Box, sleep: Sleep) -> None:
         await self._spares.give_up()
         if (short := -self._capacity.disk_left(joining=box)) > 0:
@@ -74,7 +85,7 @@ class Admission:
 
         for box in sorted(self._registry.awake, key=lambda box: box.uses.active_at):
             # One with an operation may be waiting for room itself, so it cannot be waited for.
-            if box.is_ready and not box.uses.doing and box.record.idle_seconds is not None:
+            if _may_be_idle(box):
                 with contextlib.suppress(BoxError):
                     await box.operate("look", partial(activity.look, box))
                     if activity.reasons(box):
@@ -87,3 +98,7 @@ class Admission:
                         ):
                             return True
         return False
+
+
+def _may_be_idle(box: Box) -> bool:
+    return box.is_ready and not box.uses.doing and box.record.idle_seconds is not None

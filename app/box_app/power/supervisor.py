@@ -44,7 +44,7 @@ class Supervisor:
                 await self._power.reconcile(box)
 
         is_meant_to_run = box.record.state == "running" or box.record.intent == "restart"
-        if is_meant_to_run and not box.is_answering and self._may_try(box, RETRY_INTERVAL):
+        if is_meant_to_run and not box.is_answering and box.may_run() and self._may_try(box, RETRY_INTERVAL):
             box.queue("start", start, "it is meant to be running")
 
     def stop_if_displaced(self, box: Box) -> None:

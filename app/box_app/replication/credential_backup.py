@@ -67,6 +67,6 @@ class CredentialBackup:
                     result.problems.append(Problem("keys", f"{key.line[:40]}: {error}"))
         # A host that has boxes already has clients that know its own key.
         if is_successor and found and (private_key := found[-1].ssh_host_key):
-            self._host_key.replace(private_key)
+            await self._host_key.adopt(private_key)
             result.ssh_host_key = True
             await self.publish(archive)

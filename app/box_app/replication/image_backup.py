@@ -131,7 +131,7 @@ class ImageBackup:
         else:
             with self._progress.reporting() as report:
                 report(f"Fetching the image {name}")
-                await self._library.adopt(record, partial(_download, archive, image.disk))
+                await self._library.adopt(record, partial(download, archive, image.disk))
             result.images.append(name)
 
     async def _list(self, archive: Archive) -> dict[str, StoredImage]:
@@ -167,7 +167,7 @@ async def _read(archive: Archive, host: str, problems: list[Problem]) -> dict[st
         return {}
 
 
-async def _download(archive: Archive, content: Content, path: Path) -> None:
+async def download(archive: Archive, content: Content, path: Path) -> None:
     with path.open("wb", buffering=0) as file:
         file.truncate(content.size)
         await disks.download(archive, content, FileWriter(file.fileno()))

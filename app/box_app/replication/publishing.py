@@ -265,6 +265,7 @@ class Publisher:
         return Owner(
             host=self.host,
             settings=Settings(**{name: getattr(record, name) for name in Settings.__struct_fields__}),
+            epoch=record.epoch,
             released=is_away and record.released and current == record.parent,
             current=current,
             asleep=is_away and current == record.parent and record.machine is not None,
@@ -291,6 +292,7 @@ def _has_diverged(owner: Owner, record: BoxRecord, history: History) -> bool:
     """Whether a copy of this BOX_HOME has written history of its own, before the bucket had a witness."""
     if (
         owner.purged
+        or owner.epoch > record.epoch
         or owner.next_version > record.next_version
         or owner.next_automatic > record.next_automatic
         or owner.next_point > record.next_point

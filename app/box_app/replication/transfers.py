@@ -40,13 +40,23 @@ class Transfers:
         copied: dict[str, str],
     ) -> str:
         """Stores the chunks in which it differs from `parent`, then the manifest. Returns its digest."""
+        manifest = await self.store_contents(archive, checkpoint, parent, copied)
+        return await archive.put_manifest(checkpoint.box_id, manifest)
+
+    async def store_contents(
+        self,
+        archive: Archive,
+        checkpoint: CheckpointRecord,
+        parent: CheckpointRecord | None,
+        copied: dict[str, str],
+    ) -> Manifest:
         manifest = None
         if checkpoint.stored_in == self._archives.location or not checkpoint.is_local:
             with contextlib.suppress(*([Damaged] if checkpoint.is_local else [])):
                 manifest = await self._copy(archive, checkpoint, copied)
-        if manifest is None:
-            manifest = await self._upload(archive, checkpoint, parent, await self._memory_base(checkpoint))
-        return await archive.put_manifest(checkpoint.box_id, manifest)
+        return manifest or await self._upload(
+            archive, checkpoint, parent, await self._memory_base(checkpoint)
+        )
 
     async def mend(self, checkpoint: CheckpointRecord) -> str | None:
         """Stores again what the bucket lacks and this host has. Returns the manifest's digest, if any."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -25,6 +26,7 @@ from box_hypervisor.driver import Disk, Driver, Shape, Vm
 from box_hypervisor.errors import GuestRefused, GuestUnreachable, HypervisorError
 from box_hypervisor.guest import FLUSH_DEADLINE, Guest
 from box_hypervisor.network.relay import Relay
+from box_hypervisor.network.terms import Terms
 from box_storage.volumes.interface import Device, Volumes
 
 T = TypeVar("T")
@@ -164,7 +166,7 @@ class Vms:
     def enforce(self, box: Box) -> None:
         """Tells the relay of a change to the policy or the secrets. This one needs no turn."""
         if box.running:
-            box.running.relay.enforce(self._provisioner.terms(box.record))
+            box.running.relay.enforce(self._terms(box))
 
     async def grow_disk(self, box: Box) -> None:
         machine, size = box.record.machine, box.record.disk
@@ -205,12 +207,17 @@ class Vms:
         await process.kill_recorded(box.folder.process)  # One that could not be adopted.
 
     def _attach(self, box: Box, vm: Vm) -> None:
-        relay = Relay(vm.listeners, self._provisioner.terms(box.record), box.address_book, box.note)
+        relay = Relay(vm.listeners, self._terms(box), box.address_book, box.note)
         now = box.clock.monotonic()
         box.attach_vm(
             Running(
                 vm, relay, looked_at=now, collect_at=now + process_audit.FIRST_COLLECTION, writes=Writes(now)
             )
+        )
+
+    def _terms(self, box: Box) -> Terms:
+        return dataclasses.replace(
+            self._provisioner.terms(box.record), gate=box.may_run if box.is_leased else None
         )
 
     async def _disk(self, box: Box) -> Disk:

@@ -21,7 +21,7 @@ from box_hypervisor.network.namespace import GATEWAY
 from box_hypervisor.network.opening import HANDSHAKE, Malformed, Opening, host_of, recognise
 from box_hypervisor.network.policy import Destination, Refused
 from box_hypervisor.network.proxies import HTTP_PORT, STAND_INS, Proxy
-from box_hypervisor.network.streams import SocketStream, Stream, TlsStream, pump, together
+from box_hypervisor.network.streams import GatedStream, SocketStream, Stream, TlsStream, pump, together
 from box_hypervisor.network.terms import Note, Terms
 
 DIAL_DEADLINE = 30
@@ -75,7 +75,10 @@ class Connection:
             with contextlib.closing(socket.socket()) as remote:
                 dialled = await self._dial(remote)
                 self._guest = self._guest or await accept()
+                # If it is cut short, the kernel must not deliver the rest once the box runs elsewhere.
+                dialled.reset_on_close((gate := self._terms.gate) is not None)
                 await self._carry_to(dialled)
+                dialled.reset_on_close(gate is not None and not gate())
             self.guest.reset_on_close(False)
         except Refused as refusal:
             self._note_refusal(refusal)
@@ -194,7 +197,11 @@ class Connection:
             self._terms.policy.permit(self.to)  # What allowed the address may not allow this name.
 
     async def _dial(self, remote: socket.socket) -> SocketStream:
-        stream, proxy = SocketStream(remote), self._terms.proxies.choose(self.to)
+        stream, proxy = (
+            GatedStream(remote, self._terms.gate or (lambda: True)),
+            self._terms.proxies.choose(self.to),
+        )
+        stream.require_open()
         async with asyncio.timeout(DIAL_DEADLINE):
             address = (await address_book.resolve(proxy.host))[0] if proxy else self.to.address
             port = proxy.port if proxy else self.to.port

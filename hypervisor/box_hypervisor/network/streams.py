@@ -7,7 +7,7 @@ import ssl
 import struct
 import time
 from asyncio import FIRST_COMPLETED
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Protocol
 
 BUFFER_SIZE = 128 * 1024
@@ -75,6 +75,23 @@ class SocketStream:
 
     def reset_on_close(self, reset: bool) -> None:
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
+
+
+class GatedStream(SocketStream):
+    """Sends nothing once its gate has shut."""
+
+    def __init__(self, connection: socket.socket, is_open: Callable[[], bool]) -> None:
+        super().__init__(connection)
+        self._is_open = is_open
+
+    def require_open(self) -> None:
+        if not self._is_open():
+            self.reset_on_close(True)
+            raise ConnectionAbortedError("the box may not run on this host")
+
+    async def write(self, data: bytes) -> None:
+        self.require_open()
+        await super().write(data)
 
 
 class TlsStream:

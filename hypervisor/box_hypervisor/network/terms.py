@@ -1,5 +1,6 @@
 """What a relay is told about its box, and how it reports back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -21,6 +22,8 @@ class Terms:
     proxies: Proxies
     swapper: Swapper | None = None
     indexes: PackageIndexes | None = None
+    # For a box that another host could be given: whether it may send anything at this moment.
+    gate: Callable[[], bool] | None = None
 
 
 class Note(Protocol):

@@ -210,6 +210,8 @@ class Owner(Document, frozen=True, kw_only=True):
     format: int = 2
     host: Host
     settings: Settings
+    # How often it has changed hosts.
+    epoch: Count = 0
     released: bool = False
     deleted_at: Moment | None = None
     purged: bool = False
@@ -307,6 +309,25 @@ class TakeOvers(Document, frozen=True):
     """Replaced whenever a host takes boxes over, so that the others need watch only this."""
 
     nonce: str
+
+
+class Fleet(Document, frozen=True):
+    """What a fleet's hosts need and its database must not have: the key to what they keep there."""
+
+    key: bytes
+
+
+class HostLease(Document, frozen=True):
+    """Says that a host is in a fleet. The host renews its lease here while it cannot reach the database."""
+
+    fleet: Id
+    name: str
+    seconds: float
+    beat: Count = 0
+    # By the host's own clock.
+    renewed_at: Moment | None = None
+    # Set by another host, to the last renewal in the database that it saw. A later one there lifts it.
+    revoked_after: Count | None = None
 
 
 class Witness(Document, frozen=True):

@@ -46,17 +46,10 @@ class Gate:
 
     async def authenticate(self, app: Serving, scope: Any, receive: Any, send: Any) -> None:
         """By a bearer token, or by the console's login."""
-        caller: Caller | None
-        address, if_shut_out = address_of(scope), UNAUTHORIZED
         try:
-            if OPEN_PATHS.fullmatch(scope["path"]):
-                caller = self._access.stranger(address)
-            elif offered := browser.offered_logins(scope):
-                browser.require_own_page(scope)
-                caller, if_shut_out = self._access.by_console_login(offered, address), LOGGED_OUT
-            else:
-                token = next(headers.bearer_tokens(scope["headers"]), "")
-                caller = self._access.by_token(token, address) if token else None
+            caller, if_shut_out = self._identify(scope)
+            if caller is None and await self._access.catch_up():
+                caller, if_shut_out = self._identify(scope)
             if caller is None:
                 raise Unauthorized(if_shut_out)
         except BoxError as error:
@@ -90,6 +83,17 @@ class Gate:
                     await app(scope, exchange.receive, exchange.send)
         if lifetime.expired() and not answer.has_begun:
             await refuse(scope, send, Stalled(STALLED) if exchange.has_stalled else Unauthorized(if_shut_out))
+
+    def _identify(self, scope: Any) -> tuple[Caller | None, str]:
+        """With what to say if there is none, or if it is shut out later."""
+        address = address_of(scope)
+        if OPEN_PATHS.fullmatch(scope["path"]):
+            return self._access.stranger(address), UNAUTHORIZED
+        if offered := browser.offered_logins(scope):
+            browser.require_own_page(scope)
+            return self._access.by_console_login(offered, address), LOGGED_OUT
+        token = next(headers.bearer_tokens(scope["headers"]), "")
+        return self._access.by_token(token, address) if token else None, UNAUTHORIZED
 
     def refusing_early(self, app: ASGIApp) -> ASGIApp:
         """Middleware, since one of Litestar's guards could not give a WebSocket an HTTP answer."""

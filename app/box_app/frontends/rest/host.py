@@ -12,8 +12,9 @@ from box_client import types
 
 
 @get("/healthz", security=[])
-async def health() -> dict[str, str]:
-    """Answers once the service is ready. Needs no token."""
+async def health(facade: FacadeDep) -> dict[str, str]:
+    """Answers once the service is ready, and with 503 while it is cut off from its fleet. Needs no token."""
+    facade.routing.require_healthy()
     return {"status": "ok"}
 
 

@@ -10,6 +10,7 @@ from box_app.base.error_mapping import explain
 from box_app.base.tasks import Tasks, first_of
 from box_app.facade.types import GUEST_FAILURES, Listener, Port
 from box_app.frontends.ssh.pipe import Pipe
+from box_app.frontends.ssh.relaying import RemoteListener
 
 # How long the box may take to accept the last bytes of a client that has closed.
 LAST_BYTES_DEADLINE = 30
@@ -43,7 +44,7 @@ async def out_of_box(open_to_client: Opener, port: Port) -> None:
 
 
 class SshListener(asyncssh.SSHListener):
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Listener | RemoteListener) -> None:
         super().__init__()
         self._listener = listener
 

@@ -14,6 +14,7 @@ from box_app.facade.types import GUEST_FAILURES, Caller
 from box_app.frontends.ssh import forwarding
 from box_app.frontends.ssh.forwarding import Opener, SshListener
 from box_app.frontends.ssh.pipe import Pipe
+from box_app.frontends.ssh.relaying import Target
 from box_app.frontends.ssh.session import Session
 from box_client.errors import BoxError, Overloaded, Unauthorized
 
@@ -72,10 +73,11 @@ class _Connection(asyncssh.SSHServer):
     def public_key_auth_supported(self) -> bool:
         return True
 
-    def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
+    async def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
         """A key for other boxes is refused here, so that the client goes on to its next."""
         with contextlib.suppress(BoxError):
-            if caller := self._facade.access.by_key(key.get_fingerprint(), self._address, username):
+            finding = partial(self._facade.access.by_key, key.get_fingerprint(), self._address, username)
+            if caller := finding() or (finding() if await self._facade.access.catch_up() else None):
                 self._name, self._caller = username, caller
                 return True
         self._refused_keys += 1
@@ -96,7 +98,7 @@ class _Connection(asyncssh.SSHServer):
             self._connection.abort()
 
     def session_requested(self) -> Session:
-        return Session(self._facade, self._caller, self._name, self._tasks)
+        return Session(self._target(), self._tasks)
 
     def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> Any:
         return self._dial((dest_host, dest_port))
@@ -119,16 +121,21 @@ class _Connection(asyncssh.SSHServer):
             listen_path, lambda pipe: self._connection.create_unix_connection(lambda: pipe, listen_path)
         )
 
+    def _target(self) -> Target:
+        return Target(self._facade, self._caller, self._name, self._tasks)
+
     def _dial(self, address: tuple[str, int] | str) -> Awaitable[Pipe]:
-        return forwarding.into_box(self._facade.ports.dial(self._caller, self._name, address), self._tasks)
+        return forwarding.into_box(self._target().dialled(address), self._tasks)
 
     async def _listen(self, address: int | str, open_to_client: Opener) -> SshListener | bool:
         async def serve() -> None:
-            if await listener.serve(partial(forwarding.out_of_box, open_to_client)):
-                self._connection.close()  # As a reboot would: the client must ask for the port again.
+            async with cleanup:
+                if await listener.serve(partial(forwarding.out_of_box, open_to_client)):
+                    self._connection.close()  # As a reboot would: the client must ask for the port again.
 
+        cleanup = contextlib.AsyncExitStack()
         try:
-            listener = await self._facade.ports.listen(self._caller, self._name, address)
+            listener = await cleanup.enter_async_context(self._target().listening(address))
         except (BoxError, *GUEST_FAILURES):
             return False
         if self._connection.is_closed():

@@ -11,10 +11,10 @@ from asyncssh import constants
 
 from box_app.base.error_mapping import explain
 from box_app.base.tasks import Tasks, first_of
-from box_app.facade import Facade
-from box_app.facade.types import Caller, Command, Login, PortHandler, Terminal
+from box_app.facade.types import Command, Login, PortHandler, Terminal
 from box_app.frontends.ssh import forwarding
 from box_app.frontends.ssh.pipe import Pipe
+from box_app.frontends.ssh.relaying import RemoteCommand, Target
 from box_client.errors import BOX_FAILED
 from box_client.local import SIGNAL_AS_STATUS
 from box_client.text import printable
@@ -25,16 +25,14 @@ KNOWN_LOCALES = ("C", "C.UTF-8", "C.utf8", "POSIX")
 
 
 class Session(Pipe, asyncssh.SSHServerSession[bytes]):
-    def __init__(self, facade: Facade, caller: Caller, name: str, tasks: Tasks) -> None:
+    def __init__(self, target: Target, tasks: Tasks) -> None:
         super().__init__()
-        self._facade = facade
-        self._caller = caller
-        self._name = name
+        self._target = target
         self._tasks = tasks
         self._command_line: str | None = None
         self._is_sftp = False
         self._has_terminal = False
-        self._command: Command | None = None
+        self._command: Command | RemoteCommand | None = None
         self._signals: asyncio.Queue[int] = asyncio.Queue(16)
 
     def connection_made(self, chan: Any) -> None:
@@ -94,16 +92,15 @@ class Session(Pipe, asyncssh.SSHServerSession[bytes]):
     async def _run(self) -> None:
         environment = self._environment()
         signal_as_status = environment.pop(SIGNAL_AS_STATUS, None)
-        login, commands = Login(environment, self._terminal(), self._agent()), self._facade.commands
-        if self._is_sftp:
-            starting = commands.serve_sftp(self._caller, self._name, login, self._show)
-        else:
-            starting = commands.log_in(self._caller, self._name, self._command_line, login, self._show)
-        async with starting as command:
+        login = Login(environment, self._terminal(), self._agent())
+        async with self._target.session(
+            self._command_line, login, self._show, is_sftp=self._is_sftp
+        ) as command:
             self._command = command
             if (terminal := self._terminal()) and terminal != command.terminal:
                 command.resize(terminal.rows, terminal.columns)
             await first_of(self._send_output(command), self._take_input(command), self._pass_signals(command))
+            self._command = None
         self.channel.write_eof()
         if command.exit.signal in set(signal.Signals) and not signal_as_status:
             self.channel.exit_with_signal(signal.Signals(command.exit.signal or 0).name.removeprefix("SIG"))
@@ -116,18 +113,18 @@ class Session(Pipe, asyncssh.SSHServerSession[bytes]):
         connection = self.channel.get_connection()
         return partial(forwarding.out_of_box, lambda pipe: connection.create_agent_connection(lambda: pipe))
 
-    async def _send_output(self, command: Command) -> None:
+    async def _send_output(self, command: Command | RemoteCommand) -> None:
         async for chunk in command.output():
             await self.write(chunk.data, is_stderr=chunk.is_stderr)
 
-    async def _take_input(self, command: Command) -> None:
+    async def _take_input(self, command: Command | RemoteCommand) -> None:
         while data := await self.read():
             await command.write(data)
         await command.close_stdin()
         await self.closed.wait()
         raise BrokenPipeError
 
-    async def _pass_signals(self, command: Command) -> None:
+    async def _pass_signals(self, command: Command | RemoteCommand) -> None:
         while True:
             await command.signal(await self._signals.get())
 

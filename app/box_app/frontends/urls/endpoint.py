@@ -9,8 +9,9 @@ import structlog
 from box_app.base.error_mapping import explain
 from box_app.config.domain import Domain
 from box_app.facade import Facade
+from box_app.facade.guard import rule_of
 from box_app.facade.types import URL_LOGIN_LIFETIME, URL_LOGIN_PATH, Caller
-from box_app.frontends.http import headers
+from box_app.frontends.http import forwarding, headers
 from box_app.frontends.http.gate import Gate, address_of
 from box_app.frontends.http.responses import Sender, refuse, respond
 from box_app.frontends.urls import filtering, proxy
@@ -32,10 +33,18 @@ class BoxUrls:
         self._domain = domain
 
     async def serve(self, name: str, scope: Any, receive: Any, send: Any) -> None:
+        rule, here = rule_of(self._facade.ports.visit), partial(self._serve_here, name)
+        await forwarding.serve_on_its_host(self._facade, None, name, rule, here, scope, receive, send)
+
+    async def _serve_here(self, name: str, scope: Any, receive: Any, send: Any) -> None:
         try:
             if scope["path"] == URL_LOGIN_PATH:
                 return await self._log_in(name, scope, send)
             caller = self._identify(name, scope)
+            if caller is None and await self._facade.access.catch_up():
+                caller = self._identify(name, scope)
+            if caller is None:
+                raise Unauthorized(PRIVATE)
         except BoxError as error:
             return await refuse(scope, send, error)
         await self._gate.serve_as(caller, partial(self._pass_on, caller, name), scope, receive, send)
@@ -62,15 +71,13 @@ class BoxUrls:
         answer = [(b"set-cookie", cookie), (b"location", b"/"), (b"cache-control", b"no-store")]
         await respond(scope, send, 303, answer, b"")
 
-    def _identify(self, name: str, scope: Any) -> Caller:
+    def _identify(self, name: str, scope: Any) -> Caller | None:
         given: headers.Headers = scope["headers"]
         cookies = filtering.login_cookies(given) if self._is_from_own_page(name, scope) else []
         # A bearer token of another shape is for the server in the box, and is no failed login.
         offered = [*headers.values(given, filtering.TOKEN_HEADER), *headers.bearer_tokens(given)]
         token = next((each for each in offered if filtering.TOKEN.search(each.encode("latin-1"))), None)
-        if caller := self._facade.access.visitor(name, address_of(scope), cookies, token):
-            return caller
-        raise Unauthorized(PRIVATE)
+        return self._facade.access.visitor(name, address_of(scope), cookies, token)
 
     def _is_from_own_page(self, name: str, scope: Any) -> bool:
         """Or follows a link. To a browser all boxes are one site, so one could use another's cookie."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from msgspec.structs import replace
@@ -11,8 +12,10 @@ from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.boxes.validation import valid_name
 from box_app.catalog.catalog import RECOVERING, Catalog
-from box_app.catalog.records import BoxRecord
+from box_app.catalog.records import BoxRecord, CheckpointRecord, Resources
 from box_app.host.image_library import ImageLibrary
+from box_app.identity.callers import SYSTEM
+from box_app.identity.quotas import Quotas
 from box_app.identity.vault import Vault
 from box_app.operations.deletion import Deleter
 from box_app.operations.descriptions import describe
@@ -29,10 +32,12 @@ from box_storage.archive.documents import Owner
 from box_storage.volumes.interface import Volumes
 
 NEW_DISK = "No checkpoint of it had reached the bucket, so its disk is new."
+# Changes the record of a box that has been claimed, before anything can see it. It is given its history too.
+Amending = Callable[[BoxRecord, list[CheckpointRecord]], BoxRecord]
 
 
-class _OwnerMovedOn(Exception):
-    """The old host stored another checkpoint meanwhile."""
+class OwnerMovedOn(Exception):
+    """The old host stored another checkpoint meanwhile, or a third has claimed the box."""
 
 
 class Claimer:
@@ -43,6 +48,7 @@ class Claimer:
         volumes: Volumes,
         images: ImageLibrary,
         vault: Vault,
+        quotas: Quotas,
         reader: Reader,
         take_overs: TakeOvers,
         deleter: Deleter,
@@ -54,6 +60,7 @@ class Claimer:
         self._volumes = volumes
         self._images = images
         self._vault = vault
+        self._quotas = quotas
         self._reader = reader
         self._take_overs = take_overs
         self._deleter = deleter
@@ -85,12 +92,14 @@ class Claimer:
                 await self._clear_the_way(box_id, owner, request)
             problems: list[Problem] = []
             try:
-                with self._registry.reserving(name):
+                settings = owner.settings
+                resources = Resources(settings.memory, settings.cpus, settings.disk, settings.idle_seconds)
+                async with self._quotas.reserving(SYSTEM, name, resources):
                     box = await self._add(
                         archive, box_id, owner, request.copy_as and name, with_trail, problems
                     )
                 break
-            except _OwnerMovedOn:
+            except OwnerMovedOn:
                 owner = await archive.owner(box_id)
         if request.copy_as is not None:
             await self._pin(box, problems)
@@ -98,6 +107,21 @@ class Claimer:
             problems.append(Problem(name, lost))
         result.boxes.append(describe(box))
         result.problems += problems
+
+    async def take(
+        self,
+        archive: Archive,
+        box_id: str,
+        owner: Owner,
+        values: Mapping[str, str],
+        amend: Amending,
+        *,
+        with_trail: bool,
+    ) -> Box:
+        """For a box that the fleet lists already. `values` are of secrets that the bucket may lack."""
+        with self._registry.reserving(owner.settings.name):
+            await self._vault.put_values(owner.settings.config, values)
+            return await self._add(archive, box_id, owner, None, with_trail, [], amend)
 
     async def _pin(self, copy: Box, problems: list[Problem]) -> None:
         """Until its own record lists them, its checkpoints would go with the original's."""
@@ -140,6 +164,7 @@ class Claimer:
         copy_as: str | None,
         with_trail: bool,
         problems: list[Problem],
+        amend: Amending | None = None,
     ) -> Box:
         new_id, name = (secrets.token_hex(16), copy_as) if copy_as else (box_id, owner.settings.name)
         record, history = await self._reader.read(
@@ -152,9 +177,14 @@ class Claimer:
             trail_backup.forget_receipt(trail := self._registry.trails.of(box_id))
             problems += await trail_backup.fetch(archive, box_id, name, trail) if with_trail else []
             claimed = await archive.update_owner(box_id, partial(self._claim, owner))
-            if not owner.released:
+            values, record = (
+                claimed.secrets,
+                replace(record, config=claimed.settings.config, epoch=claimed.epoch),
+            )
+            if amend:
+                record = amend(record, history)
+            elif not owner.released:  # A fleet tells the old host in its own way.
                 await self._take_overs.announce(archive)
-            values, record = claimed.secrets, replace(record, config=claimed.settings.config)
         await self._vault.put_values(record.config, values)
         if missing := ", ".join(self._vault.missing(record.config)):
             lost = f"The bucket lacks these secrets, so set them again with `box secret set`: {missing}."
@@ -167,7 +197,8 @@ class Claimer:
         else:
             box = await self._add_with_new_disk(record)
             problems.append(Problem(name, NEW_DISK))
-        box.note("recovered", name=owner.settings.name, host=owner.host.name, checkpoint=record.parent)
+        if amend is None:
+            box.note("recovered", name=owner.settings.name, host=owner.host.name, checkpoint=record.parent)
         if record.parent != with_point_kept(owner).current:
             self._uploads.request(box)
         return box
@@ -186,10 +217,15 @@ class Claimer:
 
     def _claim(self, read: Owner, now: Owner | None) -> Owner:
         if now is None or now.purged or _history(now) != _history(read):
-            raise _OwnerMovedOn
-        if now.host.id != self._host.id and (now.host.id, now.released) != (read.host.id, read.released):
-            raise _OwnerMovedOn
-        return replace(with_point_kept(now), host=self._host, released=False, deleted_at=None, unstored={})
+            raise OwnerMovedOn
+        if now.host.id != self._host.id and _tenure(now) != _tenure(read):
+            raise OwnerMovedOn
+        claimed = replace(with_point_kept(now), host=self._host, epoch=now.epoch + 1)
+        return replace(claimed, released=False, deleted_at=None, unstored={})
+
+
+def _tenure(owner: Owner) -> tuple[object, ...]:
+    return owner.host.id, owner.epoch, owner.released, owner.deleted_at
 
 
 def _history(owner: Owner) -> tuple[object, ...]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Collection
 from datetime import UTC, datetime
 
 from box_app.base.error_mapping import explain
@@ -51,7 +52,8 @@ class Recovery:
         self._fetcher = fetcher
         self._recovering = asyncio.Lock()
 
-    async def recover(self, request: Recover) -> Recovered:
+    async def recover(self, request: Recover, fleet: Collection[str] = ()) -> Recovered:
+        """`fleet` has the ids of this host's fleet and of its hosts. What is theirs has not been lost."""
         here = (
             self._registry.find(request.name) or self._registry.with_id(request.name)
             if request.name
@@ -60,7 +62,7 @@ class Recovery:
         if request.fetch and here and not (request.copy_as or request.take_over or here.record.displaced_by):
             result, boxes = Recovered([], 0, 0, False, []), [here]
         else:
-            result = await self._claim(request)
+            result = await self._claim(request, fleet)
             recovered = filter(None, (self._registry.with_id(box.id) for box in result.boxes))
             boxes = list(recovered if request.name else self._registry.owned()) if request.fetch else []
         if boxes:
@@ -73,22 +75,29 @@ class Recovery:
             result.notes.append(f"Fetched {len(boxes)} {'box' if len(boxes) == 1 else 'boxes'} to this host.")
         return result
 
-    async def _claim(self, request: Recover) -> Recovered:
+    async def _claim(self, request: Recover, fleet: Collection[str]) -> Recovered:
         if request.copy_as is not None and (request.name is None or request.take_over):
             raise Invalid("--as copies one box and claims nothing: give a name, and leave out --take-over.")
         async with self._recovering:
             archive, result = await self._archives.current(), Recovered([], 0, 0, False, [])
             await self._uploads.wait_for_deletions()
             owners = await read_owners(archive, result.problems)
+            is_empty = not (any(self._registry) or any(each.host.id in fleet for each in owners.values()))
             if request.name is None:
-                owners = {box_id: owner for box_id, owner in owners.items() if owner.deleted_at is None}
+                owners = {
+                    box_id: owner
+                    for box_id, owner in owners.items()
+                    if not (owner.deleted_at or owner.host.id in fleet)
+                }
             else:
                 box_id = _choose(owners, request.name.lower(), result.problems, self._archives.location.url)
                 owners, result.problems = {box_id: owners[box_id]}, []
             # First, since a claim erases whose the boxes were.
-            await self._recover_credentials(archive, owners, request, result)
+            if not fleet or any(each.host.id not in fleet for each in owners.values()):
+                await self._recover_credentials(archive, owners, request, result, is_empty=is_empty)
             if request.name is None:
-                hosts = await (archive.host_ids() if request.take_over else self._adopted_hosts())
+                found = await (archive.host_ids() if request.take_over else self._adopted_hosts())
+                hosts = [host for host in found if host not in fleet]
                 await self._image_backup.recover(hosts, result)
                 await self._recover_all(archive, owners, request, result)
                 if request.take_over:
@@ -102,10 +111,15 @@ class Recovery:
             return result
 
     async def _recover_credentials(
-        self, archive: Archive, owners: dict[str, Owner], request: Recover, result: Recovered
+        self,
+        archive: Archive,
+        owners: dict[str, Owner],
+        request: Recover,
+        result: Recovered,
+        *,
+        is_empty: bool,
     ) -> None:
         """Keys and tokens open every box, so one box that moves to a host in use brings none."""
-        is_empty = not any(self._registry)
         if request.name is not None and (request.copy_as or self._credentials.is_set_up or not is_empty):
             return
         # Each host's only once, or what has been revoked here would come back.

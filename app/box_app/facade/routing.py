@@ -1,0 +1,59 @@
+"""Where a request about a box is answered. The caller's rights are for the box's host to decide."""
+
+import contextlib
+import socket
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+
+from box_app.boxes.lease import Lease
+from box_app.facade.guard import Rule
+from box_app.facade.types import Caller, Link, messages
+from box_app.fleet.parts import Fleet
+from box_app.fleet.peers import listening
+from box_app.fleet.peers.dialling import passed
+
+
+@dataclass(frozen=True)
+class Routing:
+    _lease: Lease
+    _fleet: Fleet | None
+
+    @property
+    def is_in_a_fleet(self) -> bool:
+        return self._fleet is not None
+
+    def require_healthy(self) -> None:
+        """A load balancer should send nothing to a host that is cut off."""
+        self._lease.require()
+
+    def reach(self, caller: Caller | None, name: str, rule: Rule) -> AbstractAsyncContextManager[Link | None]:
+        """Gives a link to the box's host, or None if the request is to be answered here.
+
+        There is no caller for a visitor of the box's URL, since only its host knows whether that is public.
+        """
+        name = name.lower()
+        is_own = caller is not None and caller.inside is not None and caller.inside.name == name
+        if self._fleet is None or (caller and caller.id is None and not is_own):
+            return contextlib.nullcontext()
+        may_wake = rule.wakes and (caller is None or caller.sees(name))
+        opening = messages.Open(name, may_wake, rule.holds, passed(caller))
+        return self._fleet.router.reach(opening, is_from_inside=is_own)
+
+    async def settle(self, name: str) -> None:
+        """For before an answer, so that every host's list shows what the request has changed."""
+        if self._fleet:
+            await self._fleet.listing.settle(name)
+
+    def listening(
+        self, listener: socket.socket, for_callers: listening.Answering
+    ) -> AbstractAsyncContextManager[None]:
+        """Answers the other hosts. What they ask on a caller's behalf goes to `for_callers`."""
+        fleet = self._fleet
+        assert fleet
+
+        async def answer(link: Link, opening: messages.Open, request: messages.Message) -> object:
+            if opening.caller or opening.box:
+                return await for_callers(link, opening, request)
+            return await fleet.answerer.answer(request)
+
+        return listening.listening(listener, fleet.trust, fleet.router.admitting, answer)

@@ -1,0 +1,173 @@
+"""Tokens, keys and log-ins as the fleet's. A change goes to the database, and shows by way of the replica."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from box_app.auth.console_logins import ConsoleLogins, Pass
+from box_app.auth.url_logins import UrlLogins
+from box_app.base.clock import Clock
+from box_app.boxes.box import Box
+from box_app.boxes.registry import Registry
+from box_app.catalog.catalog import Catalog
+from box_app.catalog.records import KeyRecord, TokenRecord
+from box_app.fleet.tables.replica import Changes, Kind, Replica
+from box_app.identity.host_key import HostKey
+from box_app.identity.keys import Keys
+from box_app.identity.tokens import Tokens, admin_of, is_admin
+from box_client.errors import Busy, DatabaseDown, NameTaken, Unauthorized
+from box_storage.archive.documents import Network
+
+SSH_HOST_KEY, COOKIE_KEY = "ssh host key", "cookie key"
+
+
+class FleetTokens(Tokens):
+    def __init__(
+        self, catalog: Catalog, admin_file: Path, clock: Clock, host_name: str, replica: Replica
+    ) -> None:
+        super().__init__(catalog, admin_file, clock, admin_of(host_name))
+        self._replica = replica
+        replica.follow(self._follow)
+
+    async def ensure_admin(self) -> None:
+        await super().ensure_admin()
+        # The host may have been renamed.
+        if (own := self.of_admin_file()) and is_admin(own.name) and own.name != self.admin_name:
+            renamed = replace(own, name=self.admin_name)
+            with contextlib.suppress(DatabaseDown):
+                await self._replica.change({("token", own.name): None, ("token", renamed.name): renamed})
+
+    async def _store(self, record: TokenRecord) -> None:
+        def require_new(present: object) -> None:
+            if present and record.name != self.admin_name:
+                raise NameTaken(
+                    f"There is already a token named {record.name}. Pick another name, or revoke it."
+                )
+
+        await self._replica.change({("token", record.name): record}, require_new)
+
+    async def _remove(self, name: str) -> None:
+        await self._replica.change({("token", name): None})
+
+    def _follow(self) -> None:
+        found = sorted(self._replica.all("token", TokenRecord).values(), key=lambda each: each.created_at)
+        if (by_digest := {record.digest: record for record in found}) != self._by_digest:
+            self._by_digest = by_digest
+            self.changed.set()
+
+
+class FleetKeys(Keys):
+    def __init__(self, catalog: Catalog, replica: Replica) -> None:
+        super().__init__(catalog)
+        self._replica = replica
+        replica.follow(self._follow)
+
+    async def _store(self, new: dict[str, KeyRecord]) -> None:
+        def require_new(present: object) -> None:
+            if present:
+                raise Busy("That key has just been added through another host. `box key list` shows it.")
+
+        await self._replica.change({("key", name): key for name, key in new.items()}, require_new)
+
+    async def _remove(self, fingerprint: str) -> None:
+        await self._replica.change({("key", fingerprint): None})
+
+    def _follow(self) -> None:
+        found = sorted(self._replica.all("key", KeyRecord).values(), key=lambda each: each.added_at)
+        if (records := {record.fingerprint: record for record in found}) != self.records:
+            self.records = records
+            self.changed.set()
+
+
+class FleetHostKey(HostKey):
+    def __init__(self, path: Path, replica: Replica) -> None:
+        super().__init__(path)
+        self._replica = replica
+        self._last_seen: str | None = None
+        replica.follow(self._follow)
+
+    async def adopt(self, private_key: str) -> None:
+        await self._replica.change({("secret", SSH_HOST_KEY): private_key})
+
+    def _follow(self) -> None:
+        if (private_key := self._replica.get("secret", SSH_HOST_KEY, str)) != self._last_seen and private_key:
+            self._replace(private_key)
+            self._last_seen = private_key
+
+
+class FleetLogins(ConsoleLogins):
+    def __init__(self, catalog: Catalog, clock: Clock, replica: Replica) -> None:
+        super().__init__(catalog, clock)
+        self._replica = replica
+        replica.follow(self._follow)
+
+    async def _store(self, logins: dict[str, Pass]) -> None:
+        await self._replica.change(_differences("login", self._logins, logins))
+
+    async def _store_codes(self, codes: dict[str, Pass]) -> None:
+        await self._replica.change(_differences("code", self._codes, codes))
+
+    async def _take_code(self, code_digest: str) -> Pass | None:
+        def require_unused(present: object) -> None:
+            if not present:
+                raise Unauthorized
+
+        await self._replica.refresh()
+        if found := self._codes.get(code_digest):
+            with contextlib.suppress(Unauthorized):
+                await self._replica.change({("code", code_digest): None}, require_unused)
+                return found
+        return None
+
+    def _follow(self) -> None:
+        def oldest_first(kind: Kind) -> dict[str, Pass]:
+            return dict(sorted(self._replica.all(kind, Pass).items(), key=lambda each: each[1].expires_at))
+
+        self._logins, self._codes = oldest_first("login"), oldest_first("code")
+
+
+def follow_cookie_key(replica: Replica, logins: UrlLogins) -> None:
+    logins.key = replica.get("secret", COOKIE_KEY, bytes) or logins.key
+
+
+class Grantee(Struct, frozen=True):
+    """What every host must know of a box that holds a token. Its own host keeps this up to date."""
+
+    name: str
+    network: Network
+
+
+@dataclass(frozen=True)
+class FleetHolder:
+    """Such a box, on whichever host it is at the moment."""
+
+    _box_id: str
+    _registry: Registry
+    _replica: Replica
+
+    @property
+    def name(self) -> str:
+        return found.name if (found := self._found()) else self._box_id
+
+    @property
+    def network(self) -> Network:
+        return found.network if (found := self._found()) else Network("off")
+
+    @property
+    def is_deleted(self) -> bool:
+        return self._found() is None
+
+    def _found(self) -> Box | Grantee | None:
+        box = self._registry.with_id(self._box_id)
+        return box if box and not box.is_lost else self._replica.get("holder", self._box_id, Grantee)
+
+
+def find_holder(registry: Registry, replica: Replica, box_id: str) -> FleetHolder | None:
+    return None if (holder := FleetHolder(box_id, registry, replica)).is_deleted else holder
+
+
+def _differences(kind: Kind, before: dict[str, Pass], after: dict[str, Pass]) -> Changes:
+    return {(kind, name): after.get(name) for name in before.keys() ^ after.keys()}

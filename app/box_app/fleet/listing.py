@@ -1,0 +1,231 @@
+"""Keeps the directory's rows of this host's boxes up to date. No box waits for that for long."""
+
+import asyncio
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import AsyncIterator
+from typing import NoReturn
+from weakref import WeakKeyDictionary
+
+import structlog
+from msgspec.structs import replace
+
+from box_app.boxes import changes
+from box_app.boxes.box import Box
+from box_app.boxes.registry import Registry
+from box_app.fleet.credentials import Grantee
+from box_app.fleet.tables import claims
+from box_app.fleet.tables.database import Database
+from box_app.fleet.tables.directory import ALWAYS, Directory, Listed, Place, Row
+from box_app.fleet.tables.replica import Changes, Replica
+from box_app.identity.callers import Caller
+from box_app.identity.quotas import Claim, Quotas, limited_scopes
+from box_app.identity.tokens import Tokens
+from box_app.identity.vault import Vault
+from box_app.operations.descriptions import describe
+from box_client.errors import DatabaseDown
+from box_storage.single_flight import NextFlight
+
+AT_A_TIME = 500
+PAUSE, RETRY_INTERVAL = 0.05, 1
+SETTLING_PATIENCE = 3
+
+log = structlog.get_logger()
+
+
+class Listing:
+    def __init__(
+        self,
+        host_id: str,
+        registry: Registry,
+        tokens: Tokens,
+        vault: Vault,
+        database: Database,
+        directory: Directory,
+        replica: Replica,
+    ) -> None:
+        self._host_id = host_id
+        self._registry = registry
+        self._tokens = tokens
+        self._vault = vault
+        self._database = database
+        self._directory = directory
+        self._replica = replica
+        self._changed: dict[Box, None] = {}
+        self._written: WeakKeyDictionary[Box, Row] = WeakKeyDictionary()
+        self._waiting: set[str] = set()
+        self._claimed: Counter[str] = Counter()
+        self._has_spent_claims = False
+        self._news = asyncio.Event()
+        self._flushing = NextFlight()
+        registry.follow(self.note)
+        replica.follow(self._news.set)  # A token may have been granted.
+
+    def note(self, box: Box) -> None:
+        self._changed[box] = None
+        self._news.set()
+
+    def note_waiting(self, box_ids: set[str]) -> None:
+        """Those that have a checkpoint to upload."""
+        changed, self._waiting = self._waiting ^ box_ids, box_ids
+        for box in filter(None, map(self._registry.with_id, changed)):
+            self.note(box)
+
+    async def rewrite_all(self) -> None:
+        """For when the directory may have missed anything."""
+        self._written.clear()
+        self._has_spent_claims = True
+        for count, box in enumerate(self._registry, 1):
+            self.note(box)
+            if count % AT_A_TIME == 0:
+                await self.flush()
+        await self.flush()
+
+    async def keep_up(self) -> NoReturn:
+        while True:
+            await self._news.wait()
+            self._news.clear()
+            try:
+                await self.flush()
+                await asyncio.sleep(PAUSE)
+            except DatabaseDown:
+                self._news.set()
+                await asyncio.sleep(RETRY_INTERVAL)
+
+    async def flush(self) -> None:
+        await self._flushing.run(self._flush)
+
+    async def settle(self, name: str | None = None) -> None:
+        """For before an answer, so that the caller finds what it has done through any host."""
+        box = self._registry.find(name) if name else None
+        is_listed = (
+            box and box in self._written and _essence(self._written[box]) == _essence(self.row_of(box))
+        )
+        if self._database.error is None and not is_listed:
+            if box:
+                self.note(box)
+            self._news.set()
+            with contextlib.suppress(DatabaseDown, TimeoutError):
+                async with asyncio.timeout(SETTLING_PATIENCE):
+                    await self.flush()
+
+    async def unlist(self, place: Place) -> None:
+        """For a box that turns out to have been deleted."""
+        async with self._database.transaction() as connection:
+            await self._directory.remove(connection, place.host_id, [place.box_id])
+            if self._replica.get("holder", place.box_id, Grantee):
+                await self._replica.write(connection, {("holder", place.box_id): None})
+
+    @contextlib.asynccontextmanager
+    async def claiming(
+        self, caller: Caller, name: str, claim: Claim, before: Claim | None
+    ) -> AsyncIterator[None]:
+        if any(box.name == name and box.is_deleted for box in self._changed):
+            await self.flush()
+        self._claimed[name] += 1
+        try:
+            if self._flushing.turn.locked():  # It may be giving up an earlier claim to this name.
+                await self.flush()
+            async with self._database.transaction() as connection:
+                await claims.add(connection, self._host_id, name, claim, before, limited_scopes(caller))
+            yield
+        finally:
+            self._claimed -= Counter([name])
+            self._has_spent_claims = True
+            self._news.set()
+            await self.settle()
+
+    def row_of(self, box: Box) -> Row:
+        record = box.record
+        is_always_on = record.idle_seconds is None and (
+            record.state == "running" or record.intent == "restart"
+        )
+        due_at = ALWAYS if is_always_on else min((wake.next_at for wake in record.config.wakes), default=None)
+        is_saved = record.state != "running" and not box.disk_changed
+        listed, secrets = Listed(describe(box), record.rested_at, is_saved), self._vault.values(record.config)
+        return Row(box.id, record.epoch, due_at, box.id in self._waiting, listed, secrets)
+
+    async def _flush(self) -> None:
+        while await self._write(batch := list(itertools.islice(self._changed, AT_A_TIME))):
+            if len(batch) < AT_A_TIME:
+                return
+
+    async def _write(self, batch: list[Box]) -> bool:
+        """Returns whether any box is still to be written."""
+        for box in batch:
+            del self._changed[box]
+        own = [box for box in batch if not box.is_lost]
+        gone = [box.id for box in own if box.is_deleted]
+        rows = {
+            box: row
+            for box in own
+            if not (box.is_deleted or box.record.intent == "create")
+            and (row := self.row_of(box)) != self._written.get(box)
+        }
+        grantees = self._grantees(gone)
+        # A claim stands until its box is listed.
+        kept = {*self._claimed, *(box.name for box in self._changed)}
+        is_releasing, self._has_spent_claims = self._has_spent_claims, bool(self._changed)
+        if not (gone or rows or grantees or is_releasing):
+            return bool(self._changed)
+        try:
+            async with self._database.transaction() as connection:
+                if gone:
+                    await self._directory.remove(connection, self._host_id, gone)
+                clashing = await self._directory.put(connection, self._host_id, list(rows.values()))
+                if is_releasing:
+                    await claims.release(connection, self._host_id, kept)
+                if grantees:
+                    await self._replica.write(connection, grantees)
+        except BaseException:
+            self._changed = dict.fromkeys([*batch, *self._changed])
+            self._has_spent_claims = True
+            raise
+        self._written.update(rows)
+        for box in rows:
+            if box.id in clashing:
+                box.spawn("giving up its name", _give_up_name(box))
+        if grantees:
+            await self._replica.refresh()
+        return bool(self._changed)
+
+    def _grantees(self, gone: list[str]) -> Changes:
+        """What has changed about those of this host's boxes that hold tokens."""
+        known = self._replica.all("holder", Grantee)
+        granted = {token.scope.granted_to for token in self._tokens.records()}
+        here = [box for box in map(self._registry.with_id, granted) if box and not box.is_lost]
+        now: dict[str, Grantee | None] = dict.fromkeys([*gone, *filter(self._registry.with_id, known)])
+        now |= {box.id: Grantee(box.name, box.network) for box in here}
+        return {("holder", box_id): each for box_id, each in now.items() if each != known.get(box_id)}
+
+
+class FleetQuotas(Quotas):
+    def __init__(self, registry: Registry, listing: Listing) -> None:
+        super().__init__(registry)
+        self._listing = listing
+
+    @contextlib.asynccontextmanager
+    async def _claiming(
+        self, caller: Caller, name: str, claim: Claim, before: Claim | None
+    ) -> AsyncIterator[None]:
+        grows = before is not None and (claim.memory > before.memory or claim.disk > before.disk)
+        needs_agreement = before is None or (grows and limited_scopes(caller))
+        async with (
+            self._listing.claiming(caller, name, claim, before)
+            if needs_agreement
+            else contextlib.nullcontext()
+        ):
+            yield
+
+
+def _essence(row: Row) -> object:
+    """Without what every command changes."""
+    return replace(row.listed.info, awake_because=[], fetched=0), row.due_at, row.secrets
+
+
+async def _give_up_name(box: Box) -> None:
+    """It was made just as this host was cut off, and its name has been given to another since."""
+    notice = f"Another box has its name now. `box recover {box.id} --as NEW` makes a box of it."
+    log.warning("name taken", box=box.name, remedy=notice)
+    await box.apply(changes.Displace(box.host_name, notice))

@@ -1,0 +1,1 @@
+"""How hosts talk to each other."""

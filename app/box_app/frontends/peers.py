@@ -1,0 +1,55 @@
+"""Answers what other hosts of the fleet ask on a caller's behalf. The facade checks that caller again."""
+
+from litestar.types import ASGIApp
+
+from box_app.base.tasks import first_of
+from box_app.facade import Facade
+from box_app.facade.types import Caller, Link, LinkLost, messages
+from box_app.frontends.http import forwarding
+from box_app.frontends.ssh.relayed import Relayed
+from box_client.errors import Invalid
+
+
+class Peers:
+    def __init__(self, facade: Facade, app: ASGIApp) -> None:
+        self._facade = facade
+        self._app = app
+        self._ssh = Relayed(facade)
+
+    async def answer(self, link: Link, opening: messages.Open, request: messages.Message) -> object:
+        async def hung_up() -> object:
+            await link.lost.wait()
+            raise LinkLost("The host that asked has hung up.")
+
+        if isinstance(request, messages.Web):
+            await forwarding.serve_passed_on(self._app, link, opening, request)
+            return None
+        caller, name = await self._facade.access.by_host(opening.caller), opening.box or ""
+        is_ssh = isinstance(request, messages.LogIn | messages.Dial | messages.Listen | messages.Pick)
+        with self._facade.access.connection(caller, link.close, name if is_ssh else None):
+            return await first_of(self._call(caller, name, link, request), hung_up())
+
+    async def _call(self, caller: Caller, name: str, link: Link, request: messages.Message) -> object:
+        facade = self._facade
+        match request:
+            case messages.LogIn():
+                return await self._ssh.session(caller, name, link, request)
+            case messages.Dial():
+                await self._ssh.dial(caller, name, link, request)
+            case messages.Listen():
+                await self._ssh.listen(caller, name, link, request)
+            case messages.Pick():
+                await self._ssh.pick(caller, link, request)
+            case messages.Create(asked):
+                return await facade.boxes.create(caller, asked)
+            case messages.Delete(purge):
+                await facade.boxes.delete(caller, name, purge=purge)
+            case messages.Build(image, asked_to_build):
+                return await facade.images.build(caller, image, asked_to_build)
+            case messages.Grant(asked_to_grant):
+                return await facade.credentials.create_token(caller, asked_to_grant)
+            case messages.Recover(asked_to_recover):
+                return await facade.bucket.recover(caller, asked_to_recover)
+            case _:
+                raise Invalid(f"A caller cannot ask for {type(request).__name__}.")
+        return None
