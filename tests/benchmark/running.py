@@ -19,6 +19,7 @@ import psutil
 from box_hypervisor.errors import HypervisorError
 from tests.benchmark import (
     calls,
+    fleet,
     forking,
     memory,
     peer,
@@ -47,6 +48,7 @@ PARTS = {
     "scale": (scale, Needs(disk=10, memory=4, minutes=9)),
     "storage": (storage, Needs(disk=30, memory=4, minutes=10, programs=("restic",))),
     "bucket": (bucket, Needs(disk=25, memory=6, minutes=35, programs=("minio",))),
+    "fleet": (fleet, Needs(disk=30, memory=8, minutes=25, programs=("minio",))),
     "peer": (peer, Needs(disk=10, memory=4, minutes=10, programs=("unshare",))),
 }
 
@@ -64,13 +66,14 @@ def main(argv=None):
     print(f"It works in {folder}. Times are medians, with the 95th percentile.\n")
     print_rows(heading := ["What", "Box", "Baseline", "Ratio", "Target"], ["---"] * len(heading))
     options = {"bucket": {"steps": arguments.bucket_steps, "scale": arguments.bucket_scale}}
+    options["fleet"] = {"steps": arguments.fleet_steps}
     return max(_run_part(name, folder, arguments.runs, options.get(name, {})) for name in arguments.only)
 
 
 def _parse(argv):
     parser = argparse.ArgumentParser(prog="tests/run --benchmark", description=__doc__)
     # The benchmark does not install MinIO, and the other parts can do without it.
-    usual = [name for name in PARTS if MINIO or name != "bucket"]
+    usual = [name for name in PARTS if MINIO or name not in ("bucket", "fleet")]
     parser.add_argument("--only", choices=PARTS, nargs="+", default=usual, help="the parts to run")
     parser.add_argument("--runs", type=int, default=10, help="how many samples to take (default: 10)")
     # /tmp may be RAM.
@@ -81,6 +84,10 @@ def _parse(argv):
     )
     group.add_argument(
         "--bucket-scale", type=float, default=1, metavar="SHARE", help="of its full sizes (default: 1)"
+    )
+    group = parser.add_argument_group("the part `fleet`, which needs MinIO and PostgreSQL")
+    group.add_argument(
+        "--fleet-steps", choices=fleet.STEPS, nargs="+", default=fleet.STEPS, help="the steps to run"
     )
     arguments = parser.parse_args(argv)
     if not 0 < arguments.bucket_scale <= 1:
@@ -98,7 +105,7 @@ def _describe_host():
     print(f"{found.version}; accelerator {found.accelerator}; {found.cpu[:60]}; {os.cpu_count()} CPUs")
     print(f"Disks are qcow2, and the bucket is {BUCKETS.description}.")
     if not MINIO:
-        print("The part `bucket` cannot run without MinIO.")
+        print("The parts `bucket` and `fleet` cannot run without MinIO.")
     if found.accelerator != "kvm":
         print("KVM is not working here, so VMs are emulated. `box doctor` says why.")
 

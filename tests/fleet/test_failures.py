@@ -222,3 +222,50 @@ def test_a_lost_database_is_rebuilt_from_the_hosts_and_the_bucket(site, witness)
     assert len(witness.writers["on-b"]) == 1
     c.start()
     until(lambda: not c.catalog("SELECT 1 FROM boxes"), "the host that was dead has given its box up")
+
+
+def test_a_revocation_that_the_rebuilding_host_missed_holds_once_another_is_back(site):
+    a, b = site.start("a", "b")
+    revoked = a.api.create_token("revoked").token
+    with site.cut_off(a, "database"):
+        b.api.revoke_token("revoked")
+        b.stop()
+        site.postgres.replace_with_empty(site.url)
+    until(lambda: "run `box host rebuild`" in a.cli("list", status=1).stderr, "it has seen the new database")
+    a.api.rebuild_fleet()
+    later = a.api.create_token("later").token
+    b.start()
+    assert {each.name for each in client(a, later).tokens()} == {"admin@a", "admin@b", "later"}
+    with pytest.raises(errors.Unauthorized):
+        client(a, revoked).status()
+
+
+def test_a_box_that_was_claimed_by_a_host_that_then_failed_to_add_it_still_starts(fleet):
+    a, b = fleet.start("a", "b")
+    a.create("orphan", host="a", idle="never")
+    write_durably(a, "orphan", "stored")
+    b.catalog("CREATE TRIGGER refuse BEFORE INSERT ON boxes BEGIN SELECT RAISE(ABORT, 'disk is full'); END")
+    a.lose()
+    until(lambda: "failover failed" in b.log.read_text(), "b has claimed it, and failed")
+    b.stop()
+    b.log.write_text("")  # The trigger's error is none that Box expects.
+    b.catalog("DROP TRIGGER refuse")
+    b.start()
+    b.api.drain_host("b")  # So that another host is the next to try.
+    fleet.start("c")
+    until(lambda: b.api.boxes()[0].state == "running", "it runs with nobody asking")
+    assert b.sh("orphan", "cat file") == "stored"
+
+
+def test_a_create_that_cannot_be_listed_fails_and_leaves_nothing(site):
+    (a,) = site.start("a")
+    with ThreadPoolExecutor() as threads:
+        with a.holding("load") as reached:
+            creating = threads.submit(a.create, "unlisted")
+            reached()
+            site.postgres.stop()
+        with pytest.raises(errors.DatabaseDown):
+            creating.result()
+    site.postgres.start()
+    until(lambda: states(a) and site.sql("SELECT count(*) FROM claims") == "0", "its name is free")
+    assert a.api.boxes() == [] and not a.vms()

@@ -3,14 +3,16 @@
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
+import httpx
 import pytest
 
 from box_client import errors
 from box_client.types import AddWake, ExecStart, Fork, SetSecret
 from tests.fake.host import COUNTER, NEXT_COUNT
 from tests.support.background import background
-from tests.support.fleet import states, wait_for_states
+from tests.support.fleet import client, states, wait_for_states
 from tests.support.waiting import until
 
 ROOM_FOR_ONE = "400M"
@@ -175,3 +177,29 @@ def test_boxes_go_to_where_there_is_room(fleet):
     assert [box.name for box in b.api.boxes()] == ["copy", "hog"]
     a.api.delete("copy")
     assert a.create("newcomer").host == "b"
+
+
+def test_only_a_caller_who_is_let_in_makes_a_box_move_for_room(fleet):
+    a, b = fleet.start("a", "b", BOX_MEMORY_LIMIT=ROOM_FOR_ONE)
+    url = {"Host": urlsplit(a.create("private", host="a").url).netloc}
+    a.api.sleep("private")
+    a.create("hog", host="a", idle="never")
+    for host in (a, b):
+        assert httpx.get(host.url, headers=url, trust_env=False).status_code == 401
+        with pytest.raises(errors.Forbidden):
+            client(host, a.api.create_token(f"reader-{host.name}", role="read").token).wake("private")
+    assert a.api.info("private").host == "a"
+    assert b.http.get("/", headers=url).json()["error"] == "not_listening"
+    assert (a.api.info("private").host, a.state("private")) == ("b", "running")
+
+
+def test_a_box_from_a_host_whose_clock_is_ahead_moves_on_with_its_latest_memory(fleet):
+    a, b = fleet.start("a", "b")
+    a.clock.advance(3600)
+    a.create("skewed", host="a")
+    a.sh("skewed", COUNTER)
+    a.api.move("skewed", "b")
+    assert a.sh("skewed", NEXT_COUNT) == "1"
+    a.api.sleep("skewed")
+    b.api.move("skewed", "a")
+    assert a.sh("skewed", NEXT_COUNT) == "2"

@@ -91,9 +91,9 @@ def test_a_new_token_works_everywhere_at_once_and_its_revocation_ends_connection
     with pytest.raises(errors.NameTaken):
         b.api.create_token("brief")
     sleepers = [
-        client(host, token).start("revoking", ExecStart(command="echo up; sleep 999")) for host in trio
+        client(host, token).start("revoking", ExecStart(command="mktemp -p .; sleep 999")) for host in trio
     ]
-    until(lambda: a.sh("revoking", "ps ax | grep -c 'sleep 99[9]$' || true") >= "3", "all three have started")
+    until(lambda: a.sh("revoking", "ls | grep -c tmp || true") == "3", "all three have started")
     c.api.revoke_token("brief")
     for sleeper in sleepers:
         with pytest.raises(errors.BoxError):
@@ -149,6 +149,8 @@ def test_a_console_login_and_its_code_are_the_fleets(trio):
         return httpx.get(f"{host.url}/v1/console/identity", headers=login, trust_env=False).status_code
 
     assert [status(host) for host in trio] == [200] * 3
+    fresh = {"token": a.api.create_token("just-made").token}
+    assert post(b, "/v1/console/login", json=fresh, headers=front).status_code == 200
     assert post(c, "/v1/console/logout", headers=login).status_code == 204
     until(lambda: [status(host) for host in trio] == [401] * 3, "the login has ended everywhere")
 
@@ -163,7 +165,12 @@ def test_a_box_drives_boxes_on_other_hosts_no_further_than_its_own_policy(trio):
     assert [each.granted_to for each in a.api.tokens() if each.name == "crew"] == ["boss"]
     a.api.set_network("boss", NetworkPolicy(mode="off"))
     until(lambda: "is looser" in a.run("boss", "box exec crew-1 -- hostname").stderr, "its policy binds")
+    revision = a.fleet.sql("SELECT revision FROM fleet")
     a.api.move("boss", "a")
+    until(
+        lambda: not b.catalog("SELECT 1 FROM boxes WHERE name = 'boss'"), "its old host has cleared it away"
+    )
+    assert a.fleet.sql("SELECT revision FROM fleet") == revision, "its grant was disturbed"
     assert "is looser" in b.run("boss", "box exec crew-1 -- hostname").stderr
     a.api.set_network("crew-1", NetworkPolicy(mode="off"))
     assert b.sh("boss", "box exec crew-1 -- hostname") == "crew-1"
@@ -178,6 +185,11 @@ def test_a_refusal_is_noted_in_the_trail_of_a_box_on_another_host(trio):
         client(a, a.api.create_token("reader", role="read").token).sleep("guarded")
     [denial] = [each for each in a.json("events", "guarded") if each["kind"] == "denied"]
     assert denial["by"] == "token reader from 127.0.0.1"
+    with pytest.raises(errors.Forbidden, match="outside your scope"):
+        client(a, a.api.create_token("stranger", boxes=["other"]).token).info("guarded")
+    until(
+        lambda: "token stranger" in a.cli("events", "guarded", "--kind", "denied").stdout, "that is noted too"
+    )
     a.api.delete("guarded", purge=True)
 
 

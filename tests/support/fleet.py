@@ -85,11 +85,11 @@ class Site(Fleet):
     A test reaches each host's API and SSH at loopback, whatever is cut.
     """
 
-    def __init__(self, folder, kind, **variables):
+    def __init__(self, folder, kind, of_postgres=None, **variables):
         self.hub = Namespace()
         self.hub.sh(f"ip link add hub up type bridge; ip addr add {HUB}/24 dev hub; ip link set lo up")
         self.s3 = S3Server(folder / "s3", self.hub).start()
-        super().__init__(folder, kind, Postgres(self.hub, HUB).start(), self.s3, **variables)
+        super().__init__(folder, kind, Postgres(self.hub, HUB, of_postgres).start(), self.s3, **variables)
         self._variables["AWS_ENDPOINT_URL"] = f"http://{HUB}:{self.s3.port}"
 
     def new_host(self, name, **variables):

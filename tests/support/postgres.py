@@ -28,7 +28,8 @@ def programs():
 
 
 class Postgres:
-    def __init__(self, namespace=None, address="127.0.0.1"):
+    def __init__(self, namespace=None, address="127.0.0.1", variables=None):
+        self._env = {**os.environ, **(variables or {})}
         # Not under pytest's folder, which only its owner may enter.
         self._folder = Path(tempfile.mkdtemp(prefix="box-postgres-"))
         self._prefix = [*(namespace.prefix if namespace else ()), *AS_ITS_USER]
@@ -54,7 +55,9 @@ class Postgres:
         argv = [programs() / "postgres", "-D", self._folder / "data", "-k", self._folder]
         argv += ["-h", self.address, "-p", str(self.port)]
         with (self._folder / "log").open("ab") as log:
-            self.process = subprocess.Popen([*self._prefix, *argv], cwd="/", stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                [*self._prefix, *argv], cwd="/", env=self._env, stdout=log, stderr=log
+            )
         until(lambda: self._psql("postgres", "SELECT").returncode == 0, "PostgreSQL answers")
         return self
 

@@ -76,7 +76,7 @@ ACCESS = """
     connection check_early next_guest_connection ssh_host_key next_ssh_host_key by_host catch_up
 """
 # These only find the host that answers for a box, which then checks the caller.
-ROUTING = "is_in_a_fleet require_healthy reach settle listening"
+ROUTING = "is_in_a_fleet require_healthy is_here reach settle listening"
 
 SUBJECTS = get_type_hints(Facade)
 FOUND = {

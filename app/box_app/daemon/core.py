@@ -272,7 +272,14 @@ class Core:
             catalog, registry, volumes, images, vault, quotas, reader, take_overs, deleter, publisher, uploads
         )
         self.recovery = Recovery(
-            catalog, registry, archives, uploads, credential_backup, image_backup, claimer, fetcher
+            tables.replica if tables else catalog,
+            registry,
+            archives,
+            uploads,
+            credential_backup,
+            image_backup,
+            claimer,
+            fetcher,
         )
         self.adopter = adopter = Adopter(
             catalog, registry, vm_files, vms, power, snapshots, compactor, uploads, downloads, clock

@@ -83,6 +83,7 @@ def build_fleet(
         registry,
         archives,
         core.claimer,
+        core.uploads,
         power,
         listing,
         leftovers,
@@ -123,7 +124,7 @@ def build_fleet(
         mover=mover,
         router=router,
         dispatcher=Dispatcher(
-            registry, core.creator, core.deleter, keeper, images, placement, dialler, router, mover
+            registry, core.creator, core.deleter, keeper, listing, images, placement, dialler, router, mover
         ),
         drainer=drainer,
         overview=overview,

@@ -110,7 +110,8 @@ class Access:
         if code is not None:
             found = self._at_console(await self._console_logins.redeem(code), address)
         else:
-            found = self.by_token((token or "").strip(), address)
+            finding = partial(self.by_token, (token or "").strip(), address)
+            found = finding() or (finding() if await self.catch_up() else None)
         if not (found and found.id):
             raise Unauthorized(WRONG_TOKEN if code is None else SPENT_CODE)
         return await self._console_logins.begin(found.id)

@@ -37,6 +37,8 @@ class Rule:
     wakes: bool = False
     # Whether a move of the box waits for the call to end.
     holds: bool = True
+    # Whether it can be about a box that has been deleted.
+    may_be_gone: bool = False
 
 
 class Guard:
@@ -120,7 +122,7 @@ def on_name(
     role: Role, *, holds: bool = True
 ) -> Callable[[Callable[Concatenate[C, Caller, str, P], R]], Callable[Concatenate[C, Caller, str, P], R]]:
     """Like `on_box`, for a call that can be about a deleted box. The method gets the name."""
-    return functools.partial(_guarded, Rule(role, names_box=True, holds=holds), False)
+    return functools.partial(_guarded, Rule(role, names_box=True, holds=holds, may_be_gone=True), False)
 
 
 def on_host(

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
@@ -26,18 +27,30 @@ class Routing:
         """A load balancer should send nothing to a host that is cut off."""
         self._lease.require()
 
-    def reach(self, caller: Caller | None, name: str, rule: Rule) -> AbstractAsyncContextManager[Link | None]:
+    def is_here(self, name: str) -> bool:
+        return self._fleet is None or self._fleet.router.own(name.lower()) is not None
+
+    @contextlib.asynccontextmanager
+    async def reach(self, caller: Caller | None, name: str, rule: Rule) -> AsyncIterator[Link | None]:
         """Gives a link to the box's host, or None if the request is to be answered here.
 
         There is no caller for a visitor of the box's URL, since only its host knows whether that is public.
         """
         name = name.lower()
         is_own = caller is not None and caller.inside is not None and caller.inside.name == name
-        if self._fleet is None or (caller and caller.id is None and not is_own):
-            return contextlib.nullcontext()
-        may_wake = rule.wakes and (caller is None or caller.sees(name))
-        opening = messages.Open(name, may_wake, rule.holds, passed(caller))
-        return self._fleet.router.reach(opening, is_from_inside=is_own)
+        if self._fleet is None:
+            yield None
+        elif caller and not (is_own or caller.sees(name)):
+            # It is refused at once, and so learns nothing of whether there is such a box.
+            self._fleet.router.tell_of_refusal(name, passed(caller))
+            yield None
+        else:
+            may = caller is None or is_own or (rule.role != "operator" and caller.has(rule.role))
+            opening = messages.Open(name, rule.wakes and may, rule.holds, passed(caller))
+            async with self._fleet.router.reach(opening, is_from_inside=is_own) as link:
+                if caller and may and not (link or rule.may_be_gone or self.is_here(name)):
+                    await self._fleet.overview.suggest(name, caller)
+                yield link
 
     async def settle(self, name: str) -> None:
         """For before an answer, so that every host's list shows what the request has changed."""

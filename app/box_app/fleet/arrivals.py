@@ -33,6 +33,7 @@ from box_app.operations.recovery.claiming import Claimer, OwnerMovedOn
 from box_app.operations.recovery.reading import with_point_kept
 from box_app.power.power import Power
 from box_app.replication.archives import Archives
+from box_app.replication.uploads import Uploads
 from box_client.errors import Busy
 from box_client.types import BoxInfo
 from box_client.units import format_duration
@@ -51,6 +52,7 @@ class Arrivals:
         registry: Registry,
         archives: Archives,
         claimer: Claimer,
+        uploads: Uploads,
         power: Power,
         listing: Listing,
         leftovers: Leftovers,
@@ -64,6 +66,7 @@ class Arrivals:
         self._registry = registry
         self._archives = archives
         self._claimer = claimer
+        self._uploads = uploads
         self._power = power
         self._listing = listing
         self._leftovers = leftovers
@@ -119,7 +122,7 @@ class Arrivals:
                     box = await self._claim(box_id, handed)
                     break
         if box:
-            self._listing.note(box)
+            self._listing.note(box, is_unlisted=True)
             await self._listing.flush()
 
     async def _claim(self, box_id: str, handed: messages.HandOver | None) -> Box | None:
@@ -147,7 +150,11 @@ class Arrivals:
                 await self._leftovers.clear_away(twin)
         if not owner.checkpoints:
             await self._images.fetch(owner.settings.image)
-        firings = await tables.handovers.firings(box_id) if owner.settings.config.wakes else {}
+        # A host that hands a box over has stored all that it knew.
+        is_cut_short = not (handed or owner.released)
+        firings = (
+            await tables.handovers.firings(box_id) if is_cut_short and owner.settings.config.wakes else {}
+        )
 
         def amend(record: BoxRecord, history: list[CheckpointRecord]) -> BoxRecord:
             is_meant_to_run = handed.state == "running" if handed else entry.row.due_at == ALWAYS
@@ -156,7 +163,10 @@ class Arrivals:
             is_damaged = record.parent != with_point_kept(owner).current  # Its notice says so.
             return replace(
                 record,
-                config=without_spent_runs(record.config, firings),
+                config=without_spent_runs(record.config, firings) if is_cut_short else record.config,
+                # Its last host may have resumed those processes, and they must not do the same work twice.
+                machine=None if is_cut_short else record.machine,
+                released=handed.state == "archived" if handed else owner.released,
                 intent="restart" if is_meant_to_run else None,
                 notice=record.notice if is_damaged else notice,
             )
@@ -164,6 +174,8 @@ class Arrivals:
         box = await self._claimer.take(
             archive, box_id, owner, entry.row.secrets, amend, with_trail=not handed
         )
+        if box.record.released:
+            self._uploads.request(box)
         box.note("moved", source=owner.host.name, host=self._host.name, lost=bool(loss) or None)
         (metrics.failovers if loss else metrics.moves).inc()
         log.info("arrived", box=box.name, source=owner.host.name, was_lost=bool(loss))

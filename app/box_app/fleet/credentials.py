@@ -90,10 +90,10 @@ class FleetHostKey(HostKey):
         replica.follow(self._follow)
 
     async def adopt(self, private_key: str) -> None:
-        await self._replica.change({("secret", SSH_HOST_KEY): private_key})
+        await self._replica.change({("fact", SSH_HOST_KEY): private_key})
 
     def _follow(self) -> None:
-        if (private_key := self._replica.get("secret", SSH_HOST_KEY, str)) != self._last_seen and private_key:
+        if (private_key := self._replica.get("fact", SSH_HOST_KEY, str)) != self._last_seen and private_key:
             self._replace(private_key)
             self._last_seen = private_key
 
@@ -130,7 +130,7 @@ class FleetLogins(ConsoleLogins):
 
 
 def follow_cookie_key(replica: Replica, logins: UrlLogins) -> None:
-    logins.key = replica.get("secret", COOKIE_KEY, bytes) or logins.key
+    logins.key = replica.get("fact", COOKIE_KEY, bytes) or logins.key
 
 
 class Grantee(Struct, frozen=True):

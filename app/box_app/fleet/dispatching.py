@@ -13,6 +13,7 @@ from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.fleet.images import FleetImages
 from box_app.fleet.leases import LeaseKeeper
+from box_app.fleet.listing import Listing
 from box_app.fleet.moves import Mover
 from box_app.fleet.peers import messages
 from box_app.fleet.peers.dialling import Dialler, Peer, passed
@@ -36,6 +37,7 @@ class Dispatcher:
         creator: Creator,
         deleter: Deleter,
         keeper: LeaseKeeper,
+        listing: Listing,
         images: FleetImages,
         placement: Placement,
         dialler: Dialler,
@@ -46,6 +48,7 @@ class Dispatcher:
         self._creator = creator
         self._deleter = deleter
         self._keeper = keeper
+        self._listing = listing
         self._images = images
         self._placement = placement
         self._dialler = dialler
@@ -73,7 +76,9 @@ class Dispatcher:
                 return await self._dialler.ask(peer, there, BoxInfo, caller)
             self._registry.lease.require()
             await self._images.fetch(image)
-            return describe(await self._creator.create(caller, request, warn))
+            return (await self._start_all(caller, [await self._creator.create(caller, request, warn)], None))[
+                0
+            ]
 
         async def copy() -> BoxInfo:
             box = await self._creator.create(caller, request, warn, self._starting(request.host))
@@ -101,9 +106,10 @@ class Dispatcher:
         return "elsewhere" if self._keeper.state == "draining" else "if there is room"
 
     async def _start_all(self, caller: Caller, forks: Sequence[Box], host: str | None) -> list[BoxInfo]:
-        """Moves those that were left at rest. If any cannot start, none is kept."""
+        """Lists new boxes, and moves those that were left at rest. If that fails for any, none is kept."""
 
         async def start(box: Box) -> BoxInfo:
+            await self._listing.require_listed(box)  # Or nobody would start it if this host died.
             if box.record.state == "running":
                 return describe(box)
             await self._mover.wait_for(box)

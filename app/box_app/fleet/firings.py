@@ -16,12 +16,13 @@ async def note_firing(tables: Tables, publisher: Publisher, box: Box, wake: Wake
     """In the database or else in the bucket. If neither hears of it, the wake must wait."""
 
     def begun(config: Config) -> Config:
-        wakes = [replace(each, last_at=wake.next_at) if each.id == wake.id else each for each in config.wakes]
+        wakes = [replace(each, last_at=begun_at) if each.id == wake.id else each for each in config.wakes]
         return replace(config, wakes=wakes)
 
+    begun_at = max(wake.next_at, box.clock.now())  # One run does for all that were missed.
     if tables.database.error is None:
         with contextlib.suppress(DatabaseDown):
-            await tables.handovers.note_firing(box.id, wake.id, wake.next_at)
+            await tables.handovers.note_firing(box.id, wake.id, begun_at)
             return box.require_owned()
     await box.apply(changes.Configure(begun))
     await publisher.commit(box)

@@ -138,8 +138,10 @@ class FleetImages:
         if stored is None or stored.disk is None or stored.record.get("digest") != record.digest:
             raise BucketFailed(f"The image {record.name} changed while it was being stored. Try again.")
 
+        await self._replica.refresh()
+
         def require_new(present: object) -> None:
-            if present and not self._may_replace.get(record.name, True):
+            if present and not (self._may_replace.get(record.name) or self._is_listed(record)):
                 raise _taken(record.name)
 
         try:

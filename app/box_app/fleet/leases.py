@@ -77,17 +77,20 @@ class LeaseKeeper:
 
     async def renew_in_database(self, register: Callable[[], Awaitable[None]]) -> None:
         """Until the host is removed."""
-        said = None
+        said, is_registered = None, bool(self.renewed)
         while self.state != "removed":
             asked_at = uptime()
             try:
                 deadline = min(DEADLINE, self.seconds / 2)
-                if self.renewed and (
+                if is_registered and (
                     renewal := await self._hosts.renew(self._host.id, self.renewed, self._report(), deadline)
                 ):
                     self.accept(renewal, asked_at)
                 else:
+                    # If the answer is lost, a plain renewal would pass with no word of the boxes it lost.
+                    is_registered = False
                     await register()
+                    is_registered = True
             except BoxError as error:
                 if not isinstance(error, DatabaseDown) and said != (said := str(error)):
                     log.warning("registering failed", cause=said)

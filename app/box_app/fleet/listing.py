@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from typing import NoReturn
 from weakref import WeakKeyDictionary
 
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from box_app.boxes import changes
 from box_app.boxes.box import Box
+from box_app.boxes.lease import uptime
 from box_app.boxes.registry import Registry
 from box_app.fleet.credentials import Grantee
 from box_app.fleet.tables import claims
@@ -30,6 +31,8 @@ from box_storage.single_flight import NextFlight
 AT_A_TIME = 500
 PAUSE, RETRY_INTERVAL = 0.05, 1
 SETTLING_PATIENCE = 3
+# After a rebuild, a name may be listed for a deleted box until its host has caught up.
+CLASH_PATIENCE = 300
 
 log = structlog.get_logger()
 
@@ -55,6 +58,7 @@ class Listing:
         self._changed: dict[Box, None] = {}
         self._written: WeakKeyDictionary[Box, Row] = WeakKeyDictionary()
         self._waiting: set[str] = set()
+        self._clashing_since: WeakKeyDictionary[Box, float] = WeakKeyDictionary()
         self._claimed: Counter[str] = Counter()
         self._has_spent_claims = False
         self._news = asyncio.Event()
@@ -62,15 +66,23 @@ class Listing:
         registry.follow(self.note)
         replica.follow(self._news.set)  # A token may have been granted.
 
-    def note(self, box: Box) -> None:
+    def note(self, box: Box, *, is_unlisted: bool = False) -> None:
+        if is_unlisted:
+            self._written.pop(box, None)
         self._changed[box] = None
         self._news.set()
 
-    def note_waiting(self, box_ids: set[str]) -> None:
-        """Those that have a checkpoint to upload."""
-        changed, self._waiting = self._waiting ^ box_ids, box_ids
-        for box in filter(None, map(self._registry.with_id, changed)):
+    def refresh(self, waiting: set[str]) -> None:
+        """For what changes with no change to a box's record. Those `waiting` have a checkpoint to upload."""
+        changed, self._waiting = self._waiting ^ waiting, waiting
+        registry = self._registry
+        for box in (*filter(None, map(registry.with_id, changed)), *registry.awake, *self._clashing_since):
             self.note(box)
+
+    async def require_listed(self, box: Box) -> None:
+        if box not in self._written:
+            self.note(box)
+            await self.flush()
 
     async def rewrite_all(self) -> None:
         """For when the directory may have missed anything."""
@@ -182,9 +194,11 @@ class Listing:
             self._changed = dict.fromkeys([*batch, *self._changed])
             self._has_spent_claims = True
             raise
-        self._written.update(rows)
-        for box in rows:
-            if box.id in clashing:
+        for box, row in rows.items():
+            if box.id not in clashing:
+                self._written[box] = row
+                self._clashing_since.pop(box, None)
+            elif uptime() - self._clashing_since.setdefault(box, uptime()) > CLASH_PATIENCE:
                 box.spawn("giving up its name", _give_up_name(box))
         if grantees:
             await self._replica.refresh()
@@ -192,11 +206,14 @@ class Listing:
 
     def _grantees(self, gone: list[str]) -> Changes:
         """What has changed about those of this host's boxes that hold tokens."""
+
+        def own(ids: Iterable[str | None]) -> list[Box]:
+            return [box for box in map(self._registry.with_id, ids) if box and not box.is_lost]
+
         known = self._replica.all("holder", Grantee)
         granted = {token.scope.granted_to for token in self._tokens.records()}
-        here = [box for box in map(self._registry.with_id, granted) if box and not box.is_lost]
-        now: dict[str, Grantee | None] = dict.fromkeys([*gone, *filter(self._registry.with_id, known)])
-        now |= {box.id: Grantee(box.name, box.network) for box in here}
+        now: dict[str, Grantee | None] = dict.fromkeys([*gone, *(box.id for box in own(known))])
+        now |= {box.id: Grantee(box.name, box.network) for box in own(granted)}
         return {("holder", box_id): each for box_id, each in now.items() if each != known.get(box_id)}
 
 

@@ -25,6 +25,7 @@ from box_app.fleet.tables.hosts import Introduction, Renewal, Report
 from box_app.fleet.tables.replica import FACT, Changes, Copy, Kind
 from box_app.identity.host_key import HostKey
 from box_app.identity.tokens import ADMIN, admin_of
+from box_app.operations.recovery.recovery import ADOPTED_HOSTS
 from box_app.replication.archives import Archives
 from box_client.errors import Invalid, NameTaken
 from box_storage.archive.archive import Archive
@@ -190,11 +191,13 @@ class Membership:
                 "Nothing has changed. Remove them on one side, or fork a box to a new name, and start again."
             )
         brought: dict[tuple[Kind, str], object] = {
-            ("secret", SSH_HOST_KEY): self._host_key.key.export_private_key().decode(),
-            ("secret", COOKIE_KEY): self._url_logins.key,
+            ("fact", SSH_HOST_KEY): self._host_key.key.export_private_key().decode(),
+            ("fact", COOKIE_KEY): self._url_logins.key,
             **{("key", each.fingerprint): each for each in keys},
         }
+        adopted = f"{find('fact', ADOPTED_HOSTS, str) or ''} {await self._catalog.fact(ADOPTED_HOSTS) or ''}"
         return {
+            ("fact", ADOPTED_HOSTS): adopted.strip(),
             **{
                 (kind, key): value
                 for (kind, key), value in brought.items()

@@ -191,13 +191,13 @@ class Mover:
         return moved
 
     async def _take_back(self, box: Box, state: State) -> None:
-        """If the other host did claim it, this finds that out."""
-        if box.record.state == "archived" and state != "archived":
+        """Either the other host has claimed it, which this finds out, or it no longer can."""
+        if box.record.state == "archived":
             await self._archiver.drop_local_copies(box)
         with contextlib.suppress(Exception):  # Whoever next needs the box tries again, and is told why not.
             if state == "running":
                 await self._power.ensure_running(box)
-            elif state != "archived":
+            else:
                 await self._power.make_reachable(box)
 
     async def _send_trail(self, box: Box, peer: Peer) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import difflib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import get_args
@@ -16,8 +17,9 @@ from box_app.fleet.peers.dialling import Dialler, Peer
 from box_app.fleet.tables import Tables
 from box_app.fleet.tables.directory import Listed, Place
 from box_app.host.usage import Usage
+from box_app.identity.callers import Caller
 from box_app.operations.descriptions import describe
-from box_client.errors import DatabaseDown, Unreachable
+from box_client.errors import DatabaseDown, NotFound, Unreachable
 from box_client.types import BoxUsage, FleetStatus, HostState, State
 
 AT_A_TIME = 1000
@@ -45,6 +47,14 @@ class Overview:
 
     async def count(self, wanted: Sequence[Span]) -> dict[State, int]:
         return await self._tables.directory.count(wanted)
+
+    async def suggest(self, name: str, caller: Caller) -> None:
+        """For a name that no box has. Raises if the caller may have meant one that begins alike."""
+        if self._registry.find(name) is None:
+            for length in (len(name) - 1, len(name) // 2, 1):
+                near = await self._tables.directory.names(caller.spans(name[: max(length, 1)]), 200)
+                if close := difflib.get_close_matches(name[:80], set(near) - {name}, n=1):
+                    raise NotFound(f"There is no box named {name[:80]!r}. Did you mean {close[0]}?")
 
     async def usage(self, wanted: list[Span], limit: int) -> list[BoxUsage]:
         """A box whose host does not answer is shown as using nothing."""

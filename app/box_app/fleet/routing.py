@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 from collections import OrderedDict
 from collections.abc import AsyncIterator
+from types import NoneType
 
+from box_app.base.tasks import Tasks
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.fleet.arrivals import Arrivals
@@ -12,14 +14,15 @@ from box_app.fleet.doors import Doors
 from box_app.fleet.moves import Mover
 from box_app.fleet.peers.dialling import Dialler, NotBegun, NotThere, Peer
 from box_app.fleet.peers.link import Link
-from box_app.fleet.peers.messages import Open
+from box_app.fleet.peers.messages import Open, Passed, Refused
 from box_app.fleet.tables.directory import Directory, Place
-from box_client.errors import DatabaseDown, Unreachable
+from box_client.errors import BoxError, DatabaseDown, Unreachable
 
 MOST_REMEMBERED = 10_000
 FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.5
 # A host whose service was only held up has its lease again within a beat.
 LEASE_PATIENCE = 5
+MOST_REFUSALS_AT_ONCE = 32
 
 
 class Router:
@@ -45,6 +48,7 @@ class Router:
         self._mover = mover
         # A host refuses what is not its own, so a place that is out of date costs only a try.
         self._places: OrderedDict[str, Place] = OrderedDict()
+        self._telling, self._refusals = Tasks(), 0
 
     @contextlib.asynccontextmanager
     async def reach(self, opening: Open, *, is_from_inside: bool = False) -> AsyncIterator[Link | None]:
@@ -76,10 +80,28 @@ class Router:
                         is_here = not place.box_id or await self._take(place, opening, visit)
             yield is_here
 
+    def tell_of_refusal(self, name: str, caller: Passed | None) -> None:
+        """In the background, so that the trail of a box on another host has it too."""
+
+        async def tell() -> None:
+            try:
+                with contextlib.suppress(BoxError):
+                    if (place := await self._directory.find(name)) and place.box_id and not place.is_down:
+                        async with self._dialler.exchange(
+                            Peer.of(place), Open(name, holds=False, caller=caller)
+                        ) as link:
+                            await link.ask(Refused(), NoneType)
+            finally:
+                self._refusals -= 1
+
+        if caller and not self.own(name) and self._refusals < MOST_REFUSALS_AT_ONCE:
+            self._refusals += 1
+            self._telling.spawn(tell(), "noting a refusal")
+
     async def _try(
         self, name: str, opening: Open, is_from_inside: bool, visit: contextlib.AsyncExitStack
     ) -> Link | None:
-        if self._own(name) and not self._registry.lease.is_held:
+        if self.own(name) and not self._registry.lease.is_held:
             await self._wait_for_lease()
         if await self._enter(name, opening, visit, waits=not is_from_inside):
             return None
@@ -120,16 +142,16 @@ class Router:
         self, name: str, opening: Open, visit: contextlib.AsyncExitStack, *, waits: bool = True
     ) -> bool:
         """Whether the box is here. It then stays for as long as the visit lasts."""
-        if opening.wakes and (box := self._own(name)) and box.may_run():
+        if opening.wakes and (box := self.own(name)) and box.may_run():
             await self._mover.move_if_short_of_room(box)
         if waits:
             await self._doors.wait_until_open(name)
-        is_here = (box := self._own(name)) is not None and box.may_run()
+        is_here = (box := self.own(name)) is not None and box.may_run()
         if is_here and opening.holds:
             visit.enter_context(self._doors.visiting(name))
         return is_here
 
-    def _own(self, name: str) -> Box | None:
+    def own(self, name: str) -> Box | None:
         return box if (box := self._registry.find(name)) and not box.is_lost else None
 
     async def _wait_for_lease(self) -> None:

@@ -26,6 +26,8 @@ from box_storage.archive import disks
 
 # A revocation reaches every host within about this many seconds.
 POLL_INTERVAL = 0.5
+# For what other hosts have left for this one to do.
+WATCH_INTERVAL = 2
 # Of a dead host's boxes, each host starts so many at a time.
 DUE_AT_ONCE = 8
 RETRY_INTERVAL = 10
@@ -83,15 +85,16 @@ class FleetUpkeep:
         self._lease_tasks.spawn(self._keeper.stand_by(), "renewing the lease")
 
     def start(self) -> None:
-        every, beat = self._every, min(self._keeper.seconds * BEAT, 1)
+        every, beat = self._every, min(self._keeper.seconds * BEAT, WATCH_INTERVAL)
         self._tasks.spawn(self._listing.keep_up(), "listing boxes")
         every(0.1, self._fence.enforce_lease)
         every(POLL_INTERVAL, self._tables.replica.refresh)
         every(beat, self._watcher.watch_late_hosts)
         every(0.2, self._settle)
-        every(1, self._start_due_boxes)
+        every(beat, self._start_due_boxes)
+        every(beat, self._take_awaited)
         every(1, self._clear_lost_boxes)
-        every(2, self._leftovers.adopt_waiting)
+        every(beat, self._leftovers.adopt_waiting)
         every(2, self._images.reconcile)
         every(2, self._refresh_listing)
         every(5, self._find_room)
@@ -133,10 +136,10 @@ class FleetUpkeep:
                 if box.is_lost:
                     await self._leftovers.give_up(box)
             await self._listing.rewrite_all()
+            await self._keeper.lift_revocation(renewed)
             for place in await self._tables.directory.on_host(self._host_id):
                 if place.box_id not in self._registry.ids:
                     await self._arrivals.take(place.box_id)
-            await self._keeper.lift_revocation(renewed)
         except BaseException:
             self._membership.is_unsettled = True
             raise
@@ -145,11 +148,20 @@ class FleetUpkeep:
         while self._registry.lease.is_held and (due := await self._tables.directory.take_due(DUE_AT_ONCE)):
             await asyncio.wait([self._tasks.spawn(self._arrivals.rehouse(each), "failover") for each in due])
 
+    async def _take_awaited(self) -> None:
+        """Those that this host claimed in the bucket, and then failed to add."""
+        if self._registry.lease.is_held:
+            for place in await self._tables.directory.on_host(self._host_id, only_awaited=True):
+                await self._arrivals.take(place.box_id)
+
     async def _clear_lost_boxes(self) -> None:
         async def clear(box: Box) -> None:
             try:
-                await self._leftovers.clear_away(box)
-                await self._arrivals.take(box.id)  # The directory may not know yet where it has gone.
+                # One that went to a host outside the fleet keeps its unsaved work here, as on a single host.
+                is_evicted = self._registry.lease.has_lost(box.id, box.record.epoch)
+                if is_evicted or box.record.state == "archived" or await self._is_with_the_fleet(box):
+                    await self._leftovers.clear_away(box)
+                    await self._arrivals.take(box.id)  # The directory may not know yet where it has gone.
             except Exception as error:  # The others must still have their turn.
                 failures.append(error)
 
@@ -161,11 +173,14 @@ class FleetUpkeep:
         if failures:
             raise failures[0]
 
+    async def _is_with_the_fleet(self, box: Box) -> bool:
+        if (entry := await self._tables.directory.entry(box.id)) and entry.place.host_id == self._host_id:
+            await self._arrivals.take(box.id)
+            entry = await self._tables.directory.entry(box.id)
+        return entry is not None and not box.is_deleted
+
     async def _refresh_listing(self) -> None:
-        """Of what changes with no change to a box's record."""
-        self._listing.note_waiting(await self._uploads.boxes_waiting())
-        for box in self._registry.awake:
-            self._listing.note(box)
+        self._listing.refresh(await self._uploads.boxes_waiting())
 
     async def _find_room(self) -> None:
         """For the boxes that should be running with nobody asking."""

@@ -4,6 +4,7 @@ from litestar.types import ASGIApp
 
 from box_app.base.tasks import first_of
 from box_app.facade import Facade
+from box_app.facade.guard import Rule
 from box_app.facade.types import Caller, Link, LinkLost, messages
 from box_app.frontends.http import forwarding
 from box_app.frontends.ssh.relayed import Relayed
@@ -40,6 +41,8 @@ class Peers:
                 await self._ssh.listen(caller, name, link, request)
             case messages.Pick():
                 await self._ssh.pick(caller, link, request)
+            case messages.Refused():
+                facade.access.check_early(caller, Rule("read", names_box=True), name)
             case messages.Create(asked):
                 return await facade.boxes.create(caller, asked)
             case messages.Delete(purge):

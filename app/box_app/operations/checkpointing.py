@@ -3,6 +3,7 @@
 It gets the box ready, and `checkpoints/snapshots.py` then takes the snapshot.
 """
 
+import asyncio
 from functools import partial
 
 from box_app.boxes.box import Box
@@ -50,11 +51,19 @@ class Checkpointer:
     async def current(self, box: Box, comment: str, *, memory: bool = False) -> CheckpointRecord:
         """A checkpoint of the box as it is now, made only if the last will not do. For operations."""
         record, last = box.record, await self._history.parent(box)
-        if last and record.state != "running" and not box.disk_changed:
-            has_present_memory = last.machine and record.machine and last.created_at >= record.rested_at
-            if has_present_memory or not memory:
-                return last
+        is_unchanged = record.state != "running" and not box.disk_changed
+        if last and is_unchanged and (not memory or await self._has_present_memory(box, last)):
+            return last
         return await self._take(box, "automatic", comment, memory)
+
+    async def _has_present_memory(self, box: Box, checkpoint: CheckpointRecord) -> bool:
+        """Not by their times, which may be from the clocks of two hosts."""
+        if not (checkpoint.machine and box.record.machine):
+            return False
+        if box.record.state == "archived" or checkpoint.memory is None:
+            return box.record.state == "archived"
+        folder = self._memory_snapshots.folder(box.id, checkpoint.memory)
+        return await asyncio.to_thread(ram.identity, folder) == box.record.ram
 
     async def _take(self, box: Box, kind: Kind, comment: str, with_memory: bool) -> CheckpointRecord:
         await self._power.make_reachable(box)

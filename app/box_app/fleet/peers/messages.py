@@ -90,6 +90,10 @@ class Recover(Message):
     request: types.Recover
 
 
+class Refused(Message):
+    """The box is outside the caller's scope."""
+
+
 class LogIn(Message):
     """A session of SSH."""
 
@@ -118,12 +122,18 @@ class Pick(Message):
 
 
 class Started(Message):
+    """Also asks for the body of a request that expects `100 Continue`."""
+
     port: int = 0
 
 
 class Data(Message):
     data: bytes
     is_stderr: bool = False
+
+
+class Written(Message):
+    """A command has taken one piece of its input."""
 
 
 class Eof(Message):

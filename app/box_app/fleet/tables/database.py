@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,7 @@ class Database:
         self.error: str | None = None
         self._url = url
         self._pools: dict[bool, Any] = {}
+        self._silent_at = float("-inf")
 
     async def close(self) -> None:
         for pool in self._pools.values():
@@ -59,6 +61,8 @@ class Database:
         self, deadline: float = DEADLINE, *, is_for_the_lease: bool = False
     ) -> AsyncIterator[Connection]:
         """The lease has a connection of its own, so that no crowd of callers can make it lapse."""
+        if self.error and not is_for_the_lease and time.monotonic() - self._silent_at < 1:
+            raise _down(self.error)  # Those who waited their turn must not each wait out a deadline too.
         async with self._explained(deadline):
             if is_for_the_lease not in self._pools:
                 self._pools[is_for_the_lease] = await asyncpg.create_pool(
@@ -144,7 +148,9 @@ class Database:
             if self.error is None:
                 log.warning("database down", cause=message)
             self.error = message
-            raise DatabaseDown(f"{message} Boxes that are running carry on, on their own hosts.") from None
+            if isinstance(error, TimeoutError):
+                self._silent_at = time.monotonic()
+            raise _down(message) from None
         if self.error and is_proof:
             log.info("database back")
             self.error = None
@@ -153,6 +159,10 @@ class Database:
 def without_password(url: str) -> str:
     scheme, _, rest = url.partition("://")
     return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
+
+
+def _down(message: str) -> DatabaseDown:
+    return DatabaseDown(f"{message} Boxes that are running carry on, on their own hosts.")
 
 
 def _formats(connection: Migrating) -> tuple[int, int]:

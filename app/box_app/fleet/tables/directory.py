@@ -116,6 +116,18 @@ class Directory:
             (Place(*place), self._sealing.open(f"box {place[0]}", sealed, Listed)) for *place, sealed in rows
         ]
 
+    async def names(self, wanted: Sequence[Span], limit: int) -> list[str]:
+        async with self._database.session() as connection:
+            rows = await connection.fetch(
+                """
+                SELECT name FROM unnest($1::text[], $2::text[]) AS span (low, high)
+                JOIN boxes ON name >= low AND name < high LIMIT $3
+                """,
+                *bounds(wanted),
+                limit,
+            )
+        return [row["name"] for row in rows]
+
     async def count(self, wanted: Sequence[Span]) -> dict[State, int]:
         async with self._database.session() as connection:
             rows = await connection.fetch(
@@ -130,10 +142,14 @@ class Directory:
             )
         return dict(map(tuple, rows))
 
-    async def on_host(self, host_id: str) -> list[Place]:
+    async def on_host(self, host_id: str, *, only_awaited: bool = False) -> list[Place]:
+        """A box is awaited if the bucket gives it to that host, which has not listed it yet."""
         async with self._database.session(LONG_DEADLINE) as connection:
             rows = await connection.fetch(
-                f"SELECT {_PLACE} FROM boxes JOIN hosts ON hosts.id = host WHERE host = $1 ORDER BY due_at",
+                f"""
+                SELECT {_PLACE} FROM boxes JOIN hosts ON hosts.id = host
+                WHERE host = $1 {"AND is_awaited" * only_awaited} ORDER BY due_at
+                """,
                 host_id,
             )
         return [Place(*row) for row in rows]
@@ -145,7 +161,8 @@ class Directory:
                 f"""
                 UPDATE boxes SET tried_at = now() FROM hosts WHERE hosts.id = host AND boxes.id = ANY(ARRAY(
                     SELECT id FROM boxes WHERE host = ANY(ARRAY(SELECT id FROM hosts WHERE is_down))
-                        AND due_at <= now() AND tried_at < now() - interval '{RETRY_INTERVAL} seconds'
+                        AND due_at <= now()
+                        AND tried_at NOT BETWEEN now() - interval '{RETRY_INTERVAL} s' AND clock_timestamp()
                     ORDER BY tried_at LIMIT $1 FOR UPDATE SKIP LOCKED
                 )) RETURNING {_PLACE}
                 """,
@@ -165,6 +182,10 @@ class Directory:
             )
             for row in rows
         ]
+        await connection.execute(  # A host knows best which of its own boxes has a name.
+            "DELETE FROM boxes WHERE host = $1 AND name = ANY($2) AND id <> ALL($3)",
+            *(host_id, [row.listed.info.name for row in rows], [row.id for row in rows]),
+        )
         clashing = await connection.fetch(
             """
             WITH given AS (
@@ -180,7 +201,8 @@ class Directory:
                 ON CONFLICT (id) DO UPDATE
                 SET (host, epoch, state, memory, disk, due_at, is_waiting, summary, secrets)
                     = (excluded.host, excluded.epoch, excluded.state, excluded.memory, excluded.disk,
-                        excluded.due_at, excluded.is_waiting, excluded.summary, excluded.secrets)
+                        excluded.due_at, excluded.is_waiting, excluded.summary, excluded.secrets),
+                    is_awaited = false, tried_at = '-infinity'
                 WHERE boxes.epoch < excluded.epoch OR boxes.host = excluded.host
             )
             SELECT id FROM given WHERE clashes
@@ -206,8 +228,11 @@ class Directory:
         async with self._database.session() as connection:
             is_member = await connection.fetchval("SELECT true FROM hosts WHERE id = $1", host_id)
             if is_member:
-                moving = "UPDATE boxes SET host = $3, epoch = $2 WHERE id = $1 AND epoch <= $2"
-                await connection.execute(moving, box_id, epoch, host_id)
+                await connection.execute(
+                    "UPDATE boxes SET host = $3, epoch = $2, is_awaited = true "
+                    "WHERE id = $1 AND (epoch < $2 OR epoch = $2 AND host <> $3)",
+                    *(box_id, epoch, host_id),
+                )
             else:
                 await connection.execute("DELETE FROM boxes WHERE id = $1 AND epoch <= $2", box_id, epoch)
 

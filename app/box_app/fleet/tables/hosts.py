@@ -12,8 +12,12 @@ from box_client.types import HostInfo, HostState
 
 # A host is late once this much of its lease has passed with no renewal.
 LATE = 0.25
+# Seconds since a host's last renewal. If the clock has been put back since, it is late all the same.
+_SILENCE = "abs(extract(epoch FROM clock_timestamp() - heard_at))::float"
 _COLUMNS = f"""id, name, state, is_down, lease, renewed, address, port, version, accelerator,
-    ({NOW} - renewed) / 1e6 AS silent_seconds"""
+    {_SILENCE} AS silent_seconds"""
+# So that a host's renewals in a lost database come before those in its replacement, whatever their clocks.
+_DAY = 86400 * 10**6
 
 
 class HostRow(NamedTuple):
@@ -23,7 +27,7 @@ class HostRow(NamedTuple):
     # Once this is set, its lease has ended for certain, and its boxes may be taken.
     is_down: bool
     lease: float
-    # When it last renewed its lease here, in microseconds. Each renewal has a higher one.
+    # Names its last renewal here. Each has a higher number, which is about the time in microseconds.
     renewed: int
     address: str
     port: int
@@ -85,6 +89,7 @@ class HostTable:
                         excluded.images),
                     renewed = greatest(excluded.renewed, hosts.renewed + 1),
                     is_down = false,
+                    heard_at = now(),
                     state = CASE hosts.state WHEN 'removed' THEN 'up' ELSE hosts.state END
                 RETURNING renewed, state
                 """,
@@ -107,6 +112,7 @@ class HostTable:
                 f"""
                 UPDATE hosts SET
                     renewed = CASE state WHEN 'removed' THEN renewed ELSE greatest({NOW}, renewed + 1) END,
+                    heard_at = CASE state WHEN 'removed' THEN heard_at ELSE now() END,
                     (clock, free_memory, free_disk, images) = ($3, $4, $5, $6)
                 WHERE id = $1 AND (state = 'removed' OR NOT is_down AND renewed >= $2 AND port <> 0)
                 RETURNING renewed, state
@@ -123,7 +129,7 @@ class HostTable:
             f"""
             INSERT INTO hosts (id, name, lease, renewed) VALUES (
                 $1, CASE WHEN EXISTS (SELECT FROM hosts WHERE name = $2) THEN $2 || '-' || $1 ELSE $2 END,
-                $3, {NOW})
+                $3, {NOW} + {_DAY})
             """,
             *(host_id, name, lease),
         )
@@ -136,7 +142,7 @@ class HostTable:
         )
 
     async def late(self) -> list[HostRow]:
-        return await self._rows(f"NOT is_down AND {NOW} - renewed > lease * {LATE} * 1e6")
+        return await self._rows(f"NOT is_down AND {_SILENCE} > lease * {LATE}")
 
     async def declare_down(self, host: HostRow, last_heard: datetime | None) -> bool:
         """Unless it has renewed its lease since that row was read."""
@@ -172,7 +178,7 @@ class HostTable:
         """
         return await self._rows(
             f"""
-            state = 'up' AND NOT is_down AND port <> 0 AND id <> ALL($4) AND {NOW} - renewed < lease * 1e6 / 2
+            state = 'up' AND NOT is_down AND port <> 0 AND id <> ALL($4) AND {_SILENCE} < lease / 2
             ORDER BY free_disk > 0 DESC, free_memory >= $1 DESC, free_memory >= $2 DESC,
                 coalesce($3 = ANY(images), false) DESC,
                 (free_memory - $2 * (SELECT count(*) FROM claims WHERE host = hosts.id)) * (3 + random()) DESC
@@ -217,7 +223,7 @@ class HostTable:
                 address=f"{_bracketed(row['address'])}:{row['port']}" if row["port"] else None,
                 free_memory=max(row["free_memory"], 0),
                 free_disk=max(row["free_disk"], 0),
-                silent_seconds=round(max(float(row["silent_seconds"]), 0), 1),
+                silent_seconds=round(row["silent_seconds"], 1),
             )
             for row in rows
         ]
@@ -229,7 +235,7 @@ class HostTable:
     async def _rows(self, condition: str, *values: object) -> list[HostRow]:
         async with self._database.session() as connection:
             rows = await connection.fetch(f"SELECT {_COLUMNS} FROM hosts WHERE {condition}", *values)
-        return [HostRow(*row)._replace(silent_seconds=float(row["silent_seconds"])) for row in rows]
+        return [HostRow(*row) for row in rows]
 
 
 def _state(row: dict[str, object]) -> HostState:

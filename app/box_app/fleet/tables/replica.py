@@ -18,7 +18,7 @@ from box_client.errors import Busy, DatabaseDown
 from box_storage.single_flight import NextFlight
 
 T = TypeVar("T")
-Kind = Literal["token", "key", "login", "code", "image", "host", "holder", "secret"]
+Kind = Literal["token", "key", "login", "code", "image", "host", "holder", "fact"]
 # None removes an entry.
 Changes = Mapping[tuple[Kind, str], object | None]
 
@@ -29,6 +29,8 @@ FACT = "fleet"
 class Copy(msgspec.Struct, frozen=True):
     fleet_id: str
     key: bytes
+    # Of the database that it came from. A rebuilt one has another.
+    incarnation: str = ""
     revision: int = 0
     entries: dict[str, dict[str, msgspec.Raw]] = {}
 
@@ -64,6 +66,13 @@ class Replica:
 
     def get(self, kind: Kind, key: str, as_type: type[T]) -> T | None:
         return self._copy.get(kind, key, as_type)
+
+    async def fact(self, name: str) -> str | None:
+        await self.refresh()
+        return self.get("fact", name, str)
+
+    async def set_fact(self, name: str, value: str) -> None:
+        await self.change({("fact", name): value})
 
     async def load(self) -> None:
         if text := await self._catalog.fact(FACT):
@@ -118,13 +127,13 @@ class Replica:
 
     async def read(self, connection: Connection) -> Copy:
         rows = await connection.fetch(
-            "SELECT id, revision, kind, key, value FROM fleet LEFT JOIN replicated ON true"
+            "SELECT id, incarnation::text, revision, kind, key, value FROM fleet LEFT JOIN replicated ON true"
         )
         entries: dict[str, dict[str, msgspec.Raw]] = {}
-        for _, _, kind, key, value in rows:
+        for *_, kind, key, value in rows:
             if kind:
                 entries.setdefault(kind, {})[key] = self._sealing.open(f"{kind} {key}", value, msgspec.Raw)
-        return Copy(rows[0]["id"], self._sealing.key, rows[0]["revision"], entries)
+        return Copy(rows[0]["id"], self._sealing.key, rows[0]["incarnation"], rows[0]["revision"], entries)
 
     async def found(self, connection: Connection, fleet_id: str) -> str:
         """Starts a fleet with that id, unless the database holds one. Returns the id of the one there."""
@@ -151,11 +160,11 @@ class Replica:
 
     async def _refresh(self) -> None:
         async with self._database.session() as connection:
-            revision = await connection.fetchval("SELECT revision FROM fleet")
-            if revision == self._copy.revision:
+            incarnation, revision = await connection.fetchrow("SELECT incarnation::text, revision FROM fleet")
+            if (incarnation, revision) == (self._copy.incarnation, self._copy.revision):
                 return
             await connection.execute("BEGIN")
-            if revision < self._copy.revision:
+            if revision < self._copy.revision or incarnation != self._copy.incarnation:
                 await self._put_back(connection)
             copy = await self.read(connection)
             await connection.execute("COMMIT")
@@ -165,18 +174,39 @@ class Replica:
 
     async def _put_back(self, connection: Connection) -> str:
         """Locks the state. If the database has an older one, as after a rebuild, this host's replaces it."""
-        copy = self._copy
-        fleet_id, revision = await connection.fetchrow("SELECT id, revision FROM fleet FOR UPDATE")
-        if fleet_id == copy.fleet_id and revision < copy.revision:
-            await connection.execute("UPDATE fleet SET revision = $1", copy.revision)
+        fleet_id, incarnation, revision, restored = await connection.fetchrow(
+            "SELECT id, incarnation::text, revision, restored_revision FROM fleet FOR UPDATE"
+        )
+        copy, is_own = self._copy, fleet_id == self._copy.fleet_id
+        entries = [(kind, key, value) for kind, its in copy.entries.items() for key, value in its.items()]
+        if is_own and revision < copy.revision:
+            await connection.execute("UPDATE fleet SET revision = $1, restored_revision = $1", copy.revision)
             await connection.execute("DELETE FROM replicated")
-            entries = ((kind, key, value) for kind, its in copy.entries.items() for key, value in its.items())
-            await self._insert(connection, entries)
+            await self._insert(connection, entries, is_restored=True)
+        elif is_own and incarnation != copy.incarnation and restored < copy.revision:
+            # It has changed since it was rebuilt, from a copy that had missed some revocations.
+            await connection.execute(
+                "UPDATE fleet SET revision = revision + 1, restored_revision = $1", copy.revision
+            )
+            await connection.execute(
+                """
+                DELETE FROM replicated
+                WHERE is_restored AND (kind, key) NOT IN (SELECT * FROM unnest($1::text[], $2::text[]))
+                """,
+                *([kind for kind, _, _ in entries], [key for _, key, _ in entries]),
+            )
         return str(fleet_id)
 
-    async def _insert(self, connection: Connection, entries: Iterable[tuple[str, str, object]]) -> None:
-        sealed = [(kind, key, self._sealing.seal(f"{kind} {key}", value)) for kind, key, value in entries]
-        await connection.executemany("INSERT INTO replicated VALUES ($1, $2, $3)", sealed)
+    async def _insert(
+        self, connection: Connection, entries: Iterable[tuple[str, str, object]], *, is_restored: bool = False
+    ) -> None:
+        await connection.executemany(
+            "INSERT INTO replicated (kind, key, value, is_restored) VALUES ($1, $2, $3, $4)",
+            [
+                (kind, key, self._sealing.seal(f"{kind} {key}", value), is_restored)
+                for kind, key, value in entries
+            ],
+        )
 
     def _show(self, copy: Copy) -> None:
         self._copy, self._database.fleet_id, self._sealing.key = copy, copy.fleet_id, copy.key

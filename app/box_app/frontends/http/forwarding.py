@@ -10,12 +10,15 @@ from box_app.base.tasks import first_of
 from box_app.facade import Facade
 from box_app.facade.guard import Rule
 from box_app.facade.types import Caller, Link, LinkLost, messages
+from box_app.frontends.http import headers
 from box_app.frontends.http.dependencies import caller_of
 from box_app.frontends.http.gate import Serving, rule_for
 from box_app.frontends.http.responses import Sender, refuse
-from box_client.errors import BoxError
+from box_client.errors import BoxError, Unreachable
 
 OPENING = "fleet_opening"
+# All that a visitor is told, who may be anyone.
+UNREACHABLE = "This URL cannot be reached for now. `box info NAME` says why."
 PASSED_ON = (
     *("type", "asgi", "http_version", "method", "scheme", "root_path", "path", "raw_path", "query_string"),
     *("headers", "client", "server", "subprotocols", "extensions"),
@@ -43,6 +46,8 @@ def routing(facade: Facade, app: ASGIApp) -> ASGIApp:
         if not (rule := rule_for(scope["route_handler"])).names_box:
             return await app(scope, receive, send)
         name = scope["path_params"]["name"]
+        if opening_of(scope):
+            return await serve_here()
         await serve_on_its_host(facade, caller_of(scope), name, rule, serve_here, scope, receive, send)
 
     return route
@@ -58,8 +63,6 @@ async def serve_on_its_host(
     receive: Any,
     send: Any,
 ) -> None:
-    if opening_of(scope):
-        return await here(scope, receive, send)
     async with contextlib.AsyncExitStack() as visit:
         answer = Sender(send)
         try:
@@ -67,7 +70,7 @@ async def serve_on_its_host(
                 return await _pass_on(link, scope, receive, answer)
         except BoxError as error:
             if not answer.has_begun:
-                await refuse(scope, send, error)
+                await refuse(scope, send, error if caller else Unreachable(UNREACHABLE))
             elif scope["type"] == "websocket":
                 with contextlib.suppress(OSError, RuntimeError):  # It may have been closed already.
                     await send({"type": "websocket.close", "code": 1011, "reason": str(error)[:100]})
@@ -79,10 +82,13 @@ async def serve_passed_on(app: Serving, link: Link, opening: messages.Open, requ
     """The other end of `_pass_on`."""
 
     gone, turn = {"type": f"{request.scope['type']}.disconnect", "code": 1006}, asyncio.Lock()
-    has_left = False
+    has_left, is_expected = False, bool(headers.values(request.scope["headers"], b"expect"))
 
     async def receive() -> Any:
-        nonlocal has_left
+        nonlocal has_left, is_expected
+        if is_expected:
+            is_expected = False
+            link.post(messages.Started())
         async with turn:
             if not has_left:
                 with contextlib.suppress(LinkLost):
@@ -109,6 +115,8 @@ async def serve_passed_on(app: Serving, link: Link, opening: messages.Open, requ
 
 async def _pass_on(link: Link, scope: Any, receive: Any, send: Any) -> None:
     async def inwards() -> None:
+        if headers.values(scope["headers"], b"expect"):  # Reading would tell the client to send its body.
+            await is_wanted.wait()
         with contextlib.suppress(LinkLost):  # The other direction says so.
             while True:
                 await link.send(messages.Event(message := await receive()))
@@ -118,10 +126,14 @@ async def _pass_on(link: Link, scope: Any, receive: Any, send: Any) -> None:
 
     async def outwards() -> None:
         with contextlib.suppress(OSError):  # The client has left.
-            while isinstance(event := await link.receive(), messages.Event):
+            while not isinstance(event := await link.receive(), messages.Done):
+                if not isinstance(event, messages.Event):
+                    is_wanted.set()
+                    continue
                 if "headers" in event.message:
                     event.message["headers"] = list(map(tuple, event.message["headers"]))
                 await send(event.message)
 
+    is_wanted = asyncio.Event()
     link.post(messages.Web({key: scope[key] for key in PASSED_ON if key in scope}))
     await first_of(outwards(), inwards())

@@ -75,18 +75,29 @@ class Relayed:
 
 
 async def _take_input(link: Link, command: Command) -> None:
-    while True:
-        match await link.receive():
-            case messages.Data(data):
-                await command.write(data)
-            case messages.Eof():
-                await command.close_stdin()
-            case messages.Signal(number):
-                await command.signal(number)
-            case messages.Resize(rows, columns):
-                command.resize(rows, columns)
-            case messages.CloseStdout():
-                command.close_stdout()
+    async def write() -> None:
+        while (data := await unwritten.get()) is not None:
+            await command.write(data)
+            link.post(messages.Written())
+        await command.close_stdin()
+        await asyncio.Future()
+
+    async def read() -> None:
+        while True:
+            match await link.receive():
+                case messages.Data(data):
+                    unwritten.put_nowait(data)
+                case messages.Eof():
+                    unwritten.put_nowait(None)
+                case messages.Signal(number):
+                    await command.signal(number)
+                case messages.Resize(rows, columns):
+                    command.resize(rows, columns)
+                case messages.CloseStdout():
+                    command.close_stdout()
+
+    unwritten: asyncio.Queue[bytes | None] = asyncio.Queue()
+    await first_of(read(), write())
 
 
 async def _carry(link: Link, port: Port) -> None:

@@ -31,6 +31,8 @@ from box_client.errors import BoxError
 
 # How long the other host may take to pass on the last bytes of a connection.
 CLOSING_DEADLINE = 30
+# So many pieces of input may be on their way. A signal must never wait behind more than that host will read.
+WRITES_AHEAD = 4
 
 
 class Target:
@@ -111,6 +113,7 @@ class RemoteCommand:
         self.exit = Exit(255)
         self._link = link
         self._on_incoming = on_incoming
+        self._room = asyncio.Semaphore(WRITES_AHEAD)
 
     @property
     def exit_code(self) -> int:
@@ -120,11 +123,14 @@ class RemoteCommand:
         while not isinstance(message := await self._link.receive(), messages.Done):
             if isinstance(message, messages.Data):
                 yield Chunk(message.data, message.is_stderr)
+            elif isinstance(message, messages.Written):
+                self._room.release()
             elif isinstance(message, messages.Incoming):
                 self._on_incoming(message.ticket)
         self.exit = msgspec.msgpack.decode(message.result, type=Exit)
 
     async def write(self, data: bytes) -> bool:
+        await self._room.acquire()
         await self._link.send(messages.Data(data))
         return True
 

@@ -99,8 +99,12 @@ class Session(Pipe, asyncssh.SSHServerSession[bytes]):
             self._command = command
             if (terminal := self._terminal()) and terminal != command.terminal:
                 command.resize(terminal.rows, terminal.columns)
-            await first_of(self._send_output(command), self._take_input(command), self._pass_signals(command))
-            self._command = None
+            try:
+                await first_of(
+                    self._send_output(command), self._take_input(command), self._pass_signals(command)
+                )
+            finally:
+                self._command = None  # Its link to another host may be another session's next.
         self.channel.write_eof()
         if command.exit.signal in set(signal.Signals) and not signal_as_status:
             self.channel.exit_with_signal(signal.Signals(command.exit.signal or 0).name.removeprefix("SIG"))

@@ -9,10 +9,10 @@ import structlog
 from box_app.base.error_mapping import explain
 from box_app.config.domain import Domain
 from box_app.facade import Facade
-from box_app.facade.guard import rule_of
+from box_app.facade.guard import Rule, rule_of
 from box_app.facade.types import URL_LOGIN_LIFETIME, URL_LOGIN_PATH, Caller
 from box_app.frontends.http import forwarding, headers
-from box_app.frontends.http.gate import Gate, address_of
+from box_app.frontends.http.gate import Gate, Serving, address_of
 from box_app.frontends.http.responses import Sender, refuse, respond
 from box_app.frontends.urls import filtering, proxy
 from box_client.errors import BoxError, Unauthorized
@@ -33,7 +33,17 @@ class BoxUrls:
         self._domain = domain
 
     async def serve(self, name: str, scope: Any, receive: Any, send: Any) -> None:
-        rule, here = rule_of(self._facade.ports.visit), partial(self._serve_here, name)
+        if self._facade.routing.is_here(name) or forwarding.opening_of(scope):
+            return await self._serve_here(name, scope, receive, send)
+        # Its host says who the visitor is. Until then, nothing is moved or held up for it.
+        passing = partial(self._on_its_host, name, Rule("use", holds=False), partial(self._serve_here, name))
+        await self._gate.serve_as(
+            self._facade.access.stranger(address_of(scope)), passing, scope, receive, send
+        )
+
+    async def _on_its_host(
+        self, name: str, rule: Rule, here: Serving, scope: Any, receive: Any, send: Any
+    ) -> None:
         await forwarding.serve_on_its_host(self._facade, None, name, rule, here, scope, receive, send)
 
     async def _serve_here(self, name: str, scope: Any, receive: Any, send: Any) -> None:
@@ -47,7 +57,10 @@ class BoxUrls:
                 raise Unauthorized(PRIVATE)
         except BoxError as error:
             return await refuse(scope, send, error)
-        await self._gate.serve_as(caller, partial(self._pass_on, caller, name), scope, receive, send)
+        visit = partial(
+            self._on_its_host, name, rule_of(self._facade.ports.visit), partial(self._pass_on, caller, name)
+        )
+        await self._gate.serve_as(caller, visit, scope, receive, send)
 
     async def _pass_on(self, caller: Caller, name: str, scope: Any, receive: Any, send: Any) -> None:
         answer = Sender(send)

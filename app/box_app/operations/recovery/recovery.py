@@ -4,10 +4,10 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Collection
 from datetime import UTC, datetime
+from typing import Protocol
 
 from box_app.base.error_mapping import explain
 from box_app.boxes.registry import Registry
-from box_app.catalog.catalog import Catalog
 from box_app.operations.descriptions import describe
 from box_app.operations.recovery.claiming import Claimer
 from box_app.operations.recovery.fetching import Fetcher
@@ -30,10 +30,18 @@ NOT_IN_A_PLAIN_BUCKET = (
 )
 
 
+class Facts(Protocol):
+    """Kept wherever the tokens and keys are."""
+
+    async def fact(self, name: str) -> str | None: ...
+
+    async def set_fact(self, name: str, value: str) -> None: ...
+
+
 class Recovery:
     def __init__(
         self,
-        catalog: Catalog,
+        facts: Facts,
         registry: Registry,
         archives: Archives,
         uploads: Uploads,
@@ -42,7 +50,7 @@ class Recovery:
         claimer: Claimer,
         fetcher: Fetcher,
     ) -> None:
-        self._catalog = catalog
+        self._facts = facts
         self._registry = registry
         self._archives = archives
         self._uploads = uploads
@@ -133,10 +141,10 @@ class Recovery:
                 archive, hosts, result, is_successor=request.name is None and is_empty
             )
             if len(result.problems) == problems:
-                await self._catalog.set_fact(ADOPTED_HOSTS, " ".join(adopted | hosts))
+                await self._facts.set_fact(ADOPTED_HOSTS, " ".join(adopted | hosts))
 
     async def _adopted_hosts(self) -> list[str]:
-        return (await self._catalog.fact(ADOPTED_HOSTS) or "").split()
+        return (await self._facts.fact(ADOPTED_HOSTS) or "").split()
 
     async def _recover_all(
         self, archive: Archive, owners: dict[str, Owner], request: Recover, result: Recovered

@@ -10,10 +10,18 @@ CREATE TABLE fleet (
     is_the_one boolean PRIMARY KEY DEFAULT true CHECK (is_the_one),
     id text NOT NULL,
     revision bigint NOT NULL,
+    incarnation uuid NOT NULL DEFAULT gen_random_uuid(),
+    restored_revision bigint NOT NULL DEFAULT 0,
     pruned_at timestamptz NOT NULL DEFAULT now()
 );
 CREATE TABLE oldest_reader AS SELECT 1 AS format;
-CREATE TABLE replicated (kind text, key text, value bytea NOT NULL, PRIMARY KEY (kind, key));
+CREATE TABLE replicated (
+    kind text,
+    key text,
+    value bytea NOT NULL,
+    is_restored boolean NOT NULL,
+    PRIMARY KEY (kind, key)
+);
 CREATE TABLE hosts (
     id text PRIMARY KEY,
     name text NOT NULL,
@@ -21,6 +29,7 @@ CREATE TABLE hosts (
     is_down boolean NOT NULL DEFAULT false,
     lease double precision NOT NULL,
     renewed bigint NOT NULL,
+    heard_at timestamptz NOT NULL DEFAULT now(),
     clock timestamptz,
     address text NOT NULL DEFAULT '',
     port integer NOT NULL DEFAULT 0,
@@ -43,9 +52,11 @@ CREATE TABLE boxes (
     is_waiting boolean NOT NULL,
     summary bytea NOT NULL,
     secrets bytea NOT NULL,
+    is_awaited boolean NOT NULL DEFAULT false,
     tried_at timestamptz NOT NULL DEFAULT '-infinity'
 );
 CREATE INDEX boxes_by_host ON boxes (host, due_at);
+CREATE INDEX awaited_boxes ON boxes (host) WHERE is_awaited;
 CREATE INDEX waiting_boxes ON boxes (name) WHERE is_waiting;
 CREATE TABLE claims (
     name text COLLATE "C" PRIMARY KEY,
