@@ -11,6 +11,7 @@ import psutil
 from msgspec import Struct
 
 from box_app.config import settings, tls
+from box_app.daemon import fleet_check
 from box_app.facade.host import EMULATION_WARNING, NO_BACKUP_WARNING, ONE_HOST_WARNING, PLAIN_HTTP_WARNING
 from box_app.host import accelerator, rights
 from box_app.replication import archives
@@ -63,6 +64,7 @@ def examine() -> list[Finding]:
         "disk": _disk,
         "volumes": _volumes,
         "bucket": _bucket,
+        "fleet": _fleet,
     }
 
     async def run(name: str) -> Finding:
@@ -201,6 +203,8 @@ async def _bucket() -> Outcome:
             return "failed", f"{location.url} did not answer in {BUCKET_DEADLINE} s."
         finally:
             await bucket.close()
+        if chosen.fleet and not fences_hosts:
+            return "failed", "The bucket ignores conditional writes, so a fleet cannot use it."
         warnings = [] if fences_hosts else [ONE_HOST_WARNING]
         if versioning and versioning.days is None:
             warnings.append(versioning.advice(location.endpoint))
@@ -209,3 +213,7 @@ async def _bucket() -> Outcome:
         if location.is_apart_from(nearest_existing(chosen.home)):
             return "ok", location.url
     return "warning", NO_BACKUP_WARNING
+
+
+async def _fleet() -> Outcome:
+    return await fleet_check.check(settings.load({}))
