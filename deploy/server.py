@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+from box_app.config.settings import load
 from box_client import paths
 from box_client.errors import Invalid
 
@@ -31,6 +32,11 @@ REFUSED = (
     "A setting goes before the command: NAME=VALUE deploy/install --server"
 )
 UNTOUCHED = "\nA service that is running has been left running. Do this before it next restarts."
+NOT_STARTED = "deploy/install: the service did not start. `journalctl -u box` has its log."
+WITHOUT_FLEET = (
+    "\nIf this host could not join the fleet, you can run it alone meanwhile: "
+    "BOX_FLEET= deploy/install --server"
+)
 
 # A guest's disk is hostile: nothing on the host may look for file systems, RAID or LVM on it.
 RULES = """\
@@ -57,6 +63,8 @@ def main(dataset: str, bucket: str) -> None:
     }
     # Written down, so that a server whose KVM is gone after a reboot stays down instead of emulating.
     settings["BOX_ACCELERATOR"] = settings.get("BOX_ACCELERATOR", "").strip() or "kvm"
+    if is_in_fleet := bool(settings.get("BOX_FLEET", "").strip()):
+        require_fit_for_fleet(settings)
     if dataset:
         settings["BOX_ZFS_DATASET"] = dataset
         if shutil.which("zfs"):
@@ -73,6 +81,7 @@ def main(dataset: str, bucket: str) -> None:
 
     SETTINGS.parent.mkdir(mode=0o700, exist_ok=True)
     SETTINGS.touch(0o600)
+    SETTINGS.chmod(0o600)  # An administrator may have made it.
     SETTINGS.write_text("".join(f'{name}="{escaped(value)}"\n' for name, value in sorted(settings.items())))
     UNIT.write_text(
         Path(__file__).with_name(UNIT.name).read_text().replace("@BOX@", str(BOX).replace("%", "%%"))
@@ -83,10 +92,28 @@ def main(dataset: str, bucket: str) -> None:
     if settings.get("BOX_ZFS_DATASET"):
         UDEV_RULES.write_text(RULES.format(dataset=settings["BOX_ZFS_DATASET"]))
         subprocess.run(["udevadm", "control", "--reload"], check=True)
+    started_at = time.time()
     for step in (["daemon-reload"], ["enable", "--quiet", "box"], ["restart", "box"]):
         subprocess.run(["systemctl", *step], check=True)
-    wait_until_serving(Path(settings["BOX_HOME"]))
+    if not comes_to_serve(Path(settings["BOX_HOME"])):
+        show_log(started_at)
+        sys.exit(NOT_STARTED + (WITHOUT_FLEET if is_in_fleet else ""))
     print(f"The service is running. Its settings are in {SETTINGS}. Try: sudo box status")
+
+
+def require_fit_for_fleet(settings: dict[str, str]) -> None:
+    if not settings["BOX_FLEET"].isprintable():  # It would not come back from the file as it went in.
+        sys.exit("deploy/install: BOX_FLEET has a character that cannot be printed. Write it as %XX.")
+    os.environ["BOX_HOME"] = settings["BOX_HOME"]  # Its config.toml may name the bucket.
+    try:
+        chosen = load({"bucket": settings.get("BOX_BUCKET"), "fleet": settings["BOX_FLEET"]})
+    except Invalid as error:
+        sys.exit(f"deploy/install: {error}")
+    if chosen.has_bucket_in_home:
+        sys.exit(
+            "deploy/install: a fleet needs a bucket that all its hosts reach. "
+            "Add --bucket s3://BUCKET/PREFIX."
+        )
 
 
 def in_full(name: str, value: str, typed_in: Path) -> str:
@@ -119,14 +146,21 @@ def escaped(value: str) -> str:
     return re.sub(r'([\\"$`])', r"\\\1", value)
 
 
-def wait_until_serving(home: Path) -> None:
+def comes_to_serve(home: Path) -> bool:
     deadline = time.monotonic() + START_DEADLINE
     while not (home / "service.json").exists():
         has_failed = subprocess.run(["systemctl", "is-active", "--quiet", "box"]).returncode != 0
         if has_failed or time.monotonic() > deadline:
-            subprocess.run(["journalctl", "--unit", "box", "--lines", "5", "--no-pager", "--output", "cat"])
-            sys.exit("deploy/install: the service did not start. `journalctl -u box` has its log.")
+            return False
         time.sleep(1)
+    return True
+
+
+def show_log(since: float) -> None:
+    """Only the service's own lines: systemd's, one for each process that is left, would bury them."""
+    subprocess.run(["journalctl", "--sync"])
+    own = ["--unit", "box", "--identifier", BOX.name, "--since", f"@{int(since)}"]
+    subprocess.run(["journalctl", *own, "--lines", "10", "--no-pager", "--output", "cat"])
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ sys.path.insert(0, sys.argv[1])
 import server
 for name in ("SETTINGS", "UNIT", "VMS_UNIT", "COMMAND", "UDEV_RULES"):
     setattr(server, name, pathlib.Path(sys.argv[2], getattr(server, name).name))
-server.wait_until_serving = lambda home: None
+server.comes_to_serve = lambda home: True
 server.main("", "")
 """
 
