@@ -3,8 +3,9 @@
 const KEY = "box-console-key";
 
 export class ApiError extends Error {
-  constructor(status, message) {
+  constructor(status, message, code) {
     super(message);
+    this.code = code;
     this.status = status;
   }
 }
@@ -29,6 +30,10 @@ export async function call(method, path, body, signal) {
 
 export const get = (path, signal) => call("GET", path, undefined, signal);
 export const post = (path, body) => call("POST", path, body);
+
+// Gives null if a fleet's database is down, for a page that can do without the answer.
+export const unlessDatabaseDown = (answer) =>
+  answer.catch((error) => (error.code === "database_down" ? null : Promise.reject(error)));
 
 export async function logIn(credential) {
   localStorage.setItem(KEY, (await send("POST", "/v1/console/login", credential)).key);
@@ -58,5 +63,6 @@ async function send(method, path, body, signal) {
   }
   if (answer.ok) return answer.status === 204 ? null : answer.json();
   const failure = await answer.json().catch(() => ({})); // A proxy's errors are not JSON.
-  throw new ApiError(answer.status, failure.message ?? `The service answered with status ${answer.status}.`);
+  const message = failure.message ?? `The service answered with status ${answer.status}.`;
+  throw new ApiError(answer.status, message, failure.error);
 }

@@ -1,22 +1,22 @@
 // The bar above every page.
 
 import { action } from "./actions.js";
-import { get, logOut } from "./api.js";
+import { logOut } from "./api.js";
 import { badge, el, muted, show } from "./dom.js";
 import { counted } from "./format.js";
 import { identity } from "./identity.js";
 import { poll } from "./poll.js";
+import { forgetStatus, loadStatus, status } from "./status.js";
 import { toggleTheme } from "./theme.js";
 
 const bar = document.querySelector("#bar");
-let status = null;
 
 // With no `section`, nobody is logged in.
 export function showBar(section, signal) {
   const brand = el("span", { class: "brand" }, el("img", { src: "/console/icon.svg", alt: "" }), "Box");
   const themes = action("Theme", toggleTheme, { class: "quiet", title: "Switch between light and dark" });
   if (!section) {
-    status = null;
+    forgetStatus();
     return show(bar, brand, el("nav"), themes);
   }
 
@@ -26,6 +26,8 @@ export function showBar(section, signal) {
       bar,
       brand,
       el("nav", {}, link("boxes", "#/", "Boxes"), link("service", "#/service", "Service")),
+      status?.fleet?.database_error &&
+        el("a", { href: "#/service", class: "backlog" }, badge("The database is down", "bad")),
       status && el("a", { href: "#/service", class: "backlog" }, backlog(status)),
       muted(`${identity.token} (${identity.role})`),
       themes,
@@ -33,7 +35,7 @@ export function showBar(section, signal) {
     );
   draw();
   poll(signal, async () => {
-    status = await get("/v1/status", signal);
+    await loadStatus(signal);
     draw();
   });
 }

@@ -4,13 +4,14 @@ import { action } from "./actions.js";
 import { boxPath, post } from "./api.js";
 import { checkpointsTab } from "./checkpoints.js";
 import { el, empty, facts, muted, show } from "./dom.js";
-import { cpu, disk, loadBoxes, memory, onlyBox, state } from "./fleet.js";
 import { duration, size } from "./format.js";
 import { may } from "./identity.js";
 import { poll } from "./poll.js";
 import { deleteBox, endProcesses, toggleSleep } from "./power.js";
+import { isFleet } from "./status.js";
 import { terminalTab } from "./terminal.js";
 import { trailTab } from "./trail.js";
+import { cpu, disk, loadBox, memory, state } from "./usage.js";
 
 const TABS = [
   { id: "terminal", title: "Terminal", needs: "use", open: terminalTab },
@@ -29,9 +30,9 @@ export function boxPage(main, signal, name, tabId) {
 
   let openedFor = null;
   const refresh = poll(signal, async () => {
-    const box = (await loadBoxes(onlyBox(name), signal)).find((each) => each.name === name);
+    const [box, hasHosts] = await Promise.all([loadBox(name, signal), isFleet(signal)]);
     if (!box) return show(summary, empty(`There is no box named ${name}. `, el("a", { href: "#/" }, "All boxes")));
-    show(summary, heading(box, refresh), figures(box), remarks(box));
+    show(summary, heading(box, refresh), figures(box, hasHosts), remarks(box));
     if (openedFor === null) tab.open(panel, signal, box);
     else if (openedFor !== box.id) location.reload(); // Another box has taken its name.
     openedFor = box.id;
@@ -53,14 +54,15 @@ function heading(box, refresh) {
   return el("div", { class: "heading" }, el("h1", {}, box.name), el("p", { id: "state" }, state(box)), buttons);
 }
 
-function figures(box) {
+function figures(box, hasHosts) {
   return facts("card figures", [
-    ["CPU", cpu(box)],
-    ["Memory", memory(box)],
-    ["Disk", [disk(box), muted(` on host, holds ${size(box.disk)}`)]],
+    ["CPU", box.usage && cpu(box)],
+    ["Memory", box.usage && memory(box)],
+    ["Disk", box.usage && [disk(box), muted(` on host, holds ${size(box.disk)}`)]],
     ["Sleeps after", box.idle_seconds === null ? "never" : duration(box.idle_seconds)],
     ["Network", box.network.mode],
     ["Image", box.image],
+    ["Host", hasHosts && box.host],
   ]);
 }
 

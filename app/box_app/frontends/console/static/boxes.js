@@ -1,14 +1,16 @@
 // The list of boxes.
 
 import { action } from "./actions.js";
+import { unlessDatabaseDown } from "./api.js";
 import { createBox } from "./create.js";
 import { badge, el, empty, muted, show, table } from "./dom.js";
-import { cpu, disk, loadBoxes, memory, state } from "./fleet.js";
 import { may } from "./identity.js";
 import { poll } from "./poll.js";
 import { toggleSleep } from "./power.js";
+import { isFleet } from "./status.js";
+import { cpu, disk, loadBoxes, memory, state } from "./usage.js";
 
-const HEADINGS = ["Name", "State", "CPU", "Memory", "Disk on host", "Awake because", ""];
+const HEADINGS = ["Name", "Host", "State", "CPU", "Memory", "Disk on host", "Awake because", ""];
 const PAGE = 100;
 
 export function boxesPage(main, signal) {
@@ -29,20 +31,31 @@ export function boxesPage(main, signal) {
 
   const refresh = poll(signal, async () => {
     const [prefix, before] = [search.value.trim(), turned];
-    const found = await loadBoxes(new URLSearchParams({ prefix, after: before.at(-1) ?? "", limit: PAGE + 1 }), signal);
-    const rows = found.slice(0, PAGE).map((box) => row(box, refresh));
+    const wanted = new URLSearchParams({ prefix, after: before.at(-1) ?? "", limit: PAGE + 1 });
+    const [found, hasHosts] = await Promise.all([unlessDatabaseDown(loadBoxes(wanted, signal)), isFleet(signal)]);
+    if (!found) return show(list, withoutDatabase(prefix));
+    const headings = HEADINGS.filter((each) => hasHosts || each !== "Host");
+    const rows = found.slice(0, PAGE).map((box) => row(box, hasHosts, refresh));
     const none = prefix || before.length ? "There are no such boxes." : "There are no boxes yet.";
     const previous = before.length > 0 && action("Previous", () => turnTo(before.slice(0, -1)));
     const next = found.length > PAGE && action("Next", () => turnTo([...before, found[PAGE - 1].name]));
     show(
       list,
-      rows.length ? table("Boxes", HEADINGS, rows) : empty(none),
+      rows.length ? table("Boxes", headings, rows) : empty(none),
       (previous || next) && el("p", { class: "buttons pages" }, previous, next),
     );
   });
 }
 
-function row(box, refresh) {
+function withoutDatabase(name) {
+  const link = name && el("a", { href: `#/boxes/${encodeURIComponent(name)}` }, `Open ${name}`);
+  return empty(
+    "Boxes cannot be listed while the fleet's database is down. They carry on, on their own hosts.",
+    link || el("span", {}, "To open one, type its name above."),
+  );
+}
+
+function row(box, hasHosts, refresh) {
   const link = el("a", { href: `#/boxes/${box.name}` }, box.name);
   const notice = box.notice && el("span", { title: box.notice }, badge("notice", "warn"));
   const reasons = box.awake_because.join("; ");
@@ -50,6 +63,7 @@ function row(box, refresh) {
     "tr",
     { "data-key": box.id },
     el("th", { scope: "row" }, link, notice),
+    hasHosts && el("td", { class: "tight" }, box.host),
     [state(box), cpu(box), memory(box), disk(box)].map((content) => el("td", { class: "tight" }, content)),
     el("td", { class: "clipped", title: reasons }, muted(reasons)),
     el("td", { class: "end" }, may("use") && toggleSleep(box, refresh)),

@@ -4,22 +4,22 @@ import { action, notify } from "./actions.js";
 import { boxPath, get, post } from "./api.js";
 import { openDiff } from "./diff.js";
 import { badge, el, muted, show, table } from "./dom.js";
-import { onlyBox } from "./fleet.js";
 import { ago, size } from "./format.js";
 import { ask, checkbox, field } from "./forms.js";
 import { may } from "./identity.js";
 import { poll } from "./poll.js";
 import { drawTree } from "./tree.js";
+import { loadBoxWithoutUsage } from "./usage.js";
 
 const HEADINGS = ["", "Checkpoint", "After", "Comment", "Taken", "Added", "Bucket", ""];
 
 export function checkpointsTab(panel, signal, { name }) {
   const refresh = poll(signal, async () => {
-    const [history, boxes] = await Promise.all([
+    const [history, box] = await Promise.all([
       get(`${boxPath(name)}/checkpoints`, signal),
-      get(`/v1/boxes?${onlyBox(name)}`, signal),
+      loadBoxWithoutUsage(name, signal),
     ]);
-    const now = { id: "now", parent: boxes.find((box) => box.name === name)?.checkpoint };
+    const now = { id: "now", parent: box?.checkpoint };
     const newestFirst = history.toReversed();
     const [top, ...pictures] = drawTree([now, ...newestFirst]);
     const rows = [

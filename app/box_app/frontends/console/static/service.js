@@ -1,9 +1,11 @@
-// The service's page: its uploads, its warnings and how it is set up.
+// The service's page: its uploads, its warnings, its fleet's hosts and how it is set up.
 
-import { boxPath, get } from "./api.js";
+import { boxPath, get, unlessDatabaseDown } from "./api.js";
 import { backlog } from "./bar.js";
 import { el, facts, muted, show, table } from "./dom.js";
 import { ago, size } from "./format.js";
+import { loadHosts } from "./hosts.js";
+import { isOperator } from "./identity.js";
 import { poll } from "./poll.js";
 
 const MOST_WAITING = 50;
@@ -13,15 +15,17 @@ export function servicePage(main, signal) {
   poll(signal, async () => {
     const [status, progress] = await Promise.all([get("/v1/status", signal), get("/v1/progress", signal)]);
     const waiting = status.upload_backlog ? await waitingByBox(signal) : [];
+    const hosts = status.fleet && isOperator() ? await loadHosts(status, signal) : null;
     show(
       main,
       el("div", { class: "heading" }, el("h1", {}, "Service")),
       status.warnings.map((warning) => el("p", { class: "warning" }, warning)),
+      hosts && [el("h2", {}, "Fleet"), hosts],
       el("h2", {}, "Uploads"),
       uploads(status),
       waiting.length > 0 && table("Waiting for the bucket", ["Box", "Waiting", "About", "Oldest"], waiting.map(row)),
       waiting.length === MOST_WAITING && el("p", {}, muted(`Only the first ${MOST_WAITING} boxes are shown.`)),
-      el("h2", {}, "Host"),
+      el("h2", {}, status.fleet ? `Host ${status.host}` : "Host"),
       host(status, progress),
     );
   });
@@ -29,7 +33,8 @@ export function servicePage(main, signal) {
 
 async function waitingByBox(signal) {
   const found = [];
-  for (const { name } of await get(`/v1/boxes?waiting=true&limit=${MOST_WAITING}`, signal)) {
+  const boxes = await unlessDatabaseDown(get(`/v1/boxes?waiting=true&limit=${MOST_WAITING}`, signal));
+  for (const { name } of boxes ?? []) {
     const history = await get(`${boxPath(name)}/checkpoints`, signal);
     const checkpoints = history.filter((each) => !each.durable && !each.damage);
     if (checkpoints.length) found.push({ name, checkpoints });
@@ -60,7 +65,7 @@ function uploads(status) {
 function host(status, progress) {
   const boxes = Object.entries(status.boxes).map(([state, count]) => `${count} ${state}`);
   return facts("card facts", [
-    ["Boxes", boxes.join(", ") || muted("none")],
+    [status.fleet && !status.fleet.database_error ? "The fleet's boxes" : "Boxes", boxes.join(", ") || muted("none")],
     ["Under way", progress.length > 0 && progress.join("; ")],
     ["Accelerator", status.accelerator],
     ["Volumes", status.volumes],

@@ -1,6 +1,6 @@
 // The boxes, with what each costs the host. Neither call reaches into a box, so looking keeps none awake.
 
-import { get } from "./api.js";
+import { boxPath, get, unlessDatabaseDown } from "./api.js";
 import { el, muted } from "./dom.js";
 import { since, size } from "./format.js";
 
@@ -10,7 +10,7 @@ const LONGEST_WINDOW_MS = 10_000;
 let samples = new Map();
 
 // A name comes before all others that start with it.
-export const onlyBox = (name) => new URLSearchParams({ prefix: name, limit: 1 });
+const onlyBox = (name) => new URLSearchParams({ prefix: name, limit: 1 });
 
 export async function loadBoxes(page, signal) {
   const [boxes, usages] = await Promise.all([get(`/v1/boxes?${page}`, signal), get(`/v1/usage?${page}`, signal)]);
@@ -19,6 +19,19 @@ export async function loadBoxes(page, signal) {
   return boxes
     .filter((box) => byName.has(box.name))
     .map((box) => ({ ...box, usage: byName.get(box.name), cores: samples.get(box.name)?.cores }));
+}
+
+// While a fleet's database is down there are no lists. The box's own host still knows it, but not with its usage.
+const withoutList = (name, signal) => get(boxPath(name), signal);
+
+export async function loadBox(name, signal) {
+  const boxes = await unlessDatabaseDown(loadBoxes(onlyBox(name), signal));
+  return boxes ? boxes.find((box) => box.name === name) : withoutList(name, signal);
+}
+
+export async function loadBoxWithoutUsage(name, signal) {
+  const boxes = await unlessDatabaseDown(get(`/v1/boxes?${onlyBox(name)}`, signal));
+  return boxes ? boxes.find((box) => box.name === name) : withoutList(name, signal);
 }
 
 function sample(seconds, last) {
@@ -30,7 +43,7 @@ function sample(seconds, last) {
 }
 
 export function state(box) {
-  const resting = box.usage.resting_since;
+  const resting = box.usage?.resting_since;
   const word = el("span", { class: `state ${box.state}` }, box.state);
   return [word, resting && muted(` for ${since(resting)}`)];
 }
