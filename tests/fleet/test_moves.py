@@ -58,7 +58,7 @@ def test_a_box_moves_with_all_that_it_has_and_its_callers_only_wait(trio):
     assert len(a.api.wakes("rover")) == 1
     assert "before" in [each.comment for each in a.api.history("rover")]
     kinds = [event["kind"] for event in a.json("events", "rover", "--limit", "5000")]
-    assert (kinds.count("created"), kinds.count("moved")) == (1, 4)
+    assert (kinds.count("created"), kinds.count("moved"), kinds.count("deleted")) == (1, 4, 0)
     until(lambda: has_left(a, "rover") and has_left(c, "rover"), "its old hosts have cleared it away")
     assert a.fleet.running_copies(made.id) == ["b"] and not (a.home / "volumes" / made.id).exists()
     a.api.delete("rover", purge=True)

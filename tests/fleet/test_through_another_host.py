@@ -79,7 +79,7 @@ def shared(host):
 
 
 def test_mcp_runs_a_command(host, shared):
-    call = {"name": "exec", "arguments": {"box": shared, "command": "echo $((6 * 7))-$(hostname)"}}
+    call = {"name": "run", "arguments": {"box": shared, "command": "echo $((6 * 7))-$(hostname)"}}
     body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
     answer = host.http.post("/mcp", json=body, headers={"Accept": "application/json, text/event-stream"})
     assert "42-shared" in answer.text

@@ -131,7 +131,7 @@ class FleetTorture:
                 self._inspect()
                 print(f" ({time.monotonic() - began:.0f} s)", flush=True)
         assert first.api.prune() and first.api.verify(read_data=True).damaged == []
-        self.failovers = sum(host.log.read_text().count("was_lost=true") for host in self._hosts)
+        self.failovers = sum(host.log.read_text().count('"was_lost": true') for host in self._hosts)
 
     @contextlib.contextmanager
     def service_killed(self, host, _):

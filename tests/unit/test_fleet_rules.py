@@ -10,6 +10,7 @@ from box_app.boxes.lease import Lease, uptime
 from box_app.features.wakes import without_spent_runs
 from box_app.fleet import doors
 from box_app.fleet.leases import LeaseKeeper
+from box_app.fleet.tables.database import without_password
 from box_app.fleet.tables.hosts import Renewal
 from box_client.errors import Busy, DatabaseDown
 from box_storage.archive.documents import Config, Wake
@@ -61,3 +62,19 @@ async def test_a_move_that_gives_up_lets_newcomers_in_again(monkeypatch):
             raise AssertionError("a visitor is inside")
     async with asyncio.timeout(10):
         await door.wait_until_open("dev")
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("postgresql://box:secret@db:5432/box?sslmode=require", "postgresql://db:5432/box"),
+        ("postgresql://box:secret@[::1]:5432,other/box", "postgresql://[::1]:5432,other/box"),
+        ("postgresql:///box?password=secret", "postgresql:///box"),
+        ("postgresql://db/box?password=a@secret", "in BOX_FLEET"),
+        ("postgresql://box:a@secret@db/box", "in BOX_FLEET"),
+        ("postgresql://box:secret?x@db/box", "in BOX_FLEET"),
+        ("postgresql://box:secret", "in BOX_FLEET"),
+    ],
+)
+def test_a_databases_password_is_never_shown(url, shown):
+    assert without_password(url) == shown

@@ -176,7 +176,7 @@ class Arrivals:
         )
         if box.record.released:
             self._uploads.request(box)
-        box.note("moved", source=owner.host.name, host=self._host.name, lost=bool(loss) or None)
+        box.note("moved", source=owner.host.name, host=self._host.name, notice=box.record.notice)
         (metrics.failovers if loss else metrics.moves).inc()
         log.info("arrived", box=box.name, source=owner.host.name, was_lost=bool(loss))
         return box

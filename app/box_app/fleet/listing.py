@@ -238,7 +238,7 @@ class FleetQuotas(Quotas):
 
 def _essence(row: Row) -> object:
     """Without what every command changes."""
-    return replace(row.listed.info, awake_because=[], fetched=0), row.due_at, row.secrets
+    return replace(row.listed.info, awake_because=[], fetched=0), row.listed.is_saved, row.due_at, row.secrets
 
 
 async def _give_up_name(box: Box) -> None:

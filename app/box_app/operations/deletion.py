@@ -62,9 +62,11 @@ class Deleter:
         if self._capacity.is_disk_full():
             self._capacity.drop_ballast(for_deletion=True)
         await box.apply(states.Delete(purge, disk_changed=not is_saved))
-        box.note("deleted")
+        has_only_moved = box.is_leased and box.is_lost  # Its trail goes on, and may come back here.
+        if not has_only_moved:
+            box.note("deleted")
         await self.finish(box, may_linger=may_linger)
-        log.info("deleted", box=box.name)
+        log.info("cleared away" if has_only_moved else "deleted", box=box.name)
 
     async def finish(self, box: Box, *, may_linger: bool) -> None:
         """For a box that the catalog says is deleted."""

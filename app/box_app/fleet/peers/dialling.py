@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import os
+import ssl
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import NamedTuple, TypeVar
@@ -20,6 +22,8 @@ T = TypeVar("T")
 # For a connection, and then for each sign of life until the exchange is accepted.
 OPENING_PATIENCE = 3
 KEPT_PER_HOST = 8
+# A host that has just joined is trusted once each side has polled for its certificate.
+TRUST_PATIENCE, TRUST_INTERVAL = 1.5, 0.1
 READ_BUFFER = 1 << 20
 
 
@@ -29,6 +33,10 @@ class NotBegun(Unreachable):
 
 class NotThere(NotBegun):
     """The host answers, but not for that box."""
+
+
+class _NotTrusted(NotBegun):
+    """Or so it seems: a host that refuses a certificate only hangs up."""
 
 
 class Peer(NamedTuple):
@@ -53,7 +61,15 @@ class Dialler:
 
     @contextlib.asynccontextmanager
     async def exchange(self, peer: Peer, opening: Open) -> AsyncIterator[Link]:
-        link = await self._open(peer, opening)
+        deadline = time.monotonic() + TRUST_PATIENCE
+        while True:
+            try:
+                link = await self._open(peer, opening)
+                break
+            except _NotTrusted as error:
+                if time.monotonic() > deadline:
+                    raise NotBegun(str(error)) from None
+            await asyncio.sleep(TRUST_INTERVAL)
         try:
             yield link
         finally:
@@ -78,7 +94,9 @@ class Dialler:
             answer = await link.receive()
         except LinkLost:
             self._drop_kept(peer)
-            raise NotBegun(f"The host {peer.name} does not answer at {peer.address}:{peer.port}.") from None
+            raise _NotTrusted(
+                f"The host {peer.name} does not answer at {peer.address}:{peer.port}."
+            ) from None
         except BaseException:
             link.close()
             raise
@@ -101,7 +119,9 @@ class Dialler:
         except OSError as error:
             is_systems = type(error).__module__ == "builtins" and (error.errno or 0) > 0
             cause = os.strerror(error.errno or 0).lower() if is_systems else str(error) or "it timed out"
-            raise NotBegun(f"{where}: {cause}.") from None
+            raise (_NotTrusted if isinstance(error, ssl.SSLError) else NotBegun)(
+                f"{where}: {cause}."
+            ) from None
         link = Link(reader, writer, peer.name)
         if self._trust.host_behind(writer) != peer.id:
             link.close()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -157,8 +158,13 @@ class Database:
 
 
 def without_password(url: str) -> str:
-    scheme, _, rest = url.partition("://")
-    return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
+    """If it is not plain where a password ends, nothing of the URL is shown."""
+    plain = re.fullmatch(r"(\w+://)(?:[^@/?#]*@)?([^@/?#]*(?:/[^@?#]*)?)(?:\?[^@]*)?", url)
+    return (
+        plain[1] + plain[2]
+        if plain and re.fullmatch(r"(?:[^:]*|\[.*?\])(?::[0-9]*)?(?:[,/].*)?", plain[2])
+        else "in BOX_FLEET"
+    )
 
 
 def _down(message: str) -> DatabaseDown:

@@ -17,6 +17,7 @@ from box_app.frontends.http.responses import Sender, refuse
 from box_client.errors import BoxError, Unreachable
 
 OPENING = "fleet_opening"
+LAST_WORDS = 0.5
 # All that a visitor is told, who may be anyone.
 UNREACHABLE = "This URL cannot be reached for now. `box info NAME` says why."
 PASSED_ON = (
@@ -125,14 +126,16 @@ async def _pass_on(link: Link, scope: Any, receive: Any, send: Any) -> None:
         await asyncio.Future()
 
     async def outwards() -> None:
-        with contextlib.suppress(OSError):  # The client has left.
-            while not isinstance(event := await link.receive(), messages.Done):
-                if not isinstance(event, messages.Event):
-                    is_wanted.set()
-                    continue
-                if "headers" in event.message:
-                    event.message["headers"] = list(map(tuple, event.message["headers"]))
+        while not isinstance(event := await link.receive(), messages.Done):
+            if not isinstance(event, messages.Event):
+                is_wanted.set()
+                continue
+            if "headers" in event.message:
+                event.message["headers"] = list(map(tuple, event.message["headers"]))
+            try:
                 await send(event.message)
+            except (OSError, RuntimeError):  # The client has left. The other host is still to hear how.
+                return await asyncio.sleep(LAST_WORDS)
 
     is_wanted = asyncio.Event()
     link.post(messages.Web({key: scope[key] for key in PASSED_ON if key in scope}))
