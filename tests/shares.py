@@ -7,9 +7,9 @@ from typing import NamedTuple
 import pytest
 
 SHARES = 20
-# The first two need no image, which may still be being built. The small files of those that are not named
+# The first three need no image, which may still be being built. The small files of those that are not named
 # come last, and keep every core busy to the end.
-FOLDERS = ("contract", "service", "upgrade", "e2e", "clients")
+FOLDERS = ("contract", "service", "fleet", "upgrade", "e2e", "clients")
 # Every test that was found, before any was left out.
 COLLECTED = pytest.StashKey()
 

@@ -64,6 +64,7 @@ def test_a_dead_hosts_boxes_start_elsewhere_and_say_what_they_lost(fleet):
     assert b.api.verify().damaged == []
 
 
+@pytest.mark.heavy(seconds=15)
 def test_a_dead_host_can_be_removed_and_a_box_deleted_meanwhile_stays_deleted(fleet):
     a, b = fleet.start("a", "b")
     for name in ("doomed", "kept"):
@@ -91,6 +92,7 @@ def test_a_service_that_restarts_within_its_lease_keeps_its_boxes_and_its_caller
     assert b.api.info("steady").host == "a"
 
 
+@pytest.mark.heavy(seconds=50)
 @pytest.mark.parametrize("fault", ["cut_off", "paused"])
 def test_a_host_that_is_only_out_of_touch_falls_silent_first_and_loses_no_write(site, witness, fault):
     a, b, _ = site.start("a", "b", "c", BOX_SYNC_INTERVAL="never")
@@ -118,6 +120,7 @@ def test_a_host_that_is_only_out_of_touch_falls_silent_first_and_loses_no_write(
     assert a.sh("twin", "cat file") == "unsaved"
 
 
+@pytest.mark.heavy(seconds=50)
 @pytest.mark.parametrize("what", ["database", "bucket", "hosts"])
 def test_a_host_that_still_has_one_witness_keeps_its_boxes(site, witness, what):
     a, b = site.start("a", "b")
@@ -131,6 +134,7 @@ def test_a_host_that_still_has_one_witness_keeps_its_boxes(site, witness, what):
     assert "lease lapsed" not in a.log.read_text()
 
 
+@pytest.mark.heavy(seconds=15)
 def test_a_short_cut_only_puts_boxes_to_sleep(site, witness):
     (a,) = site.start("a")
     a.create("napper", idle="never")
@@ -143,6 +147,7 @@ def test_a_short_cut_only_puts_boxes_to_sleep(site, witness):
     assert len(witness.writers["napper"]) == 1
 
 
+@pytest.mark.heavy(seconds=30)
 @pytest.mark.parametrize("unheard", ["bucket", "database"])
 def test_timed_wakes_fire_once_whatever_the_dead_host_could_not_record(site, witness, unheard):
     a, b = site.start("a", "b")
@@ -161,6 +166,7 @@ def test_timed_wakes_fire_once_whatever_the_dead_host_could_not_record(site, wit
     assert witness.wakes == {"before": 1, "after": 1}
 
 
+@pytest.mark.heavy(seconds=20)
 def test_while_the_database_is_down_boxes_run_on_and_what_needs_agreement_says_so(site, witness):
     a, b = site.start("a", "b")
     a.create("steady", host="a", idle="never")
@@ -193,6 +199,7 @@ def test_while_the_database_is_down_boxes_run_on_and_what_needs_agreement_says_s
     assert len(witness.writers["steady"]) == 1 and a.sh("far", "hostname") == "far"
 
 
+@pytest.mark.heavy(seconds=20)
 def test_a_lost_database_is_rebuilt_from_the_hosts_and_the_bucket(site, witness):
     a, b, c = site.start("a", "b", "c")
     for host in (a, b, c):
@@ -224,6 +231,7 @@ def test_a_lost_database_is_rebuilt_from_the_hosts_and_the_bucket(site, witness)
     until(lambda: not c.catalog("SELECT 1 FROM boxes"), "the host that was dead has given its box up")
 
 
+@pytest.mark.heavy(seconds=15)
 def test_a_revocation_that_the_rebuilding_host_missed_holds_once_another_is_back(site):
     a, b = site.start("a", "b")
     revoked = a.api.create_token("revoked").token
@@ -240,6 +248,7 @@ def test_a_revocation_that_the_rebuilding_host_missed_holds_once_another_is_back
         client(a, revoked).status()
 
 
+@pytest.mark.heavy(seconds=20)
 def test_a_box_that_was_claimed_by_a_host_that_then_failed_to_add_it_still_starts(fleet):
     a, b = fleet.start("a", "b")
     a.create("orphan", host="a", idle="never")
@@ -257,6 +266,7 @@ def test_a_box_that_was_claimed_by_a_host_that_then_failed_to_add_it_still_start
     assert b.sh("orphan", "cat file") == "stored"
 
 
+@pytest.mark.heavy(seconds=10)
 def test_a_create_that_cannot_be_listed_fails_and_leaves_nothing(site):
     (a,) = site.start("a")
     with ThreadPoolExecutor() as threads:

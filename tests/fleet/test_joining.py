@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from tests.fake.host import COUNTER, NEXT_COUNT
 from tests.support import small_image
 from tests.support.fleet import client, states
@@ -68,6 +70,7 @@ def test_a_clash_of_names_is_refused_and_nothing_changes(fleet):
     assert [(box.name, box.host) for box in a.api.boxes()] == [("other", "b"), ("same", "a")]
 
 
+@pytest.mark.heavy(seconds=15)
 def test_a_host_that_does_not_fit_is_told_why(fleet, s3, tmp_path):
     (a,) = fleet.start("a")
     wrong_password = fleet.url.replace("hush%2Fhush", "wrong-secret")
@@ -85,6 +88,7 @@ def test_a_host_that_does_not_fit_is_told_why(fleet, s3, tmp_path):
     assert list(states(a)) == ["a"]
 
 
+@pytest.mark.heavy(seconds=10)
 def test_a_host_with_boxes_does_not_start_without_its_fleet(fleet):
     a, b = fleet.start("a", "b")
     a.create("bound", host="a")

@@ -104,6 +104,7 @@ def test_a_before_sleep_hook_can_put_a_move_off(trio):
     a.api.delete("hooked", purge=True)
 
 
+@pytest.mark.heavy(seconds=30)
 @pytest.mark.parametrize("victim", ["source", "target"])
 def test_a_host_that_dies_in_the_middle_of_a_move_loses_nothing(fleet, victim):
     a, b = fleet.start("a", "b")
@@ -123,6 +124,7 @@ def test_a_host_that_dies_in_the_middle_of_a_move_loses_nothing(fleet, victim):
     assert fleet.running_copies(made.id) == [survivor.name]
 
 
+@pytest.mark.heavy(seconds=20)
 def test_a_drained_host_gets_nothing_and_can_be_resumed_or_removed(fleet):
     a, b, c = fleet.start("a", "b", "c")
     for name in ("one", "two", "three"):
@@ -152,6 +154,7 @@ def test_a_drained_host_gets_nothing_and_can_be_resumed_or_removed(fleet):
     assert a.sh("one", NEXT_COUNT) == "2"
 
 
+@pytest.mark.heavy(seconds=15)
 def test_a_drain_keeps_trying_with_a_box_that_has_nowhere_to_go(fleet):
     (a,) = fleet.start("a")
     a.create("stuck")

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 from tests.support.host import COUNTER, NEXT_COUNT
 from tests.support.waiting import until
 
@@ -56,3 +58,12 @@ def test_what_a_failed_restore_leaves_goes_at_the_next_checkpoint(host, box):
     assert left
     host.api.checkpoint(box)
     until(lambda: not any(layer.exists() for layer in left), "the unused layer has gone", 30)
+
+
+def test_commands_run_while_a_memory_checkpoint_is_only_copying_ram(host, box):
+    with ThreadPoolExecutor() as threads:
+        with host.holding("copied_ahead") as reached:
+            taking = threads.submit(host.api.checkpoint, box, memory=True)
+            reached()
+            assert threads.submit(host.sh, box, "echo served").result(60) == "served"
+        assert taking.result().memory

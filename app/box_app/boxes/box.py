@@ -231,6 +231,12 @@ class Box:
         return self.is_answering and not self.is_busy
 
     @property
+    def takes_callers(self) -> bool:
+        """Whether a command or a connection can begin without waiting for its turn."""
+        running = self._running
+        return self.is_answering and (not self.is_busy or (running is not None and running.is_copying_ahead))
+
+    @property
     def is_halt_unrecorded(self) -> bool:
         """Whether its VM has gone, and the catalog has had no room to say so."""
         return self._is_halt_unrecorded

@@ -123,6 +123,8 @@ class Running:
     setup_digest: str | None = None
     hook: SleepHook = field(default_factory=SleepHook)
     is_dropping_cache: bool = False
+    # Whether the operation in hand is only copying its RAM, which no caller need wait for.
+    is_copying_ahead: bool = False
     owes_after_wake: bool = False
     # What the guest was last seen doing, and the counters that its rates are measured from.
     jobs: list[str] = field(default_factory=list)

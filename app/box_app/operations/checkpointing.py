@@ -7,6 +7,7 @@ import asyncio
 from functools import partial
 
 from box_app.boxes.box import Box
+from box_app.boxes.running import Running
 from box_app.catalog.records import CheckpointRecord
 from box_app.checkpoints.history import History
 from box_app.checkpoints.snapshots import SavedMemory, Snapshots
@@ -65,6 +66,15 @@ class Checkpointer:
         folder = self._memory_snapshots.folder(box.id, checkpoint.memory)
         return await asyncio.to_thread(ram.identity, folder) == box.record.ram
 
+    async def _sleep_briefly(self, box: Box, running: Running) -> None:
+        running.is_copying_ahead = True
+        try:
+            async with running.vm.copied_ahead():
+                running.is_copying_ahead = False
+                await self._power.sleep(box, "restart", insist=True)
+        finally:
+            running.is_copying_ahead = False
+
     async def _take(self, box: Box, kind: Kind, comment: str, with_memory: bool) -> CheckpointRecord:
         await self._power.make_reachable(box)
         if not with_memory:
@@ -76,8 +86,7 @@ class Checkpointer:
                     f"The host's disk is too full for a copy of {box.name}'s memory. "
                     f"Free at least {format_size(short)} there, or leave out --memory."
                 )
-            async with box.running.vm.copied_ahead():
-                await self._power.sleep(box, "restart", insist=True)
+            await self._sleep_briefly(box, box.running)
         try:
             machine = box.record.machine
             if box.record.state != "asleep" or machine is None or self._saved_vms.why_not_resumable(box):

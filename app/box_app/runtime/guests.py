@@ -19,7 +19,7 @@ class Guests:
 
         async def begin() -> Guest:
             box.require_owned()  # It may not have been stopped yet.
-            guest = box.guest if box.is_ready else None
+            guest = box.guest if box.takes_callers else None
             guest = guest or await self._power.ensure_running(box)
             if not has_left:
                 box.uses.begin(key, doing)
@@ -27,7 +27,7 @@ class Guests:
 
         await box.trail.written()  # So that no command runs unrecorded.
         try:
-            yield await (begin() if box.is_ready else self._power.operate(box, "wake", begin, doing))
+            yield await (begin() if box.takes_callers else self._power.operate(box, "wake", begin, doing))
             await box.trail.written()
         finally:
             has_left = True
@@ -41,5 +41,5 @@ class Guests:
                 await self._power.ensure_running(box)
 
         box.uses.note_input()
-        if not box.is_ready:
+        if not box.takes_callers:
             await self._power.operate(box, "wake", wake, "a session had input")
