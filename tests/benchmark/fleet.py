@@ -11,11 +11,13 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
+from box_client.errors import BoxError
+from box_client.types import ExecStart
 from tests.benchmark import simulated_hosts
 from tests.benchmark.bucket.rig import wait_until_filled, write_data
-from tests.benchmark.figures import SETTLE, Figure, timed, within
+from tests.benchmark.figures import SETTLE, Figure, milliseconds, timed, within
 from tests.benchmark.subject import TRUE
-from tests.support.fleet import Fleet, wait_for_states
+from tests.support.fleet import Fleet, client, wait_for_states
 from tests.support.host import Host
 from tests.support.postgres import Postgres
 from tests.support.waiting import until
@@ -72,6 +74,16 @@ def _command(a, b, runs):
                     subprocess.run(logins[host], stdin=subprocess.DEVNULL, check=True)
     for what, way in (("`exec true` by the API", "api"), ("`ssh NAME true`", "ssh")):
         yield within(f"{what}, through another host", times[way, b], times[way, a], "through its own", 1.2)
+    for number in range(runs):
+        token = b.api.create_token(f"brief-{number}").token
+        with client(a, token) as api, api.start("subject", ExecStart(command="sleep 999")) as command:
+            time.sleep(random.uniform(0.5, 1))  # Anywhere between two polls.
+            with timed(times["revoked"]), contextlib.suppress(BoxError):
+                b.api.revoke_token(f"brief-{number}")
+                command.wait()
+    slowest = max(times["revoked"])
+    what = "From a revocation to the end of a connection on another host"
+    yield Figure(what, milliseconds(times["revoked"]), "", "", "at most 2 s", slowest <= 2)
 
 
 def _move(a, b, runs):

@@ -110,8 +110,10 @@ class FakeVm:
     async def writes(self):
         return (await self.ask("status"))["writes"]
 
-    def copied_ahead(self):
-        return contextlib.nullcontext()  # Its processes stay where they are, so there is nothing to copy.
+    @contextlib.asynccontextmanager
+    async def copied_ahead(self):
+        await self._controls.reach("copied_ahead")
+        yield  # Its processes stay where they are, so there is nothing to copy.
 
     async def save(self, is_wanted=lambda: False):
         await self._controls.reach("save")

@@ -1,6 +1,8 @@
 """Hosts that join a fleet, and those that may not."""
 
+import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -56,7 +58,8 @@ def test_a_clash_of_names_is_refused_and_nothing_changes(fleet):
         "SELECT (SELECT count(*) FROM hosts), (SELECT count(*) FROM boxes), revision FROM fleet"
     )
     b.env["BOX_FLEET"] = fleet.url
-    assert "the fleet also has the boxes same, and the tokens ci. Nothing has changed" in refusal(b)
+    [said] = refusal(b).splitlines()
+    assert "the fleet also has the boxes same, and the tokens ci. Nothing has changed" in said
     assert (
         fleet.sql("SELECT (SELECT count(*) FROM hosts), (SELECT count(*) FROM boxes), revision FROM fleet")
         == before
@@ -133,3 +136,49 @@ def test_one_host_prunes_for_the_fleet(fleet):
         host.clock.advance(601)
     until(lambda: any("pruned" in host.log.read_text() for host in hosts), "one has pruned")
     throughout(2, lambda: sum(host.log.read_text().count("pruned") for host in hosts) == 1, "only one has")
+
+
+def test_a_single_host_takes_over_from_a_fleet_that_has_ended(fleet):
+    a, b = fleet.start("a", "b", **(encrypted := {"BOX_PASSPHRASE": "a long phrase", "BOX_ENCRYPTION": ""}))
+    b.api.import_image("tools", small_image.archive())
+    token, key = a.api.create_token("kept").token, a.api.status().ssh_host_key
+    for host in (a, b):
+        a.create(f"on-{host.name}", host=host.name)
+        a.sh(f"on-{host.name}", "hostname > file")
+        a.api.checkpoint(f"on-{host.name}", wait=True)
+    for host in (a, b):
+        host.stop()
+        host.lose()
+    heir = fleet.new_host("heir", BOX_FLEET="", **encrypted).start()
+    recovered = heir.json("recover", "--take-over")
+    assert (recovered["images"], recovered["problems"], heir.api.status().ssh_host_key) == (
+        ["tools"],
+        [],
+        key,
+    )
+    assert [heir.sh(box.name, "cat file") for box in client(heir, token).boxes()] == ["on-a", "on-b"]
+
+
+def test_a_box_that_moves_while_its_history_is_in_an_earlier_bucket_takes_all_of_it(fleet, tmp_path):
+    a = fleet.new_host("a", BOX_BUCKET=tmp_path / "common").start()
+    b = fleet.new_host("b", BOX_FLEET="", BOX_BUCKET="").start()
+    b.create("old")
+    for text in ("first", "second"):
+        b.sh("old", f"echo {text} > file")
+        b.api.checkpoint("old")
+    b.api.archive("old")
+    b.stop()
+    # Until this is put back, the earlier bucket hangs.
+    (marker := b.home / "bucket/format.json").rename(aside := tmp_path / "aside")
+    os.mkfifo(marker)
+    b.env |= {"BOX_FLEET": fleet.url, "BOX_BUCKET": a.env["BOX_BUCKET"]}
+    b.start()
+    with ThreadPoolExecutor() as threads:
+        moving = threads.submit(a.api.move, "old", "a")
+        throughout(1, lambda: not moving.done(), "it waits for its history")
+        with marker.open("wb") as pipe:
+            pipe.write(aside.read_bytes())
+            aside.replace(marker)
+        assert moving.result().host == "a"
+    a.api.restore("old", "v1")
+    assert b.sh("old", "cat file") == "first"

@@ -4,15 +4,18 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 from box_app.boxes.lease import Lease, uptime
 from box_app.features.wakes import without_spent_runs
 from box_app.fleet import doors
 from box_app.fleet.leases import LeaseKeeper
+from box_app.fleet.peers.link import Link
+from box_app.fleet.peers.messages import Open
 from box_app.fleet.tables.database import without_password
 from box_app.fleet.tables.hosts import Renewal
-from box_client.errors import Busy, DatabaseDown
+from box_client.errors import Busy, DatabaseDown, Invalid
 from box_storage.archive.documents import Config, Wake
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
@@ -78,3 +81,13 @@ async def test_a_move_that_gives_up_lets_newcomers_in_again(monkeypatch):
 )
 def test_a_databases_password_is_never_shown(url, shown):
     assert without_password(url) == shown
+
+
+async def test_a_newer_hosts_extra_fields_are_ignored_and_its_new_requests_are_refused_clearly():
+    reader = asyncio.StreamReader()
+    for message in ({"type": "Open", "box": "dev", "later": 1}, {"type": "Later"}):
+        reader.feed_data(len(frame := msgspec.msgpack.encode(message)).to_bytes(4) + frame)
+    link = Link(reader, None, "b")
+    assert await link.receive() == Open("dev")
+    with pytest.raises(Invalid, match="needs an upgrade"):
+        await link.receive()

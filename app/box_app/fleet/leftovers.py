@@ -96,7 +96,10 @@ class Leftovers:
 
     async def _store(self, box: Box) -> None:
         """Its last state, and each checkpoint that a user took."""
-        history = [each for each in await self._catalog.checkpoints(box.id) if each.snapshot]
+        # One with no snapshot may be in a bucket that this host had earlier.
+        history = [
+            each for each in await self._catalog.checkpoints(box.id) if each.snapshot or not each.damage
+        ]
         unsaved = [
             each
             for each in history
@@ -105,7 +108,9 @@ class Leftovers:
         ]
         if not unsaved:
             return
-        base = next(filter(self._archives.is_durable, reversed(history)), None)
+        base = next(
+            (each for each in history[::-1] if each.snapshot and self._archives.is_durable(each)), None
+        )
         # The same at each try, so that it is kept only once.
         stored_under = hashlib.sha256(f"{box.id} {box.record.epoch} {self._host.id}".encode()).hexdigest()[
             :32

@@ -156,6 +156,7 @@ class Mover:
         if page_cache.may_hold(box, page_cache.LARGE):
             await page_cache.drop(box, page_cache.LARGE)
         last = await box.operate("move", partial(self._save, box, peer), f"it is moving to {peer.name}")
+        await check.wait_until_carried()
         stored = (await check.wait_until_whole()).get(last.id)
         if stored and stored.machine and stored.manifest and box.record.machine:
             await self._dialler.ask(peer, messages.Stage(box.id, box.name, stored.manifest), NoneType)

@@ -109,7 +109,8 @@ class FleetUpkeep:
             await part.close()
 
     async def close(self) -> None:
-        await self._listing.settle()
+        if self._tables.replica.fleet_id:  # It may have been refused.
+            await self._listing.settle()
         await self._lease_tasks.close()
         await self._tables.database.close()
 

@@ -34,6 +34,14 @@ class WholenessCheck:
         self._checker = checker
         self._whole: dict[str, CheckpointRecord] = {}
 
+    async def wait_until_carried(self) -> None:
+        """For a box whose rows are to go too. Only they lead to what is still in an earlier bucket."""
+        for each in await self._catalog.checkpoints(self._box.id):
+            if not (each.snapshot or each.damage or self._uploads.is_durable(each)):
+                self._uploads.request(self._box)
+                with contextlib.suppress(NotFound):
+                    await self._uploads.wait_until_durable(self._box, each)
+
     async def wait_until_whole(self) -> dict[str, CheckpointRecord]:
         """By id, those that are. Another call checks only what is new."""
         box, stored = self._box, []
