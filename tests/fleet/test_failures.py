@@ -279,3 +279,21 @@ def test_a_create_that_cannot_be_listed_fails_and_leaves_nothing(site):
     site.postgres.start()
     until(lambda: states(a) and site.sql("SELECT count(*) FROM claims") == "0", "its name is free")
     assert a.api.boxes() == [] and not a.vms()
+
+
+@pytest.mark.heavy(seconds=25)
+def test_unsaved_work_that_waits_for_its_boxs_host_outlasts_the_database(site):
+    a, b = site.start("a", "b", BOX_SYNC_INTERVAL="never")
+    a.create("patient", host="a")
+    write_durably(a, "patient", "stored")
+    a.sh("patient", "echo unsaved > file; sync")
+    a.lose()
+    assert b.api.info("patient").host == "b"
+    with site.cut_off(b, "database"):
+        a.start()
+        until(lambda: not a.catalog("SELECT 1 FROM boxes"), "a has stored the work, and cleared the box away")
+        site.postgres.replace_with_empty(site.url)
+    until(lambda: "run `box host rebuild`" in a.cli("list", status=1).stderr, "it has seen the new database")
+    a.api.rebuild_fleet()
+    [kept] = until(lambda: leftovers(a, "patient"), "the work is a checkpoint")
+    assert b"".join(a.api.read_file("patient", "file", checkpoint=kept.id)) == b"unsaved\n"

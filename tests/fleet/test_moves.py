@@ -13,7 +13,7 @@ from box_client.types import AddWake, ExecStart, Fork, SetSecret
 from tests.fake.host import COUNTER, NEXT_COUNT
 from tests.support.background import background
 from tests.support.fleet import client, states, wait_for_states
-from tests.support.waiting import until
+from tests.support.waiting import throughout, until
 
 ROOM_FOR_ONE = "400M"
 
@@ -206,3 +206,20 @@ def test_a_box_from_a_host_whose_clock_is_ahead_moves_on_with_its_latest_memory(
     a.api.sleep("skewed")
     b.api.move("skewed", "a")
     assert a.sh("skewed", NEXT_COUNT) == "2"
+
+
+def test_a_box_that_returns_before_its_old_copy_has_gone_keeps_its_processes(fleet):
+    a, b = fleet.start("a", "b")
+    a.create("yo-yo", host="a")
+    a.sh("yo-yo", COUNTER)
+    with ThreadPoolExecutor() as threads:
+        a.catalog("CREATE TRIGGER slow BEFORE DELETE ON boxes BEGIN SELECT RAISE(ABORT, 'disk is full'); END")
+        b.api.move("yo-yo", "b")
+        until(lambda: "upload failed" in a.log.read_text(), "a has cleared away all but its row")
+        returning = threads.submit(b.api.move, "yo-yo", "a")
+        throughout(2, lambda: not returning.done(), "it waits")
+        a.catalog("DROP TRIGGER slow")
+        assert returning.result().host == "a"
+    assert b.sh("yo-yo", NEXT_COUNT) == "1"
+    a.stop()
+    a.log.write_text("")  # The trigger's error is none that Box expects.

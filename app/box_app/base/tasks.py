@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 import structlog
@@ -80,3 +80,20 @@ async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.wait([task])
         raise
+
+
+async def try_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int = 1) -> None:
+    """One that fails keeps no other from its turn. The first failure is raised at the end."""
+
+    async def keep_trying() -> None:
+        for item in left:
+            try:
+                await work(item)
+            except Exception as error:
+                failures.append(error)
+
+    left = iter(items)
+    failures: list[Exception] = []
+    await asyncio.gather(*(keep_trying() for _ in range(at_once)))
+    if failures:
+        raise failures[0]

@@ -76,6 +76,10 @@ class Catalog:
         query = select(boxes.c.id, boxes.c.epoch).where(boxes.c.displaced_by.is_(None))
         return {row["id"]: row["epoch"] for row in await self._read(query, dict)}
 
+    async def has_box(self, box_id: str) -> bool:
+        """Even one that is deleted."""
+        return bool(await self._read(select(boxes.c.id).where(boxes.c.id == box_id), dict))
+
     async def is_deleting(self, box_id: str) -> bool:
         """Whether the box was deleted here, and the bucket has yet to be told."""
         is_deleted = boxes.c.state == "deleted", boxes.c.displaced_by.is_(None)

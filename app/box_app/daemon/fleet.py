@@ -66,7 +66,7 @@ def build_fleet(
     doors, placement = Doors(), Placement(tables.hosts)
     leftovers = Leftovers(
         host,
-        tables.handovers,
+        tables,
         catalog,
         registry,
         archives,

@@ -4,6 +4,7 @@ The box's owner record in the bucket is changed by compare-and-swap, so only one
 taken only if its host has released it, or the database has evicted that host.
 """
 
+import asyncio
 import contextlib
 from datetime import UTC, datetime
 from functools import partial
@@ -25,7 +26,7 @@ from box_app.fleet.listing import Listing
 from box_app.fleet.peers import messages
 from box_app.fleet.peers.dialling import Dialler, NotBegun, Peer
 from box_app.fleet.peers.link import LinkLost
-from box_app.fleet.placement import Placement
+from box_app.fleet.placement import Placement, Unsuitable
 from box_app.fleet.tables import Tables
 from box_app.fleet.tables.directory import ALWAYS, Entry, Place
 from box_app.fleet.tables.handovers import Loss
@@ -86,6 +87,8 @@ class Arrivals:
                 await self._dialler.ask(peer, messages.Take(place.box_id), NoneType)
             except LinkLost as error:  # Asking twice does no harm.
                 raise NotBegun(str(error)) from None
+            except Busy as error:
+                raise Unsuitable(str(error)) from None
 
         await self._rehousing.run(
             place.box_id,
@@ -97,7 +100,13 @@ class Arrivals:
         await self._taking.run(box_id, partial(self._take, box_id, None))
 
     async def accept(self, request: messages.HandOver) -> BoxInfo:
-        await self._taking.run(request.box_id, partial(self._take, request.box_id, request))
+        async def take() -> None:
+            has_begun.set()
+            await self._take(request.box_id, request)
+
+        has_begun = asyncio.Event()
+        while not has_begun.is_set():  # It may first find itself sharing a run that knows of no hand-over.
+            await self._taking.run(request.box_id, take)
         if (box := self._registry.with_id(request.box_id)) is None or box.is_lost:
             raise Busy("The box was used on its own host meanwhile, so it stays there.")
         if request.held_until:
@@ -145,9 +154,7 @@ class Arrivals:
             if loss is None:
                 await tables.directory.follow(box_id, owner.host.id, owner.epoch)
                 return None
-        for twin in {self._registry.with_id(box_id), self._registry.find(place.name)}:
-            if twin and twin.is_lost:
-                await self._leftovers.clear_away(twin)
+        await self._leftovers.make_way(box_id, place.name)
         if not owner.checkpoints:
             await self._images.fetch(owner.settings.image)
         # A host that hands a box over has stored all that it knew.
@@ -160,6 +167,8 @@ class Arrivals:
             is_meant_to_run = handed.state == "running" if handed else entry.row.due_at == ALWAYS
             last = next((each for each in history if each.id == record.parent), None)
             notice = _what_happened(loss, entry, self._host, last) if loss and not owner.released else None
+            if is_cut_short and record.machine and not loss:
+                notice = "Its move was cut short, so it lost its processes. Its disk is whole."
             is_damaged = record.parent != with_point_kept(owner).current  # Its notice says so.
             return replace(
                 record,

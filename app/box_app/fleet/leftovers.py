@@ -11,12 +11,14 @@ from functools import partial
 import structlog
 from msgspec.structs import asdict, replace
 
+from box_app.base.tasks import try_each
 from box_app.boxes import changes
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
-from box_app.fleet.tables.handovers import Handovers
+from box_app.fleet.placement import Unsuitable
+from box_app.fleet.tables import Tables
 from box_app.operations.checkpointing import Checkpointer
 from box_app.operations.deletion import Deleter
 from box_app.power.power import Power
@@ -39,7 +41,7 @@ class Leftovers:
     def __init__(
         self,
         host: Host,
-        handovers: Handovers,
+        tables: Tables,
         catalog: Catalog,
         registry: Registry,
         archives: Archives,
@@ -50,7 +52,7 @@ class Leftovers:
         deleter: Deleter,
     ) -> None:
         self._host = host
-        self._handovers = handovers
+        self._handovers, self._directory = tables.handovers, tables.directory
         self._catalog = catalog
         self._registry = registry
         self._archives = archives
@@ -59,23 +61,41 @@ class Leftovers:
         self._power = power
         self._checkpointer = checkpointer
         self._deleter = deleter
-        self._clearing = SingleFlight[Box, None]()
+        self._clearing = SingleFlight[str, None]()
 
     async def give_up(self, box: Box) -> None:
         if not (box.record.displaced_by or box.is_deleted):
             await box.apply(changes.Displace("another host", LOST))
 
+    async def may_clear_away(self, box: Box) -> bool:
+        """One that went to a host outside the fleet keeps its unsaved work here, as on a single host."""
+        if self._registry.lease.has_lost(box.id, box.record.epoch) or box.record.state == "archived":
+            return True
+        return await self._directory.entry(box.id) is not None
+
     async def clear_away(self, box: Box) -> None:
-        await self._clearing.run(box, partial(self._clear_away, box))
+        await self._clearing.run(box.id, partial(self._clear_away, box))
+
+    async def make_way(self, box_id: str, name: str) -> None:
+        """For a box that is about to arrive. Nothing may be left here of its last stay, or under its name."""
+        for twin in {self._registry.with_id(box_id), self._registry.find(name)}:
+            if twin and twin.is_lost and await self.may_clear_away(twin):
+                await self.clear_away(twin)
+        await self._clearing.run(box_id, partial(self._uploads.wait_until_idle, box_id))
+        if self._registry.find(name) or await self._catalog.has_box(box_id):
+            raise Unsuitable(f"The host {self._host.name} still has an earlier box named {name}.")
 
     async def close(self) -> None:
         await self._clearing.close()
 
     async def adopt_waiting(self) -> None:
         """Those that other hosts have left for this host's boxes."""
-        for stored_under, box_id in (await self._handovers.leftovers_for(self._host.id)).items():
-            if (box := self._registry.with_id(box_id)) and box.may_run():
+
+        async def adopt(stored_under: str) -> None:
+            if (box := self._registry.with_id(waiting[stored_under])) and box.may_run():
                 await box.chore("keeping unsaved work", self._adopt(box, stored_under))
+
+        await try_each(waiting := await self._handovers.leftovers_for(self._host.id), adopt)
 
     async def _clear_away(self, box: Box) -> None:
         async def come_to_rest() -> None:
@@ -86,7 +106,8 @@ class Leftovers:
         if not box.is_deleted:
             await self.give_up(box)
             await self._uploads.cancel(box)
-            await box.end_chores(grace=10)  # Its move may still be sending its trail.
+            # Its move may still be sending its trail.
+            await box.end_chores(grace=10 if box.record.state == "archived" else 0)
             await box.operate("stop", come_to_rest, "another host has it")
             async with box.disk_lock:
                 await self._store(box)
@@ -159,6 +180,7 @@ class Leftovers:
             settings=replace(settings, name=f"{box.name[:55]}-unsaved", config=settings.config.for_a_copy()),
             released=True,
             deleted_at=box.clock.now(),
+            leftover_of=box.id,
             current=next(reversed(entries), None),
             next_version=len(entries) + 1,
             checkpoints=entries,

@@ -7,6 +7,7 @@ takes it back, so a failure at any step leaves it whole on one of the two.
 
 import asyncio
 import contextlib
+import time
 from functools import partial
 from types import NoneType
 from typing import Literal
@@ -14,6 +15,7 @@ from typing import Literal
 import structlog
 
 from box_app.audit.actor import SERVICE, acting_as
+from box_app.base.error_mapping import explain
 from box_app.base.progress import Progress
 from box_app.boxes import changes, states
 from box_app.boxes.box import Box
@@ -76,6 +78,14 @@ class Mover:
         self._placement = placement
         self._dialler = dialler
         self._moving: dict[Box, asyncio.Task[BoxInfo]] = {}
+        self._is_closed = False
+
+    async def close(self) -> None:
+        """A move that failed later would wake a box that has been put to sleep for a shutdown."""
+        self._is_closed = True
+        for task in self._moving.values():
+            task.cancel()
+        await asyncio.gather(*self._moving.values(), return_exceptions=True)
 
     def is_moving(self, box: Box) -> bool:
         return box in self._moving
@@ -91,6 +101,8 @@ class Mover:
         box.require_owned()
         if box in self._moving:
             raise Busy(f"{box.name} is moving already.")
+        if self._is_closed:
+            raise Busy(f"The host of {box.name} is shutting down.")
         if to is not None and to.lower() == self._registry.host_name:
             return self._listing.row_of(box).listed.info
         self._moving[box] = task = box.spawn("move", self._move(box, to, patience, goal))
@@ -132,7 +144,16 @@ class Mover:
         else:
             peer = await offer(await self._placement.named(to))
         if patience is not None:
+            began = time.monotonic()
             await self._doors.outlast_visitors(box.name, patience)
+            patience -= time.monotonic() - began
+        try:
+            return await self._move_to(box, peer, patience, goal)
+        finally:
+            if box.record.displaced_by and not self._is_closed:
+                await self._send_trail(box, peer)
+
+    async def _move_to(self, box: Box, peer: Peer, patience: float | None, goal: Goal) -> BoxInfo:
         with self._progress.reporting() as report:
             report(f"Copying {box.name} to {peer.name}")
             check = await self._archiver.new_check(box)
@@ -148,9 +169,7 @@ class Mover:
                             "--force to skip it."
                         )
                     handing_over = partial(self._hand_over, box, peer, check, goal == "running")
-                    moved = await box.operate("move", handing_over, f"it is moving to {peer.name}")
-        await self._send_trail(box, peer)
-        return moved
+                    return await box.operate("move", handing_over, f"it is moving to {peer.name}")
 
     async def _copy_ahead(self, box: Box, peer: Peer, check: WholenessCheck) -> None:
         if page_cache.may_hold(box, page_cache.LARGE):
@@ -183,8 +202,12 @@ class Mover:
             await self._publisher.commit(box)
             request = messages.HandOver(box.id, state, box.record.held_until)
             moved = await self._dialler.ask(peer, request, BoxInfo)
-        except Exception:
+        except Exception as error:
             await self._take_back(box, state)
+            if box.record.displaced_by:
+                raise type(cause := explain(error))(
+                    f"{box.name} is on {box.host_name} now. {cause}"
+                ) from None
             raise
         await box.apply(changes.Displace(peer.name, f"It has moved to the host {peer.name}."))
         box.unlink()

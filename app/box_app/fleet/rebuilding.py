@@ -57,6 +57,8 @@ class Rebuilder:
             await tables.replica.require_no_fleet(connection)
             if await tables.replica.found(connection, tables.replica.fleet_id) != tables.replica.fleet_id:
                 raise Busy("Another fleet has just been started in the database.")
+            leftovers = {box_id: each.leftover_of for box_id, each in owners.items() if each.leftover_of}
+            await tables.handovers.restore_leftovers(connection, leftovers)
             for host_id, lease in hosts.items():
                 await tables.hosts.expect(connection, host_id, lease.name, lease.seconds)
                 for start in range(0, len(by_host[host_id]), AT_A_TIME):

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Awaitable, Callable
 
 from box_app.base.clock import Clock
-from box_app.base.tasks import Tasks
+from box_app.base.tasks import Tasks, try_each
 from box_app.base.timers import Timers
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
@@ -22,7 +22,6 @@ from box_app.fleet.moves import Mover
 from box_app.fleet.tables import Tables
 from box_app.replication.uploads import Uploads
 from box_client.errors import BoxError, DatabaseDown
-from box_storage.archive import disks
 
 # A revocation reaches every host within about this many seconds.
 POLL_INTERVAL = 0.5
@@ -30,6 +29,7 @@ POLL_INTERVAL = 0.5
 WATCH_INTERVAL = 2
 # Of a dead host's boxes, each host starts so many at a time.
 DUE_AT_ONCE = 8
+CLEARED_AT_ONCE = 4
 RETRY_INTERVAL = 10
 
 
@@ -105,7 +105,7 @@ class FleetUpkeep:
         """The lease is still renewed, for the work that has yet to end."""
         await self._timers.stop()
         await self._tasks.close()
-        for part in (self._watcher, self._arrivals, self._leftovers, self._images):
+        for part in (self._watcher, self._mover, self._arrivals, self._leftovers, self._images):
             await part.close()
 
     async def close(self) -> None:
@@ -138,9 +138,7 @@ class FleetUpkeep:
                     await self._leftovers.give_up(box)
             await self._listing.rewrite_all()
             await self._keeper.lift_revocation(renewed)
-            for place in await self._tables.directory.on_host(self._host_id):
-                if place.box_id not in self._registry.ids:
-                    await self._arrivals.take(place.box_id)
+            await self._tables.directory.await_all_but(self._host_id, self._registry.ids)
         except BaseException:
             self._membership.is_unsettled = True
             raise
@@ -150,35 +148,21 @@ class FleetUpkeep:
             await asyncio.wait([self._tasks.spawn(self._arrivals.rehouse(each), "failover") for each in due])
 
     async def _take_awaited(self) -> None:
-        """Those that this host claimed in the bucket, and then failed to add."""
+        """Those listed here that are not here: deleted, or claimed in the bucket and then not added."""
         if self._registry.lease.is_held:
-            for place in await self._tables.directory.on_host(self._host_id, only_awaited=True):
-                await self._arrivals.take(place.box_id)
+            awaited = await self._tables.directory.on_host(self._host_id, only_awaited=True)
+            await try_each([place.box_id for place in awaited], self._arrivals.take)
 
     async def _clear_lost_boxes(self) -> None:
         async def clear(box: Box) -> None:
-            try:
-                # One that went to a host outside the fleet keeps its unsaved work here, as on a single host.
-                is_evicted = self._registry.lease.has_lost(box.id, box.record.epoch)
-                if is_evicted or box.record.state == "archived" or await self._is_with_the_fleet(box):
-                    await self._leftovers.clear_away(box)
-                    await self._arrivals.take(box.id)  # The directory may not know yet where it has gone.
-            except Exception as error:  # The others must still have their turn.
-                failures.append(error)
+            await self._arrivals.take(box.id)  # The directory may not know yet where it has gone.
+            if not box.is_deleted and await self._leftovers.may_clear_away(box):
+                await self._leftovers.clear_away(box)
 
-        failures: list[Exception] = []
         evicted = filter(None, map(self._registry.with_id, self._registry.lease.evictions))
         lost = {box for box in (*evicted, *self._registry.displaced) if box.is_lost}
         if self._registry.lease.is_held:
-            await disks.each([box for box in lost if not self._mover.is_moving(box)], clear, lambda: 4)
-        if failures:
-            raise failures[0]
-
-    async def _is_with_the_fleet(self, box: Box) -> bool:
-        if (entry := await self._tables.directory.entry(box.id)) and entry.place.host_id == self._host_id:
-            await self._arrivals.take(box.id)
-            entry = await self._tables.directory.entry(box.id)
-        return entry is not None and not box.is_deleted
+            await try_each([box for box in lost if not self._mover.is_moving(box)], clear, CLEARED_AT_ONCE)
 
     async def _refresh_listing(self) -> None:
         self._listing.refresh(await self._uploads.boxes_waiting())

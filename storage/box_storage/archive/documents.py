@@ -215,6 +215,8 @@ class Owner(Document, frozen=True, kw_only=True):
     released: bool = False
     deleted_at: Moment | None = None
     purged: bool = False
+    # Set if this is no box of its own, but what a host that was cut off had not stored of that one.
+    leftover_of: Id | None = None
     current: CheckpointId | None = None
     # Whether the processes saved with `current` are the box's present ones.
     asleep: bool = False

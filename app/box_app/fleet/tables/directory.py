@@ -143,7 +143,7 @@ class Directory:
         return dict(map(tuple, rows))
 
     async def on_host(self, host_id: str, *, only_awaited: bool = False) -> list[Place]:
-        """A box is awaited if the bucket gives it to that host, which has not listed it yet."""
+        """A box is awaited if it is listed on that host, which is not known to have it."""
         async with self._database.session(LONG_DEADLINE) as connection:
             rows = await connection.fetch(
                 f"""
@@ -153,6 +153,14 @@ class Directory:
                 host_id,
             )
         return [Place(*row) for row in rows]
+
+    async def await_all_but(self, host_id: str, present: Collection[str]) -> None:
+        async with self._database.session(LONG_DEADLINE) as connection:
+            await connection.execute(
+                "UPDATE boxes SET is_awaited = true "
+                "WHERE host = $1 AND id NOT IN (SELECT unnest($2::text[]))",
+                *(host_id, list(present)),
+            )
 
     async def take_due(self, limit: int) -> list[Place]:
         """Boxes of hosts that are down, which should be running. No other host is given them for a time."""

@@ -69,6 +69,9 @@ class Handovers:
             "INSERT INTO leftovers VALUES ($1, $2) ON CONFLICT DO NOTHING", stored_under, box_id
         )
 
+    async def restore_leftovers(self, connection: Connection, boxes: Mapping[str, str]) -> None:
+        await connection.executemany("INSERT INTO leftovers (id, box) VALUES ($1, $2)", list(boxes.items()))
+
     async def leftovers_for(self, host_id: str) -> dict[str, str]:
         """By the id that each is stored under, its box."""
         async with self._database.session() as connection:

@@ -165,9 +165,6 @@ class HostTable:
         names = ", ".join(sorted(host.name for host in present)[:50])
         raise NotFound(f"There is no host named {name[:80]!r}. The hosts are: {names}.")
 
-    async def with_ids(self, ids: Collection[str]) -> list[HostRow]:
-        return await self._rows("id = ANY($1)", list(ids))
-
     async def roomiest(
         self, memory: int, least: int, image: str | None, unwanted: Collection[str], limit: int
     ) -> list[HostRow]:
