@@ -172,6 +172,20 @@ async def test_another_hosts_box_is_neither_configured_nor_started_and_keeps_its
     )
 
 
+@pytest.mark.parametrize(
+    ("displaced_by", "code", "cause"),
+    [(None, "not_found", "has been deleted"), ("other", "displaced", "went to another host")],
+)
+async def test_a_call_that_outlasts_its_box_hears_of_a_deletion_only_if_there_was_one(
+    new_box, displaced_by, code, cause
+):
+    box = await new_box(displaced_by=displaced_by)
+    await box.apply(states.Delete(purge=False))
+    with pytest.raises(NotFound, match=cause) as refusal:
+        await box.operate("checkpoint", asyncio.Event().wait)
+    assert refusal.value.code == code
+
+
 async def test_another_hosts_box_is_not_brought_back_from_the_archive(new_box):
     box = await new_box(state="archived", displaced_by="other")
     with pytest.raises(Displaced):

@@ -34,6 +34,10 @@ T = TypeVar("T")
 DEFAULT_HTTP_PORT = 8080
 
 
+class ClearedAway(Displaced, NotFound):
+    """Work that skips deleted boxes skips this one too, but no caller is told that it was deleted."""
+
+
 class IllegalChange(Exception):
     """A fault in the service: no request should get this far in the wrong state."""
 
@@ -170,6 +174,8 @@ class Box:
         self._is_abandoned = True
 
     def require_present(self) -> None:
+        if self.is_deleted and self._record.displaced_by:
+            raise ClearedAway(f"{self.name} went to another host while this call was under way.")
         if self.is_deleted:
             raise NotFound(f"The box {self.name} has been deleted.")
 
