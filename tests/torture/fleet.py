@@ -196,7 +196,11 @@ class FleetTorture:
                     self.failed[type(error).__name__] += 1
                 over.wait(0.1)
 
-        busy = {box.host for box in self._hosts[0].api.boxes()}
+        def hosts_in_use():
+            with contextlib.suppress(errors.DatabaseDown):  # On a busy machine it may be slow to answer.
+                return {box.host for box in self._hosts[0].api.boxes()}
+
+        busy = until(hosts_in_use, "the boxes are listed", STUCK)
         host = self._random.choice([each for each in self._hosts if each.name in busy])
         other = self._random.choice([each for each in self._hosts if each is not host])
         # Some end before the lease does, some about then, and some after the boxes have started elsewhere.
