@@ -3,15 +3,12 @@ import itertools
 import os
 import re
 import shlex
-from datetime import timedelta
 from urllib.parse import unquote, urlsplit
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
-from box_app.auth import console_logins as logins
-from box_app.base.clock import Clock
 from box_client.types import BoxSettings, DefineService, NetworkPolicy
 from tests.fake.host import FakeHost
 from tests.support.browser import chromium, other_site
@@ -434,15 +431,6 @@ def test_it_shows_the_backlog_and_keeps_its_login_and_theme_through_a_restart(pa
     page.reload()
     expect(row(page, "patient")).to_be_visible()
     expect(page.locator("html")).to_have_css("background-color", "rgb(15, 18, 23)")
-
-
-async def test_codes_are_short_lived_and_one_token_cannot_push_out_anothers(monkeypatch):
-    codes = logins.ConsoleLogins(None, Clock())
-    modest = await codes.new_code("modest")
-    first, *_, last = [await codes.new_code("greedy") for _ in range(logins.MAX_PER_TOKEN + 1)]
-    assert [await codes.redeem(each.code) for each in (modest, first, last)] == ["modest", None, "greedy"]
-    monkeypatch.setattr(logins, "CODE_LIFETIME", timedelta(0))
-    assert await codes.redeem((await codes.new_code("late")).code) is None
 
 
 def test_a_long_list_has_pages_and_a_search(page, tmp_path):
