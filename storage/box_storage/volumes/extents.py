@@ -121,7 +121,21 @@ class FileWriter:
                 start += os.pwrite(self._fd, memoryview(data)[start:end], offset + start)
 
 
-class FileEditor(Editor):
+class DescriptorIO:
+    """Reads and writes at offsets of an open file or device."""
+
+    _fd: int
+
+    def read(self, offset: int, length: int) -> bytes:
+        return os.pread(self._fd, length, offset)
+
+    def write(self, offset: int, data: bytes) -> None:
+        done = 0
+        while done < len(data):
+            done += os.pwrite(self._fd, memoryview(data)[done:], offset + done)
+
+
+class FileEditor(DescriptorIO, Editor):
     """A file that nothing else has open. What is zeroed becomes a hole. Opening it blocks."""
 
     def __init__(self, path: Path) -> None:
@@ -134,14 +148,6 @@ class FileEditor(Editor):
 
     def __exit__(self, *failure: object) -> None:
         os.close(self._fd)
-
-    def read(self, offset: int, length: int) -> bytes:
-        return os.pread(self._fd, length, offset)
-
-    def write(self, offset: int, data: bytes) -> None:
-        done = 0
-        while done < len(data):
-            done += os.pwrite(self._fd, memoryview(data)[done:], offset + done)
 
     def zero(self, start: int, end: int) -> None:
         place = ctypes.c_int64(start), ctypes.c_int64(end - start)

@@ -8,6 +8,7 @@ import struct
 from collections.abc import Iterator
 
 from box_storage.volumes import zfs_calls as zfs
+from box_storage.volumes.extents import DescriptorIO
 from box_storage.volumes.interface import SnapshotReader
 from box_storage.volumes.zfs_stream import Changes
 
@@ -48,18 +49,10 @@ class ZvolReader(SnapshotReader):
         return os.pread(self._fd, length, offset)
 
 
-class ZvolEditor:
+class ZvolEditor(DescriptorIO):
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self.size = os.lseek(fd, 0, os.SEEK_END)
-
-    def read(self, offset: int, length: int) -> bytes:
-        return os.pread(self._fd, length, offset)
-
-    def write(self, offset: int, data: bytes) -> None:
-        done = 0
-        while done < len(data):
-            done += os.pwrite(self._fd, memoryview(data)[done:], offset + done)
 
     def zero(self, start: int, end: int) -> None:
         """A discard frees whole blocks, and leaves the rest as it is."""
