@@ -1,16 +1,19 @@
 """A handle on one box, for everyday work with plain arguments."""
 
-from collections.abc import Sequence
-from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, cast
 
 from box_client import types
-from box_client.calls import Awaited, Blocking, Call, Stream, call, stream
-from box_client.operations import Joined
+from box_client.box_files import BoxFiles
+from box_client.calls import Awaited, Blocking, Call, call, stream
 from box_client.process import AsyncProcess, Process
 from box_client.routes import ProcessT, Routes, TunnelT
-from box_client.transport import Bytes, Content
+from box_client.transport import Bytes
 from box_client.tunnel import AsyncTunnel, Tunnel
 
+P = ParamSpec("P")
+T = TypeVar("T")
 BoxT = TypeVar("BoxT")
 
 
@@ -30,7 +33,22 @@ class Settings(TypedDict, total=False):
     env_templates: list[tuple[str, str]]
 
 
-class BaseBox(Generic[BoxT, ProcessT, TunnelT]):
+def _own(route: Callable[Concatenate[Any, str, P], T]) -> Callable[Concatenate[Any, P], T]:
+    """A method of the client's, with the handle's box as its first argument."""
+
+    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return route(self._client, self.name, *args, **kwargs)
+
+    signature = inspect.signature(route)
+    itself, _, *others = signature.parameters.values()
+    method.__name__, method.__doc__ = route.__name__, route.__doc__
+    method.__signature__ = signature.replace(parameters=[itself, *others])  # type: ignore[attr-defined]
+    return method
+
+
+class BaseBox(BoxFiles, Generic[BoxT, ProcessT, TunnelT]):
+    """Each method is as the client's of the same name, unless it is written out here."""
+
     def __init__(self, client: Routes[Any, Any], name: str) -> None:
         self.name = name
         self._client = client
@@ -39,20 +57,42 @@ class BaseBox(Generic[BoxT, ProcessT, TunnelT]):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
 
-    @call
-    def info(self) -> Call[types.BoxInfo]:
-        return Routes.info(self._client, self.name)
+    info = call(_own(Routes.info))
+    events = stream(_own(Routes.events))
+    sleep = call(_own(Routes.sleep))
+    wake = call(_own(Routes.wake))
+    hold = call(_own(Routes.hold))
+    stop = call(_own(Routes.stop))
+    restart = call(_own(Routes.restart))
+    archive = call(_own(Routes.archive))
+    move = call(_own(Routes.move))
+    delete = call(_own(Routes.delete))
 
-    @stream
-    def events(
-        self,
-        *,
-        since: str | None = None,
-        kinds: Sequence[str] = (),
-        last: int | None = None,
-        follow: bool = False,
-    ) -> Stream[types.Event]:
-        return Routes.events(self._client, self.name, since=since, kinds=kinds, last=last, follow=follow)
+    checkpoint = call(_own(Routes.checkpoint))
+    history = call(_own(Routes.history))
+    restore = call(_own(Routes.restore))
+    diff = call(_own(Routes.diff))
+    forget = call(_own(Routes.forget))
+
+    sessions = call(_own(Routes.sessions))
+    read_session = call(_own(Routes.read_session))
+
+    services = call(_own(Routes.services))
+    service = call(_own(Routes.service))
+    start_service = call(_own(Routes.start_service))
+    stop_service = call(_own(Routes.stop_service))
+    restart_service = call(_own(Routes.restart_service))
+    signal_service = call(_own(Routes.signal_service))
+    remove_service = call(_own(Routes.remove_service))
+    service_logs = stream(_own(Routes.service_logs))
+
+    login_link = call(_own(Routes.login_link))
+    wakes = call(_own(Routes.wakes))
+    remove_wake = call(_own(Routes.remove_wake))
+    network = call(_own(Routes.network))
+    refusals = call(_own(Routes.refusals))
+    secrets = call(_own(Routes.secrets))
+    remove_secret = call(_own(Routes.remove_secret))
 
     @call
     def change(self, **settings: Unpack[Settings]) -> Call[types.BoxInfo]:
@@ -100,35 +140,92 @@ class BaseBox(Generic[BoxT, ProcessT, TunnelT]):
         return cast(Call[TunnelT], Routes.connect(self._client, self.name, port))
 
     @call
-    def read(self, path: str, *, user: str | None = None, checkpoint: str | None = None) -> Call[bytes]:
-        return Joined(Routes.read_file(self._client, self.name, path, user, checkpoint))
-
-    @stream
-    def stream(self, path: str, *, user: str | None = None, checkpoint: str | None = None) -> Stream[bytes]:
-        """As `read`, a piece at a time."""
-        return Routes.read_file(self._client, self.name, path, user, checkpoint)
-
-    @call
-    def write(
-        self, path: str, data: str | Content, *, mode: int | None = None, user: str | None = None
-    ) -> Call[None]:
-        """Takes text, bytes, a binary file, or pieces. The file is replaced only once all has arrived."""
-        content = data.encode() if isinstance(data, str) else data
-        return Routes.write_file(self._client, self.name, path, content, mode, user)
-
-    @call
-    def checkpoint(
-        self, comment: str = "", *, memory: bool = False, wait: bool = False
-    ) -> Call[types.CheckpointInfo]:
-        return Routes.checkpoint(self._client, self.name, comment, memory=memory, wait=wait)
+    def start_session(
+        self,
+        command: str | list[str] | None = None,
+        *,
+        user: str | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        timeout: float | str | None = None,
+        tty: bool = False,
+    ) -> Call[types.SessionInfo]:
+        """Leaves a command running, or a terminal with a login shell."""
+        request = types.StartSession(
+            command=command, user=user, cwd=cwd, env=env or {}, timeout=timeout, tty=tty
+        )
+        return Routes.start_session(self._client, self.name, request)
 
     @call
-    def history(self) -> Call[list[types.CheckpointInfo]]:
-        return Routes.history(self._client, self.name)
+    def attach(self, id: str) -> Call[ProcessT]:
+        """Replays the session's recent output. Closing the process only detaches."""
+        return cast(Call[ProcessT], Routes.attach(self._client, self.name, id))
 
     @call
-    def restore(self, checkpoint: str, *, disk_only: bool = False) -> Call[types.Restored]:
-        return Routes.restore(self._client, self.name, checkpoint, disk_only=disk_only)
+    def kill_session(
+        self, id: str, *, signal: str | None = None, grace: float | str | None = None
+    ) -> Call[types.SessionInfo]:
+        """KILL follows after `grace`. With a `signal` and no `grace`, only that signal is sent."""
+        usual = 0 if signal else types.KillSession().grace
+        request = types.KillSession(signal=signal, grace=usual if grace is None else grace)
+        return Routes.kill_session(self._client, self.name, id, request)
+
+    @call
+    def define_service(
+        self,
+        service: str,
+        command: str | list[str],
+        *,
+        user: str | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        needs: Sequence[str] = (),
+        http_port: int | None = None,
+    ) -> Call[types.ServiceInfo]:
+        """Adds or replaces it, and starts it."""
+        request = types.DefineService(
+            command=command, user=user, cwd=cwd, env=env or {}, needs=_listed(needs), http_port=http_port
+        )
+        return Routes.define_service(self._client, self.name, service, request)
+
+    @call
+    def add_wake(
+        self, when: str, command: str | list[str] | None = None, *, timezone: str = "UTC"
+    ) -> Call[types.WakeInfo]:
+        """`when` is a time, a delay such as `10m`, or a cron schedule."""
+        request = types.AddWake(when=when, command=command, timezone=timezone)
+        return Routes.add_wake(self._client, self.name, request)
+
+    @call
+    def set_network(
+        self,
+        mode: Literal["open", "off", "list"] = "list",
+        *,
+        allow: Sequence[str] = (),
+        deny: Sequence[str] = (),
+    ) -> Call[types.NetworkPolicy]:
+        policy = types.NetworkPolicy(mode=mode, allow=_listed(allow), deny=_listed(deny))
+        return Routes.set_network(self._client, self.name, policy)
+
+    @call
+    def change_rules(
+        self, *, allow: Sequence[str] = (), deny: Sequence[str] = (), remove: Sequence[str] = ()
+    ) -> Call[types.NetworkPolicy]:
+        request = types.ChangeRules(allow=_listed(allow), deny=_listed(deny), remove=_listed(remove))
+        return Routes.change_rules(self._client, self.name, request)
+
+    @call
+    def set_secret(
+        self,
+        secret: str,
+        value: str,
+        hosts: Sequence[str],
+        *,
+        header: str | None = None,
+        in_url: bool = False,
+    ) -> Call[types.SecretInfo]:
+        request = types.SetSecret(value=value, hosts=_listed(hosts), header=header, in_url=in_url)
+        return Routes.set_secret(self._client, self.name, secret, request)
 
     @call
     def fork(
@@ -138,13 +235,9 @@ class BaseBox(Generic[BoxT, ProcessT, TunnelT]):
         forking = Routes.fork(self._client, self.name, request)
         return forking.then(lambda copies: cast(BoxT, type(self)(self._client, copies[0].name)))
 
-    @call
-    def sleep(self, *, force: bool = False) -> Call[types.BoxInfo]:
-        return Routes.sleep(self._client, self.name, force=force)
 
-    @call
-    def delete(self, *, purge: bool = False) -> Call[None]:
-        return Routes.delete(self._client, self.name, purge=purge)
+def _listed(texts: Sequence[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
 
 
 class Box(BaseBox["Box", Process, Tunnel], Blocking):

@@ -81,3 +81,23 @@ def test_a_terminal_outlives_its_client_and_a_sleep(new_host):
     host.api.stop(box)
     assert host.api.sessions(box) == []
     assert host.state(box) == "stopped"
+
+
+def test_output_is_read_without_a_websocket(host, shared):
+    box = host.api.box(shared)
+    script = "echo out; sleep 0.1; echo err >&2; until rm /tmp/go 2>&-; do sleep 0.1; done"
+    session = box.run(["sh", "-c", f"{script}; seq 99999; exit 3"], detach=True).session
+    so_far = until(lambda: "err" in (found := box.read_session(session)).output and found, "it has printed")
+    assert (so_far.output, so_far.session.exit_code) == ("out\nerr\n", None)
+    box.write("/tmp/go", "")
+    for wait in (60, 0):  # Reading takes nothing away.
+        ended = box.read_session(session, wait)
+        assert ended.session.exit_code == 3
+        assert ended.output.endswith("\n99999\n") and 100_000 < len(ended.output) <= 256 << 10
+    endless = box.run(["yes"], detach=True).session
+    assert box.read_session(endless).output.count("y") > 1000
+    box.kill_session(endless)
+    with pytest.raises(errors.NotFound, match="no session"):
+        box.read_session("absent")
+    with pytest.raises(errors.Invalid, match="wait"):
+        box.read_session(session, 3600)

@@ -5,7 +5,7 @@ import subprocess
 from box_client.deepagents import BoxSandbox
 
 PREPARE = "cd /workspace && rm -f * && echo old > a && sync"
-LIST = "cd /workspace && for f in $(ls); do stat -c '%n %a' $f; cat $f; done"
+LIST = "cd /workspace && for f in $(ls); do stat -c '%n %a' $f; test -d $f || tr -d '\\0' < $f; done"
 
 
 def write(host, box, _):
@@ -17,6 +17,14 @@ def copy_folder(host, box, tmp_path):
     (tmp_path / "workspace/a").write_text("new\n")
     (tmp_path / "workspace/a").chmod(0o640)
     host.cli("cp", tmp_path / "workspace", f"{box}:/")
+
+
+def write_with_holes(host, box, tmp_path):
+    with (tmp_path / "a").open("w") as file:
+        file.write("new\n")
+        file.truncate(1 << 20)
+    (tmp_path / "a").chmod(0o644)
+    host.cli("cp", tmp_path / "a", f"{box}:/workspace")
 
 
 def sprites(method, route, **fields):
@@ -48,6 +56,10 @@ CHANGES = {
     "rename": (sprites("POST", "rename", source="/workspace/a", dest="/workspace/b"), "b 644 old"),
     "copy": (sprites("POST", "copy", source="/workspace/a", dest="/workspace/b"), "a 644 old b 644 old"),
     "chmod": (sprites("POST", "chmod", path="/workspace/a", mode="600"), "a 600 old"),
+    "move": (lambda host, box, _: host.api.move_file(box, "/workspace/a", "/workspace/b"), "b 644 old"),
+    "remove": (lambda host, box, _: host.api.remove_file(box, "/workspace/a"), ""),
+    "make folder": (lambda host, box, _: host.api.make_folder(box, "/workspace/b"), "a 644 old b 755"),
+    "holes": (write_with_holes, "a 644 new"),
     "deepagents edit": (edit, "a 644 new"),
     "deepagents delete": (delete, ""),
     "scp": (scp, "a 644 old b 644 new"),

@@ -43,6 +43,20 @@ def grow(folder, seed, depth=2):
     return folder
 
 
+def with_holes(path, size, offsets):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        for offset in offsets:
+            file.seek(offset)
+            file.write(b"at %d" % offset)
+        file.truncate(size)
+    return path
+
+
+def room(path):
+    return path.stat().st_blocks * 512
+
+
 def cp(source, target):
     """The real one. It removes a file or link that is in the way, where it would otherwise write through."""
     subprocess.run(["cp", "-dR", "--preserve=mode", "--remove-destination", source, target], check=True)

@@ -16,7 +16,7 @@ from box_app.runtime import buffered, commands, listeners, sessions
 from box_app.runtime.guests import Guests
 from box_app.vms.tools import READ_ONLY_SFTP_SERVER, SFTP_SERVER
 from box_client.errors import NotFound
-from box_client.types import ExecRequest, ExecStart, KillSession, SessionInfo, StartSession
+from box_client.types import ExecRequest, ExecStart, KillSession, SessionInfo, SessionOutput, StartSession
 from box_hypervisor.errors import GuestRefused
 from box_hypervisor.guest_messages import Exec
 
@@ -102,6 +102,11 @@ class CommandCalls(Calls):
     ) -> AbstractAsyncContextManager[Command]:
         """Its output begins with what is recent."""
         return commands.attached(self._guests, box, session, on_stuck)
+
+    @on_box("use", wakes=True)
+    async def read_session(self, caller: Caller, box: Box, session: str, wait: float) -> SessionOutput:
+        """Its recent output, once it has ended or `wait` seconds have passed."""
+        return await sessions.output(self._guests, box, session, wait)
 
     @on_box("use", wakes=True)
     async def kill_session(self, caller: Caller, box: Box, session: str, request: KillSession) -> SessionInfo:

@@ -1,17 +1,17 @@
-"""A box's files. A relative path starts in the home folder of `user`, who is the box's own if it is None."""
+"""A box's files. `~` is the home folder of `user`, who is the box's own if it is None."""
 
 import contextlib
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
 from box_app.boxes.box import Box
 from box_app.facade.guard import Calls, on_box
-from box_app.facade.types import Caller, FileEntry
+from box_app.facade.types import Caller
 from box_app.operations.inspection import Inspector
-from box_app.runtime import file_operations, files
+from box_app.runtime import entries, file_operations, files
 from box_app.runtime.guests import Guests
-from box_client.types import FileInfo
+from box_client.file_types import FileEntry, FileInfo, Listing
 from box_hypervisor.guest import Guest
 
 
@@ -25,38 +25,61 @@ class FileCalls(Calls):
     @on_box("read", wakes=True)
     async def stat(
         self, caller: Caller, box: Box, path: str, user: str | None = None, checkpoint: str | None = None
-    ) -> FileInfo:
+    ) -> FileEntry:
         async with self._transferring(box, checkpoint) as guest:
-            return await files.stat(guest, path, user)
+            return await entries.describe(guest, path, user)
 
     @on_box("read", wakes=True)
     async def list_folder(
-        self, caller: Caller, box: Box, path: str, user: str | None = None, *, recursive: bool = False
-    ) -> tuple[FileEntry, list[FileEntry]]:
-        """The path itself, and what it holds."""
-        async with self._working(box) as guest:
-            return await file_operations.look(guest, path, user, recursive=recursive)
+        self,
+        caller: Caller,
+        box: Box,
+        path: str,
+        user: str | None = None,
+        checkpoint: str | None = None,
+        *,
+        recursive: bool = False,
+        after: str = "",
+        limit: int,
+    ) -> Listing:
+        """The path itself, and a page of what it holds. What is not a folder holds nothing."""
+        async with self._transferring(box, checkpoint) as guest:
+            return await entries.list_folder(guest, path, user, recursive=recursive, after=after, limit=limit)
 
     @on_box("read", wakes=True)
     @contextlib.asynccontextmanager
     async def read(
-        self, caller: Caller, box: Box, path: str, user: str | None = None, checkpoint: str | None = None
+        self,
+        caller: Caller,
+        box: Box,
+        path: str,
+        user: str | None = None,
+        checkpoint: str | None = None,
+        *,
+        sparse: bool = False,
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        async with (
-            self._transferring(box, checkpoint) as guest,
-            files.reading_file(box, guest, path, user) as content,
-        ):
+        """With `sparse`, as a tar archive of the one file."""
+        reading = files.reading_sparse_file if sparse else files.reading_file
+        async with self._transferring(box, checkpoint) as guest, reading(box, guest, path, user) as content:
             yield content
 
     @on_box("read", wakes=True)
     @contextlib.asynccontextmanager
     async def read_folder(
-        self, caller: Caller, box: Box, path: str, user: str | None = None, checkpoint: str | None = None
+        self,
+        caller: Caller,
+        box: Box,
+        path: str,
+        user: str | None = None,
+        checkpoint: str | None = None,
+        *,
+        exclude: Sequence[str] = (),
+        sparse: bool = False,
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """As a tar archive. It raises at the end if anything was left out."""
+        """As a tar archive. It raises at what cannot be read."""
         async with (
             self._transferring(box, checkpoint) as guest,
-            files.reading_folder(box, guest, path, user) as archive,
+            files.reading_folder(box, guest, path, user, exclude, sparse=sparse) as archive,
         ):
             yield archive
 
@@ -69,10 +92,13 @@ class FileCalls(Calls):
         content: AsyncIterable[bytes],
         user: str | None,
         mode: int | None,
+        *,
+        sparse: bool = False,
     ) -> FileInfo:
         """Makes missing folders. If the content breaks off, the file stays as it was."""
+        write = files.write_sparse_file if sparse else files.write_file
         async with self._transferring(box) as guest:
-            return await files.write_file(box, guest, path, user, mode, content)
+            return await write(box, guest, path, user, mode, content)
 
     @on_box("use", wakes=True)
     async def write_folder(
@@ -89,14 +115,24 @@ class FileCalls(Calls):
             await files.write_folder(box, guest, path, user, mode, archive)
 
     @on_box("use", wakes=True)
+    async def make_folder(
+        self, caller: Caller, box: Box, path: str, user: str | None, mode: int | None
+    ) -> FileEntry:
+        """With its parents. One that exists is left as it is."""
+        async with self._working(box) as guest:
+            return await file_operations.make_folder(box, guest, path, user, mode)
+
+    @on_box("use", wakes=True)
     async def delete(self, caller: Caller, box: Box, path: str, user: str | None, *, recursive: bool) -> None:
         async with self._working(box) as guest:
             await file_operations.delete(box, guest, path, user, recursive=recursive)
 
     @on_box("use", wakes=True)
-    async def move(self, caller: Caller, box: Box, source: str, target: str, user: str | None) -> None:
+    async def move(
+        self, caller: Caller, box: Box, source: str, target: str, user: str | None, *, replace: bool
+    ) -> None:
         async with self._working(box) as guest:
-            await file_operations.move(box, guest, source, target, user)
+            await file_operations.move(box, guest, source, target, user, replace=replace)
 
     @on_box("use", wakes=True)
     async def copy(

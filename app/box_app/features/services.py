@@ -11,6 +11,7 @@ from box_app.boxes import validation
 from box_app.boxes.box import Box
 from box_app.operations.configuration import Configurator
 from box_app.power.power import Power
+from box_app.runtime.entries import expand_home
 from box_app.runtime.guests import Guests
 from box_app.vms import audit_details
 from box_client.errors import Busy, Invalid, NotFound
@@ -60,6 +61,10 @@ class Services:
             _check_together(box, services)
             _enable(services, service.name)
 
+        if service.cwd and service.cwd.partition("/")[0] == "~":  # The agent would take it as it is.
+            define(_by_name(box.record.config))  # Bad input wakes nothing.
+            async with self._guests.use(box, "a service is being started") as guest:
+                service = replace(service, cwd=await expand_home(guest, service.cwd, service.user))
         await self._change(
             box,
             define,

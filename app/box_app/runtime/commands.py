@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from box_app.boxes import validation
 from box_app.boxes.box import Box
+from box_app.runtime.entries import expand_home
 from box_app.runtime.guests import Guests
 from box_app.vms import audit_details
 from box_client.errors import BoxError
@@ -35,6 +36,11 @@ def specify(request: ExecRequest | ExecStart | StartSession) -> Exec:
     return replace(
         spec, terminal=Terminal(request.rows, request.cols), env={"TERM": "xterm-256color", **spec.env}
     )
+
+
+async def located(guest: Guest, spec: Exec) -> Exec:
+    """With no `~` in its working folder, since the agent takes that as it is."""
+    return replace(spec, cwd=await expand_home(guest, spec.cwd, spec.user)) if spec.cwd else spec
 
 
 def new_session(linger: float | None = None) -> Session:
@@ -129,7 +135,7 @@ async def started(
     audit_details.command(box, spec)
     async with contextlib.AsyncExitStack() as keeping_awake:
         guest = await keeping_awake.enter_async_context(guests.use(box, RUNNING))
-        channel, process = await guest.exec(spec)
+        channel, process = await guest.exec(await located(guest, spec))
         with contextlib.closing(channel):
             label = spec.session.id if spec.session else str(process.pid)
             words = spec.command if isinstance(spec.command, list) else [spec.command or ""]

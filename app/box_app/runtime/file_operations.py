@@ -1,47 +1,47 @@
-"""Lists, deletes, renames and copies files within a guest. A change is flushed before its call returns."""
+"""Makes, deletes, renames and copies files within a guest. A change is flushed before its call returns."""
 
 import asyncio
-import contextlib
-
-import msgspec
+import posixpath
 
 from box_app.boxes.box import Box
-from box_app.runtime.files import checked, flush, write_tree
-from box_client.errors import TooLarge, VmFailed
+from box_app.runtime import entries
+from box_app.runtime.entries import checked
+from box_app.runtime.files import flush
+from box_app.runtime.programs import ARCHIVES
+from box_client.errors import Invalid, VmFailed
+from box_client.file_types import FileEntry
+from box_hypervisor.errors import GuestRefused
 from box_hypervisor.guest import TREE_DEADLINE, Guest
-from box_hypervisor.guest_messages import FileEntry
 
 WORKING = "its files are being worked on"
-MAX_LISTING = 16 << 20
 
 
-async def look(
-    guest: Guest, path: str, user: str | None, *, recursive: bool
-) -> tuple[FileEntry, list[FileEntry]]:
-    """The path itself, and what it holds."""
-    listing = bytearray()
-    with contextlib.closing(await guest.list_entries(checked(path), user, recursive)) as channel:
-        while chunk := await channel.read():
-            listing += chunk.data
-            if len(listing) > MAX_LISTING:
-                raise TooLarge(f"The list of what {path} holds comes to more than 16 MiB.")
-    try:
-        itself, *held = msgspec.json.decode(listing, type=list[FileEntry])
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        raise VmFailed("The box's agent sent a malformed list. Try `box restart`.") from None
-    return itself, held
+async def make_folder(box: Box, guest: Guest, path: str, user: str | None, mode: int | None) -> FileEntry:
+    box.note("transfer", action="make folder", user=user, path=path)
+    return await entries.make_folder(guest, path, user, mode)
 
 
 async def delete(box: Box, guest: Guest, path: str, user: str | None, *, recursive: bool) -> None:
-    """Without `recursive`, a folder must be empty."""
+    """Without `recursive`, a folder must be empty. A link goes itself, even if it is written as `link/`."""
+    # The agent would empty these, and only then find that it cannot remove them.
+    if posixpath.basename(bare := checked(path).rstrip("/")) in ("", ".", "..") or bare == "~":
+        raise Invalid(f"{path} cannot be removed. Give the folder's own name.")
     box.note("transfer", action="delete", user=user, path=path)
-    await guest.delete_file(checked(path), user, recursive)
+    await guest.delete_file(bare, user, recursive)
     await flush(guest)
 
 
-async def move(box: Box, guest: Guest, source: str, target: str, user: str | None) -> None:
+async def move(box: Box, guest: Guest, source: str, target: str, user: str | None, *, replace: bool) -> None:
+    if not replace and await entries.exists(guest, target, user):
+        raise GuestRefused("EEXIST", f"{target} exists. Give the new path itself, or ask to replace it.")
     box.note("transfer", action="move", user=user, path=source, to=target)
-    await guest.move_file(checked(source), checked(target), user)
+    try:
+        await guest.move_file(checked(source), checked(target), user)
+    except GuestRefused as error:
+        # The agent names only the source, whichever of the two is at fault.
+        advice = ". Run mv in the box instead." * (error.code == "EXDEV")
+        reason = str(error).rpartition(": ")[2]
+        raise GuestRefused(error.code, f"{source} cannot be moved to {target}: {reason}{advice}") from None
     await flush(guest)
 
 
@@ -53,7 +53,7 @@ async def copy(
     flags = ["-r"] * recursive + ["-p"] * preserve
     try:
         async with asyncio.timeout(TREE_DEADLINE):
-            await write_tree(guest, user, ["copy", checked(source), checked(target), *flags])
+            await ARCHIVES.run(guest, user, ["copy", checked(source), checked(target), *flags])
     except TimeoutError:
         raise VmFailed(f"The copy did not finish in {TREE_DEADLINE} s. Run cp in the box instead.") from None
 

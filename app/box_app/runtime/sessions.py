@@ -1,5 +1,7 @@
 """Commands that outlive their clients. The box's agent holds them, so they last as long as its processes."""
 
+import asyncio
+import contextlib
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -10,11 +12,14 @@ from box_app.runtime import commands
 from box_app.runtime.guests import Guests
 from box_app.vms import audit_details
 from box_client.errors import Invalid, NotFound
-from box_client.types import KillSession, SessionInfo, StartSession
-from box_hypervisor.guest_messages import SessionStatus
+from box_client.types import KillSession, SessionInfo, SessionOutput, StartSession
+from box_hypervisor.guest_messages import Exit, SessionStatus
 
 LOOKING = "its sessions are being looked at"
 MAX_GRACE = 600
+MAX_OUTPUT = 256 << 10
+# Nothing marks the end of what a session has kept, so it is read until it pauses, or for so long.
+PAUSE, LONGEST_REPLAY = 0.5, 3
 
 
 async def start(guests: Guests, box: Box, request: StartSession) -> SessionInfo:
@@ -23,7 +28,7 @@ async def start(guests: Guests, box: Box, request: StartSession) -> SessionInfo:
     spec = replace(commands.specify(request), session=(session := commands.new_session()))
     audit_details.command(box, spec)
     async with guests.use(box, commands.RUNNING) as guest:
-        await guest.start_detached(spec)
+        await guest.start_detached(await commands.located(guest, spec))
         found = [each for each in await guest.sessions() if each.id == session.id]
     if not found:
         raise NotFound("The command ran, but so many others have ended since that its session has gone.")
@@ -35,6 +40,28 @@ async def list_all(guests: Guests, box: Box) -> list[SessionInfo]:
         return []  # It has no processes, so there is no need to start it.
     async with guests.use(box, LOOKING) as guest:
         return [_describe(each) for each in await guest.sessions()]
+
+
+async def output(guests: Guests, box: Box, session_id: str, seconds: float) -> SessionOutput:
+    if box.record.machine is None and not box.is_busy:
+        raise NotFound(f"{box.name} has no session {session_id[:80]!r}.")
+    recent, now = bytearray(), asyncio.get_running_loop().time
+    async with guests.use(box, LOOKING) as guest:
+        channel, status = await guest.attach(session_id)
+        box.note("attach", session=session_id)
+        with contextlib.closing(channel), contextlib.suppress(TimeoutError):
+            await guest.sessions()  # However slow the box is, it has begun to send by its answer.
+            earliest, latest = now() + seconds, now() + max(seconds, LONGEST_REPLAY)
+            async with asyncio.timeout_at(latest) as deadline:
+                while True:
+                    if status.exit is None:
+                        deadline.reschedule(min(max(earliest, now() + PAUSE), latest))
+                    if not (chunk := await channel.read()):
+                        break
+                    recent += chunk.data
+                    del recent[:-MAX_OUTPUT]
+                status = replace(status, exit=await channel.receive(Exit))
+    return SessionOutput(_describe(status), recent.decode(errors="replace"))
 
 
 async def kill(guests: Guests, box: Box, session_id: str, request: KillSession) -> SessionInfo:

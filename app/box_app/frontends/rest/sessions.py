@@ -3,15 +3,17 @@
 from typing import Any
 
 from litestar import WebSocket, get, post, websocket
-from litestar.params import FromPath, JSONBody
+from litestar.params import FromPath, FromQuery, JSONBody
 
 from box_app.facade.commands import CommandCalls
+from box_app.facade.types import seconds
 from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.http.websockets import Socket
 from box_app.frontends.rest.boxes import BOX
-from box_client.types import KillSession, SessionInfo, StartSession
+from box_client.types import KillSession, SessionInfo, SessionOutput, StartSession
 
 SESSION = f"{BOX}/sessions/{{id:str}}"
+MAX_WAIT = 600
 
 
 @post(f"{BOX}/sessions", needs=CommandCalls.start_session)
@@ -25,6 +27,14 @@ async def start_session(
 async def list_sessions(facade: FacadeDep, caller: CallerDep, name: FromPath[str]) -> list[SessionInfo]:
     """Those that are running, and the last 20 that have ended. Wakes a sleeping box."""
     return await facade.commands.list_sessions(caller, name)
+
+
+@get(f"{SESSION}/output", needs=CommandCalls.read_session)
+async def read_session(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: FromPath[str], wait: FromQuery[float] = 0
+) -> SessionOutput:
+    """Its last 256 KiB of output. It first gives it `wait` seconds to end."""
+    return await facade.commands.read_session(caller, name, id, seconds(wait, "The wait", most=MAX_WAIT))
 
 
 @post(f"{SESSION}/kill", status_code=200, needs=CommandCalls.kill_session)
@@ -54,4 +64,4 @@ async def attach(
     await client.serve(carry())
 
 
-ROUTES = [start_session, list_sessions, kill_session, attach]
+ROUTES = [start_session, list_sessions, read_session, kill_session, attach]

@@ -2,7 +2,6 @@
 
 import fnmatch
 import posixpath
-from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from litestar import Request, Response, Router, delete, get, post, put
@@ -12,14 +11,16 @@ from msgspec import Struct
 
 from box_app.base.error_mapping import explain
 from box_app.facade.files import FileCalls
-from box_app.facade.types import FileEntry, GuestRefused, checked_path, mode_bits
+from box_app.facade.types import GuestRefused, checked_path, mode_bits
 from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.http.streaming import BYTES, stream_from
 from box_app.frontends.sprites.wire import PYTHON_SDK, SPRITE, Fields, is_from
 from box_client.errors import BoxError, Invalid
+from box_client.file_types import FileEntry
 
 FS = f"{SPRITE}/fs"
-TYPES = {"file": "file", "folder": "directory", "link": "symlink"}
+TYPES = {"file": "file", "folder": "directory", "link": "symlink", "other": "file"}
+MAX_ENTRIES = 50_000
 CONFLICTS = ("EEXIST", "ENOTEMPTY", "EXDEV")
 
 Folder = Annotated[str, QueryParameter(name="workingDir")]
@@ -76,7 +77,11 @@ async def list_entries(
     recursive: FromQuery[bool] = False,
     pattern: FromQuery[str] = "*",
 ) -> Fields:
-    itself, held = await facade.files.list_folder(caller, name, _within(folder, path), recursive=recursive)
+    path = _within(folder, path)
+    listing = await facade.files.list_folder(caller, name, path, recursive=recursive, limit=MAX_ENTRIES)
+    if listing.next:  # The API has no pages.
+        raise GuestRefused("E2BIG", f"{path}: holds more than {MAX_ENTRIES:,} entries, too many to list")
+    itself, held = listing.folder, listing.entries
     described = map(_describe, held if itself.kind == "folder" else [itself])
     entries = [entry for entry in described if fnmatch.fnmatchcase(entry["name"], pattern)]
     count = len(entries)
@@ -106,7 +111,7 @@ async def rename(
     facade: FacadeDep, caller: CallerDep, name: FromPath[str], data: JSONBody[Transfer]
 ) -> Fields:
     source, target = _within(data.working_dir, data.source), _within(data.working_dir, data.dest)
-    await facade.files.move(caller, name, source, target, _user(data.as_root))
+    await facade.files.move(caller, name, source, target, _user(data.as_root), replace=True)
     return {"source": source, "dest": target}
 
 
@@ -133,7 +138,8 @@ async def chmod(facade: FacadeDep, caller: CallerDep, name: FromPath[str], data:
 
 
 def _within(folder: str, path: str) -> str:
-    return posixpath.join(folder, checked_path(path))  # Or an empty path would stand for the whole folder.
+    checked_path(path)  # Or an empty path would stand for the whole folder.
+    return path if path.partition("/")[0] == "~" else posixpath.join(folder, path)
 
 
 def _user(as_root: bool) -> str | None:
@@ -142,13 +148,13 @@ def _user(as_root: bool) -> str | None:
 
 def _describe(entry: FileEntry) -> Fields:
     return {
-        "name": posixpath.basename(entry.path),
+        "name": entry.name,
         "path": entry.path,
         "type": TYPES[entry.kind],
         "size": entry.size,
-        "mode": f"{entry.mode:04o}",
-        "modTime": datetime.fromtimestamp(entry.changed_at, UTC),
-        "isDir": entry.kind == "folder",
+        "mode": entry.mode.zfill(4),
+        "modTime": entry.modified_at,
+        "isDir": entry.is_folder,
     }
 
 
