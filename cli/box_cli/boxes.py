@@ -1,7 +1,6 @@
-"""Commands that make, change and remove boxes."""
+"""Commands that make, show and change a box."""
 
 import math
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,16 @@ import click
 from box_cli import env_files, network
 from box_cli.completion import name_argument
 from box_cli.exec import env_option
+from box_cli.listing import idle_time
 from box_cli.output import complain, json_option, local_time, progress, report, say, table
 from box_client.client import Client
-from box_client.errors import Invalid
-from box_client.text import printable
 from box_client.types import BoxInfo, BoxSettings, CreateBox, Fork
 from box_client.units import format_duration, format_size
+
+label_option = click.option(
+    "--label", "add_labels", multiple=True, metavar="K=V", help="Add a label. May be repeated."
+)
+expires_option = click.option("--expires", metavar="TIME|never", help="Delete it this long from now.")
 
 
 def settings_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -29,7 +32,8 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--env-file", multiple=True, type=Path, metavar="FILE", help="Lines of K=V, as in .env."
         ),
-        click.option("--label", "labels", multiple=True, help="May be repeated. Replaces its labels."),
+        label_option,
+        expires_option,
         click.option("--before-sleep", metavar="SHELL-TEXT", help="Run first. If it fails, the sleep waits."),
         click.option("--after-wake", metavar="SHELL-TEXT", help="Run on waking. Empty text removes a hook."),
     )
@@ -54,7 +58,7 @@ def create(mode: network.Mode | None, allow: tuple[str, ...], as_json: bool, **f
     client = Client()
     with progress(client, "Starting the box"):
         box = client.create(CreateBox(**_given(fields), network=network.policy_of(mode, allow)))
-    report(as_json, box, f"Created {box.name}. Log in with: box ssh {box.name}")
+    report(as_json, box, f"Created {box.name}. Log in with: box ssh {box.name}\n{_expiry(box)}".strip())
     _warn_of_variables(box, fields)
 
 
@@ -63,45 +67,30 @@ def create(mode: network.Mode | None, allow: tuple[str, ...], as_json: bool, **f
 @click.argument("names", nargs=-1, required=True, metavar="NEW...")
 @click.option("--memory", is_flag=True, help="Copy its running processes too.")
 @click.option("--no-services", is_flag=True, help="Leave its services out.")
+@label_option
+@expires_option
 @json_option
-def fork(source: str, names: tuple[str, ...], memory: bool, no_services: bool, as_json: bool) -> None:
+def fork(
+    source: str,
+    names: tuple[str, ...],
+    no_services: bool,
+    add_labels: tuple[str, ...],
+    as_json: bool,
+    **fields: Any,
+) -> None:
     """Make copies of a box, as it is or as it was at a checkpoint."""
     name, _, checkpoint = source.partition("@")
     client = Client()
-    request = Fork(names=list(names), checkpoint=checkpoint or None, memory=memory, services=not no_services)
+    request = Fork(
+        names=list(names),
+        checkpoint=checkpoint or None,
+        services=not no_services,
+        labels=list(add_labels),
+        **fields,
+    )
     with progress(client, "Forking"):
         forks = client.fork(name, request)
     report(as_json, forks, "\n".join(f"Created {box.name}. {box.notice or ''}".strip() for box in forks))
-
-
-@click.command("list")
-@click.option("--prefix", metavar="TEXT", help="Only those whose names start with this.")
-@click.option("--after", metavar="NAME", help="Only those whose names come after this.")
-@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="At most this many.")
-@json_option
-def list_boxes(prefix: str | None, after: str | None, limit: int | None, as_json: bool) -> None:
-    """List the boxes, in order of name."""
-    found = Client().boxes(prefix=prefix, after=after, limit=limit and limit + 1)
-    boxes = found[:limit]
-    has_hosts = len({box.host for box in boxes}) > 1
-    rows = [
-        (
-            box.name,
-            box.state,
-            format_size(box.memory),
-            str(box.cpus),
-            format_size(box.disk),
-            _idle(box),
-            *[box.host] * has_hosts,
-            box.notice or "",
-        )
-        for box in boxes
-    ]
-    heading = ("NAME", "STATE", "MEMORY", "CPUS", "DISK", "IDLE", *["HOST"] * has_hosts, "")
-    none = "There are no such boxes." if prefix or after else "There are no boxes. Make one: box create NAME"
-    report(as_json, boxes, table([heading, *rows]) if rows else none)
-    if len(found) > len(boxes) and not as_json:
-        print(f"There are more. For them, add --after {boxes[-1].name}", file=sys.stderr)
 
 
 @click.command()
@@ -110,7 +99,7 @@ def list_boxes(prefix: str | None, after: str | None, limit: int | None, as_json
 def info(name: str, as_json: bool) -> None:
     """Show a box, and what keeps it awake. Never wakes it."""
     box = Client().info(name)
-    awake = "; ".join(box.awake_because) or f"nothing: it sleeps after {_idle(box)} like this"
+    awake = "; ".join(box.awake_because) or f"nothing: it sleeps after {idle_time(box)} like this"
     rows = {
         "Name": box.name,
         "State": box.state,
@@ -129,12 +118,15 @@ def info(name: str, as_json: bool) -> None:
         "Bucket": f"{format_duration(math.ceil(box.behind_seconds))} behind"
         if box.behind_seconds
         else "up to date",
-        "Idle time": _idle(box),
+        "Idle time": idle_time(box),
         "Before sleep": box.before_sleep,
         "After wake": box.after_wake,
         "Variables": ", ".join(box.env),
         "Labels": ", ".join(box.labels),
-        "Created": local_time(box.created_at),
+        "Created": local_time(box.created_at) + (f", by {box.created_by}" if box.created_by else ""),
+        "Forked from": box.parent,
+        "Last used": box.last_used_at and local_time(box.last_used_at),
+        "Expires": box.expires_at and local_time(box.expires_at),
         "Checkpoint": box.checkpoint,
         "Pending": _restart_advice(box),
         "Notice": box.notice,
@@ -146,37 +138,29 @@ def info(name: str, as_json: bool) -> None:
 @name_argument
 @settings_options
 @click.option("--unset", multiple=True, metavar="K", help="Remove a variable. May be repeated.")
+@click.option("--remove-label", "remove_labels", multiple=True, metavar="K[=V]", help="May be repeated.")
+@click.option("--clear-labels", is_flag=True, help="Remove all the labels that it had.")
 @json_option
-def set_settings(name: str, unset: tuple[str, ...], as_json: bool, **fields: Any) -> None:
-    """Change a box's size, idle time, variables or hooks."""
+def set_settings(name: str, unset: tuple[str, ...], clear_labels: bool, as_json: bool, **fields: Any) -> None:
+    """Change a box's size, idle time, expiry, labels, variables or hooks."""
+    fields["labels"] = [] if clear_labels else None
     fields |= env_files.settings(fields.pop("env_file"), dict.fromkeys(unset) | fields["env"])
     if not (given := _given(fields)):
         raise click.UsageError("Give at least one setting, such as --memory or --idle.")
     box = Client().change(name, BoxSettings(**given))
-    report(as_json, box, f"Changed {box.name}. {_restart_advice(box)}".strip())
+    said = (f"Changed {box.name}.", _restart_advice(box), _expiry(box) if "expires" in given else "")
+    report(as_json, box, " ".join(filter(None, said)))
     _warn_of_variables(box, fields)
 
 
 @click.command()
 @name_argument
-@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-@click.option("--purge", is_flag=True, help="Make it unrecoverable. Also works on a box deleted earlier.")
+@click.argument("new")
 @json_option
-def delete(name: str, yes: bool, purge: bool, as_json: bool) -> None:
-    """Delete a box. It can be recovered for 7 days."""
-    client, name = Client(), name.lower()
-    if not yes:
-        if not purge:
-            client.info(name)  # There is no point in asking about a box that is not there.
-        if not sys.stdin.isatty():
-            raise Invalid(f"There is no terminal to ask on. To delete {name}, add --yes.")
-        click.confirm(
-            f"Delete {printable(name)} and all that it holds{', for good' * purge}?", abort=True, err=True
-        )
-    client.delete(name, purge=purge)
-    undo = f"For 7 days, `box recover {name}` brings it back."
-    after = "The next `box prune` frees its room in the bucket." if purge else undo
-    report(as_json, {"name": name, "deleted": True}, f"Deleted {name}. {after}")
+def rename(name: str, new: str, as_json: bool) -> None:
+    """Give a box another name. Its URL changes, and its processes carry on."""
+    box = Client().rename(name, new)
+    report(as_json, box, f"Renamed {name.lower()} to {box.name}. {_expiry(box)}".strip())
 
 
 @click.command()
@@ -233,10 +217,15 @@ def hold(name: str, duration: str, as_json: bool) -> None:
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:
-    given = {name: value for name, value in fields.items() if value not in (None, (), {})}
-    if "labels" in given:
-        given["labels"] = list(filter(None, given["labels"]))
-    return given
+    return {name: value for name, value in fields.items() if value not in (None, (), {})}
+
+
+def _expiry(box: BoxInfo) -> str:
+    if box.expires_at is None:
+        return ""
+    return (
+        f"It will be deleted at {local_time(box.expires_at)}. To keep it: box set {box.name} --expires never"
+    )
 
 
 def _warn_of_variables(box: BoxInfo, fields: dict[str, Any]) -> None:
@@ -253,12 +242,8 @@ def _change_state(call: Callable[[Client], BoxInfo], doing: str, as_json: bool) 
         say(box.notice)
 
 
-def _idle(box: BoxInfo) -> str:
-    return "never" if box.idle_seconds is None else format_duration(box.idle_seconds)
-
-
 def _restart_advice(box: BoxInfo) -> str:
     return f"The new memory and cpus apply after: box restart {box.name}" if box.restart_needed else ""
 
 
-COMMANDS = [create, fork, list_boxes, info, set_settings, sleep, wake, hold, stop, restart, archive, delete]
+COMMANDS = [create, fork, info, set_settings, rename, sleep, wake, hold, stop, restart, archive]

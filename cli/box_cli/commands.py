@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from box_cli import LONG_RUNNING
+from box_cli import LONG_RUNNING, habits
 from box_cli.output import complain
 from box_client.errors import BOX_FAILED, BoxError, Invalid
 
@@ -18,7 +18,7 @@ NOT_ON_WINDOWS = ("attach", "cp", "exec", "ssh", "ssh-config")
 
 # The modules that hold the commands.
 SECTIONS = {
-    "Boxes": ("boxes", "images"),
+    "Boxes": ("boxes", "listing", "deletion", "images"),
     "Working in a box": ("ssh", "exec", "sessions", "copy", "events", "mcp"),
     "Living in a box": ("services", "ports", "wakes"),
     "Containing a box": ("network", "secrets"),
@@ -34,10 +34,18 @@ class _Box(click.Group):
     """Loads no more of its commands than it must, since agents run it for every step."""
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        cmd_name = habits.ALIASES.get(cmd_name, cmd_name)
         for module in sorted(MODULES, key=lambda module: module != cmd_name):
             if cmd_name not in self.commands:
                 self._load(module)
         return self.commands.get(cmd_name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] in habits.ADVICE and not ctx.resilient_parsing:
+            ctx.fail(f"There is no `box {args[0]}`. {habits.ADVICE[args[0]]}")
+        return super().resolve_command(ctx, args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         self._load(*MODULES)

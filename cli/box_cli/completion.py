@@ -29,7 +29,7 @@ def completion(context: click.Context, shell: str | None) -> None:
     print(kind(context.find_root().command, {}, "box", "_BOX_COMPLETE").source())
 
 
-def _box_names(_: click.Context, __: click.Parameter, start: str) -> list[str]:
+def box_names(_: click.Context, __: click.Parameter, start: str) -> list[str]:
     from box_client.client import Client
 
     with contextlib.suppress(BoxError):
@@ -37,7 +37,7 @@ def _box_names(_: click.Context, __: click.Parameter, start: str) -> list[str]:
     return []
 
 
-name_argument = click.argument("name", shell_complete=_box_names)
+name_argument = click.argument("name", shell_complete=box_names)
 
 
 COMMANDS = [completion]

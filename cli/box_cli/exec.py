@@ -27,16 +27,47 @@ def env_option(about: str) -> Callable[[Callable[..., None]], Callable[..., None
 
 def process_options(command: Callable[..., None]) -> Callable[..., None]:
     command = env_option("May be repeated.")(command)
-    command = click.option("--cwd", help="The default is the user's home folder.")(command)
+    command = click.option("--cwd", "--workdir", "-w", help="The default is the user's home folder.")(command)
     return click.option("--user", "-u", help="The default is agent.")(command)
 
 
-@click.command("exec")
+class RunsACommand(click.Command):
+    """Its own options end where the command begins, with or without `--`. So `ls -t` keeps its `-t`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        valued = {
+            spelling
+            for each in self.params
+            if isinstance(each, click.Option) and not each.is_flag
+            for spelling in each.opts
+        }
+        names = sum(isinstance(each, click.Argument) for each in self.params) - 1
+        words = iter(enumerate(args))
+        for place, word in words:
+            if word == "--":
+                break
+            if word.startswith("-"):
+                if _lacks_its_value(word, valued):
+                    next(words, None)
+            elif (names := names - 1) < 0:
+                return super().parse_args(ctx, [*args[:place], "--", *args[place:]])
+        return super().parse_args(ctx, args)
+
+
+def _lacks_its_value(word: str, valued: set[str]) -> bool:
+    """Such as `--user` or `-itu`, but not `--user=root` or `-uroot`."""
+    if word.startswith("--"):
+        return word in valued
+    return next((at for at, letter in enumerate(word) if f"-{letter}" in valued), None) == len(word) - 1
+
+
+@click.command("exec", cls=RunsACommand)
 @name_argument
 @command_argument
 @process_options
 @click.option("--timeout", metavar="TIME", help="Kill it after this long, and exit 124.")
 @click.option("--tty", "-t", is_flag=True, help="Give it a terminal. With no command, log in.")
+@click.option("--interactive", "-i", is_flag=True, expose_value=False, help="Input is always passed on.")
 @click.option("--detach", "-d", is_flag=True, help="Leave it running, and print its id for `box attach`.")
 def exec_command(name: str, command: tuple[str, ...], tty: bool, detach: bool, **fields: Any) -> None:
     """Run a program in a box, and exit with its status.

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from box_cli.completion import name_argument
-from box_cli.exec import command_argument, process_options
+from box_cli.exec import RunsACommand, command_argument, process_options
 from box_cli.output import command_line, complain, json_option, report, table
 from box_client.client import Client
 from box_client.types import DefineService, ServiceInfo
@@ -19,7 +19,7 @@ def service() -> None:
     """Manage the processes that a box keeps running."""
 
 
-@service.command()
+@service.command(cls=RunsACommand)
 @name_argument
 @service_argument
 @command_argument

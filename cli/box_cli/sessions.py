@@ -42,11 +42,13 @@ def attach(name: str, session: str) -> None:
 
 @click.command()
 @name_argument
-@click.argument("session", metavar="ID")
+@click.argument("session", metavar="ID", required=False)
 @click.option("--signal", "-s", help="Send only this, such as INT. Otherwise KILL follows TERM after 10s.")
 @json_option
-def kill(name: str, session: str, signal: str | None, as_json: bool) -> None:
+def kill(name: str, session: str | None, signal: str | None, as_json: bool) -> None:
     """End a session."""
+    if session is None:
+        raise click.UsageError(f"Give a session's id. To end all of the box's processes: box stop {name}")
     request = KillSession(signal=signal, grace=0) if signal else KillSession()
     found = Client().kill_session(name, session, request)
     report(as_json, found, f"Sent {signal}." if signal else f"{found.id}: {_state(found)}.")

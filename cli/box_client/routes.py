@@ -67,10 +67,17 @@ class Routes(Generic[ProcessT, TunnelT]):
 
     @call
     def boxes(
-        self, *, prefix: str | None = None, after: str | None = None, limit: int | None = None
+        self,
+        *,
+        prefix: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+        labels: Sequence[str] = (),
+        state: types.State | None = None,
     ) -> Call[list[types.BoxInfo]]:
         """In order of name. For the next page, give the last name of this one as `after`."""
-        return ask("GET", "/v1/boxes", list[types.BoxInfo], prefix=prefix, after=after, limit=limit)
+        wanted = {"prefix": prefix, "label": _listed(labels), "state": state}
+        return ask("GET", "/v1/boxes", list[types.BoxInfo], after=after, limit=limit, **wanted)
 
     @call
     def info(self, name: str) -> Call[types.BoxInfo]:
@@ -87,6 +94,18 @@ class Routes(Generic[ProcessT, TunnelT]):
     @call
     def delete(self, name: str, *, purge: bool = False) -> Call[None]:
         return send("DELETE", _box(name), purge=purge or None)
+
+    @call
+    def delete_many(
+        self, names: Sequence[str] = (), *, labels: Sequence[str] = (), purge: bool = False
+    ) -> Call[types.Deleted]:
+        """Those named, or those that have all of the labels. If a name is wrong, none is deleted."""
+        request = types.DeleteBoxes(names=_listed(names), labels=_listed(labels), purge=purge)
+        return ask("POST", "/v1/delete", types.Deleted, request)
+
+    @call
+    def rename(self, name: str, new: str) -> Call[types.BoxInfo]:
+        return ask("POST", f"{_box(name)}/rename", types.BoxInfo, types.Rename(name=new))
 
     @call
     def move(self, name: str, to: str | None = None, *, force: bool = False) -> Call[types.BoxInfo]:
@@ -212,8 +231,7 @@ class Routes(Generic[ProcessT, TunnelT]):
         deleted: bool = False,
     ) -> Stream[types.Event]:
         """The audit trail, oldest first: all, or the `last` few. `since` is a time, or such as `10m`."""
-        wanted = [kinds] if isinstance(kinds, str) else list(kinds)
-        return EventPages(f"{_box(name)}/events", since, wanted, last, follow, deleted)
+        return EventPages(f"{_box(name)}/events", since, _listed(kinds), last, follow, deleted)
 
     @call
     def refusals(self, name: str) -> Call[list[types.Refusal]]:
@@ -273,9 +291,16 @@ class Routes(Generic[ProcessT, TunnelT]):
 
     @call
     def checkpoint(
-        self, name: str, comment: str = "", *, memory: bool = False, wait: bool = False
+        self,
+        name: str,
+        comment: str = "",
+        *,
+        memory: bool = False,
+        wait: bool = False,
+        tag: str | None = None,
     ) -> Call[types.CheckpointInfo]:
-        request = types.CreateCheckpoint(comment=comment, memory=memory, wait=wait)
+        """`tag` becomes the checkpoint's name, which works wherever its id does."""
+        request = types.CreateCheckpoint(comment=comment, memory=memory, wait=wait, name=tag)
         return ask("POST", f"{_box(name)}/checkpoints", types.CheckpointInfo, request)
 
     @call
@@ -283,7 +308,15 @@ class Routes(Generic[ProcessT, TunnelT]):
         return ask("GET", f"{_box(name)}/checkpoints", list[types.CheckpointInfo])
 
     @call
-    def restore(self, name: str, checkpoint: str, *, disk_only: bool = False) -> Call[types.Restored]:
+    def restore(
+        self, name: str, checkpoint: str | None = None, *, disk_only: bool = False, source: str | None = None
+    ) -> Call[types.Restored]:
+        """With `source`, it takes that box's disk: at the checkpoint, or else as it is now."""
+        if source is not None:
+            request = types.RestoreFrom(source=source if checkpoint is None else f"{source}@{checkpoint}")
+            return ask("POST", f"{_box(name)}/restore", types.Restored, request)
+        if checkpoint is None:
+            raise errors.Invalid("Give a checkpoint, or another box as `source`.")
         route = f"{_box(name)}/checkpoints/{_segment(checkpoint)}/restore"
         return ask("POST", route, types.Restored, disk_only=disk_only or None)
 
@@ -417,6 +450,10 @@ class Routes(Generic[ProcessT, TunnelT]):
     @call
     def revoke_token(self, name: str) -> Call[None]:
         return send("DELETE", f"/v1/tokens/{_segment(name)}")
+
+
+def _listed(texts: Sequence[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
 
 
 def _with_text_output(result: types.ExecResult) -> types.ExecResult:

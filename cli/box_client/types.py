@@ -25,11 +25,14 @@ Encoding = Literal["utf-8", "base64"]
 Size = Annotated[int | str, Meta(description="Bytes, or text such as `2G`")]
 Idle = Annotated[float | str, Meta(description="Seconds, text such as `2m`, or `never`")]
 
+Expiry = Annotated[float | str, Meta(description="From now: seconds, text such as `1h`, or `never`")]
+
 Command = Annotated[str | list[str], Meta(description="Shell text, or a program and its arguments")]
 Hook = Annotated[str, Meta(description="Shell text, run as the default user; empty for none")]
 
 MAX_COMMENT = 1000
 MAX_EVENTS = 5000
+MAX_DELETED = 1000
 
 
 class BoxSettings(Request, kw_only=True):
@@ -44,6 +47,9 @@ class BoxSettings(Request, kw_only=True):
     before_sleep: Hook | None = None
     after_wake: Hook | None = None
     labels: Annotated[list[str], Meta(description="Replaces all of its labels")] | None = None
+    add_labels: Annotated[list[str], Meta(description="`K=V` replaces any other value of `K`")] | None = None
+    remove_labels: Annotated[list[str], Meta(description="`K` removes any value of `K`")] | None = None
+    expires: Expiry | None = None
     env: (
         Annotated[dict[str, str | None], Meta(description="Variables for every command; null removes one")]
         | None
@@ -113,6 +119,10 @@ class BoxInfo(Struct):
         | None
     ) = None
     host: Annotated[str, Meta(description="The name of the host that it is on")] = ""
+    expires_at: Annotated[datetime, Meta(description="When it will be deleted")] | None = None
+    created_by: Annotated[str, Meta(description="Such as `token ci`")] | None = None
+    parent: Annotated[str, Meta(description="The `BOX@CHECKPOINT` that it was forked from")] | None = None
+    last_used_at: Annotated[datetime, Meta(description="When a caller last needed it running")] | None = None
 
 
 class BoxUsage(Struct):
@@ -128,6 +138,23 @@ class Fork(Request):
     checkpoint: Annotated[str, Meta(description="The box as it is now, if left out")] | None = None
     memory: Annotated[bool, Meta(description="Copy its processes too")] = False
     services: Annotated[bool, Meta(description="Give the copies its services")] = True
+    labels: Annotated[list[str], Meta(description="Added to those that the copies inherit")] = []
+    expires: Expiry | None = None
+
+
+class Rename(Request):
+    name: str
+
+
+class DeleteBoxes(Request):
+    names: Annotated[list[str], Meta(max_length=MAX_DELETED)] = []
+    labels: Annotated[list[str], Meta(description="In place of names: the boxes that have all of these")] = []
+    purge: bool = False
+
+
+class Deleted(Struct):
+    deleted: list[str]
+    problems: Annotated[list[Problem], Meta(description="The boxes that are still there, and why")]
 
 
 class Hold(Request):
@@ -304,6 +331,7 @@ class CreateCheckpoint(Request):
     comment: Annotated[str, Meta(max_length=MAX_COMMENT)] = ""
     memory: Annotated[bool, Meta(description="Save its processes too")] = False
     wait: Annotated[bool, Meta(description="Answer only once it is durable")] = False
+    name: Annotated[str, Meta(description="Works wherever its id does")] | None = None
 
 
 class CheckpointInfo(Struct):
@@ -316,6 +344,7 @@ class CheckpointInfo(Struct):
     size: Annotated[int, Meta(description="About how many bytes it added, with its RAM")]
     durable: bool
     damage: Annotated[str, Meta(description="What was found wrong with it in the bucket")] | None
+    name: str | None = None
 
 
 class Change(Struct):
@@ -331,10 +360,17 @@ class Diff(Struct):
     truncated: bool
 
 
+class RestoreFrom(Request):
+    source: Annotated[str, Meta(description="`BOX` as it is now, or `BOX@CHECKPOINT`")] = field(name="from")
+
+
 class Restored(Struct):
     box: BoxInfo
     checkpoint: str
     undo: Annotated[str, Meta(description="The checkpoint that holds what the restore replaced")]
+    source: Annotated[str, Meta(description="The other box's, of which `checkpoint` is a copy")] | None = (
+        field(default=None, name="from")
+    )
 
 
 class PullImage(Request):

@@ -40,7 +40,8 @@ TABLE = {
         POST /v1/boxes, DELETE {BOX}, POST {BOX}/fork, POST {BOX}/archive,
         POST {BOX}/checkpoints/{{id}}/restore, PUT {BOX}/network, PATCH {BOX}/network,
         POST /v1/sprites, PUT {SPRITE}, DELETE {SPRITE}, POST {SPRITE}/checkpoints/{{id}}/restore,
-        POST {SPRITE}/policy/network, POST {BOX}/move
+        POST {SPRITE}/policy/network, POST {BOX}/move,
+        POST /v1/delete, POST {BOX}/rename, POST {BOX}/restore
     """,
     "admin": f"""
         DELETE {BOX}/checkpoints/{{id}}, PUT {BOX}/secrets/{{secret}}, DELETE {BOX}/secrets/{{secret}}
@@ -72,6 +73,9 @@ ARGUMENTS = {
     "POST /v1/boxes": {"name": "absent-copy", "from": "absent"},
     "POST /v1/sprites": {"name": "absent", "config": {"cpus": 999}},
     f"PATCH {BOX}": {"after_wake": "true"},
+    "POST /v1/delete": {"labels": ["absent"]},
+    f"POST {BOX}/rename": {"name": "absent-copy"},
+    f"POST {BOX}/restore": {"from": "absent-copy"},
     f"POST {BOX}/hold": {"duration": "1m"},
     f"POST {BOX}/fork": {"names": ["absent-copy"]},
     f"POST {BOX}/exec": {"command": "true"},

@@ -38,7 +38,7 @@ from box_storage.archive.documents import Config, Network, Scope
 TABLE = {
     "read": """
         boxes.list_all boxes.count boxes.usage boxes.get* boxes.inspect* boxes.events
-        checkpoints.list_all* checkpoints.get* checkpoints.diff
+        checkpoints.list_all* checkpoints.get* checkpoints.diff loans.borrow loans.lend
         commands.list_sessions commands.get_session commands.serve_sftp
         credentials.list_tokens credentials.create_token credentials.revoke_token
         credentials.list_keys credentials.add_keys credentials.remove_key
@@ -59,6 +59,7 @@ TABLE = {
     """,
     "manage": """
         boxes.create boxes.fork boxes.archive boxes.delete checkpoints.restore
+        boxes.delete_many boxes.rename checkpoints.restore_from
         network.set_policy network.change_rules fleet.move
     """,
     "admin": "checkpoints.forget network.set_secret network.remove_secret",

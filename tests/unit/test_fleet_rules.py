@@ -3,6 +3,7 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import msgspec
 import pytest
@@ -60,11 +61,12 @@ def test_a_run_that_another_host_began_is_not_run_again(cron, last_at, fired, le
 
 async def test_a_move_that_gives_up_lets_newcomers_in_again(monkeypatch):
     monkeypatch.setattr(doors, "FIRST_HOLD", 0.01)
-    with (door := doors.Doors()).visiting("dev"), pytest.raises(Busy, match="add --force"):
-        async with door.emptied("dev", patience=0.05):
+    box = Mock()
+    with (door := doors.Doors()).visiting(box), pytest.raises(Busy, match="add --force"):
+        async with door.emptied(box, patience=0.05):
             raise AssertionError("a visitor is inside")
     async with asyncio.timeout(10):
-        await door.wait_until_open("dev")
+        await door.wait_until_open(box)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,9 @@ from typing import Literal, get_args
 Login = Literal["login"]
 # Apart by the role that they take, so that no caller can push out what one with more rights did.
 Containment = Literal["policy", "secret", "granted"]
-History = Literal["created", "recovered", "restored", "forked", "moved", "displaced", "deleted", "forgotten"]
+History = Literal[
+    "created", "renamed", "recovered", "restored", "forked", "moved", "displaced", "deleted", "forgotten"
+]
 Change = Literal["settings", "service", "schedule"]
 Power = Literal[
     "started", "woke", "slept", "stopped", "crashed", "archived", "unarchived", "checkpoint", "hold"

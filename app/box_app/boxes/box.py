@@ -6,6 +6,7 @@ chore, which runs beside operations.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from datetime import datetime
 from functools import cached_property, partial
 from typing import Any, Final, Protocol, TypeVar
 
@@ -22,6 +23,7 @@ from box_app.boxes.running import AwaitedSessions, Fetching, Running, Uses
 from box_app.boxes.states import Transition
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import BoxRecord
+from box_app.config.domain import Domain
 from box_client.errors import Displaced, NotFound, Unreachable
 from box_client.types import State
 from box_hypervisor.driver import MachineFolder
@@ -46,6 +48,7 @@ class Keeper(Protocol):
     """The registry, whose indexes must hear of what happens to a box."""
 
     host_name: str
+    domain: Domain
     lease: Lease
     trails: Trails
     before_operation: Callable[["Box"], None]
@@ -61,14 +64,11 @@ class Box:
         record: BoxRecord,
         catalog: Catalog,
         folder: MachineFolder,
-        url: str,
         keeper: Keeper,
         clock: Clock,
     ) -> None:
         self.id: Final = record.id
-        self.name: Final = record.name
         self.folder: Final = folder
-        self.url: Final = url
         self.clock: Final = clock
         # Set while any of its disks has blocks that are only in the bucket.
         self.fetching: Fetching | None = None
@@ -77,6 +77,7 @@ class Box:
         self._catalog = catalog
         self._committing = asyncio.Lock()
         self._disk_changed = record.changed
+        self._used_at = record.used_at
         self._checkpointed_at = clock.monotonic()
         self._running: Running | None = None
         self._guest: Guest | None = None
@@ -124,6 +125,22 @@ class Box:
         return self._record
 
     @property
+    def name(self) -> str:
+        return self._record.name
+
+    @property
+    def url(self) -> str:
+        return self._keeper.domain.url_of(self.name)
+
+    @property
+    def used_at(self) -> datetime | None:
+        """When a caller last needed it running. The catalog hears of it with the box's next change."""
+        return self._used_at
+
+    def mark_used(self) -> None:
+        self._used_at = self.clock.now().replace(microsecond=0)
+
+    @property
     def state(self) -> State:
         """As callers are told it."""
         state = self._record.state
@@ -164,7 +181,7 @@ class Box:
         """
         async with self._committing:
             self._require_allowed(change)
-            record = change.applied_to(self._record)
+            record = replace(change.applied_to(self._record), used_at=self._used_at)
             if isinstance(change, Transition):
                 record = replace(record, state=change.target)
             await uninterrupted(self._commit(change, record, then))

@@ -50,6 +50,18 @@ class Configure(Change):
 
 
 @dataclass(frozen=True)
+class Rename(Change):
+    """The caller has reserved the name."""
+
+    needs_ownership = True
+
+    name: str
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        return replace(record, name=self.name)
+
+
+@dataclass(frozen=True)
 class SetIntent(Change):
     intent: Intent | None
 

@@ -40,7 +40,7 @@ class Registry:
         # Called as any operation is queued. One that it queues itself goes first.
         self.before_operation: Callable[[Box], None] = lambda box: None
         self._followers: list[Callable[[Box], None]] = []
-        self._domain = domain
+        self.domain = domain
         self._catalog = catalog
         self._home = home
         self._clock = clock
@@ -52,7 +52,7 @@ class Registry:
         self._states: dict[str, State] = {}
         self._names = Names()
         self._in_state = {state: Names() for state in get_args(State)}
-        self._rested, self._wakes = Timeline(), Timeline()
+        self._rested, self._wakes, self._expiries = Timeline(), Timeline(), Timeline()
         self._active: dict[str, Box] = {}
         self._displaced: dict[str, Box] = {}
 
@@ -64,6 +64,7 @@ class Registry:
         for state in self._in_state:
             self._in_state[state] = Names([name for name, its in self._states.items() if its == state])
         self._rested, self._wakes = Timeline(self._rows.rested_here_at()), Timeline(self._rows.first_wakes())
+        self._expiries = Timeline(self._rows.expiries())
         boxes = [self.unlisted(record) for record in sorted(records, key=lambda record: record.name)]
         for box in boxes:
             if not box.is_deleted:
@@ -113,6 +114,10 @@ class Registry:
     def due_to_wake(self, now: datetime) -> list[Box]:
         return list(self._named(self._wakes.until(now)))
 
+    def expired(self, now: datetime) -> Iterator[Box]:
+        """The longest overdue is first."""
+        return self._named(self._expiries.until(now))
+
     def resting(self, *, latest_first: bool = False) -> Iterator[Box]:
         """This host's own that are asleep or stopped, by when they last ran. Do not wait while iterating."""
         return self._named(reversed(self._rested) if latest_first else self._rested)
@@ -120,6 +125,13 @@ class Registry:
     def within(self, wanted: Sequence[Span], limit: int | None = None) -> Iterator[Box]:
         """By name. One that is deleted while the caller iterates is left out."""
         return self._named(self._names.within(wanted, limit))
+
+    def names(self, wanted: Sequence[Span], limit: int, state: State | None = None) -> list[str]:
+        return (self._in_state[state] if state else self._names).within(wanted, limit)
+
+    def labels_of(self, name: str) -> list[str]:
+        """A resting box stays undecoded."""
+        return box.record.config.labels if (box := self._loaded.get(name)) else self._rows.labels(name)
 
     def count(self, wanted: Sequence[Span]) -> dict[State, int]:
         """Of each state that any is in."""
@@ -181,14 +193,7 @@ class Registry:
 
     def discard(self, box: Box) -> None:
         if self._holds(box):
-            name = box.name
-            del self._loaded[name], self._name_of[box.id]
-            self._names.remove(name)
-            self._in_state[self._states.pop(name)].remove(name)
-            self._rested.set(name, None)
-            self._wakes.set(name, None)
-            self._active.pop(name, None)
-            self._displaced.pop(name, None)
+            self._take_out(box)
             self.noted.discard(box)
             self.unadopted.discard(box.id)  # A recovery may bring the id back.
             for follower in self._followers:
@@ -211,6 +216,9 @@ class Registry:
         if not self._holds(box):
             return
         name, record = box.name, box.record
+        if name != self._name_of[box.id]:
+            self._take_out(box)
+            return self._enter(box)
         if (before := self._states.get(name)) != box.state:
             if before:
                 self._in_state[before].remove(name)
@@ -220,6 +228,7 @@ class Registry:
         is_resting = is_own and record.state in ("asleep", "stopped")
         self._rested.set(name, record.rested_at if is_resting else None)
         self._wakes.set(name, min((wake.next_at for wake in record.config.wakes if is_own), default=None))
+        self._expiries.set(name, record.config.expires_at if is_own else None)
         if box.running or box.is_busy or box.disk_changed or record.state == "running" or record.intent:
             self._active[name] = box
         else:
@@ -234,7 +243,17 @@ class Registry:
             self.noted.add(box)
 
     def _holds(self, box: Box) -> bool:
-        return self._loaded.get(box.name) is box
+        return self._loaded.get(self._name_of.get(box.id, "")) is box
+
+    def _take_out(self, box: Box) -> None:
+        """From under the name that it was filed by."""
+        del self._loaded[name := self._name_of.pop(box.id)]
+        self._names.remove(name)
+        self._in_state[self._states.pop(name)].remove(name)
+        for timeline in (self._rested, self._wakes, self._expiries):
+            timeline.set(name, None)
+        self._active.pop(name, None)
+        self._displaced.pop(name, None)
 
     def _enter(self, box: Box) -> None:
         self._loaded[box.name], self._name_of[box.id] = box, box.name
@@ -246,5 +265,4 @@ class Registry:
 
     def unlisted(self, record: BoxRecord) -> Box:
         """A box that this registry does not hold, or not yet."""
-        folder, url = MachineFolder(self._home.machines / record.id), self._domain.url_of(record.name)
-        return Box(record, self._catalog, folder, url, self, self._clock)
+        return Box(record, self._catalog, MachineFolder(self._home.machines / record.id), self, self._clock)

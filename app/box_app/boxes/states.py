@@ -3,6 +3,7 @@
 Nothing else changes a box's state. docs/concepts.md draws these, and a test holds the two together.
 """
 
+import functools
 from dataclasses import dataclass
 from datetime import datetime
 from typing import ClassVar
@@ -95,14 +96,18 @@ class Restore(Transition):
     undo: CheckpointRecord
     intent: Intent | None
     notice: str | None
+    # If the disk is another box's: the checkpoint that holds it from now on, and its size.
+    copy: CheckpointRecord | None = None
+    disk: int = 0
 
     def applied_to(self, record: BoxRecord) -> BoxRecord:
-        record = replace(with_notice(with_id_used(record, self.undo), self.notice), machine=None, ram=None)
+        record = functools.reduce(with_id_used, self.history().added, with_notice(record, self.notice))
+        record = replace(record, machine=None, ram=None, disk=max(record.disk, self.disk))
         record = replace(record, head=self.head, parent=self.checkpoint_id, changed=False)
         return replace(record, lineage=self.lineage, intent=self.intent, released=False)
 
     def history(self) -> HistoryEdit:
-        return HistoryEdit(added=[self.undo])
+        return HistoryEdit(added=[self.undo, self.copy] if self.copy else [self.undo])
 
 
 class Archive(Transition):
@@ -144,7 +149,7 @@ class Unarchive(Transition):
 class Delete(Transition):
     """Users never see the target. The row stays until the bucket has been told, and can yet be purged."""
 
-    sources = ("running", "asleep", "stopped", "archived", "deleted")
+    sources: ClassVar[tuple[State, ...]] = ("running", "asleep", "stopped", "archived", "deleted")
     target = "deleted"
 
     purge: bool
@@ -153,3 +158,22 @@ class Delete(Transition):
 
     def applied_to(self, record: BoxRecord) -> BoxRecord:
         return replace(record, purge=self.purge, changed=self.disk_changed)
+
+
+class Extended(Exception):
+    """The box's expiry was put off while it was being readied for deletion."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expire(Delete):
+    """An extension that is committed first wins."""
+
+    sources = ("running", "asleep", "stopped", "archived")
+    needs_ownership = True
+
+    at: datetime
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        if not record.config.has_expired(self.at):
+            raise Extended
+        return super().applied_to(record)

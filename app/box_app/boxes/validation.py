@@ -6,13 +6,14 @@ import os
 import re
 import signal
 from collections.abc import Mapping
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
 import psutil
 from msgspec.structs import astuple, replace
 
-from box_app.boxes import policies
+from box_app.boxes import labels, policies
 from box_app.catalog.records import Resources
 from box_client import units
 from box_client.errors import Invalid
@@ -22,11 +23,12 @@ from box_storage.archive.documents import Config
 
 MIB = 1 << 20
 DEFAULT_IMAGE = "debian"
+# Stands for a box's newest checkpoint.
+LATEST = "latest"
 MIN_MEMORY = 256 * MIB
 MAX_CPUS = 64
 MAX_DISK = 4 << 40
 MAX_DURATION = 3650 * 86400
-MAX_LABELS, MAX_LABEL = 32, 200
 MAX_ENVIRONMENT = 100 * 1024
 
 
@@ -37,6 +39,17 @@ def valid_name(name: str) -> str:
             "with no hyphen at either end."
         )
     return name.lower()
+
+
+def valid_checkpoint_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
+        raise Invalid(
+            f"{name[:80]!r} cannot name a checkpoint. Use 1 to 63 letters, digits, dots, hyphens and "
+            "underscores, starting with a letter or digit."
+        )
+    if re.fullmatch(rf"(v|auto-|point-)[0-9]+|{LATEST}", name := name.lower()):
+        raise Invalid(f"{name} cannot name a checkpoint, because Box gives that a meaning of its own.")
+    return name
 
 
 def valid_env(env: Mapping[str, str]) -> dict[str, str]:
@@ -91,10 +104,7 @@ def changed_config(request: BoxSettings, config: Config) -> Config:
         if (hook := getattr(request, name)) is not None:
             fields[name] = hook if hook.strip() else None
             check_command(fields[name], None, {})
-    if request.labels is not None:
-        if len(request.labels) > MAX_LABELS or not all(0 < len(each) <= MAX_LABEL for each in request.labels):
-            raise Invalid(f"A box has at most {MAX_LABELS} labels, each of 1 to {MAX_LABEL} characters.")
-        fields["labels"] = list(dict.fromkeys(request.labels))
+    fields["labels"] = labels.changed(config.labels, request)
     if request.env is not None:
         check_command(None, None, request.env)
         for secret in config.secrets:
@@ -107,6 +117,17 @@ def changed_config(request: BoxSettings, config: Config) -> Config:
         if len(msgspec.json.encode(fields["env"])) > MAX_ENVIRONMENT:
             raise Invalid("A box's environment variables may come to at most 100 KiB.")
     return replace(config, **fields)
+
+
+def lifetime(request: BoxSettings) -> timedelta | None:
+    length = None if request.expires is None else _seconds_or_never(request.expires, "An expiry")
+    return None if length is None else timedelta(seconds=length)
+
+
+def with_expiry(request: BoxSettings, config: Config, now: datetime) -> Config:
+    if request.expires is None:
+        return config
+    return replace(config, expires_at=now + length if (length := lifetime(request)) else None)
 
 
 def default_resources(least_disk: int = 0) -> Resources:
@@ -133,11 +154,14 @@ def changed_resources(request: BoxSettings, resources: Resources, *, has_disk: b
                 f"A disk cannot shrink, and this one is {units.format_size(resources.disk)}. "
                 "It takes room on the host only for what it holds."
             )
-    if isinstance(request.idle, str) and request.idle.strip().lower() == "never":
-        idle = None
-    elif request.idle is not None:
-        idle = seconds(request.idle, "The idle time, unless it is `never`,", least=1)
+    if request.idle is not None:
+        idle = _seconds_or_never(request.idle, "The idle time")
     return Resources(memory, cpus, disk, idle)
+
+
+def _seconds_or_never(duration: float | str, what: str) -> float | None:
+    is_never = isinstance(duration, str) and duration.strip().lower() == "never"
+    return None if is_never else seconds(duration, f"{what}, unless it is `never`,", least=1)
 
 
 def _size(size: int | str, what: str, least: int, most: int) -> int:

@@ -39,6 +39,11 @@ class BoxRecord(Struct, frozen=True, kw_only=True):
     # Its origins, oldest first: an image's file, or BOX_ID@CHECKPOINT@TIME. Boxes with one share room.
     lineage: list[str] = []
     first_reads: FirstReads = field(default_factory=FirstReads)
+    created_by: str | None = None
+    # BOX@CHECKPOINT, by the name that the box had then.
+    forked_from: str | None = None
+    # When a caller last needed it running, as of its last change.
+    used_at: datetime | None = None
     state: State = "stopped"
     # Whether it was archived here, and so is on offer to other hosts. One that was recovered is not.
     released: bool = False
@@ -77,6 +82,8 @@ class CheckpointRecord(Struct, frozen=True, kw_only=True):
     parent: str | None
     kind: Kind
     comment: str
+    # What its taker called it, to use in place of its id.
+    name: str | None = None
     created_at: datetime
     written: int
     # Set if it holds the box's processes too.

@@ -33,6 +33,16 @@ _DECODERS = {
 }
 
 
+class _Searched(msgspec.Struct):
+    """The part of a box's settings by which it is looked for."""
+
+    labels: list[str] = []
+    expires_at: datetime | None = None
+
+
+_SEARCHED = msgspec.json.Decoder(_Searched)
+
+
 class BoxRows:
     def __init__(self, rows: Iterable[Sequence[Any]] = ()) -> None:
         self._rows = {row[_NAME]: row for row in rows}
@@ -51,6 +61,14 @@ class BoxRows:
     def first_wakes(self) -> dict[str, datetime]:
         configs = self._configs_without('"wakes":[]')
         return {name: min(wake.next_at for wake in config.wakes) for name, config in configs if config.wakes}
+
+    def expiries(self) -> dict[str, datetime]:
+        expiring = ((name, row) for name, row in self._rows.items() if '"expires_at":"' in row[_CONFIG])
+        found = ((name, _SEARCHED.decode(row[_CONFIG]).expires_at) for name, row in expiring)
+        return {name: moment for name, moment in found if moment}
+
+    def labels(self, name: str) -> list[str]:
+        return _SEARCHED.decode(self._rows[name][_CONFIG]).labels
 
     def configs_with_secrets(self) -> Iterator[Config]:
         return (config for _, config in self._configs_without('"secrets":[],"authority":null'))

@@ -95,6 +95,9 @@ boxes = Table(
     Column("released", Boolean, nullable=False, server_default="0"),
     Column("next_point", Integer, nullable=False, server_default="1"),
     Column("epoch", Integer, nullable=False, server_default="0"),
+    Column("created_by", Text),
+    Column("forked_from", Text),
+    Column("used_at", Moment),
     Index("one_box_per_name", "name", unique=True, sqlite_where=text("state != 'deleted'")),
 )
 
@@ -116,6 +119,7 @@ checkpoints = Table(
     Column("stored_in", AsJson(Location)),
     Column("stored_under", Text),
     Column("damage", Text),
+    Column("name", Text),
 )
 
 # These two are only hints of what this host need not download. Whoever uses one checks it.

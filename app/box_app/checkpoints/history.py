@@ -1,11 +1,12 @@
 """Lists and finds a box's checkpoints."""
 
 from box_app.boxes.box import Box
+from box_app.boxes.validation import LATEST
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import CheckpointRecord
 from box_app.replication import origins
 from box_app.replication.archives import Archives
-from box_client.errors import NotFound
+from box_client.errors import NameTaken, NotFound
 from box_client.types import CheckpointInfo
 
 
@@ -18,12 +19,25 @@ class History:
         return [self.describe(each) for each in await self._catalog.checkpoints(box.id) if not each.is_point]
 
     async def find(self, box: Box, checkpoint_id: str) -> CheckpointRecord:
-        checkpoint = await self._catalog.checkpoint(box.id, checkpoint_id.lower())
+        """By its id or its name. The latest is the newest but for those that undo a restore."""
+        checkpoint = await self._catalog.checkpoint(box.id, wanted := checkpoint_id.lower())
         if checkpoint and not checkpoint.is_point:
             return checkpoint
+        for each in reversed(await self._catalog.checkpoints(box.id)):
+            if each.name == wanted or (wanted == LATEST and not each.is_point and each.kind != "undo"):
+                return each
         raise NotFound(
             f"{box.name} has no checkpoint {checkpoint_id[:80]!r}. `box history {box.name}` lists them."
         )
+
+    async def require_unused(self, box: Box, name: str) -> None:
+        """A name never passes to another checkpoint unseen, so `BOX@NAME` stays what its taker meant."""
+        if holder := next(
+            (each for each in await self._catalog.checkpoints(box.id) if each.name == name), None
+        ):
+            raise NameTaken(
+                f"{box.name}@{holder.id} is named {name} already. Pick another name, or forget that one."
+            )
 
     async def parent(self, box: Box) -> CheckpointRecord | None:
         """The one that the box's disk was last the same as."""
@@ -43,4 +57,5 @@ class History:
             size=checkpoint.written,
             durable=self._archives.is_durable(checkpoint),
             damage=checkpoint.damage,
+            name=checkpoint.name,
         )

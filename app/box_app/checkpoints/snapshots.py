@@ -55,6 +55,7 @@ class Snapshots:
         *,
         memory: SavedMemory | None = None,
         same_as: CheckpointRecord | None = None,
+        name: str | None = None,
     ) -> CheckpointRecord:
         """`same_as` is a checkpoint in the bucket with the same content, so that nothing need be uploaded."""
         async with frozen(box):
@@ -62,7 +63,7 @@ class Snapshots:
             since = box.running and box.running.writes.since
             if box.running:
                 box.running.writes.since = None
-        checkpoint = await self.next_record(box, kind, comment, snapshot, same_as)
+        checkpoint = replace(await self.next_record(box, kind, comment, snapshot, same_as), name=name)
         if memory:
             written = checkpoint.written + memory.size
             checkpoint = replace(checkpoint, machine=memory.machine, memory=memory.folder, written=written)
@@ -70,7 +71,9 @@ class Snapshots:
         if since:
             box.oldest_writes[checkpoint.id] = since
         log.info("checkpoint", box=box.name, id=checkpoint.id)
-        box.note("checkpoint", id=checkpoint.id, comment=comment or None, memory=bool(memory) or None)
+        box.note(
+            "checkpoint", id=checkpoint.id, name=name, comment=comment or None, memory=bool(memory) or None
+        )
         self.follow_up(box)
         return checkpoint
 
@@ -121,6 +124,19 @@ class Snapshots:
             manifest=same_as.manifest if same_as else None,
             stored_in=same_as.stored_in if same_as else None,
             stored_under=same_as.stored_under if same_as else None,
+        )
+
+    async def record_after(
+        self, box: Box, undo: CheckpointRecord, comment: str, snapshot: str, same_as: CheckpointRecord | None
+    ) -> CheckpointRecord:
+        """For another box's disk, which is added together with `undo`. It follows none of this box's."""
+        record = await self.next_record(box, "automatic", comment, snapshot, same_as)
+        return replace(
+            record,
+            id=f"auto-{box.record.next_automatic + 1}",
+            position=undo.position + 1,
+            parent=None,
+            written=0,
         )
 
     async def next_point(self, box: Box, snapshot: str) -> CheckpointRecord:

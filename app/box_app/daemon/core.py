@@ -46,7 +46,9 @@ from box_app.operations.configuration import Configurator
 from box_app.operations.controls import Controls
 from box_app.operations.creation import Creator
 from box_app.operations.deletion import Deleter
+from box_app.operations.expiry import Expirer
 from box_app.operations.inspection import Inspector
+from box_app.operations.lending import Lender
 from box_app.operations.recovery.claiming import Claimer
 from box_app.operations.recovery.fetching import Fetcher
 from box_app.operations.recovery.reading import Reader
@@ -228,7 +230,9 @@ class Core:
             catalog,
             fills,
             fetch_states,
+            quotas,
         )
+        self.lender = Lender(volumes, archives, history, checkpointer, restorer, uploads, fills)
         self.inspector = Inspector(scratch, history, checkpointer, restorer, progress)
         self.deleter = deleter = Deleter(
             catalog,
@@ -243,6 +247,7 @@ class Core:
             checkpointer,
             uploads,
         )
+        self.expirer = Expirer(registry, deleter, clock)
         self.creator = Creator(
             registry,
             volumes,
@@ -275,7 +280,7 @@ class Core:
             tables.replica if tables else catalog,
             registry,
             archives,
-            uploads,
+            deleter,
             credential_backup,
             image_backup,
             claimer,

@@ -34,6 +34,7 @@ from box_app.facade.fleet import FleetCalls
 from box_app.facade.guard import Guard
 from box_app.facade.host import Endpoints, HostCalls, HostFacts
 from box_app.facade.images import ImageCalls
+from box_app.facade.loans import LoanCalls
 from box_app.facade.network import NetworkCalls
 from box_app.facade.ports import PortCalls
 from box_app.facade.routing import Routing
@@ -83,6 +84,7 @@ class Service:
             )
 
         guard = Guard(registry, credentials, connections)
+        loans = LoanCalls(guard, core.lender, fleet)
         self.facade = Facade(
             access=Access(
                 guard,
@@ -114,7 +116,7 @@ class Service:
             ),
             bucket=BucketCalls(guard, tasks, core.archives, core.recovery, core.maintenance, fleet),
             checkpoints=CheckpointCalls(
-                guard, core.history, core.checkpointer, core.inspector, core.restorer, core.compactor
+                guard, core.history, core.checkpointer, core.inspector, core.restorer, core.compactor, loans
             ),
             commands=CommandCalls(guard, core.guests, self.spools),
             credentials=CredentialCalls(guard, tasks, credentials, console_logins, fleet),
@@ -134,6 +136,7 @@ class Service:
                 fleet,
             ),
             images=ImageCalls(guard, tasks, core.images, core.importer, core.image_builder, fleet),
+            loans=loans,
             network=NetworkCalls(guard, core.egress, core.secrets),
             ports=PortCalls(guard, core.guests, url_logins),
             routing=Routing(registry.lease, fleet),
@@ -190,6 +193,7 @@ class Service:
         if self._fleet:
             await self._fleet.upkeep.stop()
         await self._upkeep.stop()
+        await self.core.expirer.close()
         await self.core.adopter.stop()
 
 

@@ -16,6 +16,7 @@ from box_app.facade.files import FileCalls
 from box_app.facade.fleet import FleetCalls
 from box_app.facade.host import HostCalls
 from box_app.facade.images import ImageCalls
+from box_app.facade.loans import LoanCalls
 from box_app.facade.network import NetworkCalls
 from box_app.facade.ports import PortCalls
 from box_app.facade.routing import Routing
@@ -35,6 +36,7 @@ class Facade:
     fleet: FleetCalls
     host: HostCalls
     images: ImageCalls
+    loans: LoanCalls
     network: NetworkCalls
     ports: PortCalls
     routing: Routing

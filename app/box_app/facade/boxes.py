@@ -4,21 +4,27 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from types import NoneType
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from box_app.base.clock import Clock
-from box_app.base.tasks import Tasks
+from box_app.base.error_mapping import explain
+from box_app.base.tasks import Tasks, try_each
+from box_app.boxes import labels, validation
 from box_app.boxes.box import Box
+from box_app.boxes.labels import EVERY_BOX, Filter
 from box_app.boxes.names import Span, beyond, spans
 from box_app.boxes.registry import Registry
 from box_app.checkpoints.points import Points
 from box_app.facade.fleet import NO_FLEET
 from box_app.facade.guard import Calls, on_box, on_host, on_name
-from box_app.facade.types import Caller, Summary
+from box_app.facade.types import Caller, Summary, messages
 from box_app.features import events
 from box_app.fleet.parts import Fleet
 from box_app.host.usage import Usage
+from box_app.identity import permissions
 from box_app.operations.archiving import Archiver
 from box_app.operations.configuration import Configurator
 from box_app.operations.controls import Controls
@@ -28,10 +34,23 @@ from box_app.operations.descriptions import describe, inspect
 from box_app.replication.maintenance import Maintenance
 from box_app.replication.uploads import Uploads
 from box_client.errors import Invalid, NotFound
-from box_client.types import BoxInfo, BoxSettings, BoxUsage, CreateBox, EventPage, Fork, State
+from box_client.types import (
+    BoxInfo,
+    BoxSettings,
+    BoxUsage,
+    CreateBox,
+    DeleteBoxes,
+    Deleted,
+    EventPage,
+    Fork,
+    Problem,
+    State,
+)
+from box_storage.archive.documents import Network
 
 # So many boxes are listed before other callers get a turn.
 AT_A_TIME = 100
+DELETED_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -78,19 +97,17 @@ class BoxCalls(Calls):
         after: str = "",
         limit: int | None = None,
         waiting: bool = False,
+        only: Filter = EVERY_BOX,
     ) -> list[Summary]:
         """By name: at most `limit` of those with the prefix that come after the name `after`.
 
         With `waiting`, only those that have a checkpoint to upload.
         """
         wanted = caller.spans(prefix, after)
-        if self._fleet:
-            listed = await self._fleet.overview.list_all(wanted, _checked(limit), only_waiting=waiting)
-            return [Summary(each.info, each.rested_at) for each in listed]
-        if waiting:
+        if waiting and not self._fleet:
             boxes = filter(None, map(self._registry.with_id, await self._uploads.boxes_waiting()))
             wanted = spans([box.name for box in boxes if caller.sees(box.name)], prefix, after)
-        return [_summary(box) async for box in self._page(wanted, limit)]
+        return await self._list(wanted, limit, only, waiting)
 
     @on_host("read")
     async def count(self, caller: Caller, prefix: str = "") -> dict[State, int]:
@@ -150,6 +167,14 @@ class BoxCalls(Calls):
         await self._configurator.change_settings(caller, box, request, warnings.append)
         return _with_warnings(describe(box), warnings)
 
+    @on_box("manage")
+    async def rename(self, caller: Caller, box: Box, new_name: str) -> BoxInfo:
+        """The caller's scope must cover the new name too."""
+        await self._configurator.rename(caller, box, new_name)
+        if self._fleet:  # Other hosts can find it only by the directory.
+            await self._fleet.listing.flush()
+        return describe(box)
+
     @on_box("use", wakes=True)
     async def wake(self, caller: Caller, box: Box) -> BoxInfo:
         await self._controls.wake(box)
@@ -194,13 +219,64 @@ class BoxCalls(Calls):
             raise
         await self._tasks.finish(self._deleter.delete(box, purge=purge), "delete", box=box.name)
 
-    async def _page(self, wanted: list[Span], limit: int | None) -> AsyncIterator[Box]:
+    @on_host("manage")
+    async def delete_many(self, caller: Caller, request: DeleteBoxes) -> Deleted:
+        """Nothing is deleted if any of the names is wrong, or is not the caller's to delete."""
+
+        async def delete(name: str) -> None:
+            here = partial(self.delete, caller, name, purge=request.purge)
+            try:
+                if self._fleet:
+                    await self._fleet.dispatcher.beside(
+                        name, caller, messages.Delete(request.purge), NoneType, here
+                    )
+                    await self._fleet.listing.settle(name)
+                else:
+                    await here()
+            except NotFound:
+                pass  # Someone else was quicker.
+            except Exception as error:
+                problems[name] = Problem(name, str(explain(error)))
+
+        if request.purge:
+            caller.require("admin", doing="Purging")
+        names, problems = await self._to_delete(caller, request), dict[str, Problem]()
+        await self._tasks.finish(try_each(names, delete, DELETED_AT_ONCE), "delete")
+        return Deleted([name for name in names if name not in problems], list(problems.values()))
+
+    async def _to_delete(self, caller: Caller, request: DeleteBoxes) -> list[str]:
+        if bool(request.names) == bool(request.labels):
+            raise Invalid("Give either the names of the boxes to delete, or their labels.")
+        for name in (names := {validation.valid_name(name) for name in request.names}):
+            caller.require("manage", name)
+        found = await self._list(spans(names) if names else caller.spans(), None, Filter(request.labels))
+        if missing := sorted(names - {each.info.name for each in found}):
+            raise NotFound(f"There is no box named {', '.join(missing[:10])}, so nothing was deleted.")
+        for info, _ in found:
+            permissions.require_within_reach(caller, info.name, Network(**asdict(info.network)))
+        return [each.info.name for each in found]
+
+    async def _list(
+        self, wanted: list[Span], limit: int | None, only: Filter, waiting: bool = False
+    ) -> list[Summary]:
+        labels.checked(only.labels)
+        if self._fleet:
+            listed = await self._fleet.overview.list_all(wanted, _checked(limit), only, only_waiting=waiting)
+            return [Summary(each.info, each.rested_at) for each in listed]
+        return [_summary(box) async for box in self._page(wanted, limit, only)]
+
+    async def _page(
+        self, wanted: list[Span], limit: int | None, only: Filter = EVERY_BOX
+    ) -> AsyncIterator[Box]:
         """Only the last page is short, even if boxes are deleted while one is being read."""
-        left = _checked(limit)
-        while boxes := list(self._registry.within(wanted, min(left, AT_A_TIME))):
-            for box in boxes:
+        left, registry = _checked(limit), self._registry
+        while left and (
+            names := registry.names(wanted, AT_A_TIME if only.labels else min(left, AT_A_TIME), only.state)
+        ):
+            chosen = [name for name in names if not only.labels or only.admits(registry.labels_of(name))]
+            for box in (boxes := list(filter(None, map(registry.find, chosen[:left])))):
                 yield box
-            wanted, left = beyond(wanted, boxes[-1].name), left - len(boxes)
+            wanted, left = beyond(wanted, names[-1]), left - len(boxes)
             await asyncio.sleep(0)
 
     async def _purge_deleted(self, name: str) -> bool:

@@ -55,9 +55,15 @@ class Guard:
 
     def watch(self, caller: Caller, rule: Rule, name: str | None) -> None:
         """Ends the caller's connection once the rule shuts it out."""
-        if caller.holders or caller.id is None:  # What others may do rests on their credential alone.
-            is_allowed = functools.partial(self.allows, caller, rule, name)
-            self._connections.keep_while(caller, (rule, name), is_allowed)
+
+        def is_allowed() -> bool:
+            return self.allows(caller, rule, box.name if box else name)
+
+        box = self._find(name)
+        may_lose_sight = box and not caller.sees("*")  # If the box is renamed.
+        # What others may do rests on their credential alone.
+        if caller.holders or caller.id is None or may_lose_sight:
+            self._connections.keep_while(caller, (rule, box or name), is_allowed)
 
     def allows(self, caller: Caller, rule: Rule, name: str | None) -> bool:
         try:
@@ -145,8 +151,23 @@ def _guarded(rule: Rule, takes_box: bool, method: Any) -> Any:
         with guard.noting_refusals(caller, name):
             yield (guard.box(caller, arguments[0]), *arguments[1:]) if takes_box else arguments
 
+    @contextlib.contextmanager
+    def using(caller: Caller, arguments: tuple[Any, ...]) -> Iterator[None]:
+        """Marks the box's last use as the call begins, and again as it ends."""
+        is_use = rule.wakes and arguments[0] is not caller.inside
+        mark = arguments[0].mark_used if is_use else lambda: None
+        mark()
+        try:
+            yield
+        finally:
+            mark()
+
     async def call(calls: Calls, caller: Caller, /, *given: Any, **options: Any) -> Any:
-        with acting_as(caller.actor), admitted(calls._guard, caller, given) as arguments:
+        with (
+            acting_as(caller.actor),
+            admitted(calls._guard, caller, given) as arguments,
+            using(caller, arguments),
+        ):
             return await method(calls, caller, *arguments, **options)
 
     @contextlib.asynccontextmanager
@@ -154,6 +175,7 @@ def _guarded(rule: Rule, takes_box: bool, method: Any) -> Any:
         with acting_as(caller.actor):
             async with contextlib.AsyncExitStack() as opened:
                 with admitted(calls._guard, caller, given) as arguments:
+                    opened.enter_context(using(caller, arguments))
                     handle = await opened.enter_async_context(method(calls, caller, *arguments, **options))
                 yield handle
 

@@ -7,6 +7,7 @@ from box_app.auth.console_logins import LOGIN_LIFETIME as CONSOLE_LOGIN_LIFETIME
 from box_app.auth.console_logins import ConsoleLogin
 from box_app.auth.url_logins import COOKIE_LIFETIME as URL_LOGIN_LIFETIME
 from box_app.auth.url_logins import LOGIN_PATH as URL_LOGIN_PATH
+from box_app.boxes.labels import Filter
 from box_app.boxes.validation import mode_bits, seconds, signal_number
 from box_app.fleet.peers import messages
 from box_app.fleet.peers.link import Link, LinkLost
@@ -35,6 +36,7 @@ __all__ = [
     "ConsoleLogin",
     "Exit",
     "FileEntry",
+    "Filter",
     "GuestRefused",
     "Link",
     "LinkLost",

@@ -148,6 +148,8 @@ class Arrivals:
             if place.is_down or place.host_id == self._host.id:
                 await self._listing.unlist(place)
             return None
+        # A host that is lost may have renamed the box, and told only one of the two.
+        owner = replace(owner, settings=replace(owner.settings, name=place.name))
         loss = None
         if owner.host.id != self._host.id and not (handed and owner.released):
             loss = await tables.handovers.evict(owner.host.id, box_id, owner.epoch)
@@ -225,7 +227,16 @@ def _owner_from(entry: Entry) -> Owner:
         network=Network(info.network.mode, info.network.allow, info.network.deny),
         user=info.user,
         workdir=info.workdir,
+        expires_at=info.expires_at,
     )
     sizes = info.memory, info.cpus, info.disk, info.idle_seconds
-    settings = Settings(info.name, info.image, *sizes, info.created_at, config)
+    settings = Settings(
+        info.name,
+        info.image,
+        *sizes,
+        info.created_at,
+        config,
+        created_by=info.created_by,
+        forked_from=info.parent,
+    )
     return Owner(host=Host(place.host_id, place.host_name), settings=settings, epoch=entry.row.epoch)

@@ -167,7 +167,9 @@ class Leftovers:
         where = f"on {self._host.name}, which had not reached the bucket"
         comment = f"its last writes {where}"
         if checkpoint.kind != "automatic":
-            comment = f"{checkpoint.id} {where}: {checkpoint.comment}".removesuffix(": ")[:MAX_COMMENT]
+            comment = f"{checkpoint.name or checkpoint.id} {where}: {checkpoint.comment}".removesuffix(": ")[
+                :MAX_COMMENT
+            ]
         disk_only = replace(checkpoint, id=new_id, kind="manual", comment=comment, machine=None, memory=None)
         manifest = await self._transfers.store_contents(archive, disk_only, base, {})
         digest = await archive.put_manifest(stored_under, manifest)

@@ -153,7 +153,9 @@ class Listing:
         is_always_on = record.idle_seconds is None and (
             record.state == "running" or record.intent == "restart"
         )
-        due_at = ALWAYS if is_always_on else min((wake.next_at for wake in record.config.wakes), default=None)
+        # Whichever host takes an expired box deletes it.
+        times = [record.config.expires_at, *(wake.next_at for wake in record.config.wakes)]
+        due_at = ALWAYS if is_always_on else min(filter(None, times), default=None)
         is_saved = record.state != "running" and not box.disk_changed
         listed, secrets = Listed(describe(box), record.rested_at, is_saved), self._vault.values(record.config)
         return Row(box.id, record.epoch, due_at, box.id in self._waiting, listed, secrets)
@@ -238,7 +240,12 @@ class FleetQuotas(Quotas):
 
 def _essence(row: Row) -> object:
     """Without what every command changes."""
-    return replace(row.listed.info, awake_because=[], fetched=0), row.listed.is_saved, row.due_at, row.secrets
+    return (
+        replace(row.listed.info, awake_because=[], fetched=0, last_used_at=None),
+        row.listed.is_saved,
+        row.due_at,
+        row.secrets,
+    )
 
 
 async def _give_up_name(box: Box) -> None:

@@ -145,7 +145,7 @@ class Mover:
             peer = await offer(await self._placement.named(to))
         if patience is not None:
             began = time.monotonic()
-            await self._doors.outlast_visitors(box.name, patience)
+            await self._doors.outlast_visitors(box, patience)
             patience -= time.monotonic() - began
         try:
             return await self._move_to(box, peer, patience, goal)
@@ -158,7 +158,7 @@ class Mover:
             report(f"Copying {box.name} to {peer.name}")
             check = await self._archiver.new_check(box)
             await self._copy_ahead(box, peer, check)
-            async with box.disk_lock, self._doors.emptied(box.name, patience):
+            async with box.disk_lock, self._doors.emptied(box, patience):
                 report(f"Moving {box.name} to {peer.name}")
                 async with (
                     contextlib.nullcontext() if patience is None else self._hooks.before_sleep(box) as excuse

@@ -9,6 +9,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from box_app.boxes.labels import EVERY_BOX, Filter
 from box_app.boxes.names import Span, beyond
 from box_app.boxes.registry import Registry
 from box_app.fleet.leases import LeaseKeeper
@@ -42,8 +43,23 @@ class Overview:
         self._keeper = keeper
         self._dialler = dialler
 
-    async def list_all(self, wanted: list[Span], limit: int, *, only_waiting: bool) -> list[Listed]:
-        return [self._as_it_is(*each) for each in await self._page(wanted, limit, only_waiting)]
+    async def list_all(
+        self, wanted: list[Span], limit: int, only: Filter, *, only_waiting: bool
+    ) -> list[Listed]:
+        """Labels are sealed in the database, so a filter is applied here."""
+        found: list[Listed] = []
+        size = min(limit, AT_A_TIME) if only == EVERY_BOX else AT_A_TIME
+        while True:
+            page = await self._tables.directory.page(wanted, size, only_waiting=only_waiting)
+            listed = (self._as_it_is(*each) for each in page)
+            found += (
+                each
+                for each in listed
+                if only.state in (None, each.info.state) and only.admits(each.info.labels)
+            )
+            if len(page) < size or len(found) >= limit:
+                return found[:limit]
+            wanted = beyond(wanted, page[-1][0].name)
 
     async def count(self, wanted: Sequence[Span]) -> dict[State, int]:
         return await self._tables.directory.count(wanted)
@@ -66,7 +82,7 @@ class Overview:
                 return await self._dialler.ask(peer, messages.Measure(names), list[BoxUsage])
             return []
 
-        page, by_host = await self._page(wanted, limit, False), defaultdict(list)
+        page, by_host = await self._page(wanted, limit), defaultdict(list)
         for place, _ in page:
             if not place.is_down:
                 by_host[Peer.of(place)].append(place.name)
@@ -96,11 +112,11 @@ class Overview:
         status = FleetStatus(database.label, database.error, by_state, round(lease.seconds_left, 1))
         return status, [each for each in warnings if isinstance(each, str)]
 
-    async def _page(self, wanted: list[Span], left: int, only_waiting: bool) -> list[tuple[Place, Listed]]:
+    async def _page(self, wanted: list[Span], left: int) -> list[tuple[Place, Listed]]:
         found: list[tuple[Place, Listed]] = []
         while True:
             size = min(left - len(found), AT_A_TIME)
-            found += (page := await self._tables.directory.page(wanted, size, only_waiting=only_waiting))
+            found += (page := await self._tables.directory.page(wanted, size))
             if len(page) < size or len(found) == left:
                 return found
             wanted = beyond(wanted, page[-1][0].name)

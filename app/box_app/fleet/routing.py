@@ -144,12 +144,13 @@ class Router:
         """Whether the box is here. It then stays for as long as the visit lasts."""
         if opening.wakes and (box := self.own(name)) and box.may_run():
             await self._mover.move_if_short_of_room(box)
-        if waits:
-            await self._doors.wait_until_open(name)
-        is_here = (box := self.own(name)) is not None and box.may_run()
-        if is_here and opening.holds:
-            visit.enter_context(self._doors.visiting(name))
-        return is_here
+        if waits and (box := self._registry.find(name)):
+            await self._doors.wait_until_open(box)
+        if not ((box := self.own(name)) and box.may_run()):
+            return False
+        if opening.holds:
+            visit.enter_context(self._doors.visiting(box))
+        return True
 
     def own(self, name: str) -> Box | None:
         return box if (box := self._registry.find(name)) and not box.is_lost else None

@@ -42,6 +42,11 @@ class Caller:
         return self.lineage[0][0] if self.lineage else None
 
     @property
+    def name(self) -> str:
+        """Its label, without where it calls from."""
+        return self.label.partition(" from ")[0]
+
+    @property
     def account(self) -> str:
         """Whose allowances it uses. A token shares them with those that stem from it."""
         return self.lineage[-1][0] if self.lineage else self.inside.id if self.inside else self.label

@@ -33,7 +33,12 @@ def require_to_set_policy(caller: Caller, policy: Network, before: Network) -> N
 
 
 def require_to_drive(caller: Caller, box: Box) -> None:
-    _require_within_reach(caller, box.record.config.network, f"The network policy of {box.name}")
+    require_within_reach(caller, box.name, box.network)
+
+
+def require_within_reach(caller: Caller, name: str, policy: Network) -> None:
+    """As `require_to_drive`, for a box that may be on another host."""
+    _require_within_reach(caller, policy, f"The network policy of {name}")
 
 
 def stricter_holder(caller: Caller, policy: Network) -> Holder | None:

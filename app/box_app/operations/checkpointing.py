@@ -6,6 +6,7 @@ It gets the box ready, and `checkpoints/snapshots.py` then takes the snapshot.
 import asyncio
 from functools import partial
 
+from box_app.boxes import validation
 from box_app.boxes.box import Box
 from box_app.boxes.running import Running
 from box_app.catalog.records import CheckpointRecord
@@ -42,9 +43,14 @@ class Checkpointer:
         self._power = power
         self._uploads = uploads
 
-    async def create(self, box: Box, comment: str, *, memory: bool, wait: bool) -> CheckpointInfo:
+    async def create(
+        self, box: Box, comment: str, *, memory: bool, wait: bool, name: str | None = None
+    ) -> CheckpointInfo:
         box.require_owned()
-        checkpoint = await box.operate("checkpoint", partial(self._take, box, "manual", comment, memory))
+        name = None if name is None else validation.valid_checkpoint_name(name)
+        checkpoint = await box.operate(
+            "checkpoint", partial(self._take, box, "manual", comment, memory, name)
+        )
         if wait:
             checkpoint = await self._uploads.wait_until_durable(box, checkpoint)
         return self._history.describe(checkpoint)
@@ -75,10 +81,14 @@ class Checkpointer:
         finally:
             running.is_copying_ahead = False
 
-    async def _take(self, box: Box, kind: Kind, comment: str, with_memory: bool) -> CheckpointRecord:
+    async def _take(
+        self, box: Box, kind: Kind, comment: str, with_memory: bool, name: str | None = None
+    ) -> CheckpointRecord:
+        if name:
+            await self._history.require_unused(box, name)
         await self._power.make_reachable(box)
         if not with_memory:
-            return await self._snapshots.take(box, kind, comment)
+            return await self._snapshots.take(box, kind, comment, name=name)
         was_running = box.running is not None
         if box.running:
             if (short := -self._capacity.disk_left_once_shared(box)) > 0:  # It would not be let wake.
@@ -93,7 +103,7 @@ class Checkpointer:
                 raise Invalid(f"{box.name} has no processes to save. Start it, or leave out --memory.")
             await self._memory_snapshots.share(box.folder, copy := self._memory_snapshots.new_folder(box.id))
             memory = SavedMemory(machine, copy.path.name, ram.size(copy))
-            return await self._snapshots.take(box, kind, comment, memory=memory)
+            return await self._snapshots.take(box, kind, comment, memory=memory, name=name)
         finally:
             if was_running:
                 await self._power.ensure_running(box)

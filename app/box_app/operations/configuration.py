@@ -1,13 +1,15 @@
-"""Changes a box's settings, services, wakes, network policy and secrets. They all come through `change`."""
+"""Changes a box's name, settings, services, wakes, network policy and secrets."""
 
 from collections.abc import Callable
 from functools import partial
+
+from msgspec.structs import replace
 
 from box_app.boxes import changes, validation
 from box_app.boxes.box import Box
 from box_app.catalog.records import Resources
 from box_app.identity import permissions
-from box_app.identity.callers import Caller
+from box_app.identity.callers import SYSTEM, Caller
 from box_app.identity.quotas import Quotas
 from box_app.power.power import Power
 from box_app.replication.uploads import Uploads
@@ -52,7 +54,7 @@ class Configurator:
             permissions.require_to_publish(
                 caller, config := validation.changed_config(settings, before), before
             )
-            return config
+            return validation.with_expiry(settings, config, box.clock.now())
 
         async def change() -> None:
             wake = partial(self._power.ensure_running, box)
@@ -68,4 +70,22 @@ class Configurator:
             await self.tell_guest(box)
 
         permissions.require_to_set(caller, box, request)
-        await box.operate("set", change)
+        if replace(request, expires=None, labels=None, add_labels=None, remove_labels=None) == BoxSettings():
+            # Nothing of this concerns the guest, and an extension must not wait behind a long operation.
+            await box.chore("set", self.change(box, partial(edit, request)))
+            audit_details.settings(box, request)
+        else:
+            await box.operate("set", change)
+
+    async def rename(self, caller: Caller, box: Box, new_name: str) -> None:
+        async def rename() -> None:
+            if (old_name := box.name) != name:
+                # The caller's scope covers both names, so its quotas count the box either way.
+                async with self._quotas.reserving(SYSTEM, name, box.record.resources):
+                    await box.apply(changes.Rename(name))
+                box.note("renamed", old=old_name, new=name)
+                self._uploads.request(box)
+                await self.tell_guest(box)
+
+        caller.require("manage", name := validation.valid_name(new_name))
+        await box.operate("rename", rename)

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec.structs import asdict, replace
 
@@ -41,6 +41,16 @@ MAX_FORKS = 64
 IMAGE_SERVICE = "main"
 # A fork is made where its source is. In a fleet it may then be left at rest, to start on another host.
 Starting = Literal["here", "if there is room", "elsewhere"]
+
+
+class _Origin(NamedTuple):
+    """Who asked for a box, with what, and what it is made from."""
+
+    caller: Caller
+    settings: BoxSettings
+    image: str
+    # BOX@CHECKPOINT, for a fork.
+    checkpoint: str | None = None
 
 
 class Creator:
@@ -105,9 +115,10 @@ class Creator:
             config = _allowed_config(caller, request, base)
             async with self._reserving(caller, name, resources):
                 fill = self._expanding(request, warn, partial(self._fill_from_image, image))
+                origin = _Origin(caller, request, image.name)
                 shape = Shape(resources.memory, resources.cpus)
                 async with self._spares.reserving(image, shape, resources.disk) as spare:
-                    return await self._make(name, image.name, resources, config, fill, spare)
+                    return await self._make(origin, name, resources, config, fill, spare)
 
     async def fork(
         self,
@@ -122,7 +133,7 @@ class Creator:
         names = [validation.valid_name(name) for name in request.names]
         if not 0 < len(set(names)) == len(names) <= MAX_FORKS:
             raise Invalid(f"Give between 1 and {MAX_FORKS} names, all different.")
-        settings = settings or BoxSettings()
+        settings = settings or BoxSettings(add_labels=request.labels, expires=request.expires)
         resources = validation.changed_resources(settings, source.record.resources, has_disk=True)
         _config_for_a_fork(caller, source, request, settings)  # Refuses bad settings before a checkpoint.
         async with contextlib.AsyncExitStack() as reservations:
@@ -137,10 +148,8 @@ class Creator:
             fill = self._expanding(
                 settings, warn, partial(self._fill_from_box, source, checkpoint.id, stored, request.memory)
             )
-            making = (
-                self._make(name, source.record.image, resources, config, fill, starting=starting)
-                for name in names
-            )
+            origin = _Origin(caller, settings, source.record.image, f"{source.name}@{checkpoint.id}")
+            making = (self._make(origin, name, resources, config, fill, starting=starting) for name in names)
             outcomes = await asyncio.gather(*making, return_exceptions=True)
         made = [outcome for outcome in outcomes if isinstance(outcome, Box)]
         for failure in (outcome for outcome in outcomes if isinstance(outcome, BaseException)):
@@ -168,8 +177,8 @@ class Creator:
 
     async def _make(
         self,
+        origin: _Origin,
         name: str,
-        image: str,
         resources: Resources,
         config: Config,
         fill: Callable[[Box], Awaitable[None]],
@@ -182,6 +191,12 @@ class Creator:
                 if starting != "elsewhere":
                     with contextlib.suppress(*(() if starting == "here" else (NoMemory, DiskFull))):
                         await self._power.ensure_running(box)
+                if origin.settings.expires is not None:  # From now, since a first start can take minutes.
+                    await box.apply(
+                        changes.Configure(
+                            partial(validation.with_expiry, origin.settings, now=self._clock.now())
+                        )
+                    )
                 await box.apply(changes.SetIntent(None))
             except Exception:
                 box.abandon()
@@ -192,7 +207,10 @@ class Creator:
             id=spare.id if spare else secrets.token_hex(16),
             head=spare.head if spare else "",
             name=name,
-            image=image,
+            image=origin.image,
+            created_by=origin.caller.name,
+            forked_from=origin.checkpoint,
+            used_at=now.replace(microsecond=0),
             lineage=[spare.origin.name] if spare and spare.origin else [],
             created_at=now,
             rested_at=now,
@@ -203,7 +221,7 @@ class Creator:
         box = await self._registry.add(record)
         if spare and spare.origin:
             self._uploads.origins.expect(box, spare.origin)
-        box.note("created", image=image, memory=record.memory, cpus=record.cpus, disk=record.disk)
+        box.note("created", image=record.image, memory=record.memory, cpus=record.cpus, disk=record.disk)
         try:
             await box.operate("create", fill_and_start)
         except Exception:
@@ -293,6 +311,7 @@ def _config_for_a_fork(caller: Caller, source: Box, request: Fork, settings: Box
 
 
 def _allowed_config(caller: Caller, request: BoxSettings, base: Config) -> Config:
+    validation.lifetime(request)  # It is only checked here, and begins once the box is ready.
     config = validation.changed_config(request, base)
     permissions.require_to_set_policy(caller, config.network, base.network)
     permissions.require_to_publish(caller, config, base)

@@ -56,15 +56,16 @@ class Deleter:
         # Boxes whose names have gone, but that neither linger nor are on their way to the bucket yet.
         self._going: dict[asyncio.Event, str] = {}
 
-    async def delete(self, box: Box, *, purge: bool) -> None:
+    async def delete(self, box: Box, *, purge: bool, if_expired: bool = False) -> None:
         may_linger = not (purge or box.record.displaced_by)
         is_saved = not may_linger or box.record.intent == "create" or await self._save(box)
         if self._capacity.is_disk_full():
             self._capacity.drop_ballast(for_deletion=True)
-        await box.apply(states.Delete(purge, disk_changed=not is_saved))
+        deletion = partial(states.Expire, at=box.clock.now()) if if_expired else states.Delete
+        await box.apply(deletion(purge, disk_changed=not is_saved))
         has_only_moved = box.is_leased and box.is_lost  # Its trail goes on, and may come back here.
         if not has_only_moved:
-            box.note("deleted")
+            box.note("deleted", why="it expired" if if_expired else None)
         await self.finish(box, may_linger=may_linger)
         log.info("cleared away" if has_only_moved else "deleted", box=box.name)
 
@@ -76,6 +77,12 @@ class Deleter:
         finally:
             del self._going[gone]
             gone.set()
+
+    async def wait_for_all(self) -> None:
+        """Until the bucket knows of every box that has gone from the list."""
+        for gone in list(self._going):
+            await gone.wait()
+        await self._uploads.wait_for_deletions()
 
     async def purge_lingering(self, name: str) -> bool:
         for gone in [gone for gone, going in self._going.items() if going == name]:

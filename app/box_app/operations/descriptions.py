@@ -43,6 +43,10 @@ def describe(box: Box) -> BoxInfo:
         workdir=config.workdir,
         fetched=0 if record.state == "archived" else box.fetching.fetched if box.fetching else 1,
         host=box.host_name,
+        expires_at=config.expires_at,
+        created_by=record.created_by,
+        parent=record.forked_from,
+        last_used_at=box.used_at,
     )
 
 

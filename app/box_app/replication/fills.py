@@ -90,9 +90,9 @@ class Fills:
         ancestors = [each.id for each in ancestry(history, checkpoint.id)]
         return Source(checkpoint.stored_in, archive.id, manifest.disk, box.id, lineage, ancestors)
 
-    async def check(self, box: Box, checkpoint: CheckpointRecord, source: Source | None) -> None:
+    async def check(self, name: str, checkpoint: CheckpointRecord, source: Source | None) -> None:
         """Raises if it is to be fetched, and its list of chunks is damaged or a chunk is known to be."""
-        with naming(box.name, checkpoint):
+        with naming(name, checkpoint):
             if source:
                 archive = await self._archives.at(source.location)
                 await disks.each(

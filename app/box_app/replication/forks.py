@@ -49,7 +49,11 @@ class ForkUploads:
 
     def note(self, fork: Box, first: CheckpointRecord, original: CheckpointRecord) -> None:
         """So that the disk which they share is read and stored once, however many forks there are."""
-        if not self._archives.is_durable(first):
+        waits_for = {box.id: origin.original.box_id for box, origin in self._origins.items()}
+        awaited: str | None = original.box_id
+        while awaited not in (None, fork.id):  # Two boxes may each be restored from the other.
+            awaited = waits_for.pop(awaited, None)
+        if awaited is None and not self._archives.is_durable(first):
             self._origins[fork] = _Origin(first, original)
 
     async def before_upload(self, box: Box) -> None:
@@ -61,7 +65,8 @@ class ForkUploads:
             async with self._queue.turn():
                 await self._publisher.commit(box)  # The bucket knows of the box meanwhile.
             await self._share_manifest(*origin)
-            del self._origins[box]
+            if self._origins[box] is origin:
+                del self._origins[box]
 
     async def _share_manifest(self, first: CheckpointRecord, original: CheckpointRecord) -> None:
         """Waits for the source's upload only while that goes well. Otherwise the fork stores its own disk."""

@@ -124,7 +124,7 @@ class Publisher:
             if not box.record.displaced_by:  # A policy tightened just now must hold if it is recovered.
                 owner = replace(
                     owner,
-                    settings=replace(owner.settings, config=box.record.config),
+                    settings=replace(owner.settings, name=box.name, config=box.record.config),
                     secrets=_kept(owner, box.record),
                 )
             return pruning.purged(owner) if box.record.purge or present is None else owner
@@ -256,7 +256,7 @@ class Publisher:
                 manifests[each.id],
                 each.parent,
                 each.created_at,
-                Summary(each.kind, each.written, each.comment, each.machine),
+                Summary(each.kind, each.written, each.comment, each.machine, each.name),
             )
             for each in history.values()
             if each.id in manifests

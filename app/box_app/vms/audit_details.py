@@ -8,7 +8,20 @@ from box_client.types import BoxSettings
 from box_hypervisor.guest_messages import Exec
 
 USUAL_VARIABLES = ("TERM", "LANG", "SSH_CLIENT", "SSH_CONNECTION")
-SETTINGS = ("memory", "cpus", "disk", "idle", "public", "http_port", "before_sleep", "after_wake", "labels")
+SETTINGS = (
+    "memory",
+    "cpus",
+    "disk",
+    "idle",
+    "public",
+    "http_port",
+    "before_sleep",
+    "after_wake",
+    "labels",
+    "add_labels",
+    "remove_labels",
+    "expires",
+)
 
 
 def as_text(command: str | list[str] | None) -> str | None:

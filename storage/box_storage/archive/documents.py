@@ -106,10 +106,14 @@ class Config(Struct, frozen=True):
     # From its image: USER or USER:GID, and the folder that commands start in.
     user: str | None = None
     workdir: str | None = None
+    expires_at: Moment | None = None
 
     def for_a_copy(self) -> "Config":
         """A copy is seen by nobody, and does nothing, until its owner says so."""
-        return msgspec.structs.replace(self, public=False, wakes=[])
+        return msgspec.structs.replace(self, public=False, wakes=[], expires_at=None)
+
+    def has_expired(self, now: datetime) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
 
 
 class FirstReads(Struct, frozen=True):
@@ -131,6 +135,10 @@ class Settings(Struct, frozen=True):
     # The names of its origins, oldest first.
     lineage: list[str] = []
     first_reads: FirstReads = msgspec.field(default_factory=FirstReads)
+    created_by: str | None = None
+    # BOX@CHECKPOINT, by the name that the box had then.
+    forked_from: str | None = None
+    used_at: Moment | None = None
 
 
 class Packed(Struct, frozen=True):
@@ -189,6 +197,7 @@ class Summary(Struct, frozen=True, omit_defaults=True):
     written: Count
     comment: str = ""
     machine: Machine | None = None
+    name: str | None = None
 
 
 class Entry(Struct, frozen=True):
@@ -231,7 +240,8 @@ class Owner(Document, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         moments = [
-            *(self.deleted_at, self.settings.created_at),
+            *(self.deleted_at, self.settings.created_at, self.settings.used_at),
+            self.settings.config.expires_at,
             *(wake.next_at for wake in self.settings.config.wakes),
             *(entry.created_at for entry in self.checkpoints.values()),
             *self.unstored.values(),

@@ -207,9 +207,10 @@ class Directory:
                 SELECT $1, id, name, epoch, state, memory, disk, due_at, is_waiting, summary, secrets
                 FROM given WHERE NOT clashes
                 ON CONFLICT (id) DO UPDATE
-                SET (host, epoch, state, memory, disk, due_at, is_waiting, summary, secrets)
-                    = (excluded.host, excluded.epoch, excluded.state, excluded.memory, excluded.disk,
-                        excluded.due_at, excluded.is_waiting, excluded.summary, excluded.secrets),
+                SET (host, name, epoch, state, memory, disk, due_at, is_waiting, summary, secrets)
+                    = (excluded.host, excluded.name, excluded.epoch, excluded.state, excluded.memory,
+                        excluded.disk, excluded.due_at, excluded.is_waiting, excluded.summary,
+                        excluded.secrets),
                     is_awaited = false, tried_at = '-infinity'
                 WHERE boxes.epoch < excluded.epoch OR boxes.host = excluded.host
             )

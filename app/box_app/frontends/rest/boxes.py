@@ -1,9 +1,12 @@
 """Routes for boxes."""
 
+from typing import Annotated
+
 from litestar import delete, get, patch, post
-from litestar.params import FromPath, FromQuery, JSONBody
+from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 
 from box_app.facade.boxes import BoxCalls
+from box_app.facade.types import Filter
 from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_client import types
 
@@ -24,12 +27,16 @@ async def list_boxes(
     after: FromQuery[str] = "",
     limit: FromQuery[int | None] = None,
     waiting: FromQuery[bool] = False,
+    label: FromQuery[list[str] | None] = None,
+    in_state: Annotated[types.State | None, QueryParameter(name="state")] = None,
 ) -> list[types.BoxInfo]:
     """In order of name. For the next page, give the last name of this one as `after`.
 
-    With `waiting`, only the boxes that have a checkpoint to upload.
+    With `waiting`, only the boxes that have a checkpoint to upload. A box must have each `label` that is
+    given: `K=V`, or `K` with any value.
     """
-    return [summary.info for summary in await facade.boxes.list_all(caller, prefix, after, limit, waiting)]
+    found = await facade.boxes.list_all(caller, prefix, after, limit, waiting, Filter(label or (), in_state))
+    return [summary.info for summary in found]
 
 
 @get(BOX, needs=BoxCalls.inspect)
@@ -52,6 +59,22 @@ async def delete_box(
 ) -> None:
     """Without `purge`, it can be recovered for 7 days. With it, one that was deleted earlier can be named."""
     await facade.boxes.delete(caller, name, purge=purge)
+
+
+@post("/v1/delete", status_code=200, needs=BoxCalls.delete_many)
+async def delete_boxes(
+    facade: FacadeDep, caller: CallerDep, data: JSONBody[types.DeleteBoxes]
+) -> types.Deleted:
+    """Deletes boxes by name or by label. If a name is wrong, it deletes none."""
+    return await facade.boxes.delete_many(caller, data)
+
+
+@post(f"{BOX}/rename", status_code=200, needs=BoxCalls.rename)
+async def rename(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], data: JSONBody[types.Rename]
+) -> types.BoxInfo:
+    """Its URL and its hostname change too. Its processes carry on."""
+    return await facade.boxes.rename(caller, name, data.name)
 
 
 @post(f"{BOX}/fork", needs=BoxCalls.fork)
@@ -102,4 +125,19 @@ async def hold(
     return await facade.boxes.hold(caller, name, data.duration)
 
 
-ROUTES = [create, list_boxes, info, change, delete_box, fork, archive, sleep, wake, stop, restart, hold]
+ROUTES = [
+    create,
+    list_boxes,
+    info,
+    change,
+    delete_box,
+    delete_boxes,
+    rename,
+    fork,
+    archive,
+    sleep,
+    wake,
+    stop,
+    restart,
+    hold,
+]

@@ -39,6 +39,14 @@ async def restore(
     return await facade.checkpoints.restore(caller, name, id, disk_only=disk_only)
 
 
+@post(f"{BOX}/restore", status_code=200, needs=CheckpointCalls.restore_from)
+async def restore_from(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], data: JSONBody[types.RestoreFrom]
+) -> types.Restored:
+    """Gives the box another's disk. It keeps its own name, URL, settings and history."""
+    return await facade.checkpoints.restore_from(caller, name, data.source)
+
+
 @get(f"{CHECKPOINT}/diff", needs=CheckpointCalls.diff)
 async def diff(
     facade: FacadeDep,
@@ -57,4 +65,4 @@ async def forget(facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: 
     await facade.checkpoints.forget(caller, name, id)
 
 
-ROUTES = [checkpoint, history, restore, diff, forget]
+ROUTES = [checkpoint, history, restore, restore_from, diff, forget]

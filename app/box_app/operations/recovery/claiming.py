@@ -171,12 +171,14 @@ class Claimer:
             archive, box_id, new_id, name, with_point_kept(owner), problems
         )
         if copy_as:
-            values, record = owner.secrets, replace(record, config=record.config.for_a_copy())
+            source = f"{owner.settings.name}@{record.parent}" if record.parent else None
+            record = replace(record, config=record.config.for_a_copy(), created_by=None, forked_from=source)
+            values = owner.secrets
         else:
             self._registry.trails.take_back(box_id, name)
             trail_backup.forget_receipt(trail := self._registry.trails.of(box_id))
             problems += await trail_backup.fetch(archive, box_id, name, trail) if with_trail else []
-            claimed = await archive.update_owner(box_id, partial(self._claim, owner))
+            claimed = await archive.update_owner(box_id, partial(self._claim, owner, name))
             values, record = (
                 claimed.secrets,
                 replace(record, config=claimed.settings.config, epoch=claimed.epoch),
@@ -215,13 +217,16 @@ class Claimer:
                 await self._volumes.delete(record.id)
                 raise
 
-    def _claim(self, read: Owner, now: Owner | None) -> Owner:
+    def _claim(self, read: Owner, name: str, now: Owner | None) -> Owner:
         if now is None or now.purged or _history(now) != _history(read):
             raise OwnerMovedOn
         if now.host.id != self._host.id and _tenure(now) != _tenure(read):
             raise OwnerMovedOn
         claimed = replace(with_point_kept(now), host=self._host, epoch=now.epoch + 1)
-        return replace(claimed, released=False, deleted_at=None, unstored={})
+        settings = replace(now.settings, name=name)
+        if now.deleted_at:  # Whoever brings it back does not want it gone again.
+            settings = replace(settings, config=replace(settings.config, expires_at=None))
+        return replace(claimed, settings=settings, released=False, deleted_at=None, unstored={})
 
 
 def _tenure(owner: Owner) -> tuple[object, ...]:

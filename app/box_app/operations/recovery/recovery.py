@@ -8,6 +8,7 @@ from typing import Protocol
 
 from box_app.base.error_mapping import explain
 from box_app.boxes.registry import Registry
+from box_app.operations.deletion import Deleter
 from box_app.operations.descriptions import describe
 from box_app.operations.recovery.claiming import Claimer
 from box_app.operations.recovery.fetching import Fetcher
@@ -15,7 +16,6 @@ from box_app.replication.archives import Archives
 from box_app.replication.credential_backup import CredentialBackup
 from box_app.replication.image_backup import ImageBackup
 from box_app.replication.owners import RECORDS_AT_ONCE, read_owners
-from box_app.replication.uploads import Uploads
 from box_client.errors import Invalid, NameTaken, NotFound
 from box_client.types import Problem, Recover, Recovered
 from box_storage.archive import disks
@@ -44,7 +44,7 @@ class Recovery:
         facts: Facts,
         registry: Registry,
         archives: Archives,
-        uploads: Uploads,
+        deleter: Deleter,
         credentials: CredentialBackup,
         image_backup: ImageBackup,
         claimer: Claimer,
@@ -53,7 +53,7 @@ class Recovery:
         self._facts = facts
         self._registry = registry
         self._archives = archives
-        self._uploads = uploads
+        self._deleter = deleter
         self._credentials = credentials
         self._image_backup = image_backup
         self._claimer = claimer
@@ -88,7 +88,7 @@ class Recovery:
             raise Invalid("--as copies one box and claims nothing: give a name, and leave out --take-over.")
         async with self._recovering:
             archive, result = await self._archives.current(), Recovered([], 0, 0, False, [])
-            await self._uploads.wait_for_deletions()
+            await self._deleter.wait_for_all()
             owners = await read_owners(archive, result.problems)
             is_empty = not (any(self._registry) or any(each.host.id in fleet for each in owners.values()))
             if request.name is None:
