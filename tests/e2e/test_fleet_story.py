@@ -3,39 +3,19 @@
 import contextlib
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.support.fleet import Site, wait_for_states
-from tests.support.host import BOX, Host
+from tests.support.host import Host
+from tests.support.manual import blocks_under, follow
 from tests.support.waiting import until
 from tests.support.witness import Witness
 
 PAGE = (Path(__file__).parents[2] / "docs/fleet.md").read_text()
-# As on the page, but of the size that the tests have a template for.
-SMALLER = """
-box() {
-    if [ "$1" = create ]; then command box "$@" --memory 512M --cpus 1 --disk 2G
-    else command box "$@"; fi
-}
-"""
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces for the hosts need root")
-
-
-def blocks_under(heading, language="sh"):
-    section = re.search(rf"(?s)\n#+ {heading}\n(.*?)(?=\n#+ |\Z)", PAGE)[1]
-    return re.findall(rf"(?s)```{language}\n(.*?)```", section)
-
-
-def follow(host, heading, which=0):
-    env = host.env | {"PATH": f"{Path(BOX).parent}:{host.env['PATH']}"}
-    script = SMALLER + blocks_under(heading)[which]
-    done = subprocess.run(["bash", "-ec", script], env=env, capture_output=True, text=True)
-    assert done.returncode == 0, f"{script}\n{done.stdout}{done.stderr}"
-    return done.stdout
 
 
 @pytest.fixture
@@ -43,7 +23,7 @@ def site(tmp_path, shared):
     """`shared` has had the images built, which these hosts could not do."""
     settings = {"BOX_PASSPHRASE": "a long phrase of your own", "BOX_ENCRYPTION": "", "BOX_FLEET_LEASE": "12s"}
     with contextlib.closing(Site(tmp_path, Host, **settings, BOX_SYNC_INTERVAL="never")) as site:
-        for statement in blocks_under("Setting up three hosts", "sql")[0].splitlines():
+        for statement in blocks_under("fleet.md", "Setting up three hosts", "sql")[0].splitlines():
             site.postgres.sql("postgres", statement)
         url = re.search(r"--fleet '(.*)'", PAGE)[1]
         site.url = url.replace("db.example", f"{site.postgres.address}:{site.postgres.port}")
@@ -52,13 +32,17 @@ def site(tmp_path, shared):
 
 def test_boxes_move_outlive_their_host_and_their_database_and_never_run_twice(site):
     a, b, c = site.start("a", "b", "c", BOX_FLEET=site.url)
-    assert re.findall(r"(?m)^(\w) +up ", follow(c, "Setting up three hosts", 1)) == ["a", "b", "c"]
-    follow(b, "Where boxes go")
+    assert re.findall(r"(?m)^(\w) +up ", follow(c, "fleet.md", "Setting up three hosts", 1)) == [
+        "a",
+        "b",
+        "c",
+    ]
+    follow(b, "fleet.md", "Where boxes go")
     with contextlib.closing(Witness(site.hub)) as witness:
         witness.start_writer(c, "agent")
-        assert follow(c, "Moving a box").endswith("agent is on b.\nstill running\n")
-        assert "b has no boxes" in follow(a, "Upgrading or removing a host")
-        follow(a, "Upgrading or removing a host", 1)
+        assert follow(c, "fleet.md", "Moving a box").endswith("agent is on b.\nstill running\n")
+        assert "b has no boxes" in follow(a, "fleet.md", "Upgrading or removing a host")
+        follow(a, "fleet.md", "Upgrading or removing a host", 1)
         assert b.ssh("agent", "kill -0 $(cat pid) && hostname").stdout == "agent\n"
 
         assert a.api.move("agent", "b").host == "b"
@@ -70,13 +54,13 @@ def test_boxes_move_outlive_their_host_and_their_database_and_never_run_twice(si
             until(lambda: len(witness.writers["agent"]) == 2, "it has started elsewhere, with nobody asking")
             assert a.sh("agent", "cat file") == "stored"
         until(lambda: "is kept as v2" in a.api.info("agent").notice, "b has returned")
-        assert re.search(r"its host b was lost(?s:.*)file", follow(a, "Getting back lost work"))
+        assert re.search(r"its host b was lost(?s:.*)file", follow(a, "fleet.md", "Getting back lost work"))
         assert witness.violations == []
     assert c.sh("agent", "cat file") == "unsaved"
 
     site.postgres.replace_with_empty(site.url)
-    assert "lists 2 boxes" in follow(c, "Losing the database")
+    assert "lists 2 boxes" in follow(c, "fleet.md", "Losing the database")
     wait_for_states(a, a="up", b="up", c="up")
-    follow(a, "Upgrading or removing a host", 2)
+    follow(a, "fleet.md", "Upgrading or removing a host", 2)
     assert [host.name for host in b.api.hosts()] == ["a", "b"]
     assert (b.sh("agent", "cat file"), a.sh("dev", "hostname")) == ("unsaved", "dev")
