@@ -29,8 +29,21 @@ class Settings(TypedDict, total=False):
     before_sleep: str
     after_wake: str
     labels: list[str]
+    add_labels: list[str]
+    remove_labels: list[str]
+    expires: float | str
     env: dict[str, str | None]
     env_templates: list[tuple[str, str]]
+
+
+class ForkOptions(TypedDict, total=False):
+    """The fields of `types.Fork`."""
+
+    checkpoint: str | None
+    memory: bool
+    services: bool
+    labels: list[str]
+    expires: float | str | None
 
 
 def _own(route: Callable[Concatenate[Any, str, P], T]) -> Callable[Concatenate[Any, P], T]:
@@ -72,6 +85,7 @@ class BaseBox(BoxFiles, Generic[BoxT, ProcessT, TunnelT]):
     history = call(_own(Routes.history))
     restore = call(_own(Routes.restore))
     diff = call(_own(Routes.diff))
+    export = call(_own(Routes.export))
     forget = call(_own(Routes.forget))
 
     sessions = call(_own(Routes.sessions))
@@ -86,7 +100,11 @@ class BaseBox(BoxFiles, Generic[BoxT, ProcessT, TunnelT]):
     remove_service = call(_own(Routes.remove_service))
     service_logs = stream(_own(Routes.service_logs))
 
+    url = call(_own(Routes.url))
+    port_url = call(_own(Routes.port_url))
     login_link = call(_own(Routes.login_link))
+    request = call(_own(Routes.request))
+
     wakes = call(_own(Routes.wakes))
     remove_wake = call(_own(Routes.remove_wake))
     network = call(_own(Routes.network))
@@ -228,12 +246,37 @@ class BaseBox(BoxFiles, Generic[BoxT, ProcessT, TunnelT]):
         return Routes.set_secret(self._client, self.name, secret, request)
 
     @call
-    def fork(
-        self, name: str, *, checkpoint: str | None = None, memory: bool = False, services: bool = True
-    ) -> Call[BoxT]:
-        request = types.Fork(names=[name], checkpoint=checkpoint, memory=memory, services=services)
-        forking = Routes.fork(self._client, self.name, request)
-        return forking.then(lambda copies: cast(BoxT, type(self)(self._client, copies[0].name)))
+    def fork(self, name: str, **options: Unpack[ForkOptions]) -> Call[BoxT]:
+        return self._forks([name], options).then(lambda copies: copies[0])
+
+    @call
+    def fork_many(self, names: Sequence[str], **options: Unpack[ForkOptions]) -> Call[list[BoxT]]:
+        """All from the same moment."""
+        return self._forks(_listed(names), options)
+
+    @call
+    def rename(self, new: str) -> Call[types.BoxInfo]:
+        """This handle follows it."""
+
+        def follow(info: types.BoxInfo) -> types.BoxInfo:
+            self.name = info.name
+            return info
+
+        return Routes.rename(self._client, self.name, new).then(follow)
+
+    @call
+    def recover(
+        self, *, take_over: bool = False, copy_as: str | None = None, fetch: bool = False
+    ) -> Call[types.Recovered]:
+        """Brings it back from the bucket, as after `delete`."""
+        request = types.Recover(name=self.name, take_over=take_over, copy_as=copy_as, fetch=fetch)
+        return Routes.recover(self._client, request)
+
+    def _forks(self, names: list[str], options: ForkOptions) -> Call[list[BoxT]]:
+        forking = Routes.fork(self._client, self.name, types.Fork(names=names, **options))
+        return forking.then(
+            lambda copies: [cast(BoxT, type(self)(self._client, each.name)) for each in copies]
+        )
 
 
 def _listed(texts: Sequence[str]) -> list[str]:

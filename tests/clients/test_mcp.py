@@ -1,7 +1,12 @@
 import asyncio
+import base64
 import contextlib
+import json
 import re
+from pathlib import Path
+from urllib.parse import urlsplit
 
+import httpx
 import httpx2
 import psutil
 import pytest
@@ -16,6 +21,8 @@ from tests.support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 
+MANUAL = Path(__file__).parents[2] / "docs/mcp.md"
+
 
 class Assistant:
     def __init__(self, client):
@@ -24,7 +31,8 @@ class Assistant:
     async def __call__(self, tool, fails=False, **arguments):
         result = await self.client.call_tool(tool, arguments)
         assert result.is_error == fails, result
-        return result.content[0].text
+        (content,) = result.content
+        return content.text if content.type == "text" else content
 
 
 @contextlib.asynccontextmanager
@@ -52,7 +60,9 @@ async def test_the_official_client_works(host, shared, connect):
     async with connect(host) as call:
         tools = {tool.name: tool.annotations for tool in (await call.client.list_tools()).tools}
         assert {name for name in tools if tools[name].read_only_hint} == {"boxes", "read", "history"}
-        assert {name for name in tools if tools[name].destructive_hint} == {"run", "write", "edit", "restore"}
+        assert {name for name in tools if tools[name].destructive_hint} == {
+            *("run", "write", "edit", "restore", "delete", "serve", "sessions")
+        }
         assert "shared: " in await call("boxes")
         file = {"box": shared, "path": "/tmp/mcp/a b.json"}
         await call("write", **file, content='{"é": null}')
@@ -64,21 +74,40 @@ async def test_the_official_client_works(host, shared, connect):
         assert "Did you mean shared" in await call("run", fails=True, box="shraed", command="true")
 
 
-@pytest.mark.heavy(seconds=15)
-async def test_a_box_is_made_rewound_and_forked(host):
-    sizes = {key: SMALL[key] for key in ("memory", "cpus", "disk")}
-    async with over_http(host) as call:
-        assert "mcp: running, 1 CPU, 512M memory" in await call("create", name="mcp", **sizes)
-        await call("write", box="mcp", path="note", content="first")
-        assert "v1" in await call("checkpoint", box="mcp", comment="good")
-        await call("write", box="mcp", path="note", content="second")
-        undo = re.search(r"restore (\S+)\.", await call("restore", box="mcp", checkpoint="v1"))[1]
-        assert await call("read", box="mcp", path="note") == "first"
-        assert re.search(r"^v1 .* 'good'$", await call("history", box="mcp"), re.MULTILINE)
-        await call("fork", box="mcp", name="mcp-copy", checkpoint=undo)
-        assert await call("read", box="mcp-copy", path="note") == "second"
-    for name in ("mcp", "mcp-copy"):
-        host.api.delete(name, purge=True)
+@pytest.mark.heavy(seconds=30)
+async def test_the_manuals_job_is_done(host):
+    await do_the_manuals_job(host, over_stdio)
+
+
+async def do_the_manuals_job(host, connect):
+    (job,) = re.findall(r"(?s)```text\n(.*?)```", MANUAL.read_text())
+    said, sizes = {}, {key: SMALL[key] for key in ("memory", "cpus", "disk")}
+    async with connect(host) as call:
+        for tool, _, arguments in (line.partition(" ") for line in job.splitlines()):
+            said[tool] = await call(tool, **json.loads(arguments), **(sizes if tool == "create" else {}))
+        assert "site: running, 1 CPU, 512M memory" in said["create"] and "expires" in said["create"]
+        assert "-Hello\n+Welcome\n" in said["history"]
+        assert visit(host, said["serve"]).text == "Welcome\n"
+        assert said["read"].mime_type == "image/gif"
+        assert base64.b64decode(said["read"].data) == host.api.box("site").read("dot.gif")
+        assert said["sessions"].startswith("Service port-8000: running")
+        assert re.findall(r"(?m)^(\S+): ", await call("boxes", label="task=homepage")) == ["site"]
+        assert re.search(r"(?m)^v1 \(first\) ", await call("history", box="site"))
+        await call("restore", box="site", checkpoint=re.search(r"restore (\S+)\.", said["restore"])[1])
+        assert await call("read", box="site", path="www/index.html") == "Hello\n"
+        await call("delete", boxes=["site"])
+    assert host.api.boxes(prefix="site") == []
+
+
+def visit(host, answer):
+    """Opens the link in a tool's answer as a browser with no token would."""
+    link = urlsplit(re.search(r"http://\S+", answer)[0])
+    with httpx.Client(
+        base_url=host.url, headers={"Host": link.netloc}, trust_env=False, timeout=120
+    ) as browser:
+        assert browser.get("/").status_code == 401
+        cookie = browser.get(f"{link.path}?{link.query}").headers["set-cookie"].partition(";")[0]
+        return browser.get("/", headers={"Cookie": cookie})
 
 
 def test_http_needs_a_token(host):

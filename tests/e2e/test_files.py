@@ -2,10 +2,13 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
 
 from box_client import errors
+from tests.support import trees
+from tests.support.manual import blocks_under, run_as_reader
 
 pytestmark = pytest.mark.heavy(seconds=25)
 
@@ -53,3 +56,34 @@ def test_cp_carries_files_and_folders_both_ways_and_between_boxes(host, shared, 
     host.cli("cp", tree / "run.sh", f"{box}:")
     host.cli("cp", f"{box}:run.sh", ".", cwd=tmp_path)
     assert subprocess.check_output([tmp_path / "run.sh"]) == b"ran\n"
+
+
+def test_the_manuals_copies_arrive_with_their_holes(host, box, tmp_path):
+    def do(heading, language, *program):
+        (block,) = blocks_under("files.md", heading, language)
+        script = block.replace("dev:", f"{box}:").replace('"dev"', f'"{box}"')
+        return run_as_reader(host, "env", "-C", tmp_path, *program, "-c", script)
+
+    for name in ("notes.md", "project/report.pdf", "project/a.log", "project/node_modules/left/out"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name)
+    # Each is far larger than the box's disk, so it could not arrive without its holes.
+    size, offsets = 100 << 30, range(4096, 99 << 30, 3 << 30)
+    for name in ("disk.img", "project/data.img"):
+        trees.with_holes(tmp_path / name, size, offsets)
+
+    do("Copying", "sh", "bash", "-e", "-o", "pipefail")
+    assert host.sh(box, "ls /workspace/project /tmp/project").split().count("data.img") == 2
+    assert host.sh(box, "ls /workspace/project").split() == ["data.img", "report.pdf"]
+    assert (tmp_path / "results/report.pdf").read_text() == "project/report.pdf"
+    host.cli("cp", f"{box}:/tmp/project/data.img", tmp_path / "single.img")
+    subprocess.run(["tar", "-xf", "project.tar.gz", "-C", "results"], cwd=tmp_path, check=True)
+    for name in ("results/inbox/disk.img", "results/project/data.img", "single.img"):
+        assert (tmp_path / name).stat().st_size == size and trees.room(tmp_path / name) < 1 << 20
+        with (tmp_path / name).open("rb") as file:
+            found = [os.pread(file.fileno(), 40, offset - 8).strip(b"\0") for offset in offsets]
+        assert found == [b"at %d" % offset for offset in offsets]
+
+    assert do("From Python", "python", sys.executable).startswith("final.pdf file agent 18 20")
+    assert (tmp_path / "out/final.pdf").read_text() == "project/report.pdf"
+    assert host.sh(box, "pwd; ls ..", cwd="~/inbox").split() == ["/home/agent/inbox", "inbox"]

@@ -18,7 +18,7 @@ async def test_an_unknown_argument_is_an_error_and_nothing_is_done(host, shared)
     async with over_http(host) as call:
         said = await call("run", fails=True, box=shared, command="touch /tmp/ran", workdir="/", env={})
         assert "env, workdir" in said and "cwd" in said
-        assert "does not take image" in await call("create", fails=True, name="unmade", image="alpine")
+        assert "does not take gpus" in await call("create", fails=True, name="unmade", gpus=1)
         tools = (await call.client.list_tools()).tools
         assert {tool.input_schema["additionalProperties"] for tool in tools} == {False}
     assert host.run(shared, "test -e /tmp/ran").exit_code == 1
