@@ -85,7 +85,6 @@ class BaseBox(BoxFiles, Generic[BoxT, ProcessT, TunnelT]):
     history = call(_own(Routes.history))
     restore = call(_own(Routes.restore))
     diff = call(_own(Routes.diff))
-    export = call(_own(Routes.export))
     forget = call(_own(Routes.forget))
 
     sessions = call(_own(Routes.sessions))
@@ -100,10 +99,7 @@ class BaseBox(BoxFiles, Generic[BoxT, ProcessT, TunnelT]):
     remove_service = call(_own(Routes.remove_service))
     service_logs = stream(_own(Routes.service_logs))
 
-    url = call(_own(Routes.url))
-    port_url = call(_own(Routes.port_url))
     login_link = call(_own(Routes.login_link))
-    request = call(_own(Routes.request))
 
     wakes = call(_own(Routes.wakes))
     remove_wake = call(_own(Routes.remove_wake))
