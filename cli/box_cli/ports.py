@@ -14,7 +14,7 @@ from box_cli.completion import name_argument
 from box_cli.output import complain, json_option, report, say
 from box_client.client import Client
 from box_client.errors import BoxError, Invalid
-from box_client.types import BoxSettings
+from box_client.types import BoxSettings, PortUrl
 
 if TYPE_CHECKING:
     from box_client.tunnel import Tunnel
@@ -24,22 +24,34 @@ BUFFER_SIZE = 64 * 1024
 
 @click.command()
 @name_argument
+@click.option("--of", type=click.IntRange(1, 65535), metavar="PORT", help="That port's own URL.")
 @click.option("--public/--private", default=None, help="Whether anyone may use it, and so wake the box.")
-@click.option("--port", type=int, help="Lead it here. With 0: to the service that has a port, or else 8080.")
+@click.option(
+    "--port", type=int, help="Lead the main URL here. With 0: to the service that has a port, or else 8080."
+)
 @click.option("--login", is_flag=True, help="Print a link that lets one browser in. It works once.")
 @json_option
-def url(name: str, public: bool | None, port: int | None, login: bool, as_json: bool) -> None:
-    """Print a box's URL, or change it. A request to it wakes the box."""
+def url(name: str, of: int | None, public: bool | None, port: int | None, login: bool, as_json: bool) -> None:
+    """Print a box's URL, or change it. A request to it wakes the box.
+
+    Besides its main URL, a box has one for each port. Each is private until you make that one public.
+    """
+    if of is not None and port is not None:
+        raise click.UsageError("--port moves the main URL, and --of picks a port's own. Give only one.")
     client = Client()
     is_change = public is not None or port is not None
-    box = client.change(name, BoxSettings(public=public, http_port=port)) if is_change else client.info(name)
-    address = client.login_link(name).url if login else box.url
-    report(as_json, {"url": address, "public": box.public, "port": box.http_port}, address)
+    if of is not None:
+        found = client.port_url(name, of, public=public)
+    else:
+        settings = BoxSettings(public=public, http_port=port)
+        box = client.change(name, settings) if is_change else client.info(name)
+        found = PortUrl(box.url, box.public, box.http_port)
+    address = client.login_link(name, of).url if login else found.url
+    report(as_json, PortUrl(address, found.public, found.port), address)
     if not (as_json or login) and (is_change or sys.stderr.isatty()):
-        who = (
-            "anyone may use it" if box.public else f"it is private: for a browser, box url {box.name} --login"
-        )
-        complain(f"this leads to port {box.http_port}, and {who}")
+        logging_in = f"box url {name.lower()}{f' --of {of}' if of else ''} --login"
+        who = "anyone may use it" if found.public else f"it is private: for a browser, {logging_in}"
+        complain(f"this leads to port {found.port}, and {who}")
 
 
 @click.command()

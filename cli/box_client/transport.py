@@ -92,6 +92,9 @@ class BlockingTransport(Transport):
         """The answer's body, as it arrives."""
         return self._http.exchange(request)
 
+    def visit(self, arguments: dict[str, Any]) -> "httpx.Response":
+        return self._http.visit(arguments)
+
     def close(self) -> None:
         self._http.client.close()
 
@@ -109,6 +112,9 @@ class AsyncTransport(Transport):
 
     def exchange(self, request: Request) -> AsyncGenerator[bytes]:
         return self._http.exchange(request)
+
+    async def visit(self, arguments: dict[str, Any]) -> "httpx.Response":
+        return await self._http.visit(arguments)
 
     async def close(self) -> None:
         await self._http.client.aclose()

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Event
 
@@ -26,6 +27,7 @@ class Handler(BaseHTTPRequestHandler):
             released.set()
         seen = {
             "path": self.path,
+            "port": self.server.server_port,
             "headers": dict(self.headers),
             "body": hashlib.sha256(self.body()).hexdigest(),
         }
@@ -33,6 +35,9 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Set-Cookie", "own=1; Domain=localhost; Path=/")
         self.send_header("Set-Cookie", "box_login=forged")
+        self.send_header("Set-Cookie", "box_login_ports=forged")
+        self.send_header("Access-Control-Allow-Origin", self.headers["Origin"] or "*")
+        self.send_header("Access-Control-Allow-Credentials", "true")
         self.send_header("Content-Length", len(answer))
         self.end_headers()
         self.wfile.write(answer)
@@ -70,4 +75,4 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    ThreadingHTTPServer(("127.0.0.1", 8000), Handler).serve_forever()
+    ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1]) if sys.argv[1:] else 8000), Handler).serve_forever()

@@ -1,4 +1,4 @@
-"""Lets a browser in to one box's private URL, without giving it a token."""
+"""Lets a browser in to one private URL of a box, without giving it a token."""
 
 import hmac
 import secrets
@@ -20,7 +20,7 @@ MAX_TICKETS = 1000
 
 
 class _Ticket(NamedTuple):
-    box_id: str
+    site: str
     token: TokenRecord
     expiry: float
 
@@ -38,23 +38,23 @@ class UrlLogins:
             await self._catalog.set_fact("cookie_key", key := secrets.token_hex(32))
         self.key = bytes.fromhex(key)
 
-    def link(self, box: Box, caller: Caller) -> LoginLink:
+    def link(self, box: Box, port: int | None, url: str, caller: Caller) -> LoginLink:
         if (token := self._tokens.with_digest(caller.id or "")) is None:
             raise Unauthorized("The token has been revoked.")
         ticket, expiry = secrets.token_urlsafe(24), self._clock.now().timestamp() + TICKET_LIFETIME
-        self._tickets[ticket] = _Ticket(box.id, token, expiry)
+        self._tickets[ticket] = _Ticket(_site(box, port), token, expiry)
         if len(self._tickets) > MAX_TICKETS:
             del self._tickets[next(iter(self._tickets))]
-        return LoginLink(f"{box.url}{LOGIN_PATH}?ticket={ticket}", datetime.fromtimestamp(expiry, UTC))
+        return LoginLink(f"{url}{LOGIN_PATH}?ticket={ticket}", datetime.fromtimestamp(expiry, UTC))
 
-    def redeem(self, box: Box, ticket: str) -> str | None:
+    def redeem(self, box: Box, port: int | None, ticket: str) -> str | None:
         """The cookie's value."""
         found = self._tickets.pop(ticket, None)
-        if found is None or found.box_id != box.id or found.expiry < self._clock.now().timestamp():
+        if found is None or found.site != _site(box, port) or found.expiry < self._clock.now().timestamp():
             return None
-        return self._cookie(box, found.token, int(self._clock.now().timestamp()) + COOKIE_LIFETIME)
+        return self._cookie(found.site, found.token, int(self._clock.now().timestamp()) + COOKIE_LIFETIME)
 
-    def token_behind(self, box: Box, cookie: str) -> TokenRecord | None:
+    def token_behind(self, box: Box, port: int | None, cookie: str) -> TokenRecord | None:
         """A cookie is good only as long as the token that it was made with."""
         name, _, expiry = cookie.rpartition(".")[0].rpartition(".")
         token = self._tokens.named(name)
@@ -64,9 +64,14 @@ class UrlLogins:
             or int(expiry[:12]) < self._clock.now().timestamp()
         ):
             return None
-        expected = self._cookie(box, token, int(expiry[:12]))
+        expected = self._cookie(_site(box, port), token, int(expiry[:12]))
         return token if hmac.compare_digest(cookie.encode(), expected.encode()) else None
 
-    def _cookie(self, box: Box, token: TokenRecord, expiry: int) -> str:
-        signature = hmac.digest(self.key, f"{box.id} {token.digest} {expiry}".encode(), "sha256")
+    def _cookie(self, site: str, token: TokenRecord, expiry: int) -> str:
+        signature = hmac.digest(self.key, f"{site} {token.digest} {expiry}".encode(), "sha256")
         return f"{token.name}.{expiry}.{signature.hex()}"
+
+
+def _site(box: Box, port: int | None) -> str:
+    """What a ticket or a cookie opens."""
+    return box.id if port is None else f"{box.id}:{port}"

@@ -6,6 +6,13 @@ from typing import NamedTuple
 from box_client.errors import Invalid
 
 LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
+MAX_LABEL = 63
+
+
+def port_and_rest(label: str) -> tuple[int, str] | None:
+    """Of a label that starts as a port's does."""
+    match = re.fullmatch(r"([1-9][0-9]{0,4})-(.+)", label)
+    return (int(match[1]), match[2]) if match and int(match[1]) <= 65535 else None
 
 
 class Domain(NamedTuple):
@@ -27,11 +34,17 @@ class Domain(NamedTuple):
     def served_on(self, port: int, scheme: str = "http") -> "Domain":
         return self if self.is_proxied else self._replace(port=port, scheme=scheme)
 
-    def url_of(self, box_name: str) -> str:
+    def url_of(self, label: str) -> str:
         is_usual = self.port in (None, 443 if self.scheme == "https" else 80)
-        return f"{self.scheme}://{box_name}.{self.name}{'' if is_usual else f':{self.port}'}"
+        return f"{self.scheme}://{label}.{self.name}{'' if is_usual else f':{self.port}'}"
 
-    def box_named_by(self, host_header: str) -> str | None:
+    def label_in(self, host_header: str) -> str | None:
         """Anything under the domain counts, so that the API never answers on a box's origin."""
         host = host_header.lower().partition(":")[0].rstrip(".")
         return host.removesuffix(f".{self.name}") if host.endswith(f".{self.name}") else None
+
+    def label_of(self, url: str) -> str | None:
+        """None unless the scheme and the port are those of boxes' URLs too."""
+        origin = "/".join(url.split("/", 3)[:3])
+        label = self.label_in(origin.partition("//")[2])
+        return label if label and origin == self.url_of(label) else None

@@ -17,7 +17,7 @@ from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.facade.credentials import require_outside
 from box_app.facade.guard import NO_CREDENTIAL, Guard, Rule
-from box_app.facade.types import Caller, ConsoleLogin, messages
+from box_app.facade.types import Caller, ConsoleLogin, Site, messages
 from box_app.fleet.parts import Fleet
 from box_app.identity import tokens
 from box_app.identity.host_key import HostKey
@@ -89,13 +89,13 @@ class Access:
         link._box.require_present()
         return self._credentials.inside_caller(link._box)
 
-    def visitor(self, name: str, address: str, cookies: Iterable[str], token: str | None) -> Caller | None:
+    def visitor(self, site: Site, address: str, cookies: Iterable[str], token: str | None) -> Caller | None:
         """Of a box's URL. One that is public looks at no credential."""
-        if box := self._registry.find(name):
-            if box.record.config.public:
+        if box := self._registry.find(site.name):
+            if box.record.config.is_public(site.port):
                 return Caller(f"anyone from {address}")
             for cookie in cookies:
-                behind = self._url_logins.token_behind(box, cookie)
+                behind = self._url_logins.token_behind(box, site.port, cookie)
                 if caller := behind and self._credentials.token_caller(behind.digest, address):
                     return caller
         return self.by_token(token, address) if token else None
@@ -116,10 +116,10 @@ class Access:
             raise Unauthorized(WRONG_TOKEN if code is None else SPENT_CODE)
         return await self._console_logins.begin(found.id)
 
-    def log_in_to_url(self, name: str, ticket: str) -> str:
+    def log_in_to_url(self, site: Site, ticket: str) -> str:
         """Returns the cookie's value."""
-        box = self._registry.find(name)
-        if box is None or (cookie := self._url_logins.redeem(box, ticket)) is None:
+        box = self._registry.find(site.name)
+        if box is None or (cookie := self._url_logins.redeem(box, site.port, ticket)) is None:
             raise Unauthorized(SPENT_TICKET)
         return cookie
 

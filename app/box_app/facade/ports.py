@@ -3,19 +3,29 @@
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from box_app.auth.url_logins import UrlLogins
 from box_app.boxes.box import Box
+from box_app.boxes.sites import Sites
 from box_app.facade.guard import Calls, on_box
 from box_app.facade.types import Caller, Listener, Port
+from box_app.operations.configuration import Configurator
 from box_app.runtime import listeners, ports
 from box_app.runtime.guests import Guests
-from box_client.types import LoginLink
+from box_client.errors import Invalid
+from box_client.types import LoginLink, PortUrl
+from box_storage.archive.documents import Config
+
+MAX_PUBLIC_PORTS = 32
 
 
 @dataclass(frozen=True)
 class PortCalls(Calls):
     _guests: Guests
     _url_logins: UrlLogins
+    _sites: Sites
+    _configurator: Configurator
 
     @on_box("use", wakes=True)
     def connect(
@@ -37,11 +47,35 @@ class PortCalls(Calls):
         return await listeners.listen(self._guests, box, address)
 
     @on_box("use", public=True, wakes=True)
-    def visit(self, caller: Caller, box: Box) -> AbstractAsyncContextManager[Port]:
-        """Connects to the port that the box's URL leads to."""
-        return ports.connected(self._guests, box, box.http_port, "its URL is in use")
+    def visit(
+        self, caller: Caller, box: Box, *, port: int | None = None
+    ) -> AbstractAsyncContextManager[Port]:
+        """By way of a port's own URL, or without one by way of the box's main URL."""
+        return ports.connected(self._guests, box, port or box.http_port, "its URL is in use")
 
     @on_box("use")
-    async def login_link(self, caller: Caller, box: Box) -> LoginLink:
-        """Lets one browser in to the box's URL, for as long as the caller's token lasts."""
-        return self._url_logins.link(box, caller)
+    async def login_link(self, caller: Caller, box: Box, port: int | None = None) -> LoginLink:
+        """Lets one browser in to one URL, for as long as the caller's token lasts."""
+        return self._url_logins.link(box, port, await self._sites.url_of(box, port), caller)
+
+    @on_box("read")
+    async def url(self, caller: Caller, box: Box, port: int) -> PortUrl:
+        return PortUrl(await self._sites.url_of(box, port), box.record.config.is_public(port), port)
+
+    @on_box("manage")
+    async def set_public(self, caller: Caller, box: Box, port: int, public: bool) -> PortUrl:
+        def edit(config: Config) -> Config:
+            if public and not config.is_public(port):
+                caller.require("admin", doing="Making a URL public")
+            wanted = {*config.public_ports, port} if public else {*config.public_ports} - {port}
+            if len(wanted) > MAX_PUBLIC_PORTS:
+                raise Invalid(f"A box has at most {MAX_PUBLIC_PORTS} public ports.")
+            return replace(config, public_ports=sorted(wanted))
+
+        async def change() -> None:
+            await self._configurator.change(box, edit)
+            box.note("settings", port=port, public=public)
+
+        url = await self._sites.url_of(box, port)
+        await box.chore("publishing a port", change())
+        return PortUrl(url, public, port)

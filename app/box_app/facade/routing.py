@@ -7,8 +7,9 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
 from box_app.boxes.lease import Lease
+from box_app.boxes.sites import Sites
 from box_app.facade.guard import Rule
-from box_app.facade.types import Caller, Link, messages
+from box_app.facade.types import Caller, Link, Site, messages
 from box_app.fleet.parts import Fleet
 from box_app.fleet.peers import listening
 from box_app.fleet.peers.dialling import passed
@@ -17,6 +18,7 @@ from box_app.fleet.peers.dialling import passed
 @dataclass(frozen=True)
 class Routing:
     _lease: Lease
+    _sites: Sites
     _fleet: Fleet | None
 
     @property
@@ -26,6 +28,10 @@ class Routing:
     def require_healthy(self) -> None:
         """A load balancer should send nothing to a host that is cut off."""
         self._lease.require()
+
+    async def site_at(self, label: str) -> Site:
+        """Where the URL with that label leads."""
+        return await self._sites.at(label)
 
     def is_here(self, name: str) -> bool:
         return self._fleet is None or self._fleet.router.own(name.lower()) is not None

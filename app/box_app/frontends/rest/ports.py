@@ -4,8 +4,8 @@ import contextlib
 from typing import Any
 
 import msgspec
-from litestar import WebSocket, post, websocket
-from litestar.params import FromPath
+from litestar import WebSocket, get, post, put, websocket
+from litestar.params import FromPath, FromQuery, JSONBody
 
 from box_app.base.tasks import first_of
 from box_app.facade.ports import PortCalls
@@ -13,13 +13,33 @@ from box_app.facade.types import GUEST_FAILURES, Port
 from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.http.websockets import Control, Socket
 from box_app.frontends.rest.boxes import BOX
-from box_client.types import LoginLink
+from box_client.types import LoginLink, PortUrl, UrlSettings
 
 
 @post(f"{BOX}/login-link", needs=PortCalls.login_link)
-async def login_link(facade: FacadeDep, caller: CallerDep, name: FromPath[str]) -> LoginLink:
-    """Lets a browser in to this box's URL alone, for 7 days or until the token is revoked."""
-    return await facade.ports.login_link(caller, name)
+async def login_link(
+    facade: FacadeDep, caller: CallerDep, name: FromPath[str], port: FromQuery[int | None] = None
+) -> LoginLink:
+    """Lets a browser in to the box's main URL, or to one port's, for 7 days or until the token is revoked."""
+    return await facade.ports.login_link(caller, name, port)
+
+
+@get(f"{BOX}/urls/{{port:int}}", needs=PortCalls.url)
+async def port_url(facade: FacadeDep, caller: CallerDep, name: FromPath[str], port: FromPath[int]) -> PortUrl:
+    """The port's own URL. Nothing need be listening there yet."""
+    return await facade.ports.url(caller, name, port)
+
+
+@put(f"{BOX}/urls/{{port:int}}", needs=PortCalls.set_public)
+async def set_port_url(
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    port: FromPath[int],
+    data: JSONBody[UrlSettings],
+) -> PortUrl:
+    """Makes the port's own URL public, which takes the role `admin`, or private."""
+    return await facade.ports.set_public(caller, name, port, data.public)
 
 
 @websocket(f"{BOX}/ports/{{port:int}}", needs=PortCalls.connect)
@@ -57,4 +77,4 @@ async def _pass_inwards(channel: Port, client: Socket) -> None:
                     channel.write_eof()
 
 
-ROUTES = [login_link, forward]
+ROUTES = [login_link, port_url, set_port_url, forward]
