@@ -20,24 +20,38 @@ if TYPE_CHECKING:
     from box_client.tunnel import Tunnel
 
 BUFFER_SIZE = 64 * 1024
+PORT = click.IntRange(1, 65535)
 
 
 @click.command()
 @name_argument
-@click.option("--of", type=click.IntRange(1, 65535), metavar="PORT", help="That port's own URL.")
+@click.option("--of", type=PORT, metavar="PORT", help="That port's own URL.")
 @click.option("--public/--private", default=None, help="Whether anyone may use it, and so wake the box.")
 @click.option(
     "--port", type=int, help="Lead the main URL here. With 0: to the service that has a port, or else 8080."
 )
 @click.option("--login", is_flag=True, help="Print a link that lets one browser in. It works once.")
+@click.option(
+    "--also", type=PORT, multiple=True, metavar="PORT", help="With --login: a port that its pages call."
+)
 @json_option
-def url(name: str, of: int | None, public: bool | None, port: int | None, login: bool, as_json: bool) -> None:
+def url(
+    name: str,
+    of: int | None,
+    public: bool | None,
+    port: int | None,
+    login: bool,
+    also: tuple[int, ...],
+    as_json: bool,
+) -> None:
     """Print a box's URL, or change it. A request to it wakes the box.
 
     Besides its main URL, a box has one for each port. Each is private until you make that one public.
     """
     if of is not None and port is not None:
         raise click.UsageError("--port moves the main URL, and --of picks a port's own. Give only one.")
+    if also and not login:
+        raise click.UsageError("--also goes with --login.")
     client = Client()
     is_change = public is not None or port is not None
     if of is not None:
@@ -46,7 +60,7 @@ def url(name: str, of: int | None, public: bool | None, port: int | None, login:
         settings = BoxSettings(public=public, http_port=port)
         box = client.change(name, settings) if is_change else client.info(name)
         found = PortUrl(box.url, box.public, box.http_port)
-    address = client.login_link(name, of).url if login else found.url
+    address = client.login_link(name, of, also=also).url if login else found.url
     report(as_json, PortUrl(address, found.public, found.port), address)
     if not (as_json or login) and (is_change or sys.stderr.isatty()):
         logging_in = f"box url {name.lower()}{f' --of {of}' if of else ''} --login"

@@ -14,6 +14,7 @@ from box_client.types import BoxSettings, DefineService, Fork
 from tests.support import echo_server
 from tests.support.browser import chromium
 from tests.support.host import SMALL
+from tests.support.manual import command_in
 
 
 def serve(host, name, *ports):
@@ -98,18 +99,23 @@ def test_a_login_opens_one_url_to_the_pages_of_its_own_box(host, shop, shared):
     assert host.state(shop) == "asleep"
 
 
-def test_a_front_end_calls_its_private_api_in_a_browser_and_another_box_cannot(host, shop, box):
+@pytest.mark.parametrize("domain", ["localhost", "boxes.localhost"])
+def test_a_front_end_calls_its_private_api_in_a_browser_and_another_box_cannot(new_host, domain):
+    """To a browser, the URLs are many sites under the first domain, and one site under the second."""
     calling = """url => fetch(url, {
         method: "POST", body: "{}", headers: {"Content-Type": "application/json"}, credentials: "include"
-    }).then(answer => answer.json(), () => "refused")"""
-    serve(host, box, 3000)
+    }).then(answer => answer.json()).then(seen => seen.port, () => "refused")"""
+    host = new_host(BOX_DOMAIN=domain).start()
+    serve(host, host.create("dev").name, 3000, 8000, 9229)
+    serve(host, host.create("other").name, 3000)
+    api, debugger = host.api.url("dev", 8000), host.api.url("dev", 9229)
     with chromium() as browser:
-        page, api = browser.new_page(), host.api.url(shop, 8000)
-        page.goto(host.api.login_link(shop, 8000).url)
-        page.goto(host.api.login_link(shop, 3000).url)
-        seen = page.evaluate(calling, api)
-        assert (seen["port"], "box_login" in str(seen)) == (8000, False)
-        page.goto(host.api.login_link(box, 3000).url)
+        page = browser.new_page()
+        page.goto(host.cli(*command_in("ports", "box url dev --of 3000 --login")).stdout, wait_until="commit")
+        page.wait_for_url(host.api.url("dev", 3000) + "/")
+        assert '"port": 3000' in page.content()
+        assert [page.evaluate(calling, url) for url in (api, debugger)] == [8000, "refused"]
+        page.goto(host.api.login_link("other", 3000).url)
         assert page.evaluate(calling, api) == "refused"
 
 

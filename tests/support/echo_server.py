@@ -35,7 +35,6 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Set-Cookie", "own=1; Domain=localhost; Path=/")
         self.send_header("Set-Cookie", "box_login=forged")
-        self.send_header("Set-Cookie", "box_login_ports=forged")
         self.send_header("Access-Control-Allow-Origin", self.headers["Origin"] or "*")
         self.send_header("Access-Control-Allow-Credentials", "true")
         self.send_header("Content-Length", len(answer))

@@ -2,6 +2,7 @@
 
 import hmac
 import secrets
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -23,6 +24,16 @@ class _Ticket(NamedTuple):
     site: str
     token: TokenRecord
     expiry: float
+    further_links: list[str]
+    is_for_a_page: bool
+
+
+class UrlLogin(NamedTuple):
+    cookie: str
+    # The browser is to open these too, from a page at this URL.
+    further_links: list[str]
+    # Whether it came from such a link.
+    is_for_a_page: bool
 
 
 class UrlLogins:
@@ -38,21 +49,30 @@ class UrlLogins:
             await self._catalog.set_fact("cookie_key", key := secrets.token_hex(32))
         self.key = bytes.fromhex(key)
 
-    def link(self, box: Box, port: int | None, url: str, caller: Caller) -> LoginLink:
+    def link(
+        self, box: Box, caller: Caller, port: int | None, url: str, also: Mapping[int, str]
+    ) -> LoginLink:
+        """`also` has the URLs of other ports, which the pages at `url` are to be let in to."""
+
+        def issue(url: str, ticket: _Ticket) -> str:
+            self._tickets[text := secrets.token_urlsafe(24)] = ticket
+            if len(self._tickets) > MAX_TICKETS:
+                del self._tickets[next(iter(self._tickets))]
+            return f"{url}{LOGIN_PATH}?ticket={text}"
+
         if (token := self._tokens.with_digest(caller.id or "")) is None:
             raise Unauthorized("The token has been revoked.")
-        ticket, expiry = secrets.token_urlsafe(24), self._clock.now().timestamp() + TICKET_LIFETIME
-        self._tickets[ticket] = _Ticket(_site(box, port), token, expiry)
-        if len(self._tickets) > MAX_TICKETS:
-            del self._tickets[next(iter(self._tickets))]
-        return LoginLink(f"{url}{LOGIN_PATH}?ticket={ticket}", datetime.fromtimestamp(expiry, UTC))
+        expiry = self._clock.now().timestamp() + TICKET_LIFETIME
+        further = [issue(also[each], _Ticket(_site(box, each), token, expiry, [], True)) for each in also]
+        link = issue(url, _Ticket(_site(box, port), token, expiry, further, False))
+        return LoginLink(link, datetime.fromtimestamp(expiry, UTC))
 
-    def redeem(self, box: Box, port: int | None, ticket: str) -> str | None:
-        """The cookie's value."""
-        found = self._tickets.pop(ticket, None)
-        if found is None or found.site != _site(box, port) or found.expiry < self._clock.now().timestamp():
+    def redeem(self, box: Box, port: int | None, ticket: str) -> UrlLogin | None:
+        found, now = self._tickets.pop(ticket, None), self._clock.now().timestamp()
+        if found is None or found.site != _site(box, port) or found.expiry < now:
             return None
-        return self._cookie(found.site, found.token, int(self._clock.now().timestamp()) + COOKIE_LIFETIME)
+        cookie = self._cookie(found.site, found.token, int(now) + COOKIE_LIFETIME)
+        return UrlLogin(cookie, found.further_links, found.is_for_a_page)
 
     def token_behind(self, box: Box, port: int | None, cookie: str) -> TokenRecord | None:
         """A cookie is good only as long as the token that it was made with."""

@@ -17,7 +17,7 @@ from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.facade.credentials import require_outside
 from box_app.facade.guard import NO_CREDENTIAL, Guard, Rule
-from box_app.facade.types import Caller, ConsoleLogin, Site, messages
+from box_app.facade.types import Caller, ConsoleLogin, Site, UrlLogin, messages
 from box_app.fleet.parts import Fleet
 from box_app.identity import tokens
 from box_app.identity.host_key import HostKey
@@ -116,12 +116,11 @@ class Access:
             raise Unauthorized(WRONG_TOKEN if code is None else SPENT_CODE)
         return await self._console_logins.begin(found.id)
 
-    def log_in_to_url(self, site: Site, ticket: str) -> str:
-        """Returns the cookie's value."""
+    def log_in_to_url(self, site: Site, ticket: str) -> UrlLogin:
         box = self._registry.find(site.name)
-        if box is None or (cookie := self._url_logins.redeem(box, site.port, ticket)) is None:
+        if box is None or (login := self._url_logins.redeem(box, site.port, ticket)) is None:
             raise Unauthorized(SPENT_TICKET)
-        return cookie
+        return login
 
     @contextlib.contextmanager
     def connection(

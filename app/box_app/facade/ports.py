@@ -1,5 +1,6 @@
 """Connections to a box's ports, and from them. An open connection keeps the box awake."""
 
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from box_client.errors import Invalid
 from box_client.types import LoginLink, PortUrl
 from box_storage.archive.documents import Config
 
-MAX_PUBLIC_PORTS = 32
+MAX_PORTS = 32
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,14 @@ class PortCalls(Calls):
         return ports.connected(self._guests, box, port or box.http_port, "its URL is in use")
 
     @on_box("use")
-    async def login_link(self, caller: Caller, box: Box, port: int | None = None) -> LoginLink:
-        """Lets one browser in to one URL, for as long as the caller's token lasts."""
-        return self._url_logins.link(box, port, await self._sites.url_of(box, port), caller)
+    async def login_link(
+        self, caller: Caller, box: Box, port: int | None = None, also: Sequence[int] = ()
+    ) -> LoginLink:
+        """Lets one browser in to a URL, and its pages in to the ports `also`, while the token lasts."""
+        if len(also) > MAX_PORTS:
+            raise Invalid(f"A link opens at most {MAX_PORTS} other ports.")
+        others = {each: await self._sites.url_of(box, each) for each in also if each != port}
+        return self._url_logins.link(box, caller, port, await self._sites.url_of(box, port), others)
 
     @on_box("read")
     async def url(self, caller: Caller, box: Box, port: int) -> PortUrl:
@@ -68,8 +74,8 @@ class PortCalls(Calls):
             if public and not config.is_public(port):
                 caller.require("admin", doing="Making a URL public")
             wanted = {*config.public_ports, port} if public else {*config.public_ports} - {port}
-            if len(wanted) > MAX_PUBLIC_PORTS:
-                raise Invalid(f"A box has at most {MAX_PUBLIC_PORTS} public ports.")
+            if len(wanted) > MAX_PORTS:
+                raise Invalid(f"A box has at most {MAX_PORTS} public ports.")
             return replace(config, public_ports=sorted(wanted))
 
         async def change() -> None:

@@ -18,10 +18,17 @@ from box_client.types import LoginLink, PortUrl, UrlSettings
 
 @post(f"{BOX}/login-link", needs=PortCalls.login_link)
 async def login_link(
-    facade: FacadeDep, caller: CallerDep, name: FromPath[str], port: FromQuery[int | None] = None
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    port: FromQuery[int | None] = None,
+    also: FromQuery[list[int] | None] = None,
 ) -> LoginLink:
-    """Lets a browser in to the box's main URL, or to one port's, for 7 days or until the token is revoked."""
-    return await facade.ports.login_link(caller, name, port)
+    """Lets a browser in to the box's main URL, or to one port's, for 7 days or until the token is revoked.
+
+    The pages there can then also call the URLs of the ports in `also`.
+    """
+    return await facade.ports.login_link(caller, name, port, also or ())
 
 
 @get(f"{BOX}/urls/{{port:int}}", needs=PortCalls.url)

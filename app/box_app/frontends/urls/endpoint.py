@@ -10,11 +10,12 @@ from box_app.base.error_mapping import explain
 from box_app.config.domain import Domain, port_and_rest
 from box_app.facade import Facade
 from box_app.facade.guard import Rule, rule_of
-from box_app.facade.types import URL_LOGIN_LIFETIME, URL_LOGIN_PATH, Caller, Site
+from box_app.facade.types import URL_LOGIN_PATH, Caller, Site
 from box_app.frontends.http import forwarding, headers
 from box_app.frontends.http.gate import Gate, Serving, address_of
 from box_app.frontends.http.responses import Sender, refuse, respond
 from box_app.frontends.urls import filtering, proxy
+from box_app.frontends.urls.welcoming import welcome
 from box_client.errors import BoxError, Unauthorized, Unreachable
 
 # The same for a box that is not there, so that nobody learns which names are.
@@ -89,13 +90,7 @@ class BoxUrls:
 
     async def _log_in(self, site: Site, scope: Any, send: Any) -> None:
         ticket = parse_qs(scope["query_string"].decode("latin-1")).get("ticket", [""])[0]
-        value = self._facade.access.log_in_to_url(site, ticket)
-        rest = f"={value}; Path=/; Max-Age={URL_LOGIN_LIFETIME}; HttpOnly; SameSite=".encode()
-        cookies = [filtering.COOKIE + rest + b"Lax" + b"; Secure" * (self._domain.scheme == "https")]
-        if "." not in self._domain.name:
-            cookies.append(filtering.CROSS_SITE_COOKIE + rest + b"None; Secure")
-        answer = [(b"location", b"/"), (b"cache-control", b"no-store")]
-        await respond(scope, send, 303, [*((b"set-cookie", each) for each in cookies), *answer], b"")
+        await welcome(self._facade.access.log_in_to_url(site, ticket), self._domain, scope, send)
 
     async def _identify(self, site: Site, scope: Any) -> Caller | None:
         given: headers.Headers = scope["headers"]

@@ -7,8 +7,6 @@ from box_app.facade.types import TOKEN_PATTERN
 from box_app.frontends.http.headers import Headers, cookies, values
 
 COOKIE = b"box_login"
-# The same login, for browsers that take each name under localhost for a site of its own.
-CROSS_SITE_COOKIE = b"box_login_ports"
 # For a server in the box that needs Authorization for itself.
 TOKEN_HEADER = b"x-box-token"
 HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
@@ -17,7 +15,7 @@ TOKEN = re.compile(TOKEN_PATTERN.encode())
 
 
 def login_cookies(headers: Headers) -> list[str]:
-    return [*cookies(headers, COOKIE.decode()), *cookies(headers, CROSS_SITE_COOKIE.decode())]
+    return cookies(headers, COOKIE.decode())
 
 
 def inwards(headers: Headers, scheme: str, client: str) -> Headers:
@@ -62,4 +60,4 @@ def _end_to_end(headers: Headers) -> Headers:
 
 
 def _is_login(cookie: bytes) -> bool:
-    return cookie.partition(b"=")[0].strip() in (COOKIE, CROSS_SITE_COOKIE)
+    return cookie.partition(b"=")[0].strip() == COOKIE
