@@ -23,7 +23,8 @@ rules_argument = click.argument("rules", nargs=-1, required=True, metavar="RULE.
 
 def allow_option(command: Callable[..., None]) -> Callable[..., None]:
     text = (
-        "Reach only these: NAME, *.NAME, ADDRESS or NETWORK, with any :PORT; or `mirrors`. May be repeated."
+        "Reach only these: NAME, *.NAME, ADDRESS or NETWORK, with any :PORT; BOX.box.internal:PORT; "
+        "or `mirrors`. May be repeated."
     )
     return click.option("--allow", multiple=True, metavar="RULE", help=text)(command)
 
@@ -47,6 +48,8 @@ def network() -> None:
 
     A RULE is a name (example.com), a wildcard (*.example.com), an address or a network (10.1.0.0/16), each
     with :PORT or :LOW-HIGH if you like; or `mirrors`, for the host's apt, pip and npm mirrors.
+
+    The rule NAME.box.internal:PORT lets the box reach that port of another box, at that name.
     """
 
 
@@ -69,7 +72,7 @@ def set_policy(
 ) -> None:
     """Replace a box's policy, at once.
 
-    With `open`, the rules add private addresses to the public ones.
+    With `open`, the rules add private addresses and other boxes to the public ones.
     """
     if (policy := policy_of(mode, allow, deny)) is None:
         raise click.UsageError("Give open, off, or at least one --allow RULE.")
@@ -85,7 +88,7 @@ def add(name: str, rules: tuple[str, ...], deny: bool, as_json: bool) -> None:
     """Add rules to a box's policy."""
     change = ChangeRules(deny=list(rules)) if deny else ChangeRules(allow=list(rules))
     _show(as_json, policy := Client().change_rules(name, change))
-    if policy.mode == "open":
+    if policy.mode == "open" and not all(".box.internal:" in rule.lower() for rule in rules):
         complain(f"{name} is still open. To allow only some hosts: box network set {name} --allow RULE")
 
 

@@ -10,6 +10,7 @@ from sprites.types import PolicyRule
 from box_client.types import Fork, NetworkPolicy, SetSecret
 from tests.support.clerk import Clerk
 from tests.support.host import SMALL
+from tests.support.manual import follow
 from tests.support.office import HOSTS_OWN
 from tests.support.sites import ELSEWHERE, GREETING_PORT, MIRROR, PRIVATE, PROXY, PROXY_PORT, PUBLIC
 from tests.support.waiting import until
@@ -282,3 +283,15 @@ def test_the_sdk_of_sprites_sets_and_reads_the_policy(clerk, monkeypatch):
         assert clerk.is_greeted("b.wild.test") and sprite.get_network_policy().rules == []
         clerk.allow(mode="off")
         assert sprite.get_network_policy().rules == [PolicyRule(domain="*", action="deny")]
+
+
+@pytest.mark.heavy(seconds=20)
+def test_the_manuals_box_reaches_another_and_wakes_it(new_host):
+    host = new_host().start()
+    assert "Directory listing" in follow(host, "network", "Other boxes")
+    host.api.sleep("api")
+    fetch = "curl -sS http://api.box.internal:8000/"
+    assert (host.run("front", fetch).exit_code, host.state("api")) == (7, "asleep")
+    host.cli("network", "add", "front", "api.box.internal:8000")
+    assert "Directory listing" in host.sh("front", fetch)
+    assert "Directory listing" in host.api.request("api", "GET", "/", 8000).text

@@ -48,7 +48,7 @@ def cookie_from(host, link):
 def test_each_port_has_a_url_that_wakes_the_box(host, shop):
     host.api.sleep(shop)
     url = host.cli("url", shop, "--of", "8000").stdout.strip()
-    assert url == f"http://8000-shop.localhost:{urlsplit(host.url).port}" == host.api.url(shop, 8000)
+    assert url == host.api.info(shop).url.replace("//shop.", "//8000-shop.") == host.api.url(shop, 8000)
     assert host.json("url", shop, "--of", "8000") == {"url": url, "public": False, "port": 8000}
     assert ask(host, url).json() == ask(host, url.replace("shop", "absent")).json()
     assert host.state(shop) == "asleep"
@@ -138,16 +138,16 @@ def test_a_name_too_long_for_the_label_is_replaced_by_the_id(host):
 
 
 def with_a_name_from_an_earlier_release(host, name):
-    """Such a release let a box have any name."""
+    """Such a release let a box have any name. The host is left stopped."""
     serve(host, host.create("earlier").name, 9000)
     host.api.stop("earlier")
     host.stop()
     host.catalog("UPDATE boxes SET name = ? WHERE name = 'earlier'", name)
-    return host.start()
+    return host
 
 
 def test_a_stored_box_with_such_a_name_keeps_its_url_and_is_never_mixed_up_with_the_port(new_host):
-    host = with_a_name_from_an_earlier_release(new_host().start(), "3000-web")
+    host = with_a_name_from_an_earlier_release(new_host().start(), "3000-web").start()
     web = host.create("web")
     serve(host, "web", 3000, 8000)
     old, of_port = host.api.url("3000-web"), host.api.url("web", 3000)

@@ -27,4 +27,4 @@ class Finder:
         return await self.named(name) is not None
 
     def _found(self, box: Box | None) -> Found | None:
-        return box and Found(box.id, box.name, box.network)
+        return Found(box.id, box.name, box.network) if box else None

@@ -6,10 +6,13 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
+from box_app.base.tasks import first_of
 from box_app.boxes.lease import Lease
 from box_app.boxes.sites import Sites
 from box_app.facade.guard import Rule
 from box_app.facade.types import Caller, Link, Site, messages
+from box_app.features.neighbours import Neighbours
+from box_app.fleet import neighbours
 from box_app.fleet.parts import Fleet
 from box_app.fleet.peers import listening
 from box_app.fleet.peers.dialling import passed
@@ -19,6 +22,7 @@ from box_app.fleet.peers.dialling import passed
 class Routing:
     _lease: Lease
     _sites: Sites
+    _neighbours: Neighbours
     _fleet: Fleet | None
 
     @property
@@ -71,6 +75,9 @@ class Routing:
         assert fleet
 
         async def answer(link: Link, opening: messages.Open, request: messages.Message) -> object:
+            if isinstance(request, messages.Neighbour):
+                await first_of(neighbours.answer(self._neighbours, link, request), link.until_lost())
+                return None
             if opening.caller or opening.box:
                 return await for_callers(link, opening, request)
             return await fleet.answerer.answer(request)

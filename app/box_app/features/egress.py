@@ -1,6 +1,6 @@
 """Changes a box's network policy. That waits for no operation, and never wakes the box."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import asdict, replace
 
@@ -9,17 +9,21 @@ from box_app.boxes.box import Box
 from box_app.identity import permissions
 from box_app.identity.callers import Caller
 from box_app.operations.configuration import Configurator
+from box_app.operations.neighbour_rules import NeighbourRules, Vouched, tied
 from box_client.errors import NotFound
 from box_client.types import ChangeRules, NetworkPolicy
 from box_storage.archive.documents import Config, Network
 
 
 class Egress:
-    def __init__(self, configurator: Configurator) -> None:
+    def __init__(self, configurator: Configurator, neighbour_rules: NeighbourRules) -> None:
+        self._neighbour_rules = neighbour_rules
         self._configurator = configurator
 
     async def set_policy(self, caller: Caller, box: Box, request: NetworkPolicy) -> NetworkPolicy:
-        return await self._change(caller, box, lambda _: policies.valid(request))
+        policy = policies.valid(request)
+        vouched = await self._neighbour_rules.vouch(caller, box.name, policy.allow, box.network)
+        return await self._change(caller, box, lambda _: policy, vouched)
 
     async def change_rules(self, caller: Caller, box: Box, request: ChangeRules) -> NetworkPolicy:
         def edit(policy: Network) -> Network:
@@ -36,19 +40,25 @@ class Egress:
                 )
             )
 
-        return await self._change(caller, box, edit)
+        edit(box.network)  # Refuses a bad rule before any box is looked for.
+        # A rule that the box has already is renewed.
+        vouched = await self._neighbour_rules.vouch(caller, box.name, policies.spelt(request.allow))
+        return await self._change(caller, box, edit, vouched)
 
-    async def _change(self, caller: Caller, box: Box, edit: Callable[[Network], Network]) -> NetworkPolicy:
+    async def _change(
+        self, caller: Caller, box: Box, edit: Callable[[Network], Network], vouched: Sequence[Vouched]
+    ) -> NetworkPolicy:
         """Every change to the policy of a box that exists comes through here."""
 
         def changed(config: Config) -> Config:
-            permissions.require_to_set_policy(caller, policy := edit(config.network), config.network)
+            policy = tied(edit(config.network), config.network, vouched)
+            permissions.require_to_set_policy(caller, policy, config.network)
             return replace(config, network=policy)
 
         async def change() -> NetworkPolicy:
             await self._configurator.change(box, changed)
-            policy = box.record.config.network
+            policy = policies.describe(box.network)
             box.note("policy", **asdict(policy))
-            return policies.describe(policy)
+            return policy
 
         return await box.chore("policy", change())

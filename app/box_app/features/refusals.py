@@ -3,12 +3,11 @@
 from ipaddress import IPv4Address
 
 import msgspec
-from msgspec.structs import replace
 
 from box_app.boxes import policies
 from box_app.boxes.box import Box
 from box_client.types import Refusal
-from box_hypervisor.network import rules
+from box_hypervisor.network import neighbours, rules
 from box_hypervisor.network.addresses import is_public
 from box_hypervisor.network.policy import Destination, Policy, Refused
 
@@ -28,12 +27,18 @@ class _Attempt(msgspec.Struct):
 
     @property
     def is_private(self) -> bool:
-        return bool(self.address) and not is_public(IPv4Address(self.address))
+        return bool(self.address) and not (is_public(IPv4Address(self.address)) or self.is_neighbour)
+
+    @property
+    def is_neighbour(self) -> bool:
+        return bool(self.address) and IPv4Address(self.address) in neighbours.ADDRESSES
 
     @property
     def rule(self) -> str | None:
+        if self.is_neighbour:
+            return f"{self.name}:{self.port}" if neighbours.box_named(self.name) else None
         if not self.address:
-            return self.plain_name
+            return None if neighbours.is_neighbour(self.name) else self.plain_name
         host = self.address if self.is_private else self.plain_name or self.address
         return f"{host}:{self.port}" if self.port else None
 
@@ -53,6 +58,7 @@ async def recent(box: Box) -> list[Refusal]:
     """In the order that they first appear."""
     events = await box.trail.read(0, ["refused"], EVENTS_READ, oldest=False)
     policy = policies.compiled(box.record.config.network)
+    changes = await box.trail.read(0, ["policy"], 1, oldest=False)
     by_rule: dict[str, Refusal] = {}
     for event in events:
         if event.kind != "refused":
@@ -60,10 +66,9 @@ async def recent(box: Box) -> list[Refusal]:
         attempt = msgspec.convert(event.details, _Attempt)
         if (rule := attempt.rule) is None:
             continue
-        if earlier := by_rule.get(rule):
-            by_rule[rule] = replace(earlier, reason=attempt.reason, count=earlier.count + 1, last_at=event.at)
-        else:
-            by_rule[rule] = Refusal(
-                rule, attempt.reason, 1, event.at, private=attempt.is_private, allowed=attempt.passes(policy)
-            )
+        # A rule for another box can lapse, so one that was there at the time is of no use.
+        may_pass = not attempt.is_neighbour or any(change.id > event.id for change in changes)
+        count = by_rule[rule].count + 1 if rule in by_rule else 1
+        allowed = may_pass and attempt.passes(policy)
+        by_rule[rule] = Refusal(rule, attempt.reason, count, event.at, attempt.is_private, allowed)
     return list(by_rule.values())

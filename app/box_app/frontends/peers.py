@@ -5,7 +5,7 @@ from litestar.types import ASGIApp
 from box_app.base.tasks import first_of
 from box_app.facade import Facade
 from box_app.facade.guard import Rule
-from box_app.facade.types import Caller, Link, LinkLost, messages
+from box_app.facade.types import Caller, Link, messages
 from box_app.frontends.http import forwarding
 from box_app.frontends.ssh.relayed import Relayed
 from box_client.errors import Invalid
@@ -18,17 +18,13 @@ class Peers:
         self._ssh = Relayed(facade)
 
     async def answer(self, link: Link, opening: messages.Open, request: messages.Message) -> object:
-        async def hung_up() -> object:
-            await link.lost.wait()
-            raise LinkLost("The host that asked has hung up.")
-
         if isinstance(request, messages.Web):
             await forwarding.serve_passed_on(self._app, link, opening, request)
             return None
         caller, name = await self._facade.access.by_host(opening.caller), opening.box or ""
         is_ssh = isinstance(request, messages.LogIn | messages.Dial | messages.Listen | messages.Pick)
         with self._facade.access.connection(caller, link.close, name if is_ssh else None):
-            return await first_of(self._call(caller, name, link, request), hung_up())
+            return await first_of(self._call(caller, name, link, request), link.until_lost())
 
     async def _call(self, caller: Caller, name: str, link: Link, request: messages.Message) -> object:
         facade = self._facade

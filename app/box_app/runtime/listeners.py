@@ -3,24 +3,17 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
-from typing import Protocol
 
 from box_app.audit.actor import acting_as, current_actor
-from box_app.base import bridge
 from box_app.boxes.box import Box
 from box_app.runtime.guests import Guests
 from box_app.runtime.ports import FORWARDING
 from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_hypervisor.guest import Channel, Guest
 from box_hypervisor.guest_messages import Accepted
+from box_hypervisor.network.neighbours import Port as Port
 
 MAX_CONNECTIONS = 128
-
-
-class Port(bridge.Stream, Protocol):
-    """One connection with a program in the box."""
-
-    async def wait_closed(self) -> None: ...
 
 
 PortHandler = Callable[[Port], Awaitable[None]]

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakSet
 
@@ -25,6 +26,7 @@ from box_hypervisor import process
 from box_hypervisor.driver import Disk, Driver, Shape, Vm
 from box_hypervisor.errors import GuestRefused, GuestUnreachable, HypervisorError
 from box_hypervisor.guest import FLUSH_DEADLINE, Guest
+from box_hypervisor.network.neighbours import Using
 from box_hypervisor.network.relay import Relay
 from box_hypervisor.network.terms import Terms
 from box_storage.volumes.interface import Device, Volumes
@@ -49,6 +51,8 @@ class Vms:
         self._provisioner = provisioner
         self._guest_calls = guest_calls
         self._without_init: WeakSet[Box] = WeakSet()
+        # Set by a higher layer, since it wakes the other box and may have to find its host.
+        self.connect_to_neighbour: Callable[[Box, str, int, Using], Coroutine[Any, Any, None]] | None = None
 
     def skip_init_once(self, box: Box) -> None:
         """The box's next start runs a stand-in for its /sbin/init."""
@@ -217,7 +221,9 @@ class Vms:
 
     def _terms(self, box: Box) -> Terms:
         return dataclasses.replace(
-            self._provisioner.terms(box.record), gate=box.may_run if box.is_leased else None
+            self._provisioner.terms(box.record),
+            gate=box.may_run if box.is_leased else None,
+            neighbours=self.connect_to_neighbour and partial(self.connect_to_neighbour, box),
         )
 
     async def _disk(self, box: Box) -> Disk:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address
 
+from box_hypervisor.network import neighbours
 from box_hypervisor.network.proxies import Proxies
 from box_hypervisor.network.rules import is_name
 
@@ -93,6 +94,8 @@ class AddressBook:
             if not done.cancelled():
                 done.exception()  # Nobody may be waiting for it any more.
 
+        if neighbours.is_neighbour(name):
+            return [neighbours.address_of(name)]
         await self._lookups.acquire()
         (resolving := asyncio.create_task(resolve(name))).add_done_callback(end_turn)
         return await asyncio.shield(resolving)  # Its thread cannot be stopped.

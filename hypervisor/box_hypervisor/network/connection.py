@@ -13,7 +13,7 @@ from ipaddress import IPv4Address
 
 import h11
 
-from box_hypervisor.network import address_book, swapping
+from box_hypervisor.network import address_book, neighbours, swapping
 from box_hypervisor.network.address_book import AddressBook
 from box_hypervisor.network.addresses import LOOPBACK, belongs_to_host, is_public
 from box_hypervisor.network.exchanges import Exchanges, Headers, changed, error_page
@@ -72,13 +72,7 @@ class Connection:
         failure = None
         try:
             await self._admit(accept)
-            with contextlib.closing(socket.socket()) as remote:
-                dialled = await self._dial(remote)
-                self._guest = self._guest or await accept()
-                # If it is cut short, the kernel must not deliver the rest once the box runs elsewhere.
-                dialled.reset_on_close((gate := self._terms.gate) is not None)
-                await self._carry_to(dialled)
-                dialled.reset_on_close(gate is not None and not gate())
+            await (self._visit(host, accept) if (host := self.to.neighbour) else self._go_out(accept))
             self.guest.reset_on_close(False)
         except Refused as refusal:
             self._note_refusal(refusal)
@@ -118,6 +112,28 @@ class Connection:
     def _name(self) -> str | None:
         return self.to.names[-1] if self.to.names else None
 
+    async def _go_out(self, accept: Callable[[], Awaitable[SocketStream]]) -> None:
+        with contextlib.closing(socket.socket()) as remote:
+            dialled = await self._dial(remote)
+            self._guest = self._guest or await accept()
+            # If it is cut short, the kernel must not deliver the rest once the box runs elsewhere.
+            dialled.reset_on_close((gate := self._terms.gate) is not None)
+            await self._carry_to(dialled)
+            dialled.reset_on_close(gate is not None and not gate())
+
+    async def _visit(self, host: str, accept: Callable[[], Awaitable[SocketStream]]) -> None:
+        async def use(port: neighbours.Port) -> None:
+            self.is_dialled = True
+            self._guest = self._guest or await accept()
+            self._guest.unread(self._first_bytes)
+            self._opening = None  # From here on, a refusal must not be written into the stream.
+            await neighbours.carry(self._guest, port, may_send)
+
+        may_send = self._terms.gate or (lambda: True)
+        if not (self._terms.neighbours and may_send()):
+            raise Refused("it can reach no other box for now")
+        await self._terms.neighbours(host, self.to.port, use)
+
     async def _admit(self, accept: Callable[[], Awaitable[SocketStream]]) -> None:
         if not (is_allowed := self._is_allowed()):
             await self._book.refresh(self._terms.policy.mirror_names(self.to.port), self._terms.proxies)
@@ -151,7 +167,7 @@ class Connection:
         address, port = self.to.address, self.to.port
         if self._is_to_gateway:
             address = self._book.loopback_of(self._terms.policy.mirror_names(port)) or LOOPBACK
-        names = self._book.names(address)
+        names = self._terms.policy.neighbours_at(address) or self._book.names(address)
         if is_public(address):
             self.to = Destination(address, port, names, is_the_host=belongs_to_host(address))
         else:

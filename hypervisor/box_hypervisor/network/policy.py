@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 from typing import Literal
 from urllib.parse import urlsplit
 
-from box_hypervisor.network import rules
+from box_hypervisor.network import neighbours, rules
 from box_hypervisor.network.addresses import LOOPBACK, is_public
 from box_hypervisor.network.namespace import GATEWAY
 from box_hypervisor.network.rules import MIRRORS, NameRule, NetworkRule
@@ -30,6 +30,12 @@ class Destination:
     is_stand_in: bool = False
 
     @property
+    def neighbour(self) -> str | None:
+        """The name of another box, if the address stands for that."""
+        names = (name for name in self.names if neighbours.is_neighbour(name))
+        return next((name for name in names if neighbours.address_of(name) == self.address), None)
+
+    @property
     def is_public(self) -> bool:
         return self.is_stand_in or (is_public(self.address) and not self.is_the_host)
 
@@ -48,7 +54,10 @@ class Policy:
     ) -> None:
         self.mode = mode
         allowed = [rules.parse(text) for text in allow if text != MIRRORS and mode != "off"]
-        self._names = [rule for rule in allowed if isinstance(rule, NameRule)]
+        named = [rule for rule in allowed if isinstance(rule, NameRule)]
+        self._names = [rule for rule in named if not neighbours.is_neighbour(rule.pattern)]
+        # No other rule leads to a box, not even `*`.
+        self._neighbours = [rule for rule in named if neighbours.box_named(rule.pattern)]
         self._networks = [rule for rule in allowed if isinstance(rule, NetworkRule)]
         self._denied = [NameRule(pattern) for pattern in deny if mode == "list"]
         self._has_mirrors = mode == "open" or (mode == "list" and MIRRORS in allow)
@@ -60,6 +69,8 @@ class Policy:
 
     def needs_to_be_a_mirror(self, name: str, addresses: Iterable[IPv4Address] = ()) -> bool:
         """Whether the name, or an address of it, is out of reach unless it turns out to be a mirror."""
+        if neighbours.is_neighbour(name):
+            return False
         is_unlisted = self.mode == "list" and not self._rules(name)
         is_private = any(not (is_public(each) or each.is_loopback) for each in addresses)
         return self._has_mirrors and not self.is_mirror(name) and (is_unlisted or is_private)
@@ -71,6 +82,8 @@ class Policy:
     def check_lookup(self, name: str) -> None:
         if self.mode == "off":
             raise Refused(OFF)
+        if neighbours.is_neighbour(name):
+            return  # Its address is made up, so the answer says nothing of whether there is such a box.
         if self.mode == "list" and not (rules.is_name(name) and (self._rules(name) or self.is_mirror(name))):
             raise Refused(self._why_not(name))
 
@@ -78,6 +91,10 @@ class Policy:
         """The names that the connection may ask for; none if its address is enough. Raises Refused."""
         if self.mode == "off":
             raise Refused(OFF)
+        if host := to.neighbour:
+            if any(rule.pattern == host and to.port in rule.ports for rule in self._neighbours):
+                return ()
+            raise Refused(f"no rule allows {host}:{to.port}")
         if self.mode == "open" and to.is_public:
             return ()
         for rule in self._networks:
@@ -100,6 +117,10 @@ class Policy:
             raise Refused(self._why_not(to.names[-1], to.port))
         raise Refused(f"no rule allows {to.address}:{to.port}, and no allowed name resolved to that address")
 
+    def neighbours_at(self, address: IPv4Address) -> tuple[str, ...]:
+        hosts = {rule.pattern for rule in self._neighbours} if address in neighbours.ADDRESSES else ()
+        return tuple(host for host in hosts if neighbours.address_of(host) == address)
+
     def is_mirror(self, name: str) -> bool:
         return any(name == mirror for mirror, _ in self._mirrors) and NameRule(name) not in self._denied
 
@@ -115,7 +136,7 @@ class Policy:
         return [name for name in patterns if self._rules(name)]
 
     def is_within(self, bound: "Policy") -> bool:
-        """Whether it allows nothing that `bound` does not, whatever the host's mirrors are."""
+        """Whether it allows nothing that `bound` does not, whatever the mirrors are. Other boxes aside."""
         if self.mode == "open" and bound.mode != "open":
             return False
         if self._has_mirrors and not (

@@ -16,6 +16,7 @@ import dns.rrset
 
 from box_hypervisor.network.address_book import AddressBook
 from box_hypervisor.network.namespace import GATEWAY
+from box_hypervisor.network.neighbours import is_neighbour
 from box_hypervisor.network.policy import Refused
 from box_hypervisor.network.terms import Note, Terms
 
@@ -68,6 +69,8 @@ class Resolver:
             texts = [GATEWAY if is_mirror and address.is_loopback else str(address) for address in addresses]
             return [dns.rrset.from_text_list(question.name, ADDRESS_TTL, "IN", "A", texts)]
         if question.rdtype == dns.rdatatype.AAAA:  # Boxes have no IPv6, so nothing should try it.
+            return []
+        if is_neighbour(name):
             return []
         if question.rdtype == dns.rdatatype.HTTPS and (terms.policy.mode == "list" or terms.swapper):
             return []  # These tell a client how to hide the name that it asks for.

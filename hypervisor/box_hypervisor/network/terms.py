@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from box_hypervisor.network.neighbours import Neighbours
 from box_hypervisor.network.policy import Policy
 from box_hypervisor.network.proxies import Proxies
 from box_hypervisor.network.swapping import Swapper
@@ -24,6 +25,7 @@ class Terms:
     indexes: PackageIndexes | None = None
     # For a box that another host could be given: whether it may send anything at this moment.
     gate: Callable[[], bool] | None = None
+    neighbours: Neighbours | None = None
 
 
 class Note(Protocol):

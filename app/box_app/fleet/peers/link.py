@@ -93,6 +93,10 @@ class Link:
         finally:
             timer.cancel()
 
+    async def until_lost(self) -> None:
+        await self.lost.wait()
+        raise LinkLost("The host that asked has hung up.")
+
     def close(self) -> None:
         self._writer.transport.abort()
         self.lost.set()

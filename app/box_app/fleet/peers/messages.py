@@ -8,9 +8,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
 
+from box_app.features.neighbours import Visit
 from box_client import types
 from box_hypervisor.guest_messages import Terminal
-from box_storage.archive.documents import Digest, Id, Machine
+from box_storage.archive.documents import Digest, Id, Machine, Network
 
 
 class Message(Struct, tag=True):
@@ -200,6 +201,17 @@ class Trail(Message):
     box_id: Id
     lane: Annotated[str, Meta(pattern=r"^[a-z_-]+\Z")]
     lines: bytes
+
+
+class Neighbour(Message):
+    """A connection from a box on the sender's host. Once it is welcomed, it is carried as for `Dial`."""
+
+    visit: Visit
+
+
+class Welcome(Message):
+    # The policy of the box that is visited.
+    network: Network
 
 
 class Drain(Message):
