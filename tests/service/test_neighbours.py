@@ -109,9 +109,10 @@ def test_a_closed_port_is_closed_and_a_target_that_stops_resets_its_connections(
     pair.front.allow(f"{pair.address}:9", pair.rule, mode="open")
     assert "Connection refused" in pair.front.sh(f"(true < /dev/tcp/{pair.address}/9) 2>&1; true")
     pair.front.wait_for_event("connection", error=f"Nothing in {pair.api} is listening on port 9.")
-    has_ended = pair.front.hold_open(pair.address)
-    host.api.stop(pair.api)
-    until(has_ended, "the connection has ended")
+    for command in (["stop"], ["sleep", "--force"]):
+        has_ended = pair.front.hold_open(pair.address)
+        host.cli(*command, pair.api)
+        until(has_ended, "the connection has ended")
     assert pair.is_open()
 
 

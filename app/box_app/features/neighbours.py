@@ -18,7 +18,7 @@ from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.runtime import ports
 from box_app.runtime.guests import Guests
-from box_client.errors import Forbidden
+from box_client.errors import Forbidden, Unreachable
 from box_hypervisor.network.neighbours import Port, Using, box_named
 from box_hypervisor.network.policy import Refused
 from box_storage.archive.documents import Network
@@ -94,6 +94,8 @@ class Neighbours:
                 if not policies.is_within(now, theirs):  # The source's host judges by the earlier one.
                     raise Forbidden(f"the network policy of {visit.target} was loosened")
                 theirs = now
+            if target.state == "asleep":  # It was forced to. A new connection wakes it, and this one cannot.
+                raise Unreachable(f"{visit.target} was put to sleep.")
 
         with acting_as(Actor(f"the box {visit.source}")):
             try:
