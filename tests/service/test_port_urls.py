@@ -2,6 +2,9 @@
 
 import asyncio
 import hashlib
+import re
+import subprocess
+import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,7 +17,7 @@ from box_client.types import BoxSettings, DefineService, Fork
 from tests.support import echo_server
 from tests.support.browser import chromium
 from tests.support.host import SMALL
-from tests.support.manual import command_in
+from tests.support.manual import DOCS, command_in
 
 
 def serve(host, name, *ports):
@@ -203,3 +206,11 @@ def test_the_sdk_calls_a_url_that_need_not_resolve(host, shop):
     for method, path, port in (("GET", host.url, 80), ("GET", "/\n", 80), ("G T", "/", 80), ("GET", "/", -1)):
         with pytest.raises(errors.Invalid):
             host.api.request(shop, method, path, port)
+
+
+def test_the_manuals_program_runs(host):
+    serve(host, host.create("dev").name, 3000, 8000)
+    (program,) = re.findall(r"(?s)```python\n(.*?)```", (DOCS / "ports.md").read_text())
+    printed = subprocess.check_output([sys.executable, "-c", program], env=host.env, text=True)
+    host.api.delete("dev", purge=True)
+    assert re.match(r'http://8000-dev\.\S+\n200 {"path": "/items", "port": 8000', printed)
