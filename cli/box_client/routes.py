@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Callable, Sequence
 from types import NoneType
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 import msgspec
 
@@ -13,6 +13,10 @@ from box_client.names import box_route as _box
 from box_client.names import segment as _segment
 from box_client.operations import Download, EventPages, MayBreakOff, ask, send, upload
 from box_client.transport import Content, Transport, as_bytes
+from box_client.visits import RequestOptions, Visit
+
+if TYPE_CHECKING:
+    import httpx
 
 ProcessT = TypeVar("ProcessT")
 TunnelT = TypeVar("TunnelT")
@@ -238,8 +242,35 @@ class Routes(Generic[ProcessT, TunnelT]):
         return ask("GET", f"{_box(name)}/refusals", list[types.Refusal])
 
     @call
-    def login_link(self, name: str) -> Call[types.LoginLink]:
-        return ask("POST", f"{_box(name)}/login-link", types.LoginLink)
+    def url(self, name: str, port: int | None = None) -> Call[str]:
+        """The box's main URL, or that port's own."""
+        if port is None:
+            return Routes.info(self, name).then(lambda box: box.url)
+        return Routes.port_url(self, name, port).then(lambda found: found.url)
+
+    @call
+    def port_url(self, name: str, port: int, *, public: bool | None = None) -> Call[types.PortUrl]:
+        """With `public`, it also changes who may use the URL."""
+        if not (isinstance(port, int) and 1 <= port <= 65535):
+            raise errors.Invalid(f"A port is a number between 1 and 65535, not {port!r}.")
+        route = f"{_box(name)}/urls/{port}"
+        if public is None:
+            return ask("GET", route, types.PortUrl)
+        return ask("PUT", route, types.PortUrl, types.UrlSettings(public))
+
+    @call
+    def login_link(
+        self, name: str, port: int | None = None, *, also: Sequence[int] = ()
+    ) -> Call[types.LoginLink]:
+        """The pages at that URL can then call the ports in `also`, as a front end calls its API."""
+        return ask("POST", f"{_box(name)}/login-link", types.LoginLink, port=port, also=list(also))
+
+    @call
+    def request(
+        self, name: str, method: str, path: str, port: int | None = None, **options: Unpack[RequestOptions]
+    ) -> Call["httpx.Response"]:
+        """To the box's URL, which need not resolve. No status raises, and no redirect is followed."""
+        return Visit(Routes.url(self, name, port), method, path, options)
 
     @call
     def connect(self, name: str, port: int) -> Call[TunnelT]:

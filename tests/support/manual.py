@@ -1,6 +1,7 @@
 """Runs the manual's own examples."""
 
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -16,16 +17,24 @@ box() {
 """
 
 
+def text_of(page):
+    return (ROOT / f"docs/{page}.md").read_text()
+
+
 def blocks_under(page, heading, language="sh"):
-    section = re.search(rf"(?s)(?:^|\n)#+ {heading}\n(.*?)(?=\n#+ |\Z)", (ROOT / "docs" / page).read_text())[
-        1
-    ]
+    section = re.search(rf"(?s)(?:^|\n)#+ {heading}\n(.*?)(?=\n##+ |\Z)", text_of(page))[1]
     return re.findall(rf"(?s)```{language}\n(.*?)```", section)
 
 
-def run_as_reader(host, *argv):
+def command_in(page, start):
+    """The arguments of the one `box` command that starts so."""
+    (line,) = [line for line in text_of(page).splitlines() if line.startswith(start)]
+    return shlex.split(line, comments=True)[1:]
+
+
+def run_as_reader(host, *argv, **variables):
     """In the host's folder, with its `box` command. Returns what was printed."""
-    env = host.env | {"PATH": f"{Path(BOX).parent}:{host.env['PATH']}"}
+    env = host.env | {"PATH": f"{Path(BOX).parent}:{host.env['PATH']}", **variables}
     done = subprocess.run(
         argv, env=env, cwd=host.folder, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
@@ -33,5 +42,5 @@ def run_as_reader(host, *argv):
     return done.stdout
 
 
-def follow(host, page, heading, which=0):
-    return run_as_reader(host, "bash", "-ec", SMALLER + blocks_under(page, heading)[which])
+def follow(host, page, heading, which=0, **variables):
+    return run_as_reader(host, "bash", "-ec", SMALLER + blocks_under(page, heading)[which], **variables)

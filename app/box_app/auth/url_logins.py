@@ -1,7 +1,8 @@
-"""Lets a browser in to one box's private URL, without giving it a token."""
+"""Lets a browser in to one private URL of a box, without giving it a token."""
 
 import hmac
 import secrets
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -20,9 +21,19 @@ MAX_TICKETS = 1000
 
 
 class _Ticket(NamedTuple):
-    box_id: str
+    site: str
     token: TokenRecord
     expiry: float
+    further_links: list[str]
+    is_for_a_page: bool
+
+
+class UrlLogin(NamedTuple):
+    cookie: str
+    # The browser is to open these too, from a page at this URL.
+    further_links: list[str]
+    # Whether it came from such a link.
+    is_for_a_page: bool
 
 
 class UrlLogins:
@@ -38,23 +49,32 @@ class UrlLogins:
             await self._catalog.set_fact("cookie_key", key := secrets.token_hex(32))
         self.key = bytes.fromhex(key)
 
-    def link(self, box: Box, caller: Caller) -> LoginLink:
+    def link(
+        self, box: Box, caller: Caller, port: int | None, url: str, also: Mapping[int, str]
+    ) -> LoginLink:
+        """`also` has the URLs of other ports, which the pages at `url` are to be let in to."""
+
+        def issue(url: str, ticket: _Ticket) -> str:
+            self._tickets[text := secrets.token_urlsafe(24)] = ticket
+            if len(self._tickets) > MAX_TICKETS:
+                del self._tickets[next(iter(self._tickets))]
+            return f"{url}{LOGIN_PATH}?ticket={text}"
+
         if (token := self._tokens.with_digest(caller.id or "")) is None:
             raise Unauthorized("The token has been revoked.")
-        ticket, expiry = secrets.token_urlsafe(24), self._clock.now().timestamp() + TICKET_LIFETIME
-        self._tickets[ticket] = _Ticket(box.id, token, expiry)
-        if len(self._tickets) > MAX_TICKETS:
-            del self._tickets[next(iter(self._tickets))]
-        return LoginLink(f"{box.url}{LOGIN_PATH}?ticket={ticket}", datetime.fromtimestamp(expiry, UTC))
+        expiry = self._clock.now().timestamp() + TICKET_LIFETIME
+        further = [issue(also[each], _Ticket(_site(box, each), token, expiry, [], True)) for each in also]
+        link = issue(url, _Ticket(_site(box, port), token, expiry, further, False))
+        return LoginLink(link, datetime.fromtimestamp(expiry, UTC))
 
-    def redeem(self, box: Box, ticket: str) -> str | None:
-        """The cookie's value."""
-        found = self._tickets.pop(ticket, None)
-        if found is None or found.box_id != box.id or found.expiry < self._clock.now().timestamp():
+    def redeem(self, box: Box, port: int | None, ticket: str) -> UrlLogin | None:
+        found, now = self._tickets.pop(ticket, None), self._clock.now().timestamp()
+        if found is None or found.site != _site(box, port) or found.expiry < now:
             return None
-        return self._cookie(box, found.token, int(self._clock.now().timestamp()) + COOKIE_LIFETIME)
+        cookie = self._cookie(found.site, found.token, int(now) + COOKIE_LIFETIME)
+        return UrlLogin(cookie, found.further_links, found.is_for_a_page)
 
-    def token_behind(self, box: Box, cookie: str) -> TokenRecord | None:
+    def token_behind(self, box: Box, port: int | None, cookie: str) -> TokenRecord | None:
         """A cookie is good only as long as the token that it was made with."""
         name, _, expiry = cookie.rpartition(".")[0].rpartition(".")
         token = self._tokens.named(name)
@@ -64,9 +84,14 @@ class UrlLogins:
             or int(expiry[:12]) < self._clock.now().timestamp()
         ):
             return None
-        expected = self._cookie(box, token, int(expiry[:12]))
+        expected = self._cookie(_site(box, port), token, int(expiry[:12]))
         return token if hmac.compare_digest(cookie.encode(), expected.encode()) else None
 
-    def _cookie(self, box: Box, token: TokenRecord, expiry: int) -> str:
-        signature = hmac.digest(self.key, f"{box.id} {token.digest} {expiry}".encode(), "sha256")
+    def _cookie(self, site: str, token: TokenRecord, expiry: int) -> str:
+        signature = hmac.digest(self.key, f"{site} {token.digest} {expiry}".encode(), "sha256")
         return f"{token.name}.{expiry}.{signature.hex()}"
+
+
+def _site(box: Box, port: int | None) -> str:
+    """What a ticket or a cookie opens."""
+    return box.id if port is None else f"{box.id}:{port}"

@@ -6,9 +6,13 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
+from box_app.base.tasks import first_of
 from box_app.boxes.lease import Lease
+from box_app.boxes.sites import Sites
 from box_app.facade.guard import Rule
-from box_app.facade.types import Caller, Link, messages
+from box_app.facade.types import Caller, Link, Site, messages
+from box_app.features.neighbours import Neighbours
+from box_app.fleet import neighbours
 from box_app.fleet.parts import Fleet
 from box_app.fleet.peers import listening
 from box_app.fleet.peers.dialling import passed
@@ -17,6 +21,8 @@ from box_app.fleet.peers.dialling import passed
 @dataclass(frozen=True)
 class Routing:
     _lease: Lease
+    _sites: Sites
+    _neighbours: Neighbours
     _fleet: Fleet | None
 
     @property
@@ -26,6 +32,10 @@ class Routing:
     def require_healthy(self) -> None:
         """A load balancer should send nothing to a host that is cut off."""
         self._lease.require()
+
+    async def site_at(self, label: str) -> Site:
+        """Where the URL with that label leads."""
+        return await self._sites.at(label)
 
     def is_here(self, name: str) -> bool:
         return self._fleet is None or self._fleet.router.own(name.lower()) is not None
@@ -65,6 +75,9 @@ class Routing:
         assert fleet
 
         async def answer(link: Link, opening: messages.Open, request: messages.Message) -> object:
+            if isinstance(request, messages.Neighbour):
+                await first_of(neighbours.answer(self._neighbours, link, request), link.until_lost())
+                return None
             if opening.caller or opening.box:
                 return await for_callers(link, opening, request)
             return await fleet.answerer.answer(request)

@@ -84,7 +84,7 @@ class Dispatcher:
             box = await self._creator.create(caller, request, warn, self._starting(request.host))
             return (await self._start_all(caller, [box], request.host))[0]
 
-        caller.require("manage", validation.valid_name(request.name))
+        caller.require("manage", validation.valid_box_name(request.name))
         chosen = None if request.host is None else await self._placement.named(request.host)
         if request.source is not None:
             return await self.beside(

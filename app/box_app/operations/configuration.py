@@ -87,5 +87,5 @@ class Configurator:
                 self._uploads.request(box)
                 await self.tell_guest(box)
 
-        caller.require("manage", name := validation.valid_name(new_name))
+        caller.require("manage", name := validation.valid_box_name(new_name))
         await box.operate("rename", rename)

@@ -33,6 +33,7 @@ def describe(box: Box) -> BoxInfo:
         notice=_notice(box),
         url=box.url,
         public=config.public,
+        public_ports=config.public_ports,
         http_port=box.http_port,
         before_sleep=config.before_sleep,
         after_wake=config.after_wake,

@@ -66,10 +66,20 @@ class Wake(Struct, frozen=True):
     last_error: str | None = None
 
 
+class Neighbour(Struct, frozen=True):
+    """What a rule that names another box is tied to."""
+
+    rule: str
+    box_id: Id
+    # The digest of the token that added it, unless that was the admin token.
+    credential: str | None = None
+
+
 class Network(Struct, frozen=True):
     mode: Literal["open", "off", "list"] = "open"
     allow: list[str] = []
     deny: list[str] = []
+    neighbours: list[Neighbour] = []
 
 
 class Secret(Struct, frozen=True):
@@ -106,11 +116,16 @@ class Config(Struct, frozen=True):
     # From its image: USER or USER:GID, and the folder that commands start in.
     user: str | None = None
     workdir: str | None = None
+    # Those whose own URLs need no token. `public` is about the main URL alone.
+    public_ports: list[Port] = []
     expires_at: Moment | None = None
+
+    def is_public(self, port: int | None) -> bool:
+        return self.public if port is None else port in self.public_ports
 
     def for_a_copy(self) -> "Config":
         """A copy is seen by nobody, and does nothing, until its owner says so."""
-        return msgspec.structs.replace(self, public=False, wakes=[], expires_at=None)
+        return msgspec.structs.replace(self, public=False, public_ports=[], wakes=[], expires_at=None)
 
     def has_expired(self, now: datetime) -> bool:
         return self.expires_at is not None and self.expires_at <= now

@@ -17,7 +17,6 @@ from box_app.facade.types import (
     Command,
     Exit,
     Link,
-    LinkLost,
     Listener,
     Login,
     Messenger,
@@ -26,11 +25,10 @@ from box_app.facade.types import (
     Terminal,
     exit_code,
     messages,
+    peer_ports,
 )
 from box_client.errors import BoxError
 
-# How long the other host may take to pass on the last bytes of a connection.
-CLOSING_DEADLINE = 30
 # So many pieces of input may be on their way. A signal must never wait behind more than that host will read.
 WRITES_AHEAD = 4
 
@@ -174,51 +172,11 @@ class RemoteListener:
         await self._has_ended.wait()
 
 
-class _RemotePort:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._is_over = False
-
-    async def read(self) -> Chunk | None:
-        message = await self._receive()
-        return Chunk(message.data, False) if isinstance(message, messages.Data) else None
-
-    async def write(self, data: bytes) -> bool:
-        with contextlib.suppress(LinkLost):
-            if not self._is_over:
-                await self._link.send(messages.Data(data))
-                return True
-        return False
-
-    def write_eof(self) -> None:
-        if not self._is_over:
-            self._link.post(messages.Eof())
-
-    async def wait_closed(self) -> None:
-        while not self._is_over:
-            await self._receive()
-
-    async def close(self) -> None:
-        self._link.post(messages.Closed())
-        with contextlib.suppress(OSError):
-            async with asyncio.timeout(CLOSING_DEADLINE):
-                await self.wait_closed()
-
-    async def _receive(self) -> messages.Message:
-        try:
-            message = await self._link.receive()
-        except BoxError as error:
-            self._is_over = True
-            raise ConnectionResetError(str(error)) from None
-        self._is_over = isinstance(message, messages.Done)
-        return message
-
-
 @contextlib.asynccontextmanager
 async def _port(link: Link, request: messages.Message) -> AsyncIterator[Port]:
-    await _begin(link, request)
-    yield (port := _RemotePort(link))
-    await port.close()
+    await link.send(request)
+    async with peer_ports.carried(link) as port:
+        yield port
 
 
 async def _begin(link: Link, request: messages.Message) -> messages.Started:

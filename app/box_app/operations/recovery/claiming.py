@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from box_app.boxes import changes
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
-from box_app.boxes.validation import valid_name
+from box_app.boxes.validation import valid_box_name, valid_name
 from box_app.catalog.catalog import RECOVERING, Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord, Resources
 from box_app.host.image_library import ImageLibrary
@@ -87,7 +87,11 @@ class Claimer:
         while True:
             if owner is None or owner.purged:
                 raise NotFound("The box has just gone from the bucket.")
-            name = valid_name(request.copy_as if request.copy_as is not None else owner.settings.name)
+            name = (
+                valid_name(owner.settings.name)
+                if request.copy_as is None
+                else valid_box_name(request.copy_as)
+            )
             if request.copy_as is None:
                 await self._clear_the_way(box_id, owner, request)
             problems: list[Problem] = []
