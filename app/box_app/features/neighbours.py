@@ -104,6 +104,7 @@ class Neighbours:
                 target.trail.note_unless_recent("denied", {"box": target.name, "reason": str(refusal)}, QUIET)
                 raise
             async with ports.connected(self._guests, target, visit.port, "another box is connected") as port:
+                target.mark_used()
                 check()
                 await first_of(visiting(port, theirs), self._keep_checking(check))
 

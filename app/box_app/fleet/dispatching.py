@@ -28,6 +28,7 @@ from box_client.errors import BoxError, NoMemory
 from box_client.types import BoxInfo, CreateBox, Fork
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Dispatcher:
@@ -61,8 +62,8 @@ class Dispatcher:
         caller: Caller,
         request: messages.Message,
         kind: type[T],
-        here: Callable[[], Awaitable[T]],
-    ) -> T:
+        here: Callable[[], Awaitable[U]],
+    ) -> T | U:
         """On the host that has the box of that name. If there is none, here."""
         if not caller.sees(name):
             return await here()  # It is refused, without learning whether there is such a box.

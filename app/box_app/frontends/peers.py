@@ -43,6 +43,9 @@ class Peers:
                 return await facade.boxes.create(caller, asked)
             case messages.Delete(purge):
                 await facade.boxes.delete(caller, name, purge=purge)
+                await facade.routing.settle(name)
+            case messages.Lend(checkpoint):
+                return await facade.loans.lend(caller, name, checkpoint)
             case messages.Build(image, asked_to_build):
                 return await facade.images.build(caller, image, asked_to_build)
             case messages.Grant(asked_to_grant):

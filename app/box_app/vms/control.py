@@ -142,8 +142,7 @@ class Vms:
                 self._without_init.discard(box)
                 box.mark_disk_changed()
             elif hello.machine_id != box.id:  # These processes were saved in another box.
-                await unless_held_up(box, guest.rename(await self._provisioner.provision(box.record)))
-                box.mark_disk_changed()
+                await self._identify(box, running, guest)
         except BaseException:
             guest.disconnect()
             raise
@@ -161,9 +160,11 @@ class Vms:
             await self.grow_disk(box)
 
     async def configure(self, box: Box) -> None:
-        """Tells a running guest of any change to its services and variables."""
+        """Tells a running guest of any change to its name, services and variables."""
         setup = await self._provisioner.setup(box.record)
         if (running := box.running) and box.guest and running.setup_digest != setup.digest:
+            if (running.setup_digest or "").partition(" ")[0] != box.name:
+                await self._identify(box, running, box.guest)
             await unless_held_up(box, box.guest.configure(setup))
             running.setup_digest = setup.digest
 
@@ -209,6 +210,11 @@ class Vms:
             finally:
                 await running.vm.kill()
         await process.kill_recorded(box.folder.process)  # One that could not be adopted.
+
+    async def _identify(self, box: Box, running: Running, guest: Guest) -> None:
+        await unless_held_up(box, guest.rename(await self._provisioner.provision(box.record)))
+        running.setup_digest = box.name
+        box.mark_disk_changed()
 
     def _attach(self, box: Box, vm: Vm) -> None:
         relay = Relay(vm.listeners, self._terms(box), box.address_book, box.note)

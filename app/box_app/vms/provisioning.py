@@ -69,7 +69,10 @@ class Provisioner:
         placeholders = {secret.name: swapping.placeholder(secret.name) for secret in record.config.secrets}
         environment |= record.config.env | placeholders
         setup = Setup(environment, services, authority, record.config.user, record.config.workdir)
-        return replace(setup, digest=hashlib.sha256(msgspec.json.encode(setup)).hexdigest())
+        # The agent gives this back at every wake, which also shows whether it knows the box's present name.
+        return replace(
+            setup, digest=f"{record.name} {hashlib.sha256(msgspec.json.encode(setup)).hexdigest()}"
+        )
 
     def _swapper(self, config: Config) -> swapping.Swapper | None:
         key = config.authority and self._vault.get(config.authority)

@@ -78,6 +78,12 @@ class Delete(Message):
     purge: bool
 
 
+class Lend(Message):
+    """The box as it is now, unless a checkpoint is named. The answer comes once that is in the bucket."""
+
+    checkpoint: str | None
+
+
 class Build(Message):
     image: str
     request: types.BuildImage
