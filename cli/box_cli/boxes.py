@@ -106,6 +106,7 @@ def info(name: str, as_json: bool) -> None:
         "Host": box.host,
         "Kept awake by": awake if box.state == "running" else None,
         "URL": f"{box.url} ({'public' if box.public else 'private'}), to port {box.http_port}",
+        "Public ports": ", ".join(map(str, box.public_ports)) or None,
         "Network": network.summary(box.network),
         "Image": box.image,
         "User": box.user,

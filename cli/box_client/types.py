@@ -123,6 +123,7 @@ class BoxInfo(Struct):
     created_by: Annotated[str, Meta(description="Such as `token ci`")] | None = None
     parent: Annotated[str, Meta(description="The `BOX@CHECKPOINT` that it was forked from")] | None = None
     last_used_at: Annotated[datetime, Meta(description="When a caller last needed it running")] | None = None
+    public_ports: Annotated[list[int], Meta(description="Those whose own URLs need no token")] = []
 
 
 class BoxUsage(Struct):
@@ -292,6 +293,16 @@ class SecretInfo(Struct):
     in_url: bool
     set_at: datetime
     missing: Annotated[bool, Meta(description="This host lacks the value, so it must be set again")]
+
+
+class PortUrl(Struct):
+    url: str
+    public: bool
+    port: int
+
+
+class UrlSettings(Request):
+    public: Annotated[bool, Meta(description="Whether the URL needs no token")]
 
 
 class LoginLink(Struct):

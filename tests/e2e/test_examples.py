@@ -13,7 +13,7 @@ from tests.support.marks import heavy
 
 ROOT = Path(__file__).parents[2]
 PAGES = heavy("README", "events", "secrets", "access", "api", "console", seconds=20)
-PAGES += heavy("boxes", "checkpoints", "living", "network", "images", seconds=60)
+PAGES += heavy("boxes", "checkpoints", "living", "ports", "network", "images", seconds=60)
 # Other tests do these with servers of their own, or take many minutes over them.
 LEFT_OUT = re.compile(
     r"^deploy/|^tests/|^box serve|^box login|^curl .*github|^git clone|docker|--package|image (remove )?tools"
@@ -98,6 +98,20 @@ def test_the_shells_examples_run(service, desk, page):
             line for line in block.splitlines() if re.match("box |curl ", line) and not LEFT_OUT.search(line)
         ]
         provide_boxes(service, "\n".join(lines))
+        if page == "ports":
+            service.cli(
+                "service",
+                "add",
+                "dev",
+                "web",
+                "--port",
+                "8000",
+                "--cwd",
+                "/workspace",
+                "--",
+                "python3",
+                "app.py",
+            )
         for line in lines:
             line = line.replace("localhost:7070", service.url).replace("curl ", "curl --fail ")
             desk("bash", "-ec", AS_A_PERSON + line)

@@ -14,6 +14,7 @@ TABLE = {
         GET {BOX}/stat, GET {BOX}/files, GET {BOX}/folders, GET {BOX}/sessions, GET {BOX}/wakes,
         GET {BOX}/services, GET {BOX}/services/{{id}}, GET {BOX}/services/{{id}}/logs,
         GET {BOX}/events, GET {BOX}/network, GET {BOX}/refusals, GET {BOX}/secrets,
+        GET {BOX}/urls/{{port}},
         GET /v1/sprites, GET {SPRITE}, GET {SPRITE}/exec, GET {SPRITE}/fs/read, GET {SPRITE}/fs/list,
         GET {SPRITE}/checkpoints, GET {SPRITE}/checkpoints/{{id}}, GET {SPRITE}/policy/network,
         GET {SPRITE}/services, GET {SPRITE}/services/{{id}}, GET {SPRITE}/services/{{id}}/logs
@@ -40,7 +41,7 @@ TABLE = {
         POST /v1/boxes, DELETE {BOX}, POST {BOX}/fork, POST {BOX}/archive,
         POST {BOX}/checkpoints/{{id}}/restore, PUT {BOX}/network, PATCH {BOX}/network,
         POST /v1/sprites, PUT {SPRITE}, DELETE {SPRITE}, POST {SPRITE}/checkpoints/{{id}}/restore,
-        POST {SPRITE}/policy/network, POST {BOX}/move,
+        POST {SPRITE}/policy/network, POST {BOX}/move, PUT {BOX}/urls/{{port}},
         POST /v1/delete, POST {BOX}/rename, POST {BOX}/restore
     """,
     "admin": f"""
@@ -84,6 +85,7 @@ ARGUMENTS = {
     f"POST {BOX}/services/{{id}}/signal": {"signal": "HUP"},
     f"POST {BOX}/wakes": {"when": "1h"},
     f"PUT {BOX}/network": {"mode": "off"},
+    f"PUT {BOX}/urls/{{port}}": {"public": False},
     f"PATCH {BOX}/network": {"deny": ["site.test"]},
     f"PUT {BOX}/secrets/{{secret}}": {"value": "hush", "hosts": ["site.test"]},
     f"PUT {SPRITE}": {"labels": ["new"]},

@@ -3,6 +3,7 @@
 from functools import partial
 
 from box_app.base.progress import Progress
+from box_app.boxes.finder import Finder
 from box_app.boxes.lease import Lease
 from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import Catalog
@@ -22,6 +23,7 @@ from box_app.features.secrets import Secrets
 from box_app.features.services import Services
 from box_app.features.wakes import Wakes
 from box_app.fleet.credentials import FleetHostKey, FleetKeys, FleetTokens
+from box_app.fleet.finder import FleetFinder
 from box_app.fleet.firings import note_firing
 from box_app.fleet.listing import FleetQuotas, Listing
 from box_app.fleet.tables import Tables
@@ -49,6 +51,7 @@ from box_app.operations.deletion import Deleter
 from box_app.operations.expiry import Expirer
 from box_app.operations.inspection import Inspector
 from box_app.operations.lending import Lender
+from box_app.operations.neighbour_rules import NeighbourRules
 from box_app.operations.recovery.claiming import Claimer
 from box_app.operations.recovery.fetching import Fetcher
 from box_app.operations.recovery.reading import Reader
@@ -171,7 +174,7 @@ class Core:
         # vms
         provisioner = Provisioner(vault, mirrors)
         self.guest_calls = GuestCalls()
-        vms = Vms(driver, volumes, provisioner, self.guest_calls)
+        self.vms = vms = Vms(driver, volumes, provisioner, self.guest_calls)
         scratch = Scratch(driver, volumes, vm_files, capacity)
         self.spares = spares = Spares(
             driver, volumes, vm_files, images, capacity, provisioner, clock, settings.spares
@@ -211,6 +214,8 @@ class Core:
         self.guests = guests = Guests(power)
 
         # operations
+        self.finder = FleetFinder(registry, tables.directory) if tables else Finder(registry)
+        neighbour_rules = NeighbourRules(self.finder, self.tokens)
         self.controls = Controls(power, hooks)
         self.configurator = configurator = Configurator(vms, power, uploads, quotas)
         self.checkpointer = checkpointer = Checkpointer(
@@ -264,6 +269,7 @@ class Core:
             deleter,
             uploads,
             clock,
+            neighbour_rules,
         )
         self.archiver = archiver = Archiver(
             catalog, vm_files, saved_vms, vms, power, checkpointer, compactor, archives, uploads, progress
@@ -296,7 +302,7 @@ class Core:
         # features
         self.services = Services(guests, power, configurator)
         self.wakes = Wakes(guests, configurator, partial(note_firing, tables, publisher) if tables else None)
-        self.egress = Egress(configurator)
+        self.egress = Egress(configurator, neighbour_rules)
         self.secrets = Secrets(vault, registry, configurator)
         self.importer = Importer(images, progress)
         self.image_builder = ImageBuilder(

@@ -8,7 +8,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 from box_app.audit.actor import acting_as
@@ -39,6 +39,8 @@ class Rule:
     holds: bool = True
     # Whether it can be about a box that has been deleted.
     may_be_gone: bool = False
+    # With `public`: the port whose own URL must be public, in place of the main URL.
+    port: int | None = None
 
 
 class Guard:
@@ -88,7 +90,7 @@ class Guard:
 
     def _check(self, caller: Caller, rule: Rule, name: str | None) -> None:
         box = self._find(name)
-        if box and rule.public and box.record.config.public:
+        if box and rule.public and box.record.config.is_public(rule.port):
             return
         if not self._credentials.is_valid(caller):
             raise Unauthorized(NO_CREDENTIAL)
@@ -145,9 +147,11 @@ def rule_of(call: Any) -> Rule:
 
 def _guarded(rule: Rule, takes_box: bool, method: Any) -> Any:
     @contextlib.contextmanager
-    def admitted(guard: Guard, caller: Caller, arguments: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    def admitted(
+        guard: Guard, caller: Caller, arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> Iterator[tuple[Any, ...]]:
         name = arguments[0] if rule.names_box else None
-        guard.admit(caller, rule, name)
+        guard.admit(caller, replace(rule, port=options.get("port")) if rule.public else rule, name)
         with guard.noting_refusals(caller, name):
             yield (guard.box(caller, arguments[0]), *arguments[1:]) if takes_box else arguments
 
@@ -165,7 +169,7 @@ def _guarded(rule: Rule, takes_box: bool, method: Any) -> Any:
     async def call(calls: Calls, caller: Caller, /, *given: Any, **options: Any) -> Any:
         with (
             acting_as(caller.actor),
-            admitted(calls._guard, caller, given) as arguments,
+            admitted(calls._guard, caller, given, options) as arguments,
             using(caller, arguments),
         ):
             return await method(calls, caller, *arguments, **options)
@@ -174,7 +178,7 @@ def _guarded(rule: Rule, takes_box: bool, method: Any) -> Any:
     async def opening(calls: Calls, caller: Caller, /, *given: Any, **options: Any) -> AsyncIterator[Any]:
         with acting_as(caller.actor):
             async with contextlib.AsyncExitStack() as opened:
-                with admitted(calls._guard, caller, given) as arguments:
+                with admitted(calls._guard, caller, given, options) as arguments:
                     opened.enter_context(using(caller, arguments))
                     handle = await opened.enter_async_context(method(calls, caller, *arguments, **options))
                 yield handle

@@ -220,6 +220,7 @@ def _owner_from(entry: Entry) -> Owner:
     info, place = entry.row.listed.info, entry.place
     config = Config(
         public=info.public,
+        public_ports=info.public_ports,
         before_sleep=info.before_sleep,
         after_wake=info.after_wake,
         labels=info.labels,

@@ -39,9 +39,9 @@ def create_app(facade: Facade, settings: Settings, spools: Spools) -> ASGIApp:
                 return await refuse(scope, send, error)
             await gate.serve_as(caller, routes, scope, receive, send)
         elif opening:
-            await urls.serve(opening.box or "", scope, receive, send)
-        elif (name := settings.domain.box_named_by(host)) is not None:
-            await urls.serve(name, scope, receive, send)
+            await urls.serve_passed_on(opening.box or "", scope, receive, send)
+        elif (label := settings.domain.label_in(host)) is not None:
+            await urls.serve(label, scope, receive, send)
         else:
             await gate.authenticate(with_mcp, scope, receive, send)
 

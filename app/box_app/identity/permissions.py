@@ -43,6 +43,7 @@ def require_within_reach(caller: Caller, name: str, policy: Network) -> None:
 
 def stricter_holder(caller: Caller, policy: Network) -> Holder | None:
     """A box that holds the caller's grant, and could get round its own policy by way of this one."""
+    policy = policies.without_neighbours(policy, caller.sees)  # The grant reaches those anyway.
     stricter = (box for box in caller.holders if not policies.is_within(policy, box.network))
     return next(stricter, None)
 

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakSet
 
@@ -25,6 +26,7 @@ from box_hypervisor import process
 from box_hypervisor.driver import Disk, Driver, Shape, Vm
 from box_hypervisor.errors import GuestRefused, GuestUnreachable, HypervisorError
 from box_hypervisor.guest import FLUSH_DEADLINE, Guest
+from box_hypervisor.network.neighbours import Using
 from box_hypervisor.network.relay import Relay
 from box_hypervisor.network.terms import Terms
 from box_storage.volumes.interface import Device, Volumes
@@ -49,6 +51,8 @@ class Vms:
         self._provisioner = provisioner
         self._guest_calls = guest_calls
         self._without_init: WeakSet[Box] = WeakSet()
+        # Set by a higher layer, since it wakes the other box and may have to find its host.
+        self.connect_to_neighbour: Callable[[Box, str, int, Using], Coroutine[Any, Any, None]] | None = None
 
     def skip_init_once(self, box: Box) -> None:
         """The box's next start runs a stand-in for its /sbin/init."""
@@ -138,8 +142,7 @@ class Vms:
                 self._without_init.discard(box)
                 box.mark_disk_changed()
             elif hello.machine_id != box.id:  # These processes were saved in another box.
-                await unless_held_up(box, guest.rename(await self._provisioner.provision(box.record)))
-                box.mark_disk_changed()
+                await self._identify(box, running, guest)
         except BaseException:
             guest.disconnect()
             raise
@@ -157,9 +160,11 @@ class Vms:
             await self.grow_disk(box)
 
     async def configure(self, box: Box) -> None:
-        """Tells a running guest of any change to its services and variables."""
+        """Tells a running guest of any change to its name, services and variables."""
         setup = await self._provisioner.setup(box.record)
         if (running := box.running) and box.guest and running.setup_digest != setup.digest:
+            if (running.setup_digest or "").partition(" ")[0] != box.name:
+                await self._identify(box, running, box.guest)
             await unless_held_up(box, box.guest.configure(setup))
             running.setup_digest = setup.digest
 
@@ -206,6 +211,11 @@ class Vms:
                 await running.vm.kill()
         await process.kill_recorded(box.folder.process)  # One that could not be adopted.
 
+    async def _identify(self, box: Box, running: Running, guest: Guest) -> None:
+        await unless_held_up(box, guest.rename(await self._provisioner.provision(box.record)))
+        running.setup_digest = box.name
+        box.mark_disk_changed()
+
     def _attach(self, box: Box, vm: Vm) -> None:
         relay = Relay(vm.listeners, self._terms(box), box.address_book, box.note)
         now = box.clock.monotonic()
@@ -217,7 +227,9 @@ class Vms:
 
     def _terms(self, box: Box) -> Terms:
         return dataclasses.replace(
-            self._provisioner.terms(box.record), gate=box.may_run if box.is_leased else None
+            self._provisioner.terms(box.record),
+            gate=box.may_run if box.is_leased else None,
+            neighbours=self.connect_to_neighbour and partial(self.connect_to_neighbour, box),
         )
 
     async def _disk(self, box: Box) -> Disk:
