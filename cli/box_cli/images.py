@@ -7,9 +7,10 @@ from typing import IO, Any
 
 import click
 
-from box_cli import folders
+from box_cli.copy import warn
 from box_cli.exec import env_option
 from box_cli.output import json_option, local_time, progress, report, table
+from box_client import folders, tars
 from box_client.client import Client
 from box_client.errors import Invalid
 from box_client.text import MAX_FILE_SIZE, decode_exactly
@@ -105,14 +106,14 @@ def remove(name: str, as_json: bool) -> None:
 
 def _archive(source: str) -> Iterator[bytes]:
     if source == "-":
-        return folders.blocks(sys.stdin.buffer)
+        return tars.blocks(sys.stdin.buffer)
     if not (path := Path(source)).exists():
         raise Invalid(f"There is no file {source}. For an image in a registry, give {REGISTRY}REFERENCE.")
     if not path.is_dir():
-        return folders.blocks(path.open("rb"))
+        return tars.blocks(path.open("rb"))
     if not (path / "oci-layout").exists():
         raise Invalid(f"The folder {source} is not an OCI layout. For a root file system, give a tarball.")
-    return folders.pack(path)
+    return folders.pack(path, warn)
 
 
 def _report_made(as_json: bool, made: ImageInfo) -> None:

@@ -2,16 +2,16 @@
 
 import base64
 from collections.abc import Callable, Sequence
-from types import NoneType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 import msgspec
 
 from box_client import errors, opening, types
 from box_client.calls import Call, Stream, call, stream
+from box_client.file_routes import FileRoutes
 from box_client.names import box_route as _box
 from box_client.names import segment as _segment
-from box_client.operations import Download, EventPages, MayBreakOff, ask, send, upload
+from box_client.operations import Download, EventPages, ask, send, upload
 from box_client.transport import Content, Transport, as_bytes
 from box_client.visits import RequestOptions, Visit
 
@@ -22,7 +22,7 @@ ProcessT = TypeVar("ProcessT")
 TunnelT = TypeVar("TunnelT")
 
 
-class Routes(Generic[ProcessT, TunnelT]):
+class Routes(FileRoutes, Generic[ProcessT, TunnelT]):
     _transport: Transport
     _new_process: Callable[[Any, bool], ProcessT]
     _new_tunnel: Callable[[Any], TunnelT]
@@ -162,6 +162,11 @@ class Routes(Generic[ProcessT, TunnelT]):
         return ask("POST", f"{_box(name)}/sessions", types.SessionInfo, request)
 
     @call
+    def read_session(self, name: str, id: str, wait: float = 0) -> Call[types.SessionOutput]:
+        """Its recent output, once it has ended or `wait` seconds have passed."""
+        return ask("GET", f"{_box(name)}/sessions/{_segment(id)}/output", types.SessionOutput, wait=wait)
+
+    @call
     def kill_session(
         self, name: str, id: str, request: types.KillSession | None = None
     ) -> Call[types.SessionInfo]:
@@ -280,45 +285,6 @@ class Routes(Generic[ProcessT, TunnelT]):
         return opening.OpenSocket(
             f"{_box(name)}/ports/{port}", "connected", lambda socket, _: self._new_tunnel(socket)
         )
-
-    @call
-    def stat(
-        self, name: str, path: str, user: str | None = None, checkpoint: str | None = None
-    ) -> Call[types.FileInfo]:
-        return ask("GET", f"{_box(name)}/stat", types.FileInfo, path=path, user=user, checkpoint=checkpoint)
-
-    @stream
-    def read_file(
-        self, name: str, path: str, user: str | None = None, checkpoint: str | None = None
-    ) -> Stream[bytes]:
-        return Download(f"{_box(name)}/files", path=path, user=user, checkpoint=checkpoint)
-
-    @call
-    def write_file(
-        self, name: str, path: str, data: Content, mode: int | None = None, user: str | None = None
-    ) -> Call[None]:
-        octal = None if mode is None else f"{mode:o}"
-        return upload(f"{_box(name)}/files", NoneType, data, path=path, user=user, mode=octal)
-
-    @stream
-    def read_folder(
-        self, name: str, path: str, user: str | None = None, checkpoint: str | None = None
-    ) -> Stream[bytes]:
-        """A tar archive of what the folder holds."""
-        archive = Download(f"{_box(name)}/folders", path=path, user=user, checkpoint=checkpoint)
-        refusal = errors.Forbidden(
-            f"{name}:{path} was not copied whole. Either the connection broke, or something in it "
-            "cannot be read: for that, try --user root."
-        )
-        return MayBreakOff(archive, refusal)
-
-    @call
-    def write_folder(
-        self, name: str, path: str, archive: Content, user: str | None = None, mode: int | None = None
-    ) -> Call[None]:
-        """Unpacks a tar archive into the folder. `mode` is for the folder itself."""
-        octal = None if mode is None else f"{mode:o}"
-        return upload(f"{_box(name)}/folders", NoneType, archive, path=path, user=user, mode=octal)
 
     @call
     def checkpoint(

@@ -11,6 +11,10 @@ from box_client.base_types import Duration as Duration
 from box_client.base_types import ErrorBody as ErrorBody
 from box_client.base_types import ExecStart as ExecStart
 from box_client.base_types import Request as Request
+from box_client.file_types import FileEntry as FileEntry
+from box_client.file_types import FileInfo as FileInfo
+from box_client.file_types import Listing as Listing
+from box_client.file_types import MoveFile as MoveFile
 from box_client.fleet_types import Drained as Drained
 from box_client.fleet_types import FleetStatus as FleetStatus
 from box_client.fleet_types import HostInfo as HostInfo
@@ -206,6 +210,11 @@ class SessionInfo(Struct):
     exit_code: Annotated[int, Meta(description="Set once it has ended")] | None
 
 
+class SessionOutput(Struct):
+    session: SessionInfo
+    output: Annotated[str, Meta(description="The last 256 KiB of its stdout and stderr, together")]
+
+
 class KillSession(Request):
     signal: Annotated[str, Meta(description="TERM if left out; HUP for a terminal")] | None = None
     grace: Annotated[float | str, Meta(description="How long until KILL follows; 0 for never")] = 10
@@ -330,12 +339,6 @@ class EventPage(Struct):
     events: Annotated[list[Event], Meta(description="Oldest first")]
     next: Annotated[int, Meta(description="Give it as `after` to read on")]
     more: Annotated[bool, Meta(description="Whether the limit left any out")]
-
-
-class FileInfo(Struct):
-    size: int
-    mode: Annotated[str, Meta(description="Octal")]
-    is_folder: bool
 
 
 class CreateCheckpoint(Request):

@@ -32,7 +32,7 @@ MAX_REQUEST = 1024 * 1024
 # However many of these are open, the service can still freeze and stop the box.
 USERS_OPERATIONS = (
     *("exec", "attach", "service_log", "connect", "listen"),
-    *("stat", "read", "write", "entries", "delete", "move", "set_mode"),
+    *("stat", "read", "write", "delete", "move", "set_mode"),
 )
 GONE = "The box stopped before it had finished."
 
@@ -263,11 +263,6 @@ class Guest:
     async def write_file(self, path: str, user: str | None, mode: int | None) -> Channel:
         """After the end of the data, the channel answers with a FileStatus."""
         return (await self._open("write", messages.Done, FLUSH_DEADLINE, path=path, user=user, mode=mode))[0]
-
-    async def list_entries(self, path: str, user: str | None, recursive: bool) -> Channel:
-        """The data is a JSON array of FileEntry: the path itself, and then what it holds."""
-        fields = {"path": path, "user": user, "recursive": recursive}
-        return (await self._open("entries", messages.Done, TREE_DEADLINE, **fields))[0]
 
     async def delete_file(self, path: str, user: str | None, recursive: bool) -> None:
         await self._call("delete", messages.Done, TREE_DEADLINE, path=path, user=user, recursive=recursive)

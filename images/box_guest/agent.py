@@ -52,7 +52,6 @@ class Agent:
             "read": lambda stream, request: files.read(self.box.inside, stream, request),
             "write": lambda stream, request: files.write(self.box.inside, stream, request),
             "list": lambda stream, request: files.list_all(self.box.root, stream, request),
-            "entries": lambda stream, request: file_operations.list_entries(self.box.inside, stream, request),
             "delete": lambda stream, request: file_operations.delete(self.box.inside, stream, request),
             "move": lambda stream, request: file_operations.move(self.box.inside, stream, request),
             "set_mode": lambda stream, request: file_operations.set_mode(self.box.inside, stream, request),

@@ -9,7 +9,17 @@ import pytest
 from tests.clients import test_sprites as sprites
 from tests.e2e import test_ssh as openssh
 from tests.fake.host import FakeHost
-from tests.service import test_exec, test_files, test_front_ends, test_sessions, test_ssh, test_urls
+from tests.service import (
+    test_copying,
+    test_exec,
+    test_files,
+    test_front_ends,
+    test_mcp_jobs,
+    test_paths,
+    test_sessions,
+    test_ssh,
+    test_urls,
+)
 from tests.support.fleet import Fleet
 
 REUSED = {
@@ -23,7 +33,13 @@ REUSED = {
         test_bytes_go_in_and_out_under_any_name
         test_an_upload_that_breaks_off_leaves_the_old_content
     """,
-    test_sessions: "test_only_recent_output_is_kept_but_a_client_that_is_attached_misses_none",
+    test_copying: "test_the_same_is_excluded_in_each_direction_and_is_never_read",
+    test_paths: "handle test_folders_are_made_moved_and_removed test_a_list_gives_kinds_owners_and_times",
+    test_mcp_jobs: "test_the_manuals_job_is_done_over_http",
+    test_sessions: """
+        test_only_recent_output_is_kept_but_a_client_that_is_attached_misses_none
+        test_output_is_read_without_a_websocket
+    """,
     test_front_ends: "new_token test_a_refused_caller_is_not_asked_for_its_body",
     test_urls: """
         web

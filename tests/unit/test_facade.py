@@ -51,8 +51,8 @@ TABLE = {
     "use": """
         boxes.change* boxes.wake boxes.hold* boxes.sleep boxes.stop boxes.restart checkpoints.create*
         commands.run commands.validate commands.start commands.log_in
-        commands.start_session commands.attach commands.kill_session
-        files.write files.write_folder files.delete files.move files.copy files.set_mode
+        commands.start_session commands.attach commands.read_session commands.kill_session
+        files.write files.write_folder files.make_folder files.delete files.move files.copy files.set_mode
         ports.connect ports.dial ports.listen ports.visit ports.login_link
         services.define* services.remove* services.start* services.stop* services.restart* services.signal*
         services.start_and_follow* wakes.add* wakes.remove*

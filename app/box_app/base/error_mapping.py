@@ -16,7 +16,9 @@ GUEST_ERRORS: dict[str, type[errors.BoxError]] = {
     "ENOENT": errors.NotFound,
     "EBUSY": errors.Busy,
     "EAGAIN": errors.Overloaded,
-    "E2BIG": errors.TooLarge,
+    **dict.fromkeys(("E2BIG", "EFBIG"), errors.TooLarge),
+    "EEXIST": errors.NameTaken,
+    **dict.fromkeys(("ENOTEMPTY", "EXDEV"), errors.Invalid),
     **dict.fromkeys(("EACCES", "EPERM", "EROFS"), errors.Forbidden),
     **dict.fromkeys(("EINVAL", "EISDIR", "ENOTDIR", "ENAMETOOLONG", "ELOOP", "ENOEXEC"), errors.Invalid),
 }

@@ -23,7 +23,7 @@ from box_app.runtime.listeners import Listener, Port, PortHandler
 from box_client.types import BoxInfo
 from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_hypervisor.guest import Chunk
-from box_hypervisor.guest_messages import Exit, FileEntry, Terminal
+from box_hypervisor.guest_messages import Exit, Terminal
 from box_hypervisor.network.rules import MIRRORS
 
 __all__ = [
@@ -38,7 +38,6 @@ __all__ = [
     "Command",
     "ConsoleLogin",
     "Exit",
-    "FileEntry",
     "Filter",
     "GuestRefused",
     "Link",

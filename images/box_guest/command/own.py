@@ -78,7 +78,7 @@ def add_service(given: Arguments) -> Report:
     definition = {
         "command": given.command,
         "user": given.user,
-        "cwd": given.cwd if given.box else os.path.abspath(given.cwd or "."),
+        "cwd": given.cwd if given.box else os.path.abspath(os.path.expanduser(given.cwd or ".")),
         "env": variables(given.env),
         "needs": given.needs,
         "http_port": given.port,
