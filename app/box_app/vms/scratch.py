@@ -1,4 +1,4 @@
-"""VMs that belong to no box. What a crash leaves of one, the next start-up sweeps away."""
+"""VMs and volumes that belong to no box. What a crash leaves of one, the next start-up sweeps away."""
 
 import asyncio
 import contextlib
@@ -14,6 +14,7 @@ from box_hypervisor.driver import Disk, Driver, Shape, Vm
 from box_hypervisor.guest import Guest
 from box_storage.errors import Damaged
 from box_storage.volumes.block_server import BlockServer
+from box_storage.volumes.interface import Volumes
 from box_storage.volumes.lazy import LazyVolumes
 
 SCRATCH_PREFIX = "scratch"
@@ -65,6 +66,16 @@ class Scratch:
             yield ScratchVm(name, head, vm, guest)
         finally:
             await asyncio.shield(cleanup.aclose())
+
+
+@contextlib.asynccontextmanager
+async def scratch_volume(volumes: Volumes, prefix: str = SCRATCH_PREFIX) -> AsyncIterator[str]:
+    """Gives the name for a volume, and deletes that afterwards."""
+    name = prefix + secrets.token_hex(8)
+    try:
+        yield name
+    finally:
+        await asyncio.shield(volumes.delete(name))
 
 
 async def _give_up(server: BlockServer, guest: Guest) -> NoReturn:

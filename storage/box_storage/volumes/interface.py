@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, Protocol
 from box_storage.archive.documents import Packed
 from box_storage.threads import to_the_end
 
-# How the names of volumes begin that a disk is downloaded into. Others then rest on their snapshots.
+# How the names of volumes begin that a disk is downloaded or imported into. Others rest on their snapshots.
 DOWNLOADS = "fill"
 
 
@@ -38,6 +38,9 @@ class SnapshotReader(Protocol):
     def is_hole(self, start: int, end: int) -> bool:
         """True only if the range is known, without reading it, to be zeros."""
 
+    async def find_holes(self) -> None:
+        """Lets `is_hole` know of those in the part that is not on this host, without fetching any data."""
+
     def read(self, offset: int, length: int) -> bytes:
         """Blocks. Safe to call from several threads. Raises if part of the range is not on this host."""
 
@@ -60,6 +63,8 @@ class RemoteDisk(Protocol):
     size: int
 
     def is_hole(self, start: int, end: int) -> bool: ...
+
+    async def find_holes(self) -> None: ...
 
     async def load(self, offset: int, length: int) -> bytes: ...
 

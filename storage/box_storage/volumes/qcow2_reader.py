@@ -138,6 +138,10 @@ class Qcow2Reader(SnapshotReader):
             for index, first, last in self._stored_in(start, end)
         )
 
+    async def find_holes(self) -> None:
+        if self._remote:
+            await self._remote.find_holes()
+
     def read(self, offset: int, length: int) -> bytes:
         if self._remote_parts(offset, length):
             raise VolumeError("Part of the disk is still in the bucket.")

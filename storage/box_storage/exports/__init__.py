@@ -1,0 +1,1 @@
+"""A box as one file: a tar archive, compressed with Zstandard. docs/export.md describes the format."""
