@@ -104,4 +104,4 @@ class _Saving:
             os.fsync(self._file.fileno())
             self._file.close()
             os.replace(self._file.name, self._target)
-        return types.Exported(self._target and str(self._target), self._size)
+        return types.Exported(str(self._target) if self._target else None, self._size)

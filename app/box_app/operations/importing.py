@@ -86,7 +86,7 @@ class BoxImporter:
                 box, notice = await make()
             if then:
                 await then(box)
-            info, unstarted = describe(box), box.record.state != "running" and NO_ROOM_TO_START
+            info, unstarted = describe(box), None if box.record.state == "running" else NO_ROOM_TO_START
             return replace(info, notice=" ".join(filter(None, [info.notice, notice, unstarted])) or None)
 
         async with contextlib.AsyncExitStack() as held:

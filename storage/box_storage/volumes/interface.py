@@ -40,6 +40,7 @@ class SnapshotReader(Protocol):
 
     async def find_holes(self) -> None:
         """Lets `is_hole` know of those in the part that is not on this host, without fetching any data."""
+        return None
 
     def read(self, offset: int, length: int) -> bytes:
         """Blocks. Safe to call from several threads. Raises if part of the range is not on this host."""

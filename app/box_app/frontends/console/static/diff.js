@@ -1,4 +1,4 @@
-// The dialog that lists what changed between two points in a box's history.
+// The dialog that lists what changed between two points in a box's history, or between it and another box.
 
 import { boxPath, get } from "./api.js";
 import { el, show } from "./dom.js";
@@ -18,6 +18,7 @@ export function openDiff(name, checkpoint, history) {
     { class: "columns" },
     choice("From", "from", ids),
     choice("To", "to", [["", "Now"], ...ids]),
+    field("Or to the box", "other", { placeholder: "NAME or NAME@ID" }),
     field("Under", "path", { value: "/" }),
   );
   fields.querySelector("[name=from]").value = checkpoint.id;
@@ -26,9 +27,11 @@ export function openDiff(name, checkpoint, history) {
     el("button", { type: "submit", class: "primary", autofocus: true }, "Compare"),
   ];
 
-  async function compare({ from, ...query }) {
+  async function compare({ to, other, ...query }) {
     show(result);
-    const path = `${boxPath(name)}/checkpoints/${from}/diff?${new URLSearchParams(query)}`;
+    const [box, id = ""] = other ? other.split("@") : ["", to];
+    const later = { ...(box && { other: box }), ...(id && { to: id }) };
+    const path = `${boxPath(name)}/diff?${new URLSearchParams({ ...query, ...later })}`;
     show(result, describe(await get(path, closed.signal)));
   }
 
@@ -36,7 +39,8 @@ export function openDiff(name, checkpoint, history) {
   dialog.addEventListener("close", () => closed.abort());
 }
 
-function describe({ from, to, changes, truncated }) {
+function describe({ from, to: id, other, changes, truncated }) {
+  const to = other ? `${other}@${id}` : id;
   if (!changes.length) return el("p", {}, `Nothing changed from ${from} to ${to}.`);
   const counts = KINDS.map((kind) => `${changes.filter((each) => each.change === kind).length} ${kind}`);
   const item = ({ change, path, is_folder: isFolder }) =>

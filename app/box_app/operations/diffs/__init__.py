@@ -1,0 +1,1 @@
+"""What differs between two checkpoints, of one box or of two."""
