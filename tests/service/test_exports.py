@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import http.server
 import io
 import itertools
 import json
@@ -285,3 +286,28 @@ def test_bad_places_for_the_file_are_named_and_a_named_pipe_is_written_to(own_ho
         reading = threads.submit(pipe.read_bytes)
         host.cli("export", origin, pipe)
     assert reading.result() == file and pipe.is_fifo()
+
+
+def test_a_box_cannot_get_round_its_network_policy_by_an_import(host, box, file):
+    closed = host.api.set_network(box, NetworkPolicy(mode="list", allow=["site.test"]))
+    host.api.create_token("importer", grant=box, boxes=["helper-*"])
+    derived = Client(host.url, host.sh(box, "box token create derived"))
+    assert derived.import_box(file, "helper-open").network == closed
+    wider = exports.redescribed(file, network={"mode": "list", "allow": ["site.test", "other.test"]})
+    made = derived.import_box(wider, "helper-wider")
+    assert made.network == closed and "other.test" in made.notice
+    for name in ("helper-open", "helper-wider"):
+        host.api.delete(name, purge=True)
+
+
+def test_a_cut_that_a_proxy_passes_off_as_the_end_replaces_no_file(file, tmp_path):
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + file[:1000])
+
+    (good := tmp_path / "good.box").write_bytes(file)
+    with http.server.HTTPServer(("127.0.0.1", 0), Proxy) as proxy, ThreadPoolExecutor() as threads:
+        threads.submit(proxy.handle_request)
+        with pytest.raises(errors.Unreachable, match="broke off"):
+            Client(f"http://127.0.0.1:{proxy.server_port}", "token").export("origin", good)
+    assert (os.listdir(tmp_path), good.read_bytes()) == (["good.box"], file)
