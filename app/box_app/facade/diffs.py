@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from box_app.boxes.box import Box
+from box_app.checkpoints.loans import Loan
 from box_app.facade.guard import Calls, on_box
 from box_app.facade.loans import LoanCalls
 from box_app.facade.types import Caller
@@ -32,14 +33,13 @@ class DiffCalls(Calls):
     ) -> Diff:
         """`later` is a checkpoint of `other`, if that is given. None stands for a box as it is now."""
 
-        async def compare() -> Diff:
+        async def sides() -> tuple[Loan, Loan]:
             if other is None or other.lower() == box.name:
                 if earlier is None and later is None:
                     raise Invalid(f"Give a checkpoint or another box to compare {box.name} with.")
-                old, new = await self._lender.lend(box, earlier), await self._lender.lend(box, later)
-            else:  # The other first, so that a caller who may not read it causes no checkpoint.
-                new = await self._loans.borrow(caller, other if later is None else f"{other}@{later}")
-                old = await self._lender.lend(box, earlier)
-            return await self._differ.diff(box, old, new, path, patch=patch)
+                return await self._lender.lend(box, earlier), await self._lender.lend(box, later)
+            # The other first, so that a caller who may not read it causes no checkpoint.
+            theirs = await self._loans.borrow(caller, other if later is None else f"{other}@{later}")
+            return await self._lender.lend(box, earlier), theirs
 
-        return await box.chore("diff", compare())
+        return await box.chore("diff", self._differ.diff(box, sides, path, patch=patch))

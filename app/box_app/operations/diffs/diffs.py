@@ -3,6 +3,7 @@
 import asyncio
 import math
 import posixpath
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 
 from box_app.base.progress import Progress
@@ -26,9 +27,13 @@ class Differ:
         self._inspector = inspector
         self._progress = progress
 
-    async def diff(self, box: Box, earlier: Loan, later: Loan, path: str, *, patch: bool) -> Diff:
-        """The earlier checkpoint is the box's own."""
-        path, old, new = checked(posixpath.normpath(f"/{path.lstrip('/')}")), earlier.lent, later.lent
+    async def diff(
+        self, box: Box, sides: Callable[[], Awaitable[tuple[Loan, Loan]]], path: str, *, patch: bool
+    ) -> Diff:
+        """`sides` gives the earlier checkpoint, which is the box's own, and the later."""
+        path = checked(posixpath.normpath(f"/{path.lstrip('/')}"))
+        earlier, later = await sides()
+        old, new = earlier.lent, later.lent
         is_across = old.checkpoint.box_id != new.checkpoint.box_id
         with self._progress.reporting() as report:
             report(f"Comparing {old.label} with {new.label}")
