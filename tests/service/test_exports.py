@@ -177,6 +177,11 @@ def test_a_refused_import_leaves_nothing(own_host, file):
         assert traces(host) == before
 
 
+def test_a_refusal_is_heard_although_the_file_goes_on_for_ever(own_host, origin, file):
+    with pytest.raises(errors.NameTaken):
+        own_host.api.import_box(itertools.chain([file], itertools.repeat(bytes(1 << 20))))
+
+
 @contextlib.contextmanager
 def half_sent(host, file, name):
     """Gives the import, which breaks off as the block ends."""
