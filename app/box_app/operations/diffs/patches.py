@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import hashlib
-import io
 import os
 import re
 import subprocess
@@ -127,9 +126,9 @@ def _hunks(old: bytes, new: bytes) -> bytes:
 def _replacing_all(old: bytes, new: bytes) -> bytes:
     spans, lines = [], b""
     for sign, data in ((b"-", old), (b"+", new)):
-        marked = [sign + line for line in io.BytesIO(data)]
-        spans.append(b"%s%d,%d" % (sign, bool(marked), len(marked)))
-        lines += b"".join(marked)
-        if data and not data.endswith(b"\n"):
-            lines += b"\n\\ No newline at end of file\n"
+        body = data.removesuffix(b"\n")
+        spans.append(b"%s1,%d" % (sign, body.count(b"\n") + 1) if data else sign + b"0,0")
+        if data:
+            lines += sign + body.replace(b"\n", b"\n" + sign) + b"\n"
+            lines += b"\\ No newline at end of file\n" * (body == data)
     return b"@@ %s @@\n%s" % (b" ".join(spans), lines)
