@@ -1,7 +1,7 @@
 """A handle on one box, for everyday work with plain arguments."""
 
 from collections.abc import Sequence
-from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack, cast
 
 from box_client import types
 from box_client.calls import Awaited, Blocking, Call, Stream, call, stream
@@ -10,6 +10,10 @@ from box_client.process import AsyncProcess, Process
 from box_client.routes import ProcessT, Routes, TunnelT
 from box_client.transport import Bytes, Content
 from box_client.tunnel import AsyncTunnel, Tunnel
+from box_client.visits import RequestOptions
+
+if TYPE_CHECKING:
+    import httpx
 
 BoxT = TypeVar("BoxT")
 
@@ -94,6 +98,24 @@ class BaseBox(Generic[BoxT, ProcessT, TunnelT]):
             command=command, user=user, cwd=cwd, env=env or {}, timeout=timeout, stdin=stdin or tty, tty=tty
         )
         return cast(Call[ProcessT], Routes.start(self._client, self.name, request))
+
+    @call
+    def url(self, port: int | None = None) -> Call[str]:
+        return Routes.url(self._client, self.name, port)
+
+    @call
+    def port_url(self, port: int, *, public: bool | None = None) -> Call[types.PortUrl]:
+        return Routes.port_url(self._client, self.name, port, public=public)
+
+    @call
+    def login_link(self, port: int | None = None, *, also: Sequence[int] = ()) -> Call[types.LoginLink]:
+        return Routes.login_link(self._client, self.name, port, also=also)
+
+    @call
+    def request(
+        self, method: str, path: str, port: int | None = None, **options: Unpack[RequestOptions]
+    ) -> Call["httpx.Response"]:
+        return Routes.request(self._client, self.name, method, path, port, **options)
 
     @call
     def connect(self, port: int) -> Call[TunnelT]:

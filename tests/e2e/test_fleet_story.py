@@ -23,7 +23,7 @@ def site(tmp_path, shared):
     """`shared` has had the images built, which these hosts could not do."""
     settings = {"BOX_PASSPHRASE": "a long phrase of your own", "BOX_ENCRYPTION": "", "BOX_FLEET_LEASE": "12s"}
     with contextlib.closing(Site(tmp_path, Host, **settings, BOX_SYNC_INTERVAL="never")) as site:
-        for statement in blocks_under("fleet.md", "Setting up three hosts", "sql")[0].splitlines():
+        for statement in blocks_under("fleet", "Setting up three hosts", "sql")[0].splitlines():
             site.postgres.sql("postgres", statement)
         url = re.search(r"--fleet '(.*)'", PAGE)[1]
         site.url = url.replace("db.example", f"{site.postgres.address}:{site.postgres.port}")
@@ -32,17 +32,17 @@ def site(tmp_path, shared):
 
 def test_boxes_move_outlive_their_host_and_their_database_and_never_run_twice(site):
     a, b, c = site.start("a", "b", "c", BOX_FLEET=site.url)
-    assert re.findall(r"(?m)^(\w) +up ", follow(c, "fleet.md", "Setting up three hosts", 1)) == [
+    assert re.findall(r"(?m)^(\w) +up ", follow(c, "fleet", "Setting up three hosts", 1)) == [
         "a",
         "b",
         "c",
     ]
-    follow(b, "fleet.md", "Where boxes go")
+    follow(b, "fleet", "Where boxes go")
     with contextlib.closing(Witness(site.hub)) as witness:
         witness.start_writer(c, "agent")
-        assert follow(c, "fleet.md", "Moving a box").endswith("agent is on b.\nstill running\n")
-        assert "b has no boxes" in follow(a, "fleet.md", "Upgrading or removing a host")
-        follow(a, "fleet.md", "Upgrading or removing a host", 1)
+        assert follow(c, "fleet", "Moving a box").endswith("agent is on b.\nstill running\n")
+        assert "b has no boxes" in follow(a, "fleet", "Upgrading or removing a host")
+        follow(a, "fleet", "Upgrading or removing a host", 1)
         assert b.ssh("agent", "kill -0 $(cat pid) && hostname").stdout == "agent\n"
 
         assert a.api.move("agent", "b").host == "b"
@@ -54,13 +54,13 @@ def test_boxes_move_outlive_their_host_and_their_database_and_never_run_twice(si
             until(lambda: len(witness.writers["agent"]) == 2, "it has started elsewhere, with nobody asking")
             assert a.sh("agent", "cat file") == "stored"
         until(lambda: "is kept as v2" in a.api.info("agent").notice, "b has returned")
-        assert re.search(r"its host b was lost(?s:.*)file", follow(a, "fleet.md", "Getting back lost work"))
+        assert re.search(r"its host b was lost(?s:.*)file", follow(a, "fleet", "Getting back lost work"))
         assert witness.violations == []
     assert c.sh("agent", "cat file") == "unsaved"
 
     site.postgres.replace_with_empty(site.url)
-    assert "lists 2 boxes" in follow(c, "fleet.md", "Losing the database")
+    assert "lists 2 boxes" in follow(c, "fleet", "Losing the database")
     wait_for_states(a, a="up", b="up", c="up")
-    follow(a, "fleet.md", "Upgrading or removing a host", 2)
+    follow(a, "fleet", "Upgrading or removing a host", 2)
     assert [host.name for host in b.api.hosts()] == ["a", "b"]
     assert (b.sh("agent", "cat file"), a.sh("dev", "hostname")) == ("unsaved", "dev")

@@ -45,7 +45,7 @@ TABLE = {
         credentials.console_code credentials.console_identity credentials.log_out_of_console
         files.stat files.list_folder files.read files.read_folder
         host.status host.metrics host.progress images.list_all
-        network.policy network.list_refusals network.list_secrets
+        network.policy network.list_refusals network.list_secrets ports.url
         services.list_all* services.get* services.log* wakes.list_all*
     """,
     "use": """
@@ -60,7 +60,7 @@ TABLE = {
     "manage": """
         boxes.create boxes.fork boxes.archive boxes.delete checkpoints.restore
         boxes.delete_many boxes.rename checkpoints.restore_from
-        network.set_policy network.change_rules fleet.move
+        network.set_policy network.change_rules fleet.move ports.set_public
     """,
     "admin": "checkpoints.forget network.set_secret network.remove_secret",
     "operator": """
@@ -77,7 +77,7 @@ ACCESS = """
     connection check_early next_guest_connection ssh_host_key next_ssh_host_key by_host catch_up
 """
 # These only find the host that answers for a box, which then checks the caller.
-ROUTING = "is_in_a_fleet require_healthy is_here reach settle listening"
+ROUTING = "is_in_a_fleet require_healthy site_at is_here reach settle listening"
 
 SUBJECTS = get_type_hints(Facade)
 FOUND = {

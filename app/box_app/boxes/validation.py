@@ -15,6 +15,7 @@ from msgspec.structs import astuple, replace
 
 from box_app.boxes import labels, policies
 from box_app.catalog.records import Resources
+from box_app.config.domain import port_and_rest
 from box_client import units
 from box_client.errors import Invalid
 from box_client.types import BoxSettings, CreateBox
@@ -49,6 +50,17 @@ def valid_checkpoint_name(name: str) -> str:
         )
     if re.fullmatch(rf"(v|auto-|point-)[0-9]+|{LATEST}", name := name.lower()):
         raise Invalid(f"{name} cannot name a checkpoint, because Box gives that a meaning of its own.")
+    return name
+
+
+def valid_box_name(name: str) -> str:
+    """For a name that a box is about to get. One that a box already has may not pass."""
+    if parts := port_and_rest(name := valid_name(name)):
+        port, rest = parts
+        raise Invalid(
+            f"{name} cannot name a box, because it reads as the URL of a port. "
+            f"Put the number later, as in {rest.lstrip('-')}-{port}."
+        )
     return name
 
 

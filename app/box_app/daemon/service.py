@@ -14,6 +14,7 @@ from box_app.auth.login_throttle import LoginThrottle
 from box_app.auth.url_logins import UrlLogins
 from box_app.base.spools import Spools
 from box_app.base.tasks import Tasks
+from box_app.boxes.sites import Sites
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.database import open_engine
 from box_app.config.home import Home
@@ -40,8 +41,10 @@ from box_app.facade.ports import PortCalls
 from box_app.facade.routing import Routing
 from box_app.facade.services import ServiceCalls
 from box_app.facade.wakes import WakeCalls
+from box_app.features.neighbours import Neighbours
 from box_app.fleet.credentials import FleetLogins, find_holder, follow_cookie_key
 from box_app.fleet.membership import require_no_fleet
+from box_app.fleet.neighbours import reach as reach_neighbour
 from box_app.host.backends import open_volumes
 from box_app.host.provenance import Provenance
 from box_app.host.stamps import Stamps
@@ -83,8 +86,15 @@ class Service:
                 settings, home, core, url_logins, facts.accelerator, facts.endpoints.fleet
             )
 
+        neighbours = Neighbours(
+            registry, core.guests, clock, lambda credential: bool(credentials.passed_on("", credential))
+        )
+        reach = partial(reach_neighbour, fleet.router, neighbours) if fleet else neighbours.receive
+        core.vms.connect_to_neighbour = partial(neighbours.connect, reach)
+
         guard = Guard(registry, credentials, connections)
         loans = LoanCalls(guard, core.lender, fleet)
+        sites = Sites(core.finder, settings.domain)
         self.facade = Facade(
             access=Access(
                 guard,
@@ -138,8 +148,8 @@ class Service:
             images=ImageCalls(guard, tasks, core.images, core.importer, core.image_builder, fleet),
             loans=loans,
             network=NetworkCalls(guard, core.egress, core.secrets),
-            ports=PortCalls(guard, core.guests, url_logins),
-            routing=Routing(registry.lease, fleet),
+            ports=PortCalls(guard, core.guests, url_logins, sites, core.configurator),
+            routing=Routing(registry.lease, sites, neighbours, fleet),
             services=ServiceCalls(guard, core.services),
             wakes=WakeCalls(guard, core.wakes),
         )

@@ -7,9 +7,12 @@ from box_app.auth.console_logins import LOGIN_LIFETIME as CONSOLE_LOGIN_LIFETIME
 from box_app.auth.console_logins import ConsoleLogin
 from box_app.auth.url_logins import COOKIE_LIFETIME as URL_LOGIN_LIFETIME
 from box_app.auth.url_logins import LOGIN_PATH as URL_LOGIN_PATH
+from box_app.auth.url_logins import UrlLogin
 from box_app.boxes.labels import Filter
+from box_app.boxes.sites import Site
 from box_app.boxes.validation import mode_bits, seconds, signal_number
 from box_app.fleet.peers import messages
+from box_app.fleet.peers import ports as peer_ports
 from box_app.fleet.peers.link import Link, LinkLost
 from box_app.identity.callers import Caller
 from box_app.identity.tokens import TOKEN_PATTERN
@@ -47,12 +50,15 @@ __all__ = [
     "Outcome",
     "Port",
     "PortHandler",
+    "Site",
     "Summary",
     "Terminal",
+    "UrlLogin",
     "checked_path",
     "exit_code",
     "messages",
     "mode_bits",
+    "peer_ports",
     "seconds",
     "signal_number",
 ]

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import asdict, replace
 
 from box_app.base.clock import Clock
-from box_app.boxes import changes, validation
+from box_app.boxes import changes, policies, validation
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.catalog.records import BoxRecord, CheckpointRecord, Resources
@@ -25,6 +25,7 @@ from box_app.identity.quotas import Quotas
 from box_app.operations.checkpointing import Checkpointer
 from box_app.operations.configuration import Configurator
 from box_app.operations.deletion import Deleter
+from box_app.operations.neighbour_rules import NeighbourRules, Vouched, inherited, tied
 from box_app.operations.restoring import Restorer
 from box_app.power.power import Power
 from box_app.replication.bases import Source
@@ -34,7 +35,7 @@ from box_app.vms.spares import Spare, Spares
 from box_client.errors import DiskFull, Invalid, NoMemory
 from box_client.types import BoxSettings, CreateBox, Fork
 from box_hypervisor.driver import Shape
-from box_storage.archive.documents import Config, Service
+from box_storage.archive.documents import Config, Network, Service
 from box_storage.volumes.interface import Volumes
 
 MAX_FORKS = 64
@@ -71,7 +72,9 @@ class Creator:
         deleter: Deleter,
         uploads: Uploads,
         clock: Clock,
+        neighbour_rules: NeighbourRules,
     ) -> None:
+        self._neighbour_rules = neighbour_rules
         self._registry = registry
         self._volumes = volumes
         self._vm_files = vm_files
@@ -95,7 +98,7 @@ class Creator:
         warn: variables.Warn = variables.unheard,
         starting: Starting = "here",
     ) -> Box:
-        name = validation.valid_name(request.name)
+        name = validation.valid_box_name(request.name)
         if request.source is not None:
             if request.image is not None:
                 raise Invalid("A box starts from an image or from another box. Give only one of them.")
@@ -112,7 +115,7 @@ class Creator:
             image.require_fit(resources.disk)
             services = [_service_of(image)] if request.run else []
             base = replace(image.config, services=services, network=permissions.policy_for_a_new_box(caller))
-            config = _allowed_config(caller, request, base)
+            config = _allowed_config(caller, request, base, await self._vouch(caller, request, base.network))
             async with self._reserving(caller, name, resources):
                 fill = self._expanding(request, warn, partial(self._fill_from_image, image))
                 origin = _Origin(caller, request, image.name)
@@ -130,12 +133,14 @@ class Creator:
         starting: Starting = "here",
     ) -> Sequence[Box]:
         """Makes all of them, or none."""
-        names = [validation.valid_name(name) for name in request.names]
+        names = [validation.valid_box_name(name) for name in request.names]
         if not 0 < len(set(names)) == len(names) <= MAX_FORKS:
             raise Invalid(f"Give between 1 and {MAX_FORKS} names, all different.")
         settings = settings or BoxSettings(add_labels=request.labels, expires=request.expires)
         resources = validation.changed_resources(settings, source.record.resources, has_disk=True)
-        _config_for_a_fork(caller, source, request, settings)  # Refuses bad settings before a checkpoint.
+        vouched = await self._vouch(caller, settings, source.network)
+        # Refuses bad settings before a checkpoint.
+        _config_for_a_fork(caller, source, request, settings, vouched)
         async with contextlib.AsyncExitStack() as reservations:
             for name in names:
                 await reservations.enter_async_context(self._reserving(caller, name, resources))
@@ -144,7 +149,7 @@ class Creator:
             checkpoint = await self._starting_point(source, request, names)
             stored = await self._restorer.locate(source, checkpoint, memory=request.memory)
             # Only now, since the policy may have been tightened during a download.
-            config = _config_for_a_fork(caller, source, request, settings)
+            config = _config_for_a_fork(caller, source, request, settings, vouched)
             fill = self._expanding(
                 settings, warn, partial(self._fill_from_box, source, checkpoint.id, stored, request.memory)
             )
@@ -157,6 +162,12 @@ class Creator:
             await asyncio.gather(*(self._deleter.delete(box, purge=purge) for box in made))
             raise failure
         return made
+
+    async def _vouch(self, caller: Caller, request: BoxSettings, base: Network) -> list[Vouched]:
+        if not (isinstance(request, CreateBox) and request.network):
+            return []
+        rules = policies.valid(request.network).allow
+        return await self._neighbour_rules.vouch(caller, request.name.lower(), rules, inherited(caller, base))
 
     def _reserving(
         self, caller: Caller, name: str, resources: Resources
@@ -305,14 +316,20 @@ def _service_of(image: Image) -> Service:
     return Service(IMAGE_SERVICE, command, None, image.defaults.workdir or "/", {}, [], None)
 
 
-def _config_for_a_fork(caller: Caller, source: Box, request: Fork, settings: BoxSettings) -> Config:
+def _config_for_a_fork(
+    caller: Caller, source: Box, request: Fork, settings: BoxSettings, vouched: list[Vouched]
+) -> Config:
     config = source.record.config.for_a_copy()
-    return _allowed_config(caller, settings, config if request.services else replace(config, services=[]))
+    return _allowed_config(
+        caller, settings, config if request.services else replace(config, services=[]), vouched
+    )
 
 
-def _allowed_config(caller: Caller, request: BoxSettings, base: Config) -> Config:
+def _allowed_config(caller: Caller, request: BoxSettings, base: Config, vouched: list[Vouched]) -> Config:
     validation.lifetime(request)  # It is only checked here, and begins once the box is ready.
+    base = replace(base, network=inherited(caller, base.network))
     config = validation.changed_config(request, base)
+    config = replace(config, network=tied(config.network, base.network, vouched))
     permissions.require_to_set_policy(caller, config.network, base.network)
     permissions.require_to_publish(caller, config, base)
     return changes.check_size(config)

@@ -75,7 +75,7 @@ def _work(box: Box) -> list[str]:
     found += ["it is waiting for the bucket"] if box.is_waiting_for_bucket else []
     recently = time.monotonic() - CONNECTION_QUIET  # The relay keeps the system's time.
     busy = (c.to for c in box.running.relay.connections if c.has_moved_bytes_since(recently))
-    peers = {f"{to.address}:{to.port}" for to in busy}
+    peers = {f"{to.neighbour or to.address}:{to.port}" for to in busy}
     found += [f"it has a connection to {peer}" for peer in sorted(peers)[:MAX_CONNECTIONS_SHOWN]]
     if (until := box.record.held_until) and until > box.clock.now():
         found.append(f"it is held until {until:%Y-%m-%d %H:%M:%S} UTC")

@@ -7,7 +7,16 @@ from functools import partial
 
 from box_app.base.tasks import first_of
 from box_app.facade import Facade
-from box_app.facade.types import GUEST_FAILURES, Caller, Command, Exit, Link, Login, Port, messages
+from box_app.facade.types import (
+    Caller,
+    Command,
+    Exit,
+    Link,
+    Login,
+    Port,
+    messages,
+    peer_ports,
+)
 from box_app.frontends.ssh import relaying
 from box_client.errors import NotFound
 
@@ -40,7 +49,7 @@ class Relayed:
 
     async def dial(self, caller: Caller, name: str, link: Link, request: messages.Dial) -> None:
         async with self._facade.ports.dial(caller, name, request.address) as port:
-            await _carry(link, port)
+            await peer_ports.carry(link, port)
 
     async def listen(self, caller: Caller, name: str, link: Link, request: messages.Listen) -> None:
         async def until_closed() -> bool:
@@ -57,7 +66,7 @@ class Relayed:
         _, port, is_taken, is_done = found
         is_taken.set()
         try:
-            await _carry(link, port)
+            await peer_ports.carry(link, port)
         finally:
             is_done.set()
 
@@ -98,22 +107,3 @@ async def _take_input(link: Link, command: Command) -> None:
 
     unwritten: asyncio.Queue[bytes | None] = asyncio.Queue()
     await first_of(read(), write())
-
-
-async def _carry(link: Link, port: Port) -> None:
-    async def inwards() -> None:
-        while not isinstance(message := await link.receive(), messages.Closed):
-            if isinstance(message, messages.Data):
-                await port.write(message.data)
-            elif isinstance(message, messages.Eof):
-                port.write_eof()
-
-    async def outwards() -> None:
-        with contextlib.suppress(*GUEST_FAILURES):
-            while chunk := await port.read():
-                await link.send(messages.Data(chunk.data))
-            link.post(messages.Eof())
-            await port.wait_closed()
-
-    link.post(messages.Started())
-    await first_of(inwards(), outwards())
