@@ -19,7 +19,7 @@ def desk(new_host):
     return host
 
 
-@pytest.mark.heavy(seconds=90)
+@pytest.mark.heavy(seconds=50)
 def test_a_box_is_exported_imported_and_opened_without_box(desk):
     follow(desk, "export.md", "Exports")
     for name in ("copy", "twin"):
@@ -36,7 +36,7 @@ def test_a_box_is_exported_imported_and_opened_without_box(desk):
     assert desk.sh("repacked", "cat /workspace/notes.md") == "after"
 
 
-@pytest.mark.heavy(seconds=90)
+@pytest.mark.heavy(seconds=30)
 def test_a_fork_is_compared_with_its_parent_and_its_patch_is_applied(desk):
     desk.api.checkpoint("dev")
     desk.api.fork("dev", Fork(names=["try-1"]))

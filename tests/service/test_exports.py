@@ -18,6 +18,7 @@ import zstandard
 from box_client import errors
 from box_client.client import AsyncClient, Client
 from box_client.types import AddWake, DefineService, NetworkPolicy, SetSecret
+from box_hypervisor.network import neighbours
 from tests.support import exports
 from tests.support.small_disk import fill, small_disk
 from tests.support.waiting import until
@@ -101,6 +102,7 @@ def test_settings_travel_but_no_secret_wake_public_url_or_private_rule(host, new
         after_wake="true",
         network=policy,
         idle="never",
+        expires="1h",
     )
     host.api.define_service(box, "web", DefineService(command="sleep 999"))
     host.api.add_wake(box, AddWake(when="1h"))
@@ -108,10 +110,16 @@ def test_settings_travel_but_no_secret_wake_public_url_or_private_rule(host, new
     file = exported(host.api, box)
     assert b"hush-hush" not in zstandard.ZstdDecompressor().decompressobj().decompress(file)
     wake = {"id": "1", "next_at": "2030-01-01T00:00:00Z", "cron": None, "timezone": "UTC", "command": None}
-    made = host.api.import_box(exports.redescribed(file, public=True, wakes=[wake]), "travelled")
+    assert host.api.import_box(file, "plain").network.allow == ["site.test"]
+    host.api.delete("plain", purge=True)
+    tie = {"rule": (to_box := f"{box}{neighbours.SUFFIX}:80"), "box_id": host.api.info(box).id}
+    network = {"mode": "list", "allow": [*policy.allow, to_box], "neighbours": [tie]}
+    file = exports.redescribed(file, public=True, public_ports=[81], wakes=[wake], network=network)
+    made = host.api.import_box(file, "travelled")
     assert (made.env, made.labels, made.after_wake, made.idle_seconds) == ({"A": "b"}, ["x=y"], "true", None)
     assert (made.public, made.http_port, made.network.allow) == (False, 81, ["site.test"])
-    assert "10.0.0.0/8" in made.notice
+    assert f"10.0.0.0/8, {to_box}" in made.notice
+    assert (made.public_ports, made.expires_at) == ([], None)
     assert (host.api.secrets("travelled"), host.api.wakes("travelled")) == ([], [])
     until(lambda: host.api.service("travelled", "web").status == "running", "its service runs")
     host.api.delete("travelled", purge=True)
@@ -134,6 +142,7 @@ def test_an_import_is_held_to_the_scope_quota_and_grant_of_its_token(own_host, f
 BAD_SETTINGS = [
     ({"memory": -1}, "Memory must be"),
     ({"memory": 1 << 50}, "Memory must be"),
+    ({"name": "8000-web"}, "URL of a port"),
     ({"cpus": 0}, "cpus"),
     ({"idle_seconds": -5}, "idle time"),
     ({"labels": [""]}, "labels"),
@@ -173,7 +182,7 @@ def test_a_refused_import_leaves_nothing(own_host, file):
         ),
     ]:
         with pytest.raises(errors.BoxError, match=cause):
-            host.api.import_box(bad, "refused")
+            host.api.import_box(bad, None if cause == "URL of a port" else "refused")
         assert traces(host) == before
 
 

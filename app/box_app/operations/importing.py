@@ -50,7 +50,7 @@ async def plan(caller: Caller, request: ImportBox, pieces: AsyncIterable[bytes])
     """Refuses all that can be refused on any host."""
     with _refusing():
         export = await Export.open(pieces)
-    name = validation.valid_name(export.description.name if request.name is None else request.name)
+    name = validation.valid_box_name(export.description.name if request.name is None else request.name)
     caller.require("manage", name)
     portable.config_of(export.description, caller)
     return Plan(export, name, portable.resources_of(export.description, request))

@@ -76,13 +76,13 @@ def config_of(described: Description, caller: Caller) -> tuple[Config, str | Non
 
 def _narrowed(wanted: Network, usual: Network) -> tuple[Network, str | None]:
     """A file opens nothing that a new box would not reach, even if its importer has the right to."""
-    if policies.is_within(wanted, usual):
-        return wanted, None
-    wider = [rule for rule in wanted.allow if not policies.is_within(Network("list", [rule]), usual)]
+    wider = [
+        rule
+        for rule in wanted.allow
+        if policies.neighbour_in(rule) or not policies.is_within(Network("list", [rule], wanted.deny), usual)
+    ]
     rest = replace(wanted, allow=[rule for rule in wanted.allow if rule not in wider])
     if not policies.is_within(rest, usual):
-        return (
-            usual,
-            "Its network policy was looser than that of the box that imported it, and is now the same.",
-        )
-    return rest, f"These network rules go beyond a new box's, and were left out: {', '.join(wider)}."
+        return policies.without_neighbours(usual), "It has the network policy of the box that imported it."
+    notice = f"These network rules go beyond a new box's, and were left out: {', '.join(wider)}."
+    return rest, notice if wider else None
