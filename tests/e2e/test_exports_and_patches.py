@@ -21,13 +21,13 @@ def desk(new_host):
 
 @pytest.mark.heavy(seconds=50)
 def test_a_box_is_exported_imported_and_opened_without_box(desk):
-    follow(desk, "export.md", "Exports")
+    follow(desk, "export", "Exports")
     for name in ("copy", "twin"):
         identity = desk.sh(name, "cat /workspace/notes.md /etc/machine-id; hostname").split()
         assert identity == ["after", desk.api.info(name).id, name]
         desk.api.delete(name, purge=True)
 
-    assert follow(desk, "export.md", "Opening an export without Box") == "after\n"
+    assert follow(desk, "export", "Opening an export without Box") == "after\n"
     disk = (desk.folder / "disk.raw").stat()
     assert disk.st_size == 100 << 30 and disk.st_blocks * 512 < 3 << 30
     subprocess.run(["qemu-img", "compare", "-q", "disk.raw", "disk.qcow2"], cwd=desk.folder, check=True)
@@ -42,11 +42,11 @@ def test_a_fork_is_compared_with_its_parent_and_its_patch_is_applied(desk):
     desk.api.fork("dev", Fork(names=["try-1"]))
     desk.sh("try-1", "cd /workspace; echo fixed > notes.md; ln -s notes.md link; echo same > same")
     desk.sh("dev", "echo same > /workspace/same")
-    listed = follow(desk, "diff.md", "Diffs").replace("/workspace/", "").splitlines()
+    listed = follow(desk, "diff", "Diffs").replace("/workspace/", "").splitlines()
     assert listed[-5:] == [
         *("added    link", "changed  notes.md"),
         *("added    link", "changed  notes.md", "added    same"),
     ]
     desk.cli("cp", "dev:/workspace", project := desk.folder / "project")
-    follow(desk, "diff.md", "Patches")
+    follow(desk, "diff", "Patches")
     assert (project / "link").read_text() == "fixed\n"
