@@ -22,7 +22,7 @@ SECTIONS = {
     "Working in a box": ("ssh", "exec", "sessions", "copy", "events", "mcp"),
     "Living in a box": ("services", "ports", "wakes"),
     "Containing a box": ("network", "secrets"),
-    "Checkpoints": ("history",),
+    "Checkpoints": ("history", "diffs", "exports"),
     "The bucket": ("bucket",),
     "A fleet": ("fleet",),
     "The service": ("host", "console", "access", "completion"),

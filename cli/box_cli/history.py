@@ -6,7 +6,6 @@ from box_cli.completion import name_argument
 from box_cli.output import complain, json_option, local_time, progress, report, table
 from box_client.client import Client
 from box_client.errors import Invalid
-from box_client.text import printable
 from box_client.types import CheckpointInfo
 from box_client.units import format_size
 
@@ -72,23 +71,6 @@ def restore(target: str, option: str | None, source: str | None, disk_only: bool
 
 
 @click.command()
-@name_argument
-@click.argument("earlier", metavar="FROM")
-@click.argument("later", metavar="[TO]", required=False)
-@click.option("--path", metavar="FOLDER", help="Look only under this absolute path.")
-@json_option
-def diff(name: str, earlier: str, later: str | None, path: str | None, as_json: bool) -> None:
-    """List the files that differ between two checkpoints, or since one."""
-    client = Client()
-    with progress(client, "Comparing"):
-        found = client.diff(name, earlier, later, path)
-    lines = [f"{each.change:8} {printable(each.path)}{'/' * each.is_folder}" for each in found.changes]
-    report(as_json, found, "\n".join(lines) or "No files differ.")
-    if found.truncated:
-        complain(f"warning: these are only the first {len(found.changes):,}. Narrow it down with --path.")
-
-
-@click.command()
 @click.argument("target", metavar="NAME@ID")
 @json_option
 def forget(target: str, as_json: bool) -> None:
@@ -122,4 +104,4 @@ def _listing(name: str, checkpoints: list[CheckpointInfo]) -> str:
     return table([("ID", "CREATED", "AFTER", "SIZE", "MEMORY", "DURABLE", "COMMENT"), *rows])
 
 
-COMMANDS = [checkpoint, history, restore, diff, forget]
+COMMANDS = [checkpoint, history, restore, forget]

@@ -86,6 +86,7 @@ class BaseBox(BoxFiles, Generic[BoxT, ProcessT, TunnelT]):
     restore = call(_own(Routes.restore))
     diff = call(_own(Routes.diff))
     forget = call(_own(Routes.forget))
+    export = call(_own(Routes.export))
 
     sessions = call(_own(Routes.sessions))
     read_session = call(_own(Routes.read_session))

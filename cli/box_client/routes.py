@@ -2,11 +2,11 @@
 
 import base64
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
+from typing import IO, TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 import msgspec
 
-from box_client import errors, opening, types
+from box_client import errors, exports, opening, types
 from box_client.calls import Call, Stream, call, stream
 from box_client.file_routes import FileRoutes
 from box_client.names import box_route as _box
@@ -323,11 +323,38 @@ class Routes(FileRoutes, Generic[ProcessT, TunnelT]):
 
     @call
     def diff(
-        self, name: str, earlier: str, later: str | None = None, path: str | None = None
+        self,
+        name: str,
+        earlier: str | None = None,
+        later: str | None = None,
+        path: str | None = None,
+        *,
+        other: str | None = None,
+        patch: bool = False,
     ) -> Call[types.Diff]:
-        return ask(
-            "GET", f"{_box(name)}/checkpoints/{_segment(earlier)}/diff", types.Diff, to=later, path=path
-        )
+        """`later` is a checkpoint of the box `other`, if that is given. None stands for the present."""
+        sides = {"from": earlier, "to": later, "other": other}
+        return ask("GET", f"{_box(name)}/diff", types.Diff, **sides, path=path, patch=patch or None)
+
+    @call
+    def export(
+        self, name: str, file: exports.LocalPath | IO[bytes], checkpoint: str | None = None
+    ) -> Call[types.Exported]:
+        """To a path, which is replaced only once all has arrived, or to a binary file."""
+        return exports.Export(Download(f"{_box(name)}/export", checkpoint=checkpoint), file)
+
+    @call
+    def import_box(
+        self,
+        file: exports.LocalPath | Content,
+        name: str | None = None,
+        *,
+        memory: types.Size | None = None,
+        cpus: int | None = None,
+        host: str | None = None,
+    ) -> Call[types.BoxInfo]:
+        """From a path, a binary file, bytes or pieces. What is left out is as the export has it."""
+        return exports.Import(file, name=name, memory=memory, cpus=cpus, host=host)
 
     @call
     def images(self) -> Call[list[types.ImageInfo]]:

@@ -26,6 +26,7 @@ from box_client.fleet_types import Rebuilt as Rebuilt
 State = Literal["running", "asleep", "stopped", "archived"]
 Role = Literal["read", "use", "manage", "admin"]
 Encoding = Literal["utf-8", "base64"]
+WhyLeftOut = Literal["binary", "large", "special", "repository"]
 Size = Annotated[int | str, Meta(description="Bytes, or text such as `2G`")]
 Idle = Annotated[float | str, Meta(description="Seconds, text such as `2m`, or `never`")]
 
@@ -367,11 +368,33 @@ class Change(Struct):
     is_folder: bool
 
 
+class LeftOut(Struct):
+    path: str
+    reason: WhyLeftOut
+
+
 class Diff(Struct):
     earlier: str = field(name="from")
     later: str = field(name="to")
     changes: list[Change]
     truncated: bool
+    other: Annotated[str, Meta(description="The box that `to` belongs to, if it is another")] | None = None
+    patch: Annotated[str, Meta(description="A unified diff, if one was asked for")] | None = None
+    left_out: Annotated[list[LeftOut], Meta(description="What differs, and is not in the patch")] = []
+
+
+class Exported(Struct):
+    file: Annotated[str, Meta(description="Its full path; null for a pipe")] | None
+    size: int
+
+
+class ImportBox(Request):
+    """What is left out is as the export has it."""
+
+    name: str | None = None
+    memory: Size | None = None
+    cpus: int | None = None
+    host: str | None = None
 
 
 class RestoreFrom(Request):

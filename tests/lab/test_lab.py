@@ -334,6 +334,7 @@ def test_zvols_grow_fork_with_memory_and_give_their_space_back(server):
     "files",
     [
         pytest.param(["volumes", "zfs"], id="contract", marks=pytest.mark.heavy(seconds=90)),
+        pytest.param(["exports"], id="exports", marks=pytest.mark.heavy(seconds=120)),
         pytest.param(["model"], id="model", marks=pytest.mark.heavy(seconds=170)),
         pytest.param(["lazy_starts"], id="lazy", marks=pytest.mark.heavy(seconds=400)),
         pytest.param(["shared_room"], id="room", marks=pytest.mark.heavy(seconds=400)),

@@ -10,7 +10,7 @@ TABLE = {
         GET /metrics, GET /v1/images,
         GET /v1/keys, POST /v1/keys, DELETE /v1/keys,
         GET /v1/tokens, POST /v1/tokens, DELETE /v1/tokens/{{id}},
-        GET {BOX}/checkpoints, GET {BOX}/checkpoints/{{id}}/diff,
+        GET {BOX}/checkpoints, GET {BOX}/checkpoints/{{id}}/diff, GET {BOX}/diff,
         GET {BOX}/stat, GET {BOX}/files, GET {BOX}/folders, GET {BOX}/sessions, GET {BOX}/wakes,
         GET {BOX}/entries,
         GET {BOX}/services, GET {BOX}/services/{{id}}, GET {BOX}/services/{{id}}/logs,
@@ -44,7 +44,7 @@ TABLE = {
         POST {BOX}/checkpoints/{{id}}/restore, PUT {BOX}/network, PATCH {BOX}/network,
         POST /v1/sprites, PUT {SPRITE}, DELETE {SPRITE}, POST {SPRITE}/checkpoints/{{id}}/restore,
         POST {SPRITE}/policy/network, POST {BOX}/move, PUT {BOX}/urls/{{port}},
-        POST /v1/delete, POST {BOX}/rename, POST {BOX}/restore
+        POST /v1/delete, POST {BOX}/rename, POST {BOX}/restore, GET {BOX}/export, POST /v1/import
     """,
     "admin": f"""
         DELETE {BOX}/checkpoints/{{id}}, PUT {BOX}/secrets/{{secret}}, DELETE {BOX}/secrets/{{secret}}
@@ -117,7 +117,7 @@ UNUSUAL_ANSWERS = {
     101: f"WS {BOX}/ports/{{port}}, WS {BOX}/exec, WS {BOX}/sessions/{{id}}",
     201: "POST /v1/console/code, POST /v1/keys, POST /v1/tokens",
     204: "POST /v1/console/logout",
-    400: "POST /v1/sprites",
+    400: "POST /v1/sprites, POST /v1/import",
     401: "POST /v1/console/login",
     404: "GET /console/{file}, DELETE /v1/keys, DELETE /v1/tokens/{id}, POST /v1/boxes, URL /",
     501: f"""

@@ -6,7 +6,17 @@ Login = Literal["login"]
 # Apart by the role that they take, so that no caller can push out what one with more rights did.
 Containment = Literal["policy", "secret", "granted"]
 History = Literal[
-    "created", "renamed", "recovered", "restored", "forked", "moved", "displaced", "deleted", "forgotten"
+    "created",
+    "renamed",
+    "recovered",
+    "restored",
+    "forked",
+    "exported",
+    "imported",
+    "moved",
+    "displaced",
+    "deleted",
+    "forgotten",
 ]
 Change = Literal["settings", "service", "schedule"]
 Power = Literal[

@@ -1,6 +1,7 @@
 """Checks what users ask for, before anything changes."""
 
 import contextlib
+import graphlib
 import math
 import os
 import re
@@ -17,10 +18,10 @@ from box_app.boxes import labels, policies
 from box_app.catalog.records import Resources
 from box_app.config.domain import port_and_rest
 from box_client import units
-from box_client.errors import Invalid
+from box_client.errors import Busy, Invalid
 from box_client.types import BoxSettings, CreateBox
 from box_images.builder import IMAGE_SIZE, USUAL_DISK_SIZE
-from box_storage.archive.documents import Config
+from box_storage.archive.documents import Config, Service
 
 MIB = 1 << 20
 DEFAULT_IMAGE = "debian"
@@ -30,6 +31,7 @@ MIN_MEMORY = 256 * MIB
 MAX_CPUS = 64
 MAX_DISK = 4 << 40
 MAX_DURATION = 3650 * 86400
+MAX_SERVICES = 32
 MAX_ENVIRONMENT = 100 * 1024
 
 
@@ -102,6 +104,21 @@ def check_command(command: str | list[str] | None, cwd: str | None, env: Mapping
     texts = [*(command if isinstance(command, list) else [command]), cwd, *env, *env.values()]
     if any(text and "\0" in text for text in texts):
         raise Invalid("A command, folder or environment variable cannot hold a NUL character.")
+
+
+def check_services(box_name: str, services: Mapping[str, Service]) -> None:
+    if len(services) > MAX_SERVICES:
+        raise Invalid(f"A box has at most {MAX_SERVICES} services. Remove one first.")
+    if unknown := [need for each in services.values() for need in each.needs if need not in services]:
+        raise Invalid(f"{box_name} has no service {unknown[0]!r} to need. Add that one first.")
+    try:
+        graphlib.TopologicalSorter({name: each.needs for name, each in services.items()}).prepare()
+    except graphlib.CycleError as cycle:
+        raise Invalid(f"Services cannot need each other: {', '.join(cycle.args[1])}.") from None
+    if len(serving := [name for name, each in services.items() if each.http_port]) > 1:
+        raise Busy(
+            f"A box's URL leads to one service, so only one of {' and '.join(serving)} can have a port."
+        )
 
 
 def changed_config(request: BoxSettings, config: Config) -> Config:

@@ -48,7 +48,10 @@ from box_app.operations.configuration import Configurator
 from box_app.operations.controls import Controls
 from box_app.operations.creation import Creator
 from box_app.operations.deletion import Deleter
+from box_app.operations.diffs.diffs import Differ
 from box_app.operations.expiry import Expirer
+from box_app.operations.exporting import Exporter
+from box_app.operations.importing import BoxImporter
 from box_app.operations.inspection import Inspector
 from box_app.operations.lending import Lender
 from box_app.operations.neighbour_rules import NeighbourRules
@@ -238,7 +241,8 @@ class Core:
             quotas,
         )
         self.lender = Lender(volumes, archives, history, checkpointer, restorer, uploads, fills)
-        self.inspector = Inspector(scratch, history, checkpointer, restorer, progress)
+        self.inspector = Inspector(scratch, restorer)
+        self.differ = Differ(self.inspector, progress)
         self.deleter = deleter = Deleter(
             catalog,
             registry,
@@ -270,6 +274,10 @@ class Core:
             uploads,
             clock,
             neighbour_rules,
+        )
+        self.exporter = Exporter(volumes, history, checkpointer, restorer, progress)
+        self.box_importer = BoxImporter(
+            volumes, capacity, quotas, admission, snapshots, self.creator, progress
         )
         self.archiver = archiver = Archiver(
             catalog, vm_files, saved_vms, vms, power, checkpointer, compactor, archives, uploads, progress

@@ -13,6 +13,7 @@ from box_app.fleet.doors import Doors
 from box_app.fleet.draining import Drainer
 from box_app.fleet.fencing import Fence
 from box_app.fleet.images import FleetImages
+from box_app.fleet.imports import Imports
 from box_app.fleet.leases import LeaseKeeper, LeaseWatcher
 from box_app.fleet.leftovers import Leftovers
 from box_app.fleet.membership import Membership
@@ -126,6 +127,7 @@ def build_fleet(
         dispatcher=Dispatcher(
             registry, core.creator, core.deleter, keeper, listing, images, placement, dialler, router, mover
         ),
+        imports=Imports(registry, core.box_importer, core.deleter, listing, placement, dialler),
         drainer=drainer,
         overview=overview,
         answerer=Answerer(

@@ -30,6 +30,8 @@ from box_app.facade.bucket import BucketCalls
 from box_app.facade.checkpoints import CheckpointCalls
 from box_app.facade.commands import CommandCalls
 from box_app.facade.credentials import CredentialCalls
+from box_app.facade.diffs import DiffCalls
+from box_app.facade.exports import ExportCalls
 from box_app.facade.files import FileCalls
 from box_app.facade.fleet import FleetCalls
 from box_app.facade.guard import Guard
@@ -126,10 +128,12 @@ class Service:
             ),
             bucket=BucketCalls(guard, tasks, core.archives, core.recovery, core.maintenance, fleet),
             checkpoints=CheckpointCalls(
-                guard, core.history, core.checkpointer, core.inspector, core.restorer, core.compactor, loans
+                guard, core.history, core.checkpointer, core.restorer, core.compactor, loans
             ),
             commands=CommandCalls(guard, core.guests, self.spools),
             credentials=CredentialCalls(guard, tasks, credentials, console_logins, fleet),
+            diffs=DiffCalls(guard, core.differ, core.lender, loans),
+            exports=ExportCalls(guard, tasks, registry, core.exporter, core.box_importer, fleet),
             files=FileCalls(guard, core.guests, core.inspector),
             fleet=FleetCalls(guard, tasks, registry, core.capacity, fleet),
             host=HostCalls(

@@ -12,6 +12,8 @@ from box_app.facade.bucket import BucketCalls
 from box_app.facade.checkpoints import CheckpointCalls
 from box_app.facade.commands import CommandCalls
 from box_app.facade.credentials import CredentialCalls
+from box_app.facade.diffs import DiffCalls
+from box_app.facade.exports import ExportCalls
 from box_app.facade.files import FileCalls
 from box_app.facade.fleet import FleetCalls
 from box_app.facade.host import HostCalls
@@ -32,6 +34,8 @@ class Facade:
     checkpoints: CheckpointCalls
     commands: CommandCalls
     credentials: CredentialCalls
+    diffs: DiffCalls
+    exports: ExportCalls
     files: FileCalls
     fleet: FleetCalls
     host: HostCalls

@@ -10,17 +10,15 @@ from box_app.facade.loans import LoanCalls
 from box_app.facade.types import Caller
 from box_app.operations.checkpointing import Checkpointer
 from box_app.operations.descriptions import describe
-from box_app.operations.inspection import Inspector
 from box_app.operations.restoring import Restorer
 from box_client.errors import Invalid
-from box_client.types import CheckpointInfo, CreateCheckpoint, Diff, Restored
+from box_client.types import CheckpointInfo, CreateCheckpoint, Restored
 
 
 @dataclass(frozen=True)
 class CheckpointCalls(Calls):
     _history: History
     _checkpointer: Checkpointer
-    _inspector: Inspector
     _restorer: Restorer
     _compactor: Compactor
     _loans: LoanCalls
@@ -39,11 +37,6 @@ class CheckpointCalls(Calls):
     @on_box("read", inside=True)
     async def get(self, caller: Caller, box: Box, checkpoint: str) -> CheckpointInfo:
         return self._history.describe(await self._history.find(box, checkpoint))
-
-    @on_box("read")
-    async def diff(self, caller: Caller, box: Box, checkpoint: str, to: str | None, path: str) -> Diff:
-        """What changed under `path`: up to the checkpoint `to`, or up to now."""
-        return await box.chore("diff", self._inspector.diff(box, checkpoint, to, path))
 
     @on_box("manage")
     async def restore(

@@ -11,6 +11,7 @@ from box_app.auth.url_logins import UrlLogin
 from box_app.boxes.labels import Filter
 from box_app.boxes.sites import Site
 from box_app.boxes.validation import mode_bits, seconds, signal_number
+from box_app.fleet.imports import passed_on
 from box_app.fleet.peers import messages
 from box_app.fleet.peers import ports as peer_ports
 from box_app.fleet.peers.link import Link, LinkLost
@@ -57,6 +58,7 @@ __all__ = [
     "exit_code",
     "messages",
     "mode_bits",
+    "passed_on",
     "peer_ports",
     "seconds",
     "signal_number",

@@ -1,7 +1,6 @@
 """A box's services. Their definitions are kept here, so a restore leaves them; its agent runs them."""
 
 import contextlib
-import graphlib
 from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime
 
@@ -20,7 +19,6 @@ from box_hypervisor.guest import Channel
 from box_hypervisor.guest_messages import ServiceStatus
 from box_storage.archive.documents import Config, Service
 
-MAX_SERVICES = 32
 MAX_LOG_LINES = 100_000
 LOOK_DEADLINE = 20
 
@@ -58,7 +56,7 @@ class Services:
 
         def define(services: ByName) -> None:
             services[service.name] = service
-            _check_together(box, services)
+            validation.check_services(box.name, services)
             _enable(services, service.name)
 
         if service.cwd and service.cwd.partition("/")[0] == "~":  # The agent would take it as it is.
@@ -169,21 +167,6 @@ def _enable(services: ByName, name: str) -> None:
     for need in services[name].needs:
         if not services[need].enabled:
             _enable(services, need)
-
-
-def _check_together(box: Box, services: ByName) -> None:
-    if len(services) > MAX_SERVICES:
-        raise Invalid(f"A box has at most {MAX_SERVICES} services. Remove one first.")
-    if unknown := [need for each in services.values() for need in each.needs if need not in services]:
-        raise Invalid(f"{box.name} has no service {unknown[0]!r} to need. Add that one first.")
-    try:
-        graphlib.TopologicalSorter({name: each.needs for name, each in services.items()}).prepare()
-    except graphlib.CycleError as cycle:
-        raise Invalid(f"Services cannot need each other: {', '.join(cycle.args[1])}.") from None
-    if len(serving := [name for name, each in services.items() if each.http_port]) > 1:
-        raise Busy(
-            f"A box's URL leads to one service, so only one of {' and '.join(serving)} can have a port."
-        )
 
 
 def _describe(box: Box, service: Service, seen: ServiceStatus | None) -> ServiceInfo:

@@ -6,6 +6,7 @@ from box_app.fleet.answering import Answerer
 from box_app.fleet.dispatching import Dispatcher
 from box_app.fleet.draining import Drainer
 from box_app.fleet.images import FleetImages
+from box_app.fleet.imports import Imports
 from box_app.fleet.listing import Listing
 from box_app.fleet.moves import Mover
 from box_app.fleet.overview import Overview
@@ -27,6 +28,7 @@ class Fleet:
     mover: Mover
     router: Router
     dispatcher: Dispatcher
+    imports: Imports
     drainer: Drainer
     overview: Overview
     answerer: Answerer

@@ -5,7 +5,7 @@ from litestar.types import ASGIApp
 from box_app.base.tasks import first_of
 from box_app.facade import Facade
 from box_app.facade.guard import Rule
-from box_app.facade.types import Caller, Link, messages
+from box_app.facade.types import Caller, Link, messages, passed_on
 from box_app.frontends.http import forwarding
 from box_app.frontends.ssh.relayed import Relayed
 from box_client.errors import Invalid
@@ -41,6 +41,8 @@ class Peers:
                 facade.access.check_early(caller, Rule("read", names_box=True), name)
             case messages.Create(asked):
                 return await facade.boxes.create(caller, asked)
+            case messages.Import(asked_to_import):
+                return await facade.exports.import_box(caller, asked_to_import, passed_on(link, request))
             case messages.Delete(purge):
                 await facade.boxes.delete(caller, name, purge=purge)
                 await facade.routing.settle(name)

@@ -163,6 +163,19 @@ class Creator:
             raise failure
         return made
 
+    async def from_disk(
+        self,
+        caller: Caller,
+        name: str,
+        image: str,
+        resources: Resources,
+        config: Config,
+        fill: Callable[[Box], Awaitable[None]],
+    ) -> Box:
+        """For a name and room that have been reserved, and settings that have been checked."""
+        origin = _Origin(caller, BoxSettings(), image)
+        return await self._make(origin, name, resources, config, fill, starting="if there is room")
+
     async def _vouch(self, caller: Caller, request: BoxSettings, base: Network) -> list[Vouched]:
         if not (isinstance(request, CreateBox) and request.network):
             return []

@@ -56,6 +56,9 @@ class StoredDisk:
         indexes = range(start // CHUNK_SIZE, -(-end // CHUNK_SIZE))
         return all(self.chunks.known(index) == ZEROS for index in indexes)
 
+    async def find_holes(self) -> None:
+        await self.chunks.read_all()
+
     async def stored_as(self, offset: int, length: int, bucket_id: str | None) -> bytes | None:
         index = offset // CHUNK_SIZE
         if self._is_chunk_in(bucket_id, offset, length) and index not in self.chunks.content.packed:

@@ -74,6 +74,13 @@ class Create(Message):
     request: types.CreateBox
 
 
+class Import(Message):
+    """With the start of the file. After `Started`, the rest follows as `Data`, up to `Eof`."""
+
+    request: types.ImportBox
+    head: bytes
+
+
 class Delete(Message):
     purge: bool
 

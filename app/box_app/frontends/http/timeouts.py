@@ -4,9 +4,12 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 HEAD_DEADLINE = 30
+# For the rest of a body that has been refused. Most clients read no answer while they can still send.
+REFUSED_BODY_DEADLINE = 3
 
 
 def impatient_protocol(limit: float) -> type[H11Protocol]:
@@ -20,6 +23,12 @@ def impatient_protocol(limit: float) -> type[H11Protocol]:
             self._await_head()
 
         def on_response_complete(self) -> None:
+            def close_if_still_sending(refused: object) -> None:
+                if self.cycle is refused and self.conn.their_state is h11.SEND_BODY:
+                    self.transport.close()
+
+            if self.conn.their_state is h11.SEND_BODY:
+                self.loop.call_later(REFUSED_BODY_DEADLINE, close_if_still_sending, self.cycle)
             self._await_head()
             super().on_response_complete()
 

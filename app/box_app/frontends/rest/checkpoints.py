@@ -47,22 +47,9 @@ async def restore_from(
     return await facade.checkpoints.restore_from(caller, name, data.source)
 
 
-@get(f"{CHECKPOINT}/diff", needs=CheckpointCalls.diff)
-async def diff(
-    facade: FacadeDep,
-    caller: CallerDep,
-    name: FromPath[str],
-    id: FromPath[str],
-    to: FromQuery[str | None] = None,
-    path: FromQuery[str] = "/",
-) -> types.Diff:
-    """The first 100,000 changes under `path`: up to the checkpoint `to`, or up to now."""
-    return await facade.checkpoints.diff(caller, name, id, to, path)
-
-
 @delete(CHECKPOINT, needs=CheckpointCalls.forget)
 async def forget(facade: FacadeDep, caller: CallerDep, name: FromPath[str], id: FromPath[str]) -> None:
     await facade.checkpoints.forget(caller, name, id)
 
 
-ROUTES = [checkpoint, history, restore, restore_from, diff, forget]
+ROUTES = [checkpoint, history, restore, restore_from, forget]
