@@ -43,21 +43,23 @@ TOOLS = Recipe(
     "tools-setup.sh",
 )
 
-DEBIAN = Recipe(
-    "minbase",
-    (
-        *("python3", "python3-pip", "python3-venv", "python-is-python3", "nodejs", "npm"),
-        *("git", "curl", "rsync", "sudo", "openssh-client", "ca-certificates", "nano", "vim-tiny"),
-        *("procps", "iproute2", "less", "tmux", "unzip", "xz-utils", "file", "netbase"),
-    ),
-    "debian-setup.sh",
+PACKAGES = (
+    *("python3", "python3-pip", "python3-venv", "python-is-python3", "nodejs", "npm"),
+    *("git", "curl", "rsync", "sudo", "openssh-client", "ca-certificates", "nano", "vim-tiny"),
+    *("procps", "iproute2", "less", "tmux", "unzip", "xz-utils", "file", "netbase"),
+    # With what pip and npm need to build native modules.
+    *("gcc", "g++", "libc6-dev", "python3-dev", "pkgconf", "make", "patch"),
+    *("jq", "ripgrep", "wget", "zip", "bzip2", "sqlite3", "iputils-ping", "cron", "at"),
 )
+
+# Satisfies cron without bringing systemd.
+DEBIAN = Recipe("minbase", (*PACKAGES, "systemd-standalone-sysusers"), "debian-setup.sh")
 
 IMAGES = {
     "debian": DEBIAN,
     # Without D-Bus, only root can ask systemctl anything.
     "debian-systemd": Recipe(
-        DEBIAN.variant, (*DEBIAN.packages, "systemd-sysv", "dbus"), "systemd-setup.sh", after=DEBIAN
+        DEBIAN.variant, (*PACKAGES, "systemd-sysv", "dbus"), "systemd-setup.sh", after=DEBIAN
     ),
 }
 

@@ -24,6 +24,15 @@ power_command reboot 39
 # Slow, and of no use, on an emulated CPU.
 echo 'Acquire::Languages "none";' > /etc/apt/apt.conf.d/50no-translations
 
+# These fetch the package lists before an install that needs them.
+ln -s /.box/lib/apt /usr/local/bin/apt
+ln -s /.box/lib/apt /usr/local/bin/apt-get
+# This says why a ping cannot leave the box.
+ln -s /.box/lib/ping /usr/local/bin/ping
+
+# Cron would run them, and change a disk that the user had left alone.
+rm /etc/cron.daily/apt-compat /etc/cron.daily/dpkg
+
 # The agent writes these when a box starts; nothing of the build host may stay.
 rm -f /etc/hostname /etc/hosts /etc/resolv.conf /etc/machine-id /etc/apt/apt.conf.d/99mmdebstrap
 mv /etc/apt/sources.list /etc/apt/sources.list.d/debian.list

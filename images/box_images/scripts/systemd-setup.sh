@@ -18,8 +18,9 @@ for generator in debug getty gpt-auto hibernate-resume run ssh system-update tpm
 done
 
 mkdir -p /etc/systemd/system.conf.d /etc/systemd/journald.conf.d
-# The agent gives a whole shutdown 20 s.
-printf '[Manager]\nDefaultTimeoutStopSec=8s\nShowStatus=no\n' > /etc/systemd/system.conf.d/box.conf
+# The agent gives a whole shutdown 20 s. A timer would otherwise be up to a minute late.
+printf '[Manager]\nDefaultTimeoutStopSec=8s\nDefaultTimerAccuracySec=1s\nShowStatus=no\n' \
+    > /etc/systemd/system.conf.d/box.conf
 printf '[Journal]\nSystemMaxUse=128M\n' > /etc/systemd/journald.conf.d/box.conf
 
 # Spares each new box the work that follows an update of /usr.
