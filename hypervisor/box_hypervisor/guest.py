@@ -200,6 +200,10 @@ class Guest:
     async def activity(self) -> messages.Activity:
         return await self._call("activity", messages.Activity, 10)
 
+    async def agenda(self, is_falling_asleep: bool) -> messages.Agenda:
+        """If it is falling asleep, the time until its wake will count for its sleeping jobs and timers."""
+        return await self._call("agenda", messages.Agenda, 20, is_falling_asleep=is_falling_asleep)
+
     async def read_clock(self, deadline: float) -> tuple[Channel, messages.Clock]:
         """The channel takes `add`, in seconds, and answers once the clock is corrected."""
         return await self._open("clock", messages.Clock, deadline)

@@ -107,6 +107,25 @@ class Activity(Struct):
     disk_changed: bool
 
 
+class Job(Struct):
+    cause: Text
+    seconds: Annotated[float, Meta(ge=0, le=10**9)]  # Until it is due.
+
+
+class CronSchedule(Struct):
+    cron: Text
+    cause: Text
+
+
+class Agenda(Struct):
+    """What the box has set itself to do. Its crontabs come apart, for the host to work out."""
+
+    job: Job | None
+    must_stay_up: bool  # Whether that job counts only the time that the box is awake.
+    schedules: Annotated[list[CronSchedule], Meta(max_length=100)]
+    timezone: Text
+
+
 class Kill(Struct):
     program: Text
     memory: Count

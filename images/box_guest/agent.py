@@ -7,7 +7,7 @@ import struct
 import time
 from collections.abc import Awaitable, Callable
 
-from box_guest import activity, clock, file_operations, files, messages, network, page_cache
+from box_guest import activity, clock, file_operations, files, messages, network, page_cache, terminals
 from box_guest.box import Box, WaitingInit
 from box_guest.messages import Message
 from box_guest.process_audit import ProcessAudit
@@ -26,7 +26,7 @@ class Agent:
         self._tasks: set[asyncio.Task[None]] = set()
         self._operations: dict[str, Callable[[Stream, Message], Awaitable[None]]] = {
             "hello": self._hello,
-            "clock": clock.correct,
+            "clock": self._correct_clock,
             "prepare": self._prepare,
             "eject": self._eject,
             "start": self._start,
@@ -39,6 +39,7 @@ class Agent:
             "drop_cache": self._drop_cache,
             "grow": self._grow,
             "activity": self._activity,
+            "agenda": lambda stream, request: self.box.agenda.report(stream, request),
             "doings": ProcessAudit(waiting_init.pid).hand_over,
             "exec": lambda stream, request: self.box.commands.run(stream, request),
             "sessions": lambda stream, request: self.box.commands.sessions.list_all(stream, request),
@@ -94,12 +95,18 @@ class Agent:
         fcntl.ioctl(self._random, RNDADDENTROPY, struct.pack("ii", len(seed) * 8, len(seed)) + seed)
         fcntl.ioctl(self._random, RNDRESEEDCRNG)
         if self._box:
+            self._box.agenda.note_clock()
             await self._box.file_system.thaw()
         network.reset_outbound_connections()
         box = self._box
         messages.send(
             stream, version=VERSION, machine_id=box and box.machine_id, setup_digest=box and box.setup_digest
         )
+
+    async def _correct_clock(self, stream: Stream, request: Message) -> None:
+        await clock.correct(stream, request)
+        if self._box:
+            self._box.agenda.note_clock()
 
     async def _prepare(self, stream: Stream, request: Message) -> None:
         self._box = await Box.mount(self._waiting_init, request)
@@ -153,7 +160,7 @@ class Agent:
             stream,
             cpu_seconds=activity.cpu_seconds(),
             disk_bytes=activity.disk_bytes(),
-            foreground_jobs=activity.foreground_jobs(),
+            foreground_jobs=terminals.foreground_jobs()[: activity.MAX_JOBS],
             detached_commands=self.box.commands.sessions.busy_commands()[: activity.MAX_JOBS],
             disk_changed=self.box.file_system.changed(),
         )

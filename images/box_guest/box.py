@@ -11,6 +11,7 @@ from box_guest import descriptors, disk, init, linux, login_shells, modules, pro
 from box_guest.commands import Commands
 from box_guest.inside import Inside
 from box_guest.messages import Message
+from box_guest.schedule.agenda import Agenda
 from box_guest.services import Services
 from box_guest.sockets import Sockets
 
@@ -49,6 +50,7 @@ class Box:
         self.file_system = disk.FileSystem(os.open(self.root, os.O_RDONLY))
         self.commands = Commands(self.inside, self._tell_of_shutdown)
         self.services = Services(self.inside, self.commands)
+        self.agenda = Agenda(init_pid, self.inside, self.commands, self.services.pids)
         self.sockets = Sockets(self.inside)
         self.ended = asyncio.create_task(descriptors.wait_for_child(init_pid))
 
@@ -80,6 +82,8 @@ class Box:
         else:
             self._init_channel.send(init.START if request["run_init"] else init.STAND_IN)
         await self.configure(request["setup"])
+        if request["run_init"]:
+            self.agenda.start(has_systemd=self._systemd is not None)
         self.machine_id = request["machine_id"]
 
     async def eject(self) -> None:

@@ -8,9 +8,12 @@ from box_guest import messages, reserves, spawn
 from box_guest.inside import Inside
 from box_guest.messages import Message
 from box_guest.process import Process
+from box_guest.profile_path import ProfilePaths
 from box_guest.sessions import Sessions
 from box_guest.users import User
-from box_guest.wire.streams import Stream
+from box_guest.wire.streams import Chunk, Stream
+
+OWN_DEADLINE, MAX_OWN_OUTPUT = 10, 1 << 20
 
 
 class Commands:
@@ -21,17 +24,37 @@ class Commands:
         self._before_exit = before_exit
         self._inside = inside
         self._confinement = reserves.Confinement()
+        self._profile_paths = ProfilePaths(self._confinement.add)
 
     def close(self) -> None:
         self._confinement.close()
 
     async def start(self, request: Message) -> spawn.Child:
+        return await self._start(request, self.environment)
+
+    async def _start(self, request: Message, environment: dict[str, str]) -> spawn.Child:
         def start(user: User) -> spawn.Child:
-            child = spawn.start(request, self.environment, user)
+            child = spawn.start(request, environment, user, self._profile_paths)
             self._confinement.add(child.pid)
             return child
 
         return await self._inside.run(request["user"], start)
+
+    async def output_of(self, *argv: str, env: dict[str, str] | None = None) -> str:
+        """Runs a program of the box's for the agent, as root. Raises OSError if it fails."""
+
+        async def keep(chunk: Chunk) -> None:
+            if not chunk.is_stderr and len(output) < MAX_OWN_OUTPUT:
+                output.extend(chunk.data)
+
+        output, request = bytearray(), {"command": list(argv), "user": "root", "cwd": "/", "env": env or {}}
+        process = Process(await self._start(request, {}), keep, OWN_DEADLINE)
+        status = await process.exited
+        await process.drain()
+        await process.release(keep_reading=False)
+        if status:
+            raise OSError(errno.EIO, f"{argv[0]} failed")
+        return output.decode(errors="replace")
 
     async def run(self, stream: Stream, request: Message) -> None:
         if request["session"]:

@@ -15,8 +15,12 @@ MS_REC = 0x4000
 MS_SHARED = 0x100000
 MNT_DETACH = 0x2
 
+# Places in struct user_regs_struct.
+RAX, ORIG_RAX, ARGUMENTS, _REGISTERS = 10, 15, (14, 13, 12, 7), 27
+
 _SYS_SETGROUPS, _SYS_SETRESUID, _SYS_SETRESGID, _SYS_PIVOT_ROOT = 116, 117, 119, 155
-_SYS_BPF = 321
+_SYS_PTRACE, _SYS_BPF = 101, 321
+_PTRACE_GETREGS, _PTRACE_SETREGS, _PTRACE_SEIZE, _PTRACE_INTERRUPT = 12, 13, 0x4206, 0x4207
 _PR_SET_NAME = 15
 _IN_CREATE = 0x100
 _MCL_CURRENT, _MCL_ONFAULT = 1, 4
@@ -70,6 +74,26 @@ def set_thread_identity(uid: int, gid: int, groups: tuple[int, ...]) -> None:
 def bpf(command: int, attributes: bytes) -> int:
     _check(descriptor := _libc.syscall(_SYS_BPF, command, attributes, len(attributes)), "bpf")
     return int(descriptor)
+
+
+def interrupt(pid: int) -> None:
+    """Has this thread trace the process, which soon stops. Neither it nor its parent can tell."""
+    _check(_ptrace(_PTRACE_SEIZE, pid))
+    _check(_ptrace(_PTRACE_INTERRUPT, pid))
+
+
+def registers(pid: int) -> list[int] | None:
+    """None unless it has stopped."""
+    values = (ctypes.c_long * _REGISTERS)()
+    return list(values) if _ptrace(_PTRACE_GETREGS, pid, values) == 0 else None
+
+
+def set_registers(pid: int, values: list[int]) -> None:
+    _check(_ptrace(_PTRACE_SETREGS, pid, (ctypes.c_long * _REGISTERS)(*values)))
+
+
+def _ptrace(request: int, pid: int, data: object = None) -> int:
+    return int(_libc.syscall(_SYS_PTRACE, ctypes.c_long(request), ctypes.c_long(pid), None, data))
 
 
 def watch_for_entries(folder: str) -> int:

@@ -22,6 +22,7 @@ Sink = Callable[[Chunk], Awaitable[None]]
 
 class Process:
     def __init__(self, child: spawn.Child, sink: Sink, timeout: float | None = None) -> None:
+        self.pid = child.pid
         self.is_terminal = len(child.outputs) == 1
         self.exited = asyncio.create_task(descriptors.wait_for_child(child.pid))
         self._child = child

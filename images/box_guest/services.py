@@ -35,6 +35,9 @@ class Services:
     def is_running(self, name: str) -> bool:
         return name in self._by_name and self._by_name[name].status == "running"
 
+    def pids(self) -> list[int]:
+        return [each.process.pid for each in self._by_name.values() if each.process]
+
     async def configure(self, definitions: list[Message]) -> None:
         """Those whose definition is unchanged carry on."""
         async with self._changing:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from box_guest import login_shells
 from box_guest.messages import Message
+from box_guest.profile_path import ProfilePaths
 from box_guest.users import User
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/.box/bin"
@@ -38,7 +39,7 @@ class CannotExecute(OSError):
     """The program, as opposed to the request, is at fault: a shell would answer 126 or 127."""
 
 
-def start(request: Message, base_environment: dict[str, str], user: User) -> Child:
+def start(request: Message, base_environment: dict[str, str], user: User, paths: ProfilePaths) -> Child:
     shell = user.shell if os.access(user.shell, os.X_OK) else RESCUE_SHELL
     if request.get("cwd"):
         os.chdir(request["cwd"])
@@ -52,6 +53,9 @@ def start(request: Message, base_environment: dict[str, str], user: User) -> Chi
         **login_shells.with_given_path(base_environment | request["env"]),
     }
     command = request["command"]
+    # A login shell reads the profile itself, and Box's own programs are named in full.
+    if command and "PATH" not in request["env"] and (isinstance(command, str) or command[0][:1] != "/"):
+        environment["PATH"] = paths.extend(user, shell, environment)
     if command is None:
         program, argv = shell, [f"-{os.path.basename(shell)}"]
     elif isinstance(command, str):

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from box_app.config.domain import Domain
-from box_app.features import schedules
+from box_app.power import schedules
 from box_client.errors import Invalid
 
 # A Saturday. Clocks in Paris go forward the next night.

@@ -11,8 +11,8 @@ from msgspec.structs import asdict, replace
 from box_app.base.error_mapping import explain
 from box_app.boxes import validation
 from box_app.boxes.box import Box
-from box_app.features import schedules
 from box_app.operations.configuration import Configurator
+from box_app.power import schedules
 from box_app.runtime.guests import Guests
 from box_app.vms import audit_details, outcomes
 from box_client.errors import Invalid, NotFound

@@ -79,6 +79,9 @@ def _work(box: Box) -> list[str]:
     found += [f"it has a connection to {peer}" for peer in sorted(peers)[:MAX_CONNECTIONS_SHOWN]]
     if (until := box.record.held_until) and until > box.clock.now():
         found.append(f"it is held until {until:%Y-%m-%d %H:%M:%S} UTC")
+    schedule = box.running.schedule
+    if schedule.waits_until and schedule.waits_until > box.clock.now() and box.record.config.auto_wake:
+        found.append(f"it is staying up for {schedule.waits_for}")
     return found
 
 

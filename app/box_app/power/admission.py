@@ -11,7 +11,7 @@ from box_app.audit.actor import SERVICE, acting_as
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.host.capacity import LEAST_CHARGE, Capacity
-from box_app.power import activity
+from box_app.power import activity, alarms
 from box_app.power.hooks import Hooks
 from box_app.vms.spares import Spares
 from box_client.errors import BoxError, DiskFull, NoMemory
@@ -75,6 +75,11 @@ class Admission:
     async def evict_one(self, sleep: Sleep) -> bool:
         """Puts the least recently used idle box to sleep. False if there is none."""
 
+        async def look(box: Box) -> None:
+            await activity.look(box)
+            if not activity.reasons(box):
+                await alarms.stay_up_if_due(box)
+
         async def evict(box: Box) -> bool:
             if box.running is None or activity.reasons(box):
                 return False
@@ -87,7 +92,7 @@ class Admission:
             # One with an operation may be waiting for room itself, so it cannot be waited for.
             if _may_be_idle(box):
                 with contextlib.suppress(BoxError):
-                    await box.operate("look", partial(activity.look, box))
+                    await box.operate("look", partial(look, box))
                     if activity.reasons(box):
                         continue
                     async with self._hooks.before_sleep(box, EVICTION_PATIENCE) as excuse:

@@ -18,6 +18,7 @@ from box_app.catalog.records import Intent
 from box_app.checkpoints.snapshots import Snapshots
 from box_app.host.capacity import Capacity
 from box_app.host.vm_files import VmFiles
+from box_app.power import alarms
 from box_app.power.admission import Admission
 from box_app.power.hooks import Hooks
 from box_app.power.saved_vms import MISFIT, SavedVms
@@ -34,6 +35,7 @@ from box_hypervisor.errors import GuestRefused, HostOverloaded, HypervisorError,
 from box_hypervisor.guest import Guest
 from box_hypervisor.guest_messages import Shutdown
 from box_hypervisor.process import EXIT_NOTICE_DELAY
+from box_storage.archive.documents import Alarm
 
 T = TypeVar("T")
 
@@ -134,10 +136,17 @@ class Power:
             self._wanted -= Counter([box.id])
 
     async def sleep(
-        self, box: Box, intent: Literal["restart"] | None = None, *, insist: bool = False
+        self, box: Box, intent: Literal["restart"] | None = None, *, insist: bool = False, asked: bool = False
     ) -> None:
-        """Unless it insists, it may leave the box running for a caller who wants it."""
+        """Unless it insists, it may leave the box running for a caller who wants it.
+
+        A box that was asked to sleep does not wake for its own schedule.
+        """
         await self.reconcile(box)
+        if asked:
+            await self._set_alarm(box, None)
+        elif box.running and intent is None:
+            await self._set_alarm(box, await alarms.for_a_sleep(box))
         if box.running is None or box.guest is None:
             return await box.apply(changes.SetIntent(intent))
         vm, guest = box.running.vm, box.guest
@@ -194,6 +203,11 @@ class Power:
         if was != "stopped":
             box.note("stopped", why=box.why, notice=notice)
 
+    async def shut_down(self, box: Box) -> None:
+        """A stop that the box's user has asked for. Its own schedule does not start it again."""
+        await self._set_alarm(box, None)
+        await self.stop(box)
+
     async def restart(self, box: Box) -> None:
         await self.stop(box, "restart")
         try:
@@ -216,6 +230,11 @@ class Power:
 
     async def evict_one(self) -> bool:
         return await self._admission.evict_one(self.sleep)
+
+    async def _set_alarm(self, box: Box, alarm: Alarm | None) -> None:
+        if alarm != box.record.config.alarm:
+            await box.apply(alarms.SetAlarm(alarm))
+            self._uploads.request(box)
 
     async def _resume(self, box: Box) -> None:
         """Resumes the box's own RAM if it can, and otherwise takes a spare or resumes the template."""
@@ -302,7 +321,7 @@ class Power:
                 await self.restart(box)
                 await box.apply(changes.SetNotice(box.dated(INIT_FAILED)))
             else:
-                await (self.restart if shutdown.restart else self.stop)(box)
+                await (self.restart if shutdown.restart else self.shut_down)(box)
 
         shutdown = None
         try:

@@ -3,18 +3,19 @@
 import asyncio
 import math
 from functools import partial
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import structlog
 
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.host.capacity import Capacity
-from box_app.power import activity, page_cache
+from box_app.power import activity, alarms, page_cache
 from box_app.power.hooks import Hooks
 from box_app.power.power import Power
 from box_app.vms.spares import Spares
 from box_hypervisor import overlay
+from box_storage.archive.documents import Alarm
 
 RETRY_INTERVAL = 10
 # Less than this would come straight back into memory with the wake.
@@ -33,9 +34,10 @@ class Supervisor:
         self._hooks = hooks
         self._spares = spares
         self._tried_at: WeakKeyDictionary[Box, float] = WeakKeyDictionary()
+        self._asked_what_is_due: WeakSet[Box] = WeakSet()
 
     def start_if_due(self, box: Box) -> None:
-        """For a box that is meant to be running, and does not answer."""
+        """For a box that is meant to be running, or has a job due, and does not answer."""
 
         async def start() -> None:
             if box.record.intent == "restart" and not box.record.displaced_by:
@@ -46,6 +48,8 @@ class Supervisor:
         is_meant_to_run = box.record.state == "running" or box.record.intent == "restart"
         if is_meant_to_run and not box.is_answering and box.may_run() and self._may_try(box, RETRY_INTERVAL):
             box.queue("start", start, "it is meant to be running")
+        elif (alarm := box.record.config.alarm) and alarms.is_ringing(box) and box.may_run():
+            self._wake_for(box, alarm)
 
     def stop_if_displaced(self, box: Box) -> None:
         """Tries again, if the stop that followed the news has failed."""
@@ -98,6 +102,14 @@ class Supervisor:
         while True:
             self._stop_displaced(await displaced.get())
 
+    def _wake_for(self, box: Box, alarm: Alarm) -> None:
+        async def wake() -> None:
+            if alarms.is_ringing(box):
+                await self._power.ensure_running(box)
+
+        if self._may_try(box, RETRY_INTERVAL):
+            box.queue("wake", wake, alarm.cause)
+
     def _stop_displaced(self, box: Box) -> None:
         box.queue("stop", partial(self._power.stop, box), "another host took it over")
 
@@ -108,6 +120,14 @@ class Supervisor:
                 await self._power.sleep(box)
 
         await activity.look(box)
+        if box in self._asked_what_is_due:
+            return
+        if activity.is_due_to_sleep(box):
+            self._asked_what_is_due.add(box)
+            try:
+                await alarms.stay_up_if_due(box)
+            finally:
+                self._asked_what_is_due.discard(box)
         if activity.is_due_to_sleep(box) and page_cache.may_hold(box, page_cache.LARGE):
             await page_cache.drop(box, page_cache.LARGE)
         if activity.is_due_to_sleep(box):

@@ -15,6 +15,9 @@ def info(given: Arguments) -> Report:
         "URL": f"{box['url']} ({'public' if box['public'] else 'private'}), to port {box['http_port']}",
         "Sleeps": idle,
         "Kept awake by": "; ".join(box["awake_because"]) or "nothing",
+        "Next wake": f"{moment(wake['at'])}, for {wake['cause']}"
+        if (wake := box.get("next_wake"))
+        else "none",
         "Checkpoint": box["checkpoint"] or "none",
     }
     return box, table(list(rows.items()), "")

@@ -14,9 +14,11 @@ from box_client.errors import Invalid
 CRON_NAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
     "@weekly": "0 0 * * 0",
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
 }
 MAX_LENGTH = 200
 EXAMPLES = "Give a delay (20m), a time (09:00, 2030-01-31T09:00) or five cron fields ('0 9 * * 1-5')."
@@ -28,7 +30,7 @@ def parse(when: str, timezone: str, now: datetime) -> tuple[datetime, str | None
         raise Invalid(f"A time or schedule has at most {MAX_LENGTH} characters.")
     text = " ".join(when.split())
     text = CRON_NAMES.get(text.lower(), text)
-    if (seconds := _seconds_until(text, now.astimezone(_zone(timezone)))) is not None:
+    if (seconds := _seconds_until(text, now.astimezone(zone_named(timezone)))) is not None:
         if seconds < 0:
             raise Invalid(f"{text} is in the past.")
         if seconds > MAX_DURATION:
@@ -47,7 +49,7 @@ def parse(when: str, timezone: str, now: datetime) -> tuple[datetime, str | None
 
 def next_due(cron: str, timezone: str, now: datetime) -> datetime | None:
     # In an hour that the clocks repeat, cronsim gives a fixed time's first occurrence, even if it has passed.
-    times = (due.astimezone(UTC) for due in CronSim(cron, now.astimezone(_zone(timezone))))
+    times = (due.astimezone(UTC) for due in CronSim(cron, now.astimezone(zone_named(timezone))))
     return next((due for due in times if due > now), None)
 
 
@@ -69,7 +71,7 @@ def _seconds_until(text: str, now: datetime) -> float | None:
     return None
 
 
-def _zone(name: str) -> tzinfo:
+def zone_named(name: str) -> tzinfo:
     try:
         return UTC if name.upper() == "UTC" else ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):

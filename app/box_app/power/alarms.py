@@ -1,0 +1,138 @@
+"""Follows a box's own schedule: its crontabs, at jobs, timers and sleeping background jobs.
+
+As a box falls asleep by itself, its guest says what is due next, and that becomes the box's alarm. The alarm
+rings only for a box that is not running. It is kept through a wake, so a box that crashes comes back for it.
+"""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from cronsim import CronSimError
+from msgspec.structs import replace
+
+from box_app.boxes.box import Box
+from box_app.boxes.changes import Change
+from box_app.catalog.records import BoxRecord
+from box_app.power import schedules
+from box_app.vms import audit_details
+from box_app.vms.control import HELD_UP, unless_held_up
+from box_client.errors import Invalid
+from box_client.text import printable
+from box_client.types import NextWake
+from box_hypervisor.errors import GuestRefused, HypervisorError
+from box_hypervisor.guest_messages import Agenda
+from box_storage.archive.documents import Alarm
+
+# How long before a job the box is woken. By the time of a distant one, it may have to come from the bucket.
+LEAD, DISTANT, DISTANT_LEAD = timedelta(seconds=10), timedelta(hours=1), timedelta(seconds=60)
+# Whatever the guest says, it sleeps this long.
+SHORTEST_SLEEP = timedelta(seconds=10)
+# Cron starts a job a second or two into its minute.
+GRACE = timedelta(seconds=3)
+UNREAD_RETRY = timedelta(minutes=10)
+# How long `box info` goes by the last reading, if the box has not been used since.
+FRESH = 60
+MAX_CAUSE = 120
+
+
+@dataclass(frozen=True)
+class SetAlarm(Change):
+    alarm: Alarm | None
+
+    def applied_to(self, record: BoxRecord) -> BoxRecord:
+        return replace(record, config=replace(record.config, alarm=self.alarm))
+
+
+def is_ringing(box: Box) -> bool:
+    alarm = box.record.config.alarm
+    is_resting = box.record.state != "running" and not box.record.displaced_by
+    return is_resting and alarm is not None and alarm.wake_at <= box.clock.now()
+
+
+def next_wake(box: Box) -> NextWake | None:
+    """For a box that is running, what it would be woken for."""
+    config = box.record.config
+    found = [
+        NextWake(
+            wake.next_at, _cause(f"the timed wake {wake.id}: {audit_details.as_text(wake.command) or ''}")
+        )
+        for wake in config.wakes
+    ]
+    job = box.running.schedule.next_job if box.running else config.alarm
+    if job and config.auto_wake and (job.at > box.clock.now() or not box.running):
+        found.append(NextWake(job.at, job.cause))
+    return min(found, key=lambda each: each.at, default=None)
+
+
+async def refresh(box: Box) -> None:
+    """For `box info`. It has no bearing on when the box sleeps."""
+    if box.running:
+        read_at = box.running.schedule.read_at
+        job = box.running.schedule.next_job
+        if read_at < max(box.uses.active_at, box.clock.monotonic() - FRESH) or (
+            job and job.at <= box.clock.now()
+        ):
+            await _read(box)
+
+
+async def stay_up_if_due(box: Box) -> None:
+    """For a box that is about to sleep. A job that is close makes it busy until the job has begun."""
+    if (running := box.running) and (reading := await _read(box)):
+        job, must_stay_up = reading
+        if must_stay_up or job.at - box.clock.now() < LEAD + SHORTEST_SLEEP:
+            # It is asked again after this, since the job may have been cancelled.
+            until = min(job.at, box.clock.now() + LEAD + SHORTEST_SLEEP) + GRACE
+            running.schedule.waits_for, running.schedule.waits_until = job.cause, until
+
+
+async def for_a_sleep(box: Box) -> Alarm | None:
+    reading = await _read(box, is_falling_asleep=True)
+    return reading[0] if reading else None
+
+
+async def _read(box: Box, *, is_falling_asleep: bool = False) -> tuple[Alarm, bool] | None:
+    """The next job, and whether the box must stay up for it."""
+    running, guest = box.running, box.guest
+    if running is None or guest is None or not box.record.config.auto_wake:
+        return None
+    running.schedule.read_at = box.clock.monotonic()
+    try:
+        agenda = await unless_held_up(box, guest.agenda(is_falling_asleep))
+    except (HypervisorError, GuestRefused, *HELD_UP) as error:
+        if isinstance(error, GuestRefused) and error.code == "EINVAL":  # An agent from before schedules.
+            return None
+        now, last = box.clock.now(), running.schedule.next_job
+        retry = _alarm(now, now + UNREAD_RETRY, "its schedule could not be read")
+        return (last if last and now + SHORTEST_SLEEP < last.wake_at < retry.wake_at else retry), False
+    now = box.clock.now()
+    job = await asyncio.to_thread(first_job, agenda, now) if agenda.schedules else first_job(agenda, now)
+    running.schedule.next_job = job
+    return (job, agenda.must_stay_up) if job else None
+
+
+def first_job(agenda: Agenda, now: datetime) -> Alarm | None:
+    due = [(now + timedelta(seconds=agenda.job.seconds), agenda.job.cause)] if agenda.job else []
+    zone = agenda.timezone
+    try:
+        schedules.zone_named(zone)
+    except Invalid:
+        zone = "UTC"
+    for each in agenda.schedules:
+        cron = schedules.CRON_NAMES.get(each.cron, each.cron)
+        # Cron has neither seconds nor "#", and a search for one that never comes would be long.
+        if len(cron.split()) == 5 and "#" not in cron:
+            with contextlib.suppress(CronSimError, ValueError):
+                if at := schedules.next_due(cron, zone, now - GRACE):
+                    due.append((at, each.cause))
+    return _alarm(now, *min(due)) if due else None
+
+
+def _alarm(now: datetime, at: datetime, cause: str) -> Alarm:
+    lead = DISTANT_LEAD if at - now > DISTANT else LEAD
+    return Alarm(at.replace(microsecond=0), _cause(cause), max(at - lead, now + SHORTEST_SLEEP))
+
+
+def _cause(text: str) -> str:
+    return printable(text.removesuffix(": "))[:MAX_CAUSE]

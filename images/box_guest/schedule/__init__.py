@@ -1,0 +1,1 @@
+"""The jobs that the box has set itself for later, and keeping them on time through a sleep."""
