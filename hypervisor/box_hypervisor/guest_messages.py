@@ -121,7 +121,7 @@ class Agenda(Struct):
     """What the box has set itself to do. Its crontabs come apart, for the host to work out."""
 
     job: Job | None
-    must_stay_up: bool  # Whether that job counts only the time that the box is awake.
+    stay_up_for: Text | None  # A job that counts only the time that the box is awake.
     schedules: Annotated[list[CronSchedule], Meta(max_length=100)]
     timezone: Text
 

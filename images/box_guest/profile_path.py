@@ -5,6 +5,7 @@ profile, and nothing that the profile prints or reads gets into the command's st
 """
 
 import contextlib
+import math
 import os
 import re
 import select
@@ -13,6 +14,7 @@ import stat
 import threading
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from box_guest import login_shells
 from box_guest.users import User
@@ -27,30 +29,47 @@ ORIGINALS = {
 IN_HOME = re.compile(rb"""(?:\$HOME|\$\{HOME\}|~)"?/([^\s"':;$`()]+)""")
 ANSWER_FD = 7
 DEADLINE = 10
+# A profile that failed is tried again after this many times as long as it took.
+RETRY_FACTOR = 30
 MAX_PROFILE, MAX_NAMED, MAX_PATH, MAX_KEPT = 256 * 1024, 64, 32 * 1024, 32
 
 Stamp = tuple[int, int] | bool
+
+
+class _Answer(NamedTuple):
+    path: str
+    stamps: dict[str, Stamp]  # The files that it depends on, as they then were.
+    expires_at: float
+
+    def is_stale(self) -> bool:
+        has_changed = any(_stamp(name) != stamp for name, stamp in self.stamps.items())
+        return has_changed or time.monotonic() > self.expires_at
 
 
 class ProfilePaths:
     def __init__(self, confine: Callable[[int], None]) -> None:
         self._confine = confine
         self._turns: dict[int, threading.Lock] = {}
-        # With the files that each answer depends on, as they then were.
-        self._known: dict[tuple[User, str], tuple[str, dict[str, Stamp]]] = {}
+        self._known: dict[tuple[User, str], _Answer] = {}
 
     def extend(self, user: User, shell: str, environment: dict[str, str]) -> str:
         path = environment["PATH"]
         with self._turns.setdefault(user.uid, threading.Lock()):
             known = self._known.get((user, path))
-            if known is None or any(_stamp(name) != stamp for name, stamp in known[1].items()):
-                stamps, named, is_original = _survey(user.home)
-                merged = path if is_original else _merge(self._ask(shell, environment), path)
-                stamps = {name: _stamp(name) for name in named} | stamps  # A profile may write to some.
+            if known is None or known.is_stale():
                 if len(self._known) >= MAX_KEPT:
                     self._known.clear()
-                known = self._known[user, path] = merged, stamps
-        return known[0]
+                known = self._known[user, path] = self._find_out(user, shell, environment)
+        return known.path
+
+    def _find_out(self, user: User, shell: str, environment: dict[str, str]) -> _Answer:
+        stamps, named, is_original = _survey(user.home)
+        usual, began = environment["PATH"], time.monotonic()
+        found = None if is_original else self._ask(shell, environment)
+        # The box may only have been overloaded.
+        expires_at = began + RETRY_FACTOR * (time.monotonic() - began) if found == "" else math.inf
+        stamps = {name: _stamp(name) for name in named} | stamps  # A profile may write to some.
+        return _Answer(_merge(found or "", usual), stamps, expires_at)
 
     def _ask(self, shell: str, environment: dict[str, str]) -> str:
         """Nothing, if the profile fails or hangs."""

@@ -28,7 +28,7 @@ def sleeps_again_after(host, box, count):
 
 @pytest.mark.heavy(seconds=240)
 def test_a_cron_job_fires_on_time_three_times_in_a_box_that_sleeps_in_between(host, box):
-    host.cli("exec", box, "--", "sh", "-c", r"echo '* * * * * date +\%s >> /workspace/runs' | crontab -")
+    host.cli("exec", box, "--", "crontab", "-", input="* * * * * date +\\%s >> /workspace/runs\n")
     host.cli("set", box, "--idle", "2s")
     host.wait_for_state(box, "asleep")
     assert "for agent's crontab: date" in host.cli("info", box).stdout
@@ -96,6 +96,12 @@ def test_it_wakes_for_systemd_timers_of_every_kind(host, new_box):
     _, ran = stamps(host, box, "date")
     assert 0 <= ran - date < LATEST
     assert "once.timer" not in host.sh(box, "systemctl list-timers")
+
+    add("mixed", "--on-active=1h", "--on-unit-active=1h")
+    host.cli("set", box, "--auto-wake", "--idle", "2s")
+    until(
+        lambda: "it is staying up for the timer mixed.timer" in host.api.info(box).awake_because, "it waits"
+    )
 
 
 @pytest.mark.heavy(seconds=30)

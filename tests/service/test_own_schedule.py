@@ -58,6 +58,16 @@ def test_it_wakes_just_before_its_job_and_stays_up_for_it(host, box):
     assert host.api.info(box).next_wake.at == due + timedelta(days=1)
 
 
+def test_a_job_that_is_due_as_the_idle_time_ends_gets_an_idle_time_of_its_own(host, new_box):
+    due = with_a_daily_job(host, box := new_box(idle="never"))
+    pass_time_to(host, due - timedelta(seconds=110))
+    host.api.change(box, BoxSettings(idle=120))
+    pass_time_to(host, due - timedelta(seconds=9))
+    until(lambda: f"it is staying up for {CAUSE}" in host.api.info(box).awake_because, "it waits for the job")
+    host.pass_time_until_state(box, "asleep", step=5)
+    assert host.clock.now() > due + timedelta(seconds=110)
+
+
 @pytest.mark.parametrize("command", [["sleep"], ["stop"], ["archive"], ["set", "--no-auto-wake"]])
 def test_a_box_that_was_told_to_rest_stays_so(host, box, command):
     with_a_daily_job(host, box)

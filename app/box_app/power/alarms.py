@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from box_app.boxes.box import Box
 from box_app.boxes.changes import Change
 from box_app.catalog.records import BoxRecord
-from box_app.power import schedules
+from box_app.power import activity, schedules
 from box_app.vms import audit_details
 from box_app.vms.control import HELD_UP, unless_held_up
 from box_client.errors import Invalid
@@ -29,6 +29,7 @@ from box_storage.archive.documents import Alarm
 LEAD, DISTANT, DISTANT_LEAD = timedelta(seconds=10), timedelta(hours=1), timedelta(seconds=60)
 # Whatever the guest says, it sleeps this long.
 SHORTEST_SLEEP = timedelta(seconds=10)
+CLOSE = LEAD + SHORTEST_SLEEP
 # Cron starts a job a second or two into its minute.
 GRACE = timedelta(seconds=3)
 UNREAD_RETRY = timedelta(minutes=10)
@@ -69,22 +70,27 @@ def next_wake(box: Box) -> NextWake | None:
 async def refresh(box: Box) -> None:
     """For `box info`. It has no bearing on when the box sleeps."""
     if box.running:
-        read_at = box.running.schedule.read_at
-        job = box.running.schedule.next_job
-        if read_at < max(box.uses.active_at, box.clock.monotonic() - FRESH) or (
-            job and job.at <= box.clock.now()
-        ):
+        job, read_at = box.running.schedule.next_job, box.running.schedule.read_at
+        is_old = read_at < max(box.uses.active_at, box.clock.monotonic() - FRESH)
+        if is_old or (job and job.at <= box.clock.now()):
             await _read(box)
+
+
+def is_close_to_sleep(box: Box) -> bool:
+    """It is asked from then on, or a job that began just before the sleep would have no time to look busy."""
+    idle, quiet_for = box.record.idle_seconds, box.clock.monotonic() - box.uses.active_at
+    return idle is not None and quiet_for >= idle - CLOSE.total_seconds() and not activity.reasons(box)
 
 
 async def stay_up_if_due(box: Box) -> None:
     """For a box that is about to sleep. A job that is close makes it busy until the job has begun."""
     if (running := box.running) and (reading := await _read(box)):
-        job, must_stay_up = reading
-        if must_stay_up or job.at - box.clock.now() < LEAD + SHORTEST_SLEEP:
-            # It is asked again after this, since the job may have been cancelled.
-            until = min(job.at, box.clock.now() + LEAD + SHORTEST_SLEEP) + GRACE
-            running.schedule.waits_for, running.schedule.waits_until = job.cause, until
+        job, stay_up_for = reading
+        horizon = box.clock.now() + CLOSE  # It is asked again after this, since the job may be cancelled.
+        if stay_up_for or job.at < horizon:
+            running.schedule.waits_for = stay_up_for or job.cause
+            running.schedule.waits_until = min(job.at, horizon) + GRACE
+            box.uses.touch()
 
 
 async def for_a_sleep(box: Box) -> Alarm | None:
@@ -92,8 +98,8 @@ async def for_a_sleep(box: Box) -> Alarm | None:
     return reading[0] if reading else None
 
 
-async def _read(box: Box, *, is_falling_asleep: bool = False) -> tuple[Alarm, bool] | None:
-    """The next job, and whether the box must stay up for it."""
+async def _read(box: Box, *, is_falling_asleep: bool = False) -> tuple[Alarm, str] | None:
+    """The next job, and the cause of any that the box must stay up for."""
     running, guest = box.running, box.guest
     if running is None or guest is None or not box.record.config.auto_wake:
         return None
@@ -105,11 +111,11 @@ async def _read(box: Box, *, is_falling_asleep: bool = False) -> tuple[Alarm, bo
             return None
         now, last = box.clock.now(), running.schedule.next_job
         retry = _alarm(now, now + UNREAD_RETRY, "its schedule could not be read")
-        return (last if last and now + SHORTEST_SLEEP < last.wake_at < retry.wake_at else retry), False
+        return (last if last and now + SHORTEST_SLEEP < last.wake_at < retry.wake_at else retry), ""
     now = box.clock.now()
     job = await asyncio.to_thread(first_job, agenda, now) if agenda.schedules else first_job(agenda, now)
     running.schedule.next_job = job
-    return (job, agenda.must_stay_up) if job else None
+    return (job, _cause(agenda.stay_up_for or "")) if job else None
 
 
 def first_job(agenda: Agenda, now: datetime) -> Alarm | None:

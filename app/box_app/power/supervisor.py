@@ -3,7 +3,7 @@
 import asyncio
 import math
 from functools import partial
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 import structlog
 
@@ -34,7 +34,8 @@ class Supervisor:
         self._hooks = hooks
         self._spares = spares
         self._tried_at: WeakKeyDictionary[Box, float] = WeakKeyDictionary()
-        self._asked_what_is_due: WeakSet[Box] = WeakSet()
+        # When each box is next asked what is due. Never, while it is being asked.
+        self._ask_at: WeakKeyDictionary[Box, float] = WeakKeyDictionary()
 
     def start_if_due(self, box: Box) -> None:
         """For a box that is meant to be running, or has a job due, and does not answer."""
@@ -60,7 +61,8 @@ class Supervisor:
         if box.is_ready and box.running and not box.running.is_dropping_cache:
             now = box.clock.monotonic()
             is_look_due = now - box.running.looked_at >= activity.look_interval(box) - 0.1
-            if is_look_due or activity.is_due_to_sleep(box):
+            is_question_due = now >= self._ask_at.get(box, -math.inf) and alarms.is_close_to_sleep(box)
+            if is_look_due or is_question_due or activity.is_due_to_sleep(box):
                 box.running.looked_at = now
                 box.spawn("idle check", self._look_and_sleep(box))
 
@@ -120,14 +122,14 @@ class Supervisor:
                 await self._power.sleep(box)
 
         await activity.look(box)
-        if box in self._asked_what_is_due:
+        if self._ask_at.get(box) == math.inf:
             return
-        if activity.is_due_to_sleep(box):
-            self._asked_what_is_due.add(box)
+        if alarms.is_close_to_sleep(box):
+            self._ask_at[box] = math.inf
             try:
                 await alarms.stay_up_if_due(box)
             finally:
-                self._asked_what_is_due.discard(box)
+                self._ask_at[box] = box.clock.monotonic() + activity.look_interval(box)
         if activity.is_due_to_sleep(box) and page_cache.may_hold(box, page_cache.LARGE):
             await page_cache.drop(box, page_cache.LARGE)
         if activity.is_due_to_sleep(box):

@@ -84,11 +84,11 @@ class Agenda:
             job.key: self._overdue_since.get(job.key, now) for job in jobs if job.due_at < now
         }
         jobs = [job for job in jobs if now - self._overdue_since.get(job.key, now) < PATIENCE]
-        first = min(jobs, key=lambda job: (not job.needs_uptime, job.due_at), default=None)
+        first = min(jobs, key=lambda job: job.due_at, default=None)
         messages.send(
             stream,
             job=first and {"cause": _cut(first.cause), "seconds": min(max(first.due_at - now, 0), FURTHEST)},
-            must_stay_up=bool(first and first.needs_uptime),
+            stay_up_for=next((_cut(job.cause) for job in jobs if job.needs_uptime), None),
             schedules=[{"cron": cron, "cause": _cut(cause)} for cron, cause in schedules.items()],
             timezone=_cut(zone),
         )
