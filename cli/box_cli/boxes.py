@@ -36,6 +36,11 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
         expires_option,
         click.option("--before-sleep", metavar="SHELL-TEXT", help="Run first. If it fails, the sleep waits."),
         click.option("--after-wake", metavar="SHELL-TEXT", help="Run on waking. Empty text removes a hook."),
+        click.option(
+            "--auto-wake/--no-auto-wake",
+            default=None,
+            help="Wake for its own cron jobs, timers and sleeping jobs. A new box does.",
+        ),
     )
     for option in reversed(options):
         command = option(command)
@@ -120,6 +125,8 @@ def info(name: str, as_json: bool) -> None:
         if box.behind_seconds
         else "up to date",
         "Idle time": idle_time(box),
+        "Next wake": box.next_wake and f"{local_time(box.next_wake.at)}, for {box.next_wake.cause}",
+        "Own schedule": None if box.auto_wake else "does not wake it",
         "Before sleep": box.before_sleep,
         "After wake": box.after_wake,
         "Variables": ", ".join(box.env),

@@ -3,13 +3,13 @@
 import click
 
 from box_cli.completion import name_argument
-from box_cli.exec import command_argument
+from box_cli.exec import RunsACommand, command_argument
 from box_cli.output import command_line, json_option, local_time, report, table
 from box_client.client import Client
 from box_client.types import AddWake, WakeInfo
 
 
-@click.command("wake-at")
+@click.command("wake-at", cls=RunsACommand)
 @name_argument
 @click.argument("when", metavar="[TIME|CRON]", required=False)
 @command_argument

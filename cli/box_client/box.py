@@ -28,6 +28,7 @@ class Settings(TypedDict, total=False):
     http_port: int
     before_sleep: str
     after_wake: str
+    auto_wake: bool
     labels: list[str]
     add_labels: list[str]
     remove_labels: list[str]

@@ -51,6 +51,10 @@ class BoxSettings(Request, kw_only=True):
     ) = None
     before_sleep: Hook | None = None
     after_wake: Hook | None = None
+    auto_wake: (
+        Annotated[bool, Meta(description="Whether it wakes for its own crontabs, timers and sleeping jobs")]
+        | None
+    ) = None
     labels: Annotated[list[str], Meta(description="Replaces all of its labels")] | None = None
     add_labels: Annotated[list[str], Meta(description="`K=V` replaces any other value of `K`")] | None = None
     remove_labels: Annotated[list[str], Meta(description="`K` removes any value of `K`")] | None = None
@@ -91,6 +95,13 @@ class CreateBox(BoxSettings, kw_only=True):
     host: Annotated[str, Meta(description="Wherever there is room, if left out")] | None = None
 
 
+class NextWake(Struct):
+    at: Annotated[
+        datetime, Meta(description="When it is due. For its own job, the box wakes a little sooner")
+    ]
+    cause: str
+
+
 class BoxInfo(Struct):
     name: str
     id: str
@@ -129,6 +140,8 @@ class BoxInfo(Struct):
     parent: Annotated[str, Meta(description="The `BOX@CHECKPOINT` that it was forked from")] | None = None
     last_used_at: Annotated[datetime, Meta(description="When a caller last needed it running")] | None = None
     public_ports: Annotated[list[int], Meta(description="Those whose own URLs need no token")] = []
+    auto_wake: Annotated[bool, Meta(description="Whether it wakes for its own schedule")] = True
+    next_wake: Annotated[NextWake, Meta(description="A timed wake, or a job of its own")] | None = None
 
 
 class BoxUsage(Struct):

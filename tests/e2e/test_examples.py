@@ -91,6 +91,10 @@ def provide_boxes(service, block):
 def test_the_shells_examples_run(service, desk, page):
     ran = 0
     for block in blocks_of(ROOT / ("README.md" if page == "README" else f"docs/{page}.md")):
+        if "| box exec dev -- crontab" in block:
+            provide_boxes(service, block)
+            assert "for a background job: sleep 600" in desk("bash", "-ec", block)
+            continue
         if "-m http.server" in block and "box hold 30m" in block:
             service.sh("dev", f"set -e\n{block}")  # The command inside a box.
             continue

@@ -23,6 +23,7 @@ SESSION = messages.SessionStatus("a1", "bash", "/", True, 7, 1e9, 1e9, 1, messag
 ANSWERS = [
     messages.Hello(1, "a", "b"),
     messages.Activity(1.5, 10, ["vim"], ["make"], True),
+    messages.Agenda(messages.Job("at", 60), None, [messages.CronSchedule("0 9 * * *", "cron")], "UTC"),
     messages.ProcessReport(64, 10**9, 2, [messages.Kill("tail", 4096)]),
     messages.SessionList([SESSION]),
     messages.ServiceList([messages.ServiceStatus("web", "running", 1, 7, 1e9, 1e9, "failed")]),

@@ -11,9 +11,9 @@ from box_app.auth.url_logins import UrlLogins
 from box_app.base.clock import Clock
 from box_app.boxes.validation import MAX_DURATION
 from box_app.config.domain import Domain
-from box_app.features import schedules
 from box_app.frontends.http import headers
 from box_app.frontends.urls import filtering
+from box_app.power import schedules
 from box_client import units
 from box_client.errors import Invalid
 from tests.support.garbage import MIB, mutated, seeded, within
@@ -68,14 +68,14 @@ def test_no_cookie_for_another_origin_passes_outwards(given_headers):
 def test_only_the_very_cookie_lets_a_browser_in():
     token, box = SimpleNamespace(name="admin", digest="d"), SimpleNamespace(id="b")
     logins = UrlLogins(None, SimpleNamespace(named={"admin": token}.get), Clock())
-    valid = logins._cookie(box, token, 4_000_000_000)
-    assert logins.token_behind(box, valid) is token
+    valid = logins._cookie(box.id, token, 4_000_000_000)
+    assert logins.token_behind(box, None, valid) is token
 
     @seeded(200)
     @given(cookie=mutated(valid.encode()).map(lambda data: data.decode("latin-1")))
     def check(cookie):
         with within(MIB):
-            assert (logins.token_behind(box, cookie) is token) == (cookie == valid)
+            assert (logins.token_behind(box, None, cookie) is token) == (cookie == valid)
 
     check()
 
@@ -84,7 +84,7 @@ def test_only_the_very_cookie_lets_a_browser_in():
 @given(host=mutated(b"dev.localhost.:7070").map(lambda data: data.decode("latin-1")))
 def test_a_host_header_names_a_box_only_under_the_domain(host):
     with within(MIB):
-        name = Domain().box_named_by(host)
+        name = Domain().label_in(host)
     assert name is None or host.lower().startswith(f"{name}.localhost")
 
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from box_app.config.domain import Domain
-from box_app.features import schedules
+from box_app.power import schedules
 from box_client.errors import Invalid
 
 # A Saturday. Clocks in Paris go forward the next night.
@@ -86,8 +86,8 @@ def test_a_time_that_makes_no_sense_is_refused_with_the_cause(when, zone, cause)
 def test_a_domain_gives_urls_and_knows_them_again(setting, url):
     domain = Domain.parse(setting).served_on(7070)
     assert domain.url_of("dev") == url
-    assert domain.box_named_by(url.partition("//")[2].upper()) == "dev"
-    assert domain.box_named_by("boxes.example.com") is None
+    assert domain.label_in(url.partition("//")[2].upper()) == "dev"
+    assert domain.label_in("boxes.example.com") is None
 
 
 @pytest.mark.parametrize("setting", ["10.0.0.1", "ftp://example.com", "example.com/boxes", "a b", "a:99999"])

@@ -227,7 +227,7 @@ class Registry:
         is_own = not record.displaced_by
         is_resting = is_own and record.state in ("asleep", "stopped")
         self._rested.set(name, record.rested_at if is_resting else None)
-        self._wakes.set(name, min((wake.next_at for wake in record.config.wakes if is_own), default=None))
+        self._wakes.set(name, record.config.first_wake_at if is_own else None)
         self._expiries.set(name, record.config.expires_at if is_own else None)
         if box.running or box.is_busy or box.disk_changed or record.state == "running" or record.intent:
             self._active[name] = box

@@ -2,12 +2,14 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import NoReturn, Protocol
 
 from box_app.base.clock import Clock
 from box_hypervisor.driver import Vm
 from box_hypervisor.guest_messages import Activity
 from box_hypervisor.network.relay import Relay
+from box_storage.archive.documents import Alarm
 
 
 class Uses:
@@ -107,6 +109,17 @@ class SleepHook:
 
 
 @dataclass
+class OwnSchedule:
+    """What the guest last said was due."""
+
+    next_job: Alarm | None = None
+    read_at: float = float("-inf")
+    # The job that is too close for a sleep.
+    waits_for: str = ""
+    waits_until: datetime | None = None
+
+
+@dataclass
 class Running:
     """What lasts as long as one VM process."""
 
@@ -122,6 +135,7 @@ class Running:
     is_half_stopped: bool = False
     setup_digest: str | None = None
     hook: SleepHook = field(default_factory=SleepHook)
+    schedule: OwnSchedule = field(default_factory=OwnSchedule)
     is_dropping_cache: bool = False
     # Whether the operation in hand is only copying its RAM, which no caller need wait for.
     is_copying_ahead: bool = False

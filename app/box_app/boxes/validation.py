@@ -129,6 +129,8 @@ def changed_config(request: BoxSettings, config: Config) -> Config:
         fields["public"] = request.public
     if request.http_port is not None:
         fields["http_port"] = request.http_port or None
+    if request.auto_wake is not None:
+        fields |= {"auto_wake": request.auto_wake, "alarm": config.alarm if request.auto_wake else None}
     for name in ("before_sleep", "after_wake"):
         if (hook := getattr(request, name)) is not None:
             fields[name] = hook if hook.strip() else None

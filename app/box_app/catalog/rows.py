@@ -59,8 +59,8 @@ class BoxRows:
         return {name: datetime.fromisoformat(row[_RESTED_AT] + "Z") for name, row in here}
 
     def first_wakes(self) -> dict[str, datetime]:
-        configs = self._configs_without('"wakes":[]')
-        return {name: min(wake.next_at for wake in config.wakes) for name, config in configs if config.wakes}
+        configs = self._configs_without('"wakes":[]', unless='"alarm":{')
+        return {name: at for name, config in configs if (at := config.first_wake_at)}
 
     def expiries(self) -> dict[str, datetime]:
         expiring = ((name, row) for name, row in self._rows.items() if '"expires_at":"' in row[_CONFIG])
@@ -77,10 +77,10 @@ class BoxRows:
         """Each is given only once."""
         return decoded(row) if (row := self._rows.pop(name, None)) else None
 
-    def _configs_without(self, text: str) -> Iterator[tuple[str, Config]]:
+    def _configs_without(self, text: str, unless: str | None = None) -> Iterator[tuple[str, Config]]:
         """Spares decoding the others. No string in one can pass for the text, as its quotes are escaped."""
         for name, row in self._rows.items():
-            if text not in row[_CONFIG]:
+            if text not in row[_CONFIG] or (unless and unless in row[_CONFIG]):
                 yield name, msgspec.json.decode(row[_CONFIG], type=Config)
 
 

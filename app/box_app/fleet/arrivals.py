@@ -229,6 +229,7 @@ def _owner_from(entry: Entry) -> Owner:
         user=info.user,
         workdir=info.workdir,
         expires_at=info.expires_at,
+        auto_wake=info.auto_wake,
     )
     sizes = info.memory, info.cpus, info.disk, info.idle_seconds
     settings = Settings(

@@ -153,9 +153,7 @@ class Listing:
         is_always_on = record.idle_seconds is None and (
             record.state == "running" or record.intent == "restart"
         )
-        # Whichever host takes an expired box deletes it.
-        times = [record.config.expires_at, *(wake.next_at for wake in record.config.wakes)]
-        due_at = ALWAYS if is_always_on else min(filter(None, times), default=None)
+        due_at = ALWAYS if is_always_on else record.config.due_at
         is_saved = record.state != "running" and not box.disk_changed
         listed, secrets = Listed(describe(box), record.rested_at, is_saved), self._vault.values(record.config)
         return Row(box.id, record.epoch, due_at, box.id in self._waiting, listed, secrets)

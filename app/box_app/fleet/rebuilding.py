@@ -89,8 +89,6 @@ class Rebuilder:
             ),
         )
         is_always_on = settings.idle_seconds is None and not owner.released
-        due_at = (
-            ALWAYS if is_always_on else min((wake.next_at for wake in settings.config.wakes), default=None)
-        )
+        due_at = ALWAYS if is_always_on else settings.config.due_at
         listed = Listed(describe(self._registry.unlisted(record)), record.rested_at)
         return Row(box_id, owner.epoch, due_at, False, listed, {})

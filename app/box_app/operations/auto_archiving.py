@@ -8,6 +8,7 @@ from box_app.boxes.registry import Registry
 from box_app.checkpoints.compaction import Compactor
 from box_app.host.capacity import Capacity
 from box_app.operations.archiving import Archiver
+from box_app.power import alarms
 from box_app.replication.archives import Archives
 from box_app.replication.downloads import Downloads
 from box_app.replication.uploads import Uploads
@@ -54,6 +55,7 @@ class AutoArchiver:
             if (has_room_to_copy_memory or not box.record.machine)
             and not (box.record.intent or box.is_busy)
             and not (box.record.kept_until and box.record.kept_until > box.clock.now())
+            and not ((alarm := box.record.config.alarm) and alarm.at - box.clock.now() < alarms.DISTANT)
             and box.clock.monotonic() - self._failed_at.get(box, -math.inf) > RETRY_INTERVAL
         )
         if self._uploads.last_error or (box := next(candidates, None)) is None:

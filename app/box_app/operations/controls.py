@@ -47,7 +47,7 @@ class Controls:
                         f"{box.name} is in use: {', '.join(box.uses.doing)}. "
                         "Wait, or add --force to pause that until the box next wakes."
                     ) from None
-            await self._power.sleep(box)
+            await self._power.sleep(box, asked=True)
 
         async with contextlib.nullcontext() if force else self._hooks.before_sleep(box) as excuse:
             if excuse:
@@ -78,7 +78,7 @@ class Controls:
         await box.operate("sleep", sleep, "the host is shutting down")
 
     async def stop(self, box: Box) -> None:
-        await self._power.operate(box, "stop", partial(self._power.stop, box), ASKED)
+        await self._power.operate(box, "stop", partial(self._power.shut_down, box), ASKED)
         await self._settle(box)
 
     async def restart(self, box: Box) -> None:

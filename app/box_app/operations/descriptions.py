@@ -8,7 +8,7 @@ from box_app.boxes import policies
 from box_app.boxes.box import Box
 from box_app.checkpoints.points import Points
 from box_app.host.usage import Usage
-from box_app.power import activity
+from box_app.power import activity, alarms
 from box_app.vms import outcomes
 from box_client.types import BoxInfo
 
@@ -48,13 +48,16 @@ def describe(box: Box) -> BoxInfo:
         created_by=record.created_by,
         parent=record.forked_from,
         last_used_at=box.used_at,
+        auto_wake=config.auto_wake,
+        next_wake=alarms.next_wake(box),
     )
 
 
 async def inspect(box: Box, usage: Usage, points: Points) -> BoxInfo:
     """With its size, and a fresh look at what it is doing."""
     if box.is_ready:
-        await asyncio.wait([box.spawn("look", activity.look(box))], timeout=LOOK_DEADLINE)
+        looks = [box.spawn("look", look(box)) for look in (activity.look, alarms.refresh)]
+        await asyncio.wait(looks, timeout=LOOK_DEADLINE)
     size = await usage.size_on_host(box)
     return replace(describe(box), size_on_host=size, behind_seconds=await points.behind(box))
 

@@ -9,18 +9,8 @@ from box_hypervisor.guest_messages import Exec
 
 USUAL_VARIABLES = ("TERM", "LANG", "SSH_CLIENT", "SSH_CONNECTION")
 SETTINGS = (
-    "memory",
-    "cpus",
-    "disk",
-    "idle",
-    "public",
-    "http_port",
-    "before_sleep",
-    "after_wake",
-    "labels",
-    "add_labels",
-    "remove_labels",
-    "expires",
+    *("memory", "cpus", "disk", "idle", "expires", "public", "http_port"),
+    *("before_sleep", "after_wake", "auto_wake", "labels", "add_labels", "remove_labels"),
 )
 
 

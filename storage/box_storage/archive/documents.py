@@ -75,6 +75,14 @@ class Neighbour(Struct, frozen=True):
     credential: str | None = None
 
 
+class Alarm(Struct, frozen=True):
+    """The next job of a box's own schedule, and when the box is to be woken for it."""
+
+    at: Moment
+    cause: str
+    wake_at: Moment
+
+
 class Network(Struct, frozen=True):
     mode: Literal["open", "off", "list"] = "open"
     allow: list[str] = []
@@ -119,13 +127,27 @@ class Config(Struct, frozen=True):
     # Those whose own URLs need no token. `public` is about the main URL alone.
     public_ports: list[Port] = []
     expires_at: Moment | None = None
+    auto_wake: bool = True
+    alarm: Alarm | None = None
+
+    @property
+    def first_wake_at(self) -> datetime | None:
+        alarms = [self.alarm.wake_at] if self.alarm else []
+        return min([*(wake.next_at for wake in self.wakes), *alarms], default=None)
+
+    @property
+    def due_at(self) -> datetime | None:
+        """When some host must next have the box, to wake it or to delete it."""
+        return min(filter(None, [self.first_wake_at, self.expires_at]), default=None)
 
     def is_public(self, port: int | None) -> bool:
         return self.public if port is None else port in self.public_ports
 
     def for_a_copy(self) -> "Config":
         """A copy is seen by nobody, and does nothing, until its owner says so."""
-        return msgspec.structs.replace(self, public=False, public_ports=[], wakes=[], expires_at=None)
+        return msgspec.structs.replace(
+            self, public=False, public_ports=[], wakes=[], alarm=None, expires_at=None
+        )
 
     def has_expired(self, now: datetime) -> bool:
         return self.expires_at is not None and self.expires_at <= now
