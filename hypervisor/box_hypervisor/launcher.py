@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import selectors
 import socket
 import subprocess
 import sys
@@ -80,6 +81,13 @@ class _Namespace:
     pid: int
     listeners: Listeners
 
+    @property
+    def has_ended(self) -> bool:
+        """Its process says nothing while it waits, so anything to read means that it has gone."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.channel, selectors.EVENT_READ)
+            return bool(selector.select(0))
+
     async def become(self, command: Command) -> None:
         self.channel.send(msgspec.json.encode(command))
         if failure := (await _receive(self.channel))[0]:
@@ -108,6 +116,9 @@ class Launcher:
     ) -> tuple[Process, Listeners]:
         """The folder's console must have a reader."""
         spare, self._spare = self._spare, None
+        if spare and spare.has_ended:
+            spare.close()
+            spare = None
         namespace = spare or await self._create()
         self.restock(after=1)  # Not now: it would compete with the start that someone is waiting for.
         command = Command(str(folder.path), str(folder.console), sockets, view, argv, files)

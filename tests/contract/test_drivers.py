@@ -233,6 +233,14 @@ async def test_a_link_that_closed_while_the_guest_was_halted_can_be_opened_again
     assert (await machine.guest.connect(machine.vm, deadline=20)).machine_id == PROVISION.machine_id
 
 
+async def test_a_vm_starts_though_the_namespace_that_was_kept_ready_has_died(bench):
+    launcher = bench.driver._launcher
+    launcher.restock(after=0)
+    await eventually(lambda: asyncio.sleep(0, launcher._spare))
+    await process.Process(launcher._spare.pid).kill()
+    assert await (await (await bench.machine()).start()).sh("echo up") == "up"
+
+
 async def test_a_killed_vm_loses_its_memory_and_no_flushed_write(machine):
     writing = await machine.guest.write_file("by-agent", None, 0o600)
     await writing.write(b"kept")

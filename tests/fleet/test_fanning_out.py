@@ -63,6 +63,7 @@ def test_a_box_takes_the_disk_of_one_on_another_host_and_is_compared_with_it(tri
         client(c, c.api.create_token("only-main", boxes=["main"]).token).restore("main", source="best")
     with pytest.raises(errors.NotFound, match="no checkpoint"):
         c.api.restore("main", "v9", source="best")
+    assert "-mine\n+won\n" in c.api.diff("main", other="best", path="~", patch=True).patch
     done = c.api.restore("main", source="best")
     c.api.delete("best", purge=True)
     a.wait_for_uploads()

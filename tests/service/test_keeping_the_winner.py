@@ -101,7 +101,8 @@ def test_a_checkpoints_name_works_wherever_its_id_does(host):
     host.cli("recover", "dev")
     assert "v1 (v1.0_rc)" in host.cli("history", "dev").stdout
     host.cli("forget", "dev@v1.0_rc")
-    assert host.api.checkpoint("dev", tag="v1.0_rc").id == "v3"
+    assert host.sh("dev", "box checkpoint --name v1.0_rc") == "Saved v3."
+    assert "v1.0_rc" in host.sh("dev", "box history")
 
 
 @pytest.mark.parametrize(("rests", "other_rests"), [(None, None), ("sleep", "archive"), ("archive", "stop")])

@@ -31,6 +31,7 @@ def description_of(record: BoxRecord, checkpoint_id: str, disk_size: int) -> Des
         http_port=config.http_port,
         before_sleep=config.before_sleep,
         after_wake=config.after_wake,
+        auto_wake=config.auto_wake,
         services=[
             description.Service(*(getattr(each, name) for name in description.Service.__struct_fields__))
             for each in config.services
@@ -69,6 +70,7 @@ def config_of(described: Description, caller: Caller) -> tuple[Config, str | Non
         http_port=described.http_port,
         before_sleep=described.before_sleep,
         after_wake=described.after_wake,
+        auto_wake=described.auto_wake,
     )
     base = Config(services=services, network=policy, user=described.user, workdir=described.workdir)
     return changes.check_size(validation.changed_config(settings, base)), notice

@@ -37,6 +37,7 @@ def _add_own(commands: _Commands) -> None:
     commands.add("info", own.info, "show this box, and what keeps it awake")
     command = commands.add("checkpoint", own.checkpoint, "save the state of the disk")
     command.add_argument("-m", "--message", default="", help="what to remember it by")
+    command.add_argument("--name", dest="tag", metavar="TAG", help="works wherever its id does")
     command.add_argument("--memory", action="store_true", help="save the running processes too")
     command.add_argument("--wait", action="store_true", help="wait until it is stored in the bucket")
     commands.add("history", own.history, "list the checkpoints, oldest first")

@@ -24,7 +24,7 @@ def info(given: Arguments) -> Report:
 
 
 def checkpoint(given: Arguments) -> Report:
-    request = {"comment": given.message, "memory": given.memory, "wait": given.wait}
+    request = {"comment": given.message, "memory": given.memory, "wait": given.wait, "name": given.tag}
     made = call("POST", f"{given.route}/checkpoints", request)
     return made, f"Saved {made['id']}."
 
@@ -32,7 +32,13 @@ def checkpoint(given: Arguments) -> Report:
 def history(given: Arguments) -> Report:
     found = call("GET", f"{given.route}/checkpoints")
     rows = [
-        (each["id"], moment(each["created_at"]), "durable" * each["durable"], each["comment"])
+        (
+            each["id"],
+            each["name"] or "",
+            moment(each["created_at"]),
+            "durable" * each["durable"],
+            each["comment"],
+        )
         for each in found
     ]
     return found, table(rows, "There are no checkpoints yet.")

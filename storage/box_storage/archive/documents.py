@@ -279,6 +279,7 @@ class Owner(Document, frozen=True, kw_only=True):
         moments = [
             *(self.deleted_at, self.settings.created_at, self.settings.used_at),
             self.settings.config.expires_at,
+            *((alarm.at, alarm.wake_at) if (alarm := self.settings.config.alarm) else ()),
             *(wake.next_at for wake in self.settings.config.wakes),
             *(entry.created_at for entry in self.checkpoints.values()),
             *self.unstored.values(),

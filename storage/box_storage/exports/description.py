@@ -53,6 +53,7 @@ class Description(Struct, frozen=True, kw_only=True):
     http_port: Port | None = None
     before_sleep: str | None = None
     after_wake: str | None = None
+    auto_wake: bool = True
     services: list[Service] = []
     network: Network = Network()
 

@@ -49,12 +49,13 @@ function presentRow(name, now, picture, refresh) {
 
 function row(name, checkpoint, picture, history, refresh) {
   const { id, comment } = checkpoint;
+  const marks = [checkpoint.name, checkpoint.memory && "memory"].filter(Boolean);
   const button = (verb, work) => action(verb, work, { "aria-label": `${verb} ${id}` });
   return el(
     "tr",
     { "data-key": id },
     el("td", { class: "tree" }, picture),
-    el("th", { scope: "row" }, checkpoint.automatic ? muted(id) : id, checkpoint.memory && badge("memory")),
+    el("th", { scope: "row" }, checkpoint.automatic ? muted(id) : id, ...marks.map((mark) => badge(mark))),
     el("td", {}, muted(checkpoint.parent)),
     el("td", { class: "clipped", title: comment }, comment),
     el("td", {}, ago(checkpoint.created_at)),
