@@ -6,10 +6,10 @@ from typing import Any
 
 from box_client.calls import Call, Stream, call, stream
 from box_client.file_routes import AllEntries, FileRoutes
-from box_client.file_types import MAX_ENTRIES, FileEntry, Listing
 from box_client.operations import Joined
 from box_client.transfers import Transfer
 from box_client.transport import Content
+from box_client.types import MAX_ENTRIES, FileEntry, Listing
 
 
 class BoxFiles:

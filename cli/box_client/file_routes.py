@@ -5,10 +5,10 @@ from types import NoneType
 
 from box_client import errors
 from box_client.calls import Call, Stream, call, stream
-from box_client.file_types import FileEntry, Listing, MoveFile
 from box_client.names import box_route as _box
 from box_client.operations import Download, MayBreakOff, ask, send, upload
 from box_client.transport import AsyncTransport, BlockingTransport, Content
+from box_client.types import FileEntry, Listing, MoveFile
 
 
 class FileRoutes:

@@ -11,7 +11,7 @@ from box_app.facade.types import Caller
 from box_app.operations.inspection import Inspector
 from box_app.runtime import entries, file_operations, files
 from box_app.runtime.guests import Guests
-from box_client.file_types import FileEntry, FileInfo, Listing
+from box_client.types import FileEntry, FileInfo, Listing
 from box_hypervisor.guest import Guest
 
 

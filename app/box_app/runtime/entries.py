@@ -9,7 +9,7 @@ from typing import Literal
 
 from box_app.runtime.programs import PATHS
 from box_client.errors import Invalid, TooLarge, VmFailed
-from box_client.file_types import FileEntry, Listing
+from box_client.types import FileEntry, Listing
 from box_hypervisor.errors import GuestRefused
 from box_hypervisor.guest import TREE_DEADLINE, Guest
 

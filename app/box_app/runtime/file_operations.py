@@ -9,7 +9,7 @@ from box_app.runtime.entries import checked
 from box_app.runtime.files import flush
 from box_app.runtime.programs import ARCHIVES
 from box_client.errors import Invalid, VmFailed
-from box_client.file_types import FileEntry
+from box_client.types import FileEntry
 from box_hypervisor.errors import GuestRefused
 from box_hypervisor.guest import TREE_DEADLINE, Guest
 

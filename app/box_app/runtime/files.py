@@ -10,7 +10,7 @@ from box_app.runtime.programs import ARCHIVES, feed
 from box_app.vms.tools import BUSYBOX, output_of
 from box_client import trees, walking
 from box_client.errors import Invalid, VmFailed
-from box_client.file_types import FileInfo
+from box_client.types import FileInfo
 from box_hypervisor.errors import GuestRefused
 from box_hypervisor.guest import Channel, Guest
 from box_hypervisor.guest_messages import Exec, FileStatus

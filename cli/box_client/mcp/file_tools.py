@@ -13,10 +13,10 @@ from pydantic import Field
 
 from box_client import types
 from box_client.errors import Invalid, TooLarge
-from box_client.file_types import MAX_ENTRIES
 from box_client.mcp import editing, excerpts
 from box_client.mcp.shared import BoxName, client
 from box_client.text import printable
+from box_client.types import MAX_ENTRIES
 from box_client.units import format_size
 
 # In base64 it is a third larger, and models' APIs take about 5 MB.

@@ -12,7 +12,7 @@ from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.http.streaming import BYTES, stream_from
 from box_app.frontends.rest.boxes import BOX
 from box_client.errors import Invalid, NotFound
-from box_client.file_types import MAX_ENTRIES, USUAL_ENTRIES, FileEntry, FileInfo, Listing, MoveFile
+from box_client.types import MAX_ENTRIES, USUAL_ENTRIES, FileEntry, FileInfo, Listing, MoveFile
 
 TAR = "application/x-tar"
 

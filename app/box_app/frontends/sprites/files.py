@@ -16,7 +16,7 @@ from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.http.streaming import BYTES, stream_from
 from box_app.frontends.sprites.wire import PYTHON_SDK, SPRITE, Fields, is_from
 from box_client.errors import BoxError, Invalid
-from box_client.file_types import FileEntry
+from box_client.types import FileEntry
 
 FS = f"{SPRITE}/fs"
 TYPES = {"file": "file", "folder": "directory", "link": "symlink", "other": "file"}

@@ -1,4 +1,4 @@
-"""The API's requests and answers about files. `types` has them too."""
+"""The API's requests and answers about files."""
 
 from datetime import datetime
 from typing import Annotated, Literal

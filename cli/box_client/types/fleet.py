@@ -1,4 +1,4 @@
-"""The API's requests and answers about hosts. `types` has them too."""
+"""The API's requests and answers about hosts."""
 
 from typing import Annotated, Literal
 
