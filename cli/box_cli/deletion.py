@@ -20,7 +20,7 @@ PURGED = "The next `box prune` frees {} room in the bucket."
 @click.argument("names", nargs=-1, metavar="NAME...", shell_complete=box_names)
 @labels_option
 @click.option("--yes", "-y", "--force", "-f", is_flag=True, help="Do not ask.")
-@click.option("--purge", is_flag=True, help="Make it unrecoverable. Also works on a box deleted earlier.")
+@click.option("--purge", is_flag=True, help="Make it unrecoverable. One name may be of a deleted box.")
 @json_option
 def delete(names: tuple[str, ...], labels: tuple[str, ...], yes: bool, purge: bool, as_json: bool) -> None:
     """Delete boxes, by name or by label. They can be recovered for 7 days."""
@@ -29,7 +29,7 @@ def delete(names: tuple[str, ...], labels: tuple[str, ...], yes: bool, purge: bo
     if len(names) > MAX_DELETED:
         raise click.UsageError(f"Give at most {MAX_DELETED:,} names, or use --label.")
     client = Client()
-    # By name from here on, so that only the boxes that were asked about go.
+    # Named from here on, so that only the boxes that were asked about go.
     chosen = (
         [box.name for box in client.boxes(labels=labels)]
         if labels
@@ -42,7 +42,7 @@ def delete(names: tuple[str, ...], labels: tuple[str, ...], yes: bool, purge: bo
     if len(names) == 1:
         _delete_one(client, chosen[0], purge, as_json)
     else:
-        _delete_many(client, chosen, purge, as_json)
+        _delete_many(client, chosen, labels, purge, as_json)
 
 
 def _confirm(names: list[str], purge: bool) -> None:
@@ -60,10 +60,12 @@ def _delete_one(client: Client, name: str, purge: bool, as_json: bool) -> None:
     report(as_json, {"name": name, "deleted": True}, f"Deleted {name}. {after}")
 
 
-def _delete_many(client: Client, names: list[str], purge: bool, as_json: bool) -> None:
+def _delete_many(
+    client: Client, names: list[str], labels: tuple[str, ...], purge: bool, as_json: bool
+) -> None:
     with progress(client, "Deleting"):
         outcomes = [
-            client.delete_many(names[at : at + MAX_DELETED], purge=purge)
+            client.delete_many(names[at : at + MAX_DELETED], labels=labels, purge=purge)
             for at in range(0, len(names), MAX_DELETED)
         ]
     deleted = [name for each in outcomes for name in each.deleted]

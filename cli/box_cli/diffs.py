@@ -38,7 +38,9 @@ class Sides(NamedTuple):
 @click.argument("second", metavar="[FROM|OTHER]", required=False)
 @click.argument("third", metavar="[TO]", required=False)
 @click.option("--path", metavar="FOLDER", help="Look only under this path, from / or ~.")
-@click.option("--patch", is_flag=True, help="Print what changed in them, for `git apply` in that folder.")
+@click.option(
+    "--patch", is_flag=True, help="Print what changed in them, with paths that start in that folder."
+)
 @json_option
 def diff(
     name: str, second: str | None, third: str | None, path: str | None, patch: bool, as_json: bool

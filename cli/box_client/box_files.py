@@ -63,8 +63,10 @@ class BoxFiles:
         )
 
     @call
-    def stat(self, path: str, *, user: str | None = None, checkpoint: str | None = None) -> Call[FileEntry]:
-        return FileRoutes.stat(self._client, self.name, path, user, checkpoint)
+    def stat(
+        self, path: str, *, user: str | None = None, checkpoint: str | None = None, follow: bool = True
+    ) -> Call[FileEntry]:
+        return FileRoutes.stat(self._client, self.name, path, user, checkpoint, follow=follow)
 
     @call
     def list_folder(

@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from box_client import folders, tars, walking
@@ -62,6 +62,12 @@ class Here(_Place):
         mode = status.st_mode
         return _found(stat.S_ISDIR(mode), stat.S_IMODE(mode), status.st_size, status.st_blocks * 512)
 
+    def is_link(self) -> bool:
+        return os.path.islink(self.path)
+
+    def remove(self) -> None:
+        os.unlink(self.path)
+
     def read_file(self, sparse: bool) -> Iterator[bytes]:
         file = open(self.path, "rb")  # noqa: SIM115 - opened now, so that a failure changes nothing
         if not sparse:
@@ -106,6 +112,30 @@ class InBox(_Place):
         entry = self._client.stat(self._box, self.path, self._user, self.checkpoint)
         return _found(entry.is_folder, int(entry.mode, 8), entry.size, entry.size_on_disk)
 
+    def is_link(self) -> bool:
+        try:
+            return self._client.stat(self._box, self.path, self._user, follow=False).kind == "link"
+        except NotFound:
+            return False
+
+    def remove(self) -> None:
+        self._client.remove_file(self._box, self.path, user=self._user)
+
+    def holds(self, other: "Place") -> bool:
+        """Whether the other, which need not exist, is this folder or lies in it."""
+        if not isinstance(other, InBox) or self.checkpoint or other._box.lower() != self._box.lower():
+            return False
+        path = other.path
+        while True:
+            try:
+                found = self._client.stat(self._box, path, self._user).path
+                break
+            except NotFound:
+                if path == (path := posixpath.dirname(path.rstrip("/")) or "."):
+                    raise
+        own = self._client.stat(self._box, self.path, self._user).path
+        return PurePosixPath(posixpath.normpath(found)).is_relative_to(posixpath.normpath(own))
+
     def read_file(self, sparse: bool) -> Iterator[bytes]:
         return self._client.read_file(self._box, self.path, self._user, self.checkpoint, sparse=sparse)
 
@@ -136,6 +166,16 @@ class Source(NamedTuple):
             sparse = self.found.has_holes
             target.write_file(self.place.read_file(sparse), self.found.mode, sparse)
 
+    def write_into(self, folder: Place) -> None:
+        """Under its own name. A link of that name may have come from a box, so it is never followed."""
+        name = self.place.name
+        if name != "." and (target := folder.inside(name)).is_link():
+            if self.found.is_folder:
+                raise Invalid(f"{self.place.path} is a folder, and {target.path} is a link.")
+            target.remove()
+        # A folder that only receives what another holds keeps its own mode.
+        self.write_to(folder.inside(name), None if name == "." else self.found.mode)
+
 
 def copy_as_cp(origins: Sequence[Place], target: Place, exclude: Sequence[str] = ()) -> None:
     """A copy to a folder that exists goes inside it, and several always do."""
@@ -146,11 +186,12 @@ def copy_as_cp(origins: Sequence[Place], target: Place, exclude: Sequence[str] =
         raise Invalid(f"Several sources need a folder to go into, and {target.path} is not one.{advice}")
     for source in sources:
         _require_room(source, target, there)
-        name = source.place.name
+        if there and len(sources) > 1:
+            _require_same_kind(source, target.inside(source.place.name))
+    for source in sources:
         is_for_a_folder = target.path.endswith("/") and (len(origins) > 1 or not source.found.is_folder)
         if there.is_folder if there else is_for_a_folder:
-            # A folder that only receives what another holds keeps its own mode.
-            source.write_to(target.inside(name), None if name == "." else source.found.mode)
+            source.write_into(target)
         else:
             source.write_to(target, source.found.mode)
 
@@ -158,11 +199,12 @@ def copy_as_cp(origins: Sequence[Place], target: Place, exclude: Sequence[str] =
 def copy_exactly(origin: Place, target: Place, exclude: Sequence[str] = ()) -> None:
     """A folder's copy is `target` itself, whether that exists or not, so doing it twice nests nothing."""
     _patterns(exclude)
-    source = Source(origin, origin.stat(), _within(origin.name, exclude))
+    source = Source(origin, origin.stat(), _within(origin, exclude))
     _require_room(source, target, there := _stat(target))
     if not source.found.is_folder and (there.is_folder if there else target.path.endswith("/")):
-        target = target.inside(origin.name)
-    source.write_to(target, (there or source.found).mode)
+        source.write_into(target)
+    else:
+        source.write_to(target, (there or source.found).mode)
 
 
 def as_archive(origins: Sequence[Place], exclude: Sequence[str] = ()) -> Iterator[bytes]:
@@ -184,7 +226,7 @@ def _sources(origins: Sequence[Place], exclude: Sequence[str]) -> list[Source]:
             if name in paths:
                 raise Invalid(f"{paths[name]} and {origin.path} would both be copied to {name}.")
             paths[name] = origin.path
-        sources.append(Source(origin, found, _within(name, exclude)))
+        sources.append(Source(origin, found, _within(origin, exclude)))
     if not sources:
         raise Invalid("Every source is excluded, so there is nothing to copy.")
     return sources
@@ -197,10 +239,16 @@ def _patterns(exclude: Sequence[str]) -> list[walking.Pattern]:
         raise Invalid(str(error)) from None
 
 
-def _within(name: str, exclude: Sequence[str]) -> list[str]:
-    """A pattern may begin with the folder's own name, as a shell completes it."""
-    named = [text.removeprefix("./").partition("/") for text in exclude]
-    return [*exclude, *(f"/{rest}" for first, _, rest in named if first == name and rest.strip("/."))]
+def _within(folder: Place, exclude: Sequence[str]) -> list[str]:
+    """A pattern may begin with the folder's own path, or with the end of that, as a shell completes it."""
+    typed = os.path.abspath(folder.path) if isinstance(folder, Here) else folder.path
+    own, found = PurePosixPath(typed).parts, list(exclude)
+    for text in exclude:
+        parts = PurePosixPath(text).parts
+        for length in range(1, min(len(own), len(parts) - 1) + 1):
+            if parts[:length] == own[-length:]:
+                found.append("/" + "/".join(parts[length:]) + "/" * text.endswith("/"))
+    return found
 
 
 def _stat(place: Place) -> Found | None:
@@ -213,6 +261,14 @@ def _stat(place: Place) -> Found | None:
 def _require_room(source: Source, target: Place, there: Found | None) -> None:
     if source.found.is_folder and there and not there.is_folder:
         raise Invalid(f"{source.place.path} is a folder, and {target.path} is a file.")
+    if source.found.is_folder and isinstance(source.place, InBox) and source.place.holds(target):
+        raise Invalid(f"{source.place.path} cannot be copied into itself.")
+
+
+def _require_same_kind(source: Source, target: Place) -> None:
+    if (there := _stat(target)) and there.is_folder != source.found.is_folder and not target.is_link():
+        kinds = ("folder", "file") if source.found.is_folder else ("file", "folder")
+        raise Invalid(f"{source.place.path} is a {kinds[0]}, and {target.path} is a {kinds[1]}.")
 
 
 def _entries(source: Source) -> tars.Entries:

@@ -14,9 +14,16 @@ from box_client.types import FileEntry, Listing, MoveFile
 class FileRoutes:
     @call
     def stat(
-        self, name: str, path: str, user: str | None = None, checkpoint: str | None = None
+        self,
+        name: str,
+        path: str,
+        user: str | None = None,
+        checkpoint: str | None = None,
+        *,
+        follow: bool = True,
     ) -> Call[FileEntry]:
-        return ask("GET", f"{_box(name)}/stat", FileEntry, path=path, user=user, checkpoint=checkpoint)
+        query = {"path": path, "user": user, "checkpoint": checkpoint, "follow": None if follow else False}
+        return ask("GET", f"{_box(name)}/stat", FileEntry, **query)
 
     @call
     def list_folder(

@@ -72,7 +72,7 @@ class Routes(FileRoutes, ServiceRoutes, Generic[ProcessT, TunnelT]):
     def delete_many(
         self, names: Sequence[str] = (), *, labels: Sequence[str] = (), purge: bool = False
     ) -> Call[types.Deleted]:
-        """Those named, or those that have all of the labels. If a name is wrong, none is deleted."""
+        """Those named, or those with all of the labels. With only names, a wrong one stops them all."""
         request = types.DeleteBoxes(names=_listed(names), labels=_listed(labels), purge=purge)
         return ask("POST", "/v1/delete", types.Deleted, request)
 

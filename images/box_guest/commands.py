@@ -47,7 +47,8 @@ class Commands:
             if not chunk.is_stderr and len(output) < MAX_OWN_OUTPUT:
                 output.extend(chunk.data)
 
-        output, request = bytearray(), {"command": list(argv), "user": "root", "cwd": "/", "env": env or {}}
+        output = bytearray()
+        request = {"command": list(argv), "user": "root", "cwd": "/", "env": env or {}, "for_agent": True}
         process = Process(await self._start(request, {}), keep, OWN_DEADLINE)
         status = await process.exited
         await process.drain()

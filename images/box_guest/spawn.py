@@ -53,8 +53,9 @@ def start(request: Message, base_environment: dict[str, str], user: User, paths:
         **login_shells.with_given_path(base_environment | request["env"]),
     }
     command = request["command"]
-    # A login shell reads the profile itself, and Box's own programs are named in full.
-    if command and "PATH" not in request["env"] and (isinstance(command, str) or command[0][:1] != "/"):
+    # A login shell reads the profile itself, and Box's own programs have no use for it.
+    is_boxs_own = isinstance(command, list) and (command[0].startswith("/.box/") or request.get("for_agent"))
+    if command and "PATH" not in request["env"] and not is_boxs_own:
         environment["PATH"] = paths.extend(user, shell, environment)
     if command is None:
         program, argv = shell, [f"-{os.path.basename(shell)}"]

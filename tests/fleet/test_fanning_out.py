@@ -66,7 +66,6 @@ def test_a_box_takes_the_disk_of_one_on_another_host_and_is_compared_with_it(tri
     assert "-mine\n+won\n" in c.api.diff("main", other="best", path="~", patch=True).patch
     done = c.api.restore("main", source="best")
     c.api.delete("best", purge=True)
-    a.wait_for_uploads()
     c.api.prune()
     assert (done.box.host, c.sh("main", "cat file")) == ("a", "won")
     c.api.move("main", "c")
@@ -76,16 +75,27 @@ def test_a_box_takes_the_disk_of_one_on_another_host_and_is_compared_with_it(tri
 
 
 @pytest.mark.heavy(seconds=20)
-def test_a_dead_hosts_box_still_expires_and_keeps_a_name_that_the_bucket_never_heard(fleet):
+def test_a_dead_hosts_box_still_expires(fleet):
     a, b = fleet.start("a", "b")
     a.create("brief", host="a")
-    a.sh(a.create("old", host="a").name, "echo work > file")
-    a.api.checkpoint("old", wait=True)
     a.api.change("brief", BoxSettings(expires="6s"))
     a.api.checkpoint("brief", wait=True)
     a.lose()
-    # As if it had been renamed, and its host lost before the upload.
-    fleet.sql("UPDATE boxes SET name = 'new' WHERE name = 'old'")
-    assert b.sh("new", "cat file") == "work"
-    until(lambda: names(b.api.boxes()) == ["new"], "another host has deleted the expired one")
+    until(lambda: not b.api.boxes(), "another host has deleted the expired one")
     assert names(b.api.recover(Recover(name="brief")).boxes) == ["brief"]
+
+
+@pytest.mark.heavy(seconds=20)
+def test_a_host_that_cannot_write_to_the_bucket_borrows_no_disk_and_loses_no_reprieve(fleet, proxy):
+    [a], [b] = fleet.start("a", AWS_ENDPOINT_URL=proxy.url), fleet.start("b")
+    a.sh(a.create("try", host="a", expires="1h", labels=["run=1"]).name, "echo mine > file")
+    a.api.checkpoint("try", wait=True)
+    b.create("best", host="b")
+    proxy.refuse = lambda request: (403, "AccessDenied") if request.command == "PUT" else None
+    with pytest.raises(errors.BucketFailed):  # Nothing would keep a prune from that disk.
+        b.api.restore("try", source="best")
+    b.api.rename("try", "winner")
+    b.api.change("winner", BoxSettings(expires="never", remove_labels=["run"]))
+    a.lose()
+    assert b.sh("winner", "cat file") == "mine"
+    assert (b.api.info("winner").expires_at, b.api.info("winner").labels) == (None, [])

@@ -217,3 +217,46 @@ async def test_an_awaited_copy_works_and_stops_when_it_is_cancelled(host, shared
         await asyncio.wait([endless])
         await box.run("while ls .box-*; do sleep 0.1; done", cwd=folder, timeout=60)
         assert endless.cancelled() and await box.read(f"{folder}/a") == b"p/a"
+
+
+def test_a_link_that_a_box_has_left_in_the_destination_is_never_followed(host, shared, folder, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "precious").write_text("mine")
+    script = f"""
+        mkdir -p out/here out/there other/d outside
+        echo theirs | tee other/report other/d/precious; echo mine > outside/precious
+        ln -s {outside}/precious out/here/report; ln -s {outside} out/here/d
+        ln -s $PWD/outside/precious out/there/report; ln -s $PWD/outside out/there/d
+    """
+    host.sh(shared, script, cwd=folder)
+    box = f"{shared}:{folder}"
+    for links, target in (("here", f"{tmp_path}/results/"), ("there", f"{box}/results/")):
+        said = host.cli(
+            "cp", f"{box}/out/{links}/.", f"{box}/other/report", f"{box}/other/d", target, status=2
+        )
+        assert "is a link" in said.stderr
+    assert (outside / "precious").read_text() == host.sh(shared, "cat outside/precious", cwd=folder) == "mine"
+    assert (tmp_path / "results/report").read_text() == "theirs\n"
+    assert host.sh(shared, "test ! -L results/report && cat results/report", cwd=folder) == "theirs"
+
+
+def test_a_clash_or_a_copy_into_itself_is_refused_before_anything_is_copied(host, shared, folder):
+    host.sh(shared, "mkdir -p p to/two; touch p/file one two", cwd=folder)
+    box = f"{shared}:{folder}"
+    assert "is a folder" in host.cli("cp", f"{box}/one", f"{box}/two", f"{box}/to", status=2).stderr
+    assert "into itself" in host.cli("cp", f"{box}/p", f"{box}/p/new/deeper", status=2).stderr
+    assert host.sh(shared, "find p to -mindepth 1", cwd=folder).split() == ["p/file", "to/two"]
+
+
+@pytest.mark.parametrize(
+    ("source", "pattern"),
+    [("w/proj", "w/proj/sub/.env"), ("w/proj/.", "proj/sub/.env"), ("./w/proj/", "TOP/w/proj/sub/.env")],
+)
+def test_a_pattern_may_start_with_the_sources_path(host, shared, folder, tmp_path, source, pattern):
+    (tmp_path / "w/proj/sub").mkdir(parents=True)
+    for name in (".env", "kept"):
+        (tmp_path / "w/proj/sub" / name).touch()
+    host.cli(
+        "cp", source, f"{shared}:{folder}/x", "--exclude", pattern.replace("TOP", str(tmp_path)), cwd=tmp_path
+    )
+    assert host.sh(shared, "ls -A x/sub", cwd=folder) == "kept"

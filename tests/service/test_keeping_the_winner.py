@@ -86,6 +86,11 @@ def test_a_checkpoints_name_works_wherever_its_id_does(host):
     )
     assert [each.name for each in host.api.history("dev")] == ["v1.0_rc", None]
 
+    host.sh("dev", "echo broken > file")
+    for _ in range(2):  # Each takes an automatic checkpoint.
+        assert [each.path for each in host.api.diff("dev", "latest", path="~/file").changes] == [
+            "/home/agent/file"
+        ]
     host.cli("fork", "dev@v1.0_rc", "copy")
     assert host.sh("copy", "cat file") == "good"
     host.cli("cp", "dev@v1.0_rc:file", host.folder / "fetched")
@@ -185,3 +190,20 @@ def test_a_refused_restore_from_another_box_leaves_the_processes_running(host):
             mine.restore("my-dev", source=source)
     assert "--from OTHER@v1" in host.cli("restore", "my-dev@v1", "--from", "my-big", status=2).stderr
     assert (host.sh("my-dev", NEXT_COUNT), host.api.history("my-dev")) == ("1", [])
+
+
+def test_a_box_with_a_grant_fans_out_and_keeps_the_winner_with_its_own_command(host):
+    host.create("lead")
+    host.create("crew")
+    host.api.create_token("leading", grant="lead", boxes=["crew*"])
+    script = """
+        set -e
+        box create crew-1 --from crew --label run=1 --expires 1h
+        box exec crew-1 -- sh -c 'echo won > file'
+        box restore crew --from crew-1
+        box rename crew-1 crew-best
+    """
+    host.sh("lead", script)
+    assert host.sh("lead", "box list --label run=1 | cut -d' ' -f1") == "crew-best"
+    assert host.api.info("crew-best").expires_at and host.sh("crew", "cat file") == "won"
+    assert host.run("lead", "box restore crew").exit_code == 2

@@ -8,6 +8,7 @@ import pytest
 from box_client import types
 from tests.clients.test_mcp import do_the_manuals_job, over_http, over_stdio, visit
 from tests.support.loopback import only_loopback  # noqa: F401
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("only_loopback")
 
@@ -52,6 +53,10 @@ async def test_a_server_is_replaced_ended_or_reported_as_failed(host, box):
         assert "missing" in await call("serve", fails=True, **server, cwd="~/missing")
         assert visit(host, await call("serve", **server, cwd="~/one")).text == "1\n"
         assert visit(host, await call("serve", **server, cwd="~/two")).text == "2\n"
+        for mistake in ({"cwd": "~/tow"}, {"command": "\0"}):
+            assert "has been put back" in await call("serve", fails=True, **server | mistake)
+        host.sh(box, "until curl -s localhost:8000; do sleep 0.1; done", timeout=60)
+        until(lambda: host.api.service(box, "port-8000").status == "running", "it has settled")
         assert visit(host, await call("serve", box=box, port=8000)).text == "2\n"
         info = host.api.info(box)
         assert (info.http_port, info.public, info.public_ports) == (8080, False, [])

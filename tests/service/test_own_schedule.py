@@ -143,6 +143,14 @@ def test_housekeeping_wakes_nothing_and_what_a_user_adds_beside_it_does(host, bo
     assert (shown.cause, f"{shown.at:%H:%M}") == ("/etc/cron.daily/backup", "21:25")
 
 
+def test_a_users_own_run_parts_is_a_job_like_any_other(host, box):
+    host.sh(box, CRON)
+    write(
+        host, box, "/var/spool/cron/crontabs/agent", "0 9 * * *\r ./backup.sh; run-parts /etc/cron.none\r\n"
+    )
+    assert host.api.info(box).next_wake.cause.startswith("agent's crontab: ./backup.sh")
+
+
 def test_a_crontab_cannot_drive_a_terminal_or_hide_a_good_line(host, box):
     lines = ["99 * * * * bad", "0 0 31 2 * never", "@sometimes bad", f"@yearly \x1b[2J{'x' * 5000}"]
     write(host, box, "/var/spool/cron/crontabs/agent", "\n".join(lines))

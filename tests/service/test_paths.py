@@ -85,6 +85,13 @@ def test_folders_are_made_moved_and_removed(host, shared, handle, folder):
     assert handle.list_folder(folder) == []
 
 
+def test_a_folder_that_cannot_be_removed_is_not_emptied(host, shared, handle, folder):
+    host.sh(shared, "mkdir -p roots/mine; touch roots/mine/work; sudo chown root roots", cwd=folder)
+    with pytest.raises(errors.Forbidden):
+        handle.remove_file(f"{folder}/roots/mine", recursive=True)
+    assert handle.read(f"{folder}/roots/mine/work") == b""
+
+
 def test_a_mistake_is_named_and_changes_nothing(host, shared, handle, folder):
     host.sh(shared, "mkdir full; echo 1 > full/a; echo 22 > file; ln -s nowhere dead", cwd=folder)
     before = host.sh(shared, TREE, cwd=folder)

@@ -16,6 +16,7 @@ def test_every_kind_of_command_finds_what_an_installer_added(host, box):
     result = host.run(box, "cargo build; cat", stdin="input")
     assert (result.stdout, result.stderr) == ("build\ninput", "")
     assert host.sh(box, ["cargo", "test"]) == "test"
+    assert host.sh(box, ["/bin/bash", "-c", "cargo doc"]) == "doc"
     assert host.ssh(box, "cargo run").stdout == "run\n"
     host.cli("service", "add", box, "job", "--", "sh", "-c", "cargo > service; exec sleep 999")
     host.api.add_wake(box, AddWake(when="1s", command="cargo > wake"))

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from box_app.facade.deletions import AT_ONCE
 from box_client import errors
 from box_client.client import Client
 from box_client.types import BoxSettings, Fork, NetworkPolicy, Recover
@@ -84,7 +85,7 @@ def test_labels_are_added_and_removed_singly(host):
 
     host.create("tagged", labels=["run=1", "urgent"])
     assert labels_after("--label", "team=a=b") == ["run=1", "urgent", "team=a=b"]
-    assert labels_after("--label", "run=2") == ["urgent", "team=a=b", "run=2"]
+    assert labels_after("--label", "run=0", "--label", "run=2") == ["urgent", "team=a=b", "run=2"]
     assert labels_after("--remove-label", "run=1", "--remove-label", "team") == ["urgent", "run=2"]
     assert host.json("fork", "tagged", "copy", "--label", "run=3")[0]["labels"] == ["urgent", "run=3"]
     for bad in (["--label", ""], ["--label", "x" * 201], [f"--label=n{number}" for number in range(31)]):
@@ -177,3 +178,35 @@ def test_a_box_with_a_grant_deletes_none_if_one_is_beyond_its_policy(host):
     ask = ["curl", "-s", "--abstract-unix-socket", API_SOCKET[1:], "-d", body, "http://box/v1/delete"]
     assert "looser than that of lead" in host.sh("lead", ask)
     assert len(host.api.boxes()) == 3
+
+
+def test_a_box_that_changes_while_many_are_being_deleted_is_kept(host):
+    for number in range(AT_ONCE + 3):
+        host.create(f"job-{number:02}", labels=["run=1"])
+    *first, renamed, relabelled, gone = names(host.api.boxes())
+    with ThreadPoolExecutor() as threads:
+        vms = [host.vm_of(name) for name in first]
+        for vm in vms:  # Their last checkpoints then hold the others up.
+            vm.suspend()
+        deleting = threads.submit(host.api.delete_many, labels=["run=1"])
+        throughout(1, lambda: not deleting.done(), "it waits for them")
+        host.api.rename(renamed, "winner")
+        host.api.fork("winner", Fork(names=[renamed]))
+        host.api.change(relabelled, BoxSettings(remove_labels=["run"]))
+        host.api.delete(gone)
+        for vm in vms:
+            vm.resume()
+    assert deleting.result().deleted == first
+    assert sorted(each.name for each in deleting.result().problems) == [renamed, relabelled]
+    assert names(host.api.boxes()) == [renamed, relabelled, "winner"]
+    assert host.api.delete_many([gone, relabelled, "winner"], labels=["run=1"]).deleted == ["winner"]
+
+
+def test_a_lost_hosts_box_that_is_asked_for_by_name_does_not_expire_at_once(new_host):
+    lost = new_host().start()
+    lost.create("job", expires="1h")
+    lost.api.checkpoint("job", wait=True)
+    lost.lose()
+    host = new_host().start()
+    host.clock.advance(7200)
+    assert host.json("recover", "job", "--take-over")["boxes"][0]["expires_at"] is None

@@ -59,7 +59,7 @@ TABLE = {
     """,
     "manage": """
         boxes.create boxes.fork boxes.archive boxes.delete checkpoints.restore
-        boxes.delete_many boxes.rename checkpoints.restore_from
+        deletions.delete_many deletions.delete_chosen boxes.rename checkpoints.restore_from
         network.set_policy network.change_rules fleet.move ports.set_public
         exports.export exports.import_box
     """,

@@ -94,3 +94,19 @@ def test_a_domain_gives_urls_and_knows_them_again(setting, url):
 def test_what_is_no_domain_is_refused(setting):
     with pytest.raises(Invalid, match="not a domain"):
         Domain.parse(setting)
+
+
+@pytest.mark.parametrize(
+    ("typed", "read"),
+    [
+        ("*/5 9-17 * Jan,jul MON-fri", "*/5 9-17 * jan,jul mon-fri"),
+        ("* 22-2,5 * * *", "* 5 * * *"),
+        ("0 9 * * 1#2", "0 9 * * 1"),
+        ("@daily", "0 0 * * *"),
+        ("* 22-2 * * *", None),
+        ("0 9 L * *", None),
+        ("0 0 9 * * *", None),
+    ],
+)
+def test_a_crontabs_schedule_is_read_as_cron_reads_it(typed, read):
+    assert schedules.as_cron_reads(typed) == read

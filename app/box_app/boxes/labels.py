@@ -1,8 +1,11 @@
 """Labels are plain strings. In one of the form KEY=VALUE, the key stands for all of its values."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
+from box_app.catalog.records import BoxRecord
 from box_client.errors import Invalid
 from box_client.types import BoxSettings, State
 
@@ -14,12 +17,26 @@ class Filter(NamedTuple):
 
     labels: Sequence[str] = ()
     state: State | None = None
+    names: Collection[str] = ()
 
     def admits(self, labels: Sequence[str]) -> bool:
         return all(any(_matches(label, wanted) for label in labels) for wanted in self.labels)
 
 
 EVERY_BOX = Filter()
+
+
+class Chosen(Struct, frozen=True):
+    """A box as it was listed. Its name may since have passed to another, and its labels may have changed."""
+
+    id: str
+    name: str
+    labels: list[str]
+
+    def is_still(self, record: BoxRecord) -> bool:
+        return (record.id, record.name) == (self.id, self.name) and Filter(self.labels).admits(
+            record.config.labels
+        )
 
 
 def checked(labels: Sequence[str]) -> Sequence[str]:
@@ -30,11 +47,11 @@ def checked(labels: Sequence[str]) -> Sequence[str]:
 
 def changed(labels: list[str], request: BoxSettings) -> list[str]:
     """One that is added takes the place of any with its key. Removing one that is not there does nothing."""
-    added = checked(request.add_labels or [])
-    unwanted = [*checked(request.remove_labels or []), *(each.partition("=")[0] for each in added)]
+    added = {each.partition("=")[0]: each for each in checked(request.add_labels or [])}
+    unwanted = [*checked(request.remove_labels or []), *added]
     before = labels if request.labels is None else checked(request.labels)
     kept = [label for label in before if not any(_matches(label, each) for each in unwanted)]
-    return list(checked(list(dict.fromkeys([*kept, *added]))))
+    return list(checked(list(dict.fromkeys([*kept, *added.values()]))))
 
 
 def _matches(label: str, wanted: str) -> bool:

@@ -4,6 +4,7 @@ Nothing else changes a box's state. docs/concepts.md draws these, and a test hol
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import ClassVar
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 
 from box_app.boxes.changes import Change, with_id_used, with_notice
 from box_app.catalog.records import BoxRecord, CheckpointRecord, HistoryEdit, Intent, Machine, State
+from box_client.errors import Busy
 
 
 class Transition(Change):
@@ -160,20 +162,19 @@ class Delete(Transition):
         return replace(record, purge=self.purge, changed=self.disk_changed)
 
 
-class Extended(Exception):
-    """The box's expiry was put off while it was being readied for deletion."""
+class Reprieved(Busy):
+    """What a box was to be deleted for no longer holds."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Expire(Delete):
-    """An extension that is committed first wins."""
+class DeleteIf(Delete):
+    """A change that is committed first, such as a later expiry, can save the box."""
 
     sources = ("running", "asleep", "stopped", "archived")
-    needs_ownership = True
 
-    at: datetime
+    condition: Callable[[BoxRecord], bool]
 
     def applied_to(self, record: BoxRecord) -> BoxRecord:
-        if not record.config.has_expired(self.at):
-            raise Extended
+        if not self.condition(record):
+            raise Reprieved("It was changed meanwhile, so it was kept.")
         return super().applied_to(record)

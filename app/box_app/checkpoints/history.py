@@ -19,13 +19,18 @@ class History:
         return [self.describe(each) for each in await self._catalog.checkpoints(box.id) if not each.is_point]
 
     async def find(self, box: Box, checkpoint_id: str) -> CheckpointRecord:
-        """By its id or its name. The latest is the newest but for those that undo a restore."""
+        """By its id or its name. The latest is one that a user took, since a mere diff takes one too."""
         checkpoint = await self._catalog.checkpoint(box.id, wanted := checkpoint_id.lower())
         if checkpoint and not checkpoint.is_point:
             return checkpoint
-        for each in reversed(await self._catalog.checkpoints(box.id)):
-            if each.name == wanted or (wanted == LATEST and not each.is_point and each.kind != "undo"):
-                return each
+        history = [each for each in await self._catalog.checkpoints(box.id) if not each.is_point]
+        if wanted == LATEST:
+            found = [each for each in history if each.kind == "manual"]
+            found = found or [each for each in history if each.kind == "automatic"]
+        else:
+            found = [each for each in history if each.name == wanted]
+        if found:
+            return found[-1]
         raise NotFound(
             f"{box.name} has no checkpoint {checkpoint_id[:80]!r}. `box history {box.name}` lists them."
         )

@@ -240,7 +240,7 @@ class Core:
             fetch_states,
             quotas,
         )
-        self.lender = Lender(volumes, archives, history, checkpointer, restorer, uploads, fills)
+        self.lender = Lender(volumes, archives, history, checkpointer, restorer, uploads, fills, pins)
         self.inspector = Inspector(scratch, restorer)
         self.differ = Differ(self.inspector, progress)
         self.deleter = deleter = Deleter(

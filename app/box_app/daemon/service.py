@@ -30,6 +30,7 @@ from box_app.facade.bucket import BucketCalls
 from box_app.facade.checkpoints import CheckpointCalls
 from box_app.facade.commands import CommandCalls
 from box_app.facade.credentials import CredentialCalls
+from box_app.facade.deletions import DeletionCalls
 from box_app.facade.diffs import DiffCalls
 from box_app.facade.exports import ExportCalls
 from box_app.facade.files import FileCalls
@@ -97,6 +98,22 @@ class Service:
         guard = Guard(registry, credentials, connections)
         loans = LoanCalls(guard, core.lender, fleet)
         sites = Sites(core.finder, settings.domain)
+        boxes = BoxCalls(
+            guard,
+            tasks,
+            clock,
+            registry,
+            core.usage,
+            core.points,
+            core.creator,
+            core.configurator,
+            core.controls,
+            core.archiver,
+            core.deleter,
+            core.maintenance,
+            core.uploads,
+            fleet,
+        )
         self.facade = Facade(
             access=Access(
                 guard,
@@ -110,28 +127,14 @@ class Service:
                 core.host_key,
                 fleet,
             ),
-            boxes=BoxCalls(
-                guard,
-                tasks,
-                clock,
-                registry,
-                core.usage,
-                core.points,
-                core.creator,
-                core.configurator,
-                core.controls,
-                core.archiver,
-                core.deleter,
-                core.maintenance,
-                core.uploads,
-                fleet,
-            ),
+            boxes=boxes,
             bucket=BucketCalls(guard, tasks, core.archives, core.recovery, core.maintenance, fleet),
             checkpoints=CheckpointCalls(
                 guard, core.history, core.checkpointer, core.restorer, core.compactor, loans
             ),
             commands=CommandCalls(guard, core.guests, self.spools),
             credentials=CredentialCalls(guard, tasks, credentials, console_logins, fleet),
+            deletions=DeletionCalls(guard, tasks, boxes, core.deleter, fleet),
             diffs=DiffCalls(guard, core.differ, core.lender, loans),
             exports=ExportCalls(guard, tasks, registry, core.exporter, core.box_importer, fleet),
             files=FileCalls(guard, core.guests, core.inspector),

@@ -12,6 +12,7 @@ from box_app.facade.bucket import BucketCalls
 from box_app.facade.checkpoints import CheckpointCalls
 from box_app.facade.commands import CommandCalls
 from box_app.facade.credentials import CredentialCalls
+from box_app.facade.deletions import DeletionCalls
 from box_app.facade.diffs import DiffCalls
 from box_app.facade.exports import ExportCalls
 from box_app.facade.files import FileCalls
@@ -34,6 +35,7 @@ class Facade:
     checkpoints: CheckpointCalls
     commands: CommandCalls
     credentials: CredentialCalls
+    deletions: DeletionCalls
     diffs: DiffCalls
     exports: ExportCalls
     files: FileCalls

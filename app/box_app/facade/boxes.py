@@ -4,15 +4,12 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from types import NoneType
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from box_app.base.clock import Clock
-from box_app.base.error_mapping import explain
-from box_app.base.tasks import Tasks, try_each
-from box_app.boxes import labels, validation
+from box_app.base.tasks import Tasks
+from box_app.boxes import labels
 from box_app.boxes.box import Box
 from box_app.boxes.labels import EVERY_BOX, Filter
 from box_app.boxes.names import Span, beyond, spans
@@ -20,11 +17,10 @@ from box_app.boxes.registry import Registry
 from box_app.checkpoints.points import Points
 from box_app.facade.fleet import NO_FLEET
 from box_app.facade.guard import Calls, on_box, on_host, on_name
-from box_app.facade.types import Caller, Summary, messages
+from box_app.facade.types import Caller, Summary
 from box_app.features import events
 from box_app.fleet.parts import Fleet
 from box_app.host.usage import Usage
-from box_app.identity import permissions
 from box_app.operations.archiving import Archiver
 from box_app.operations.configuration import Configurator
 from box_app.operations.controls import Controls
@@ -39,18 +35,13 @@ from box_client.types import (
     BoxSettings,
     BoxUsage,
     CreateBox,
-    DeleteBoxes,
-    Deleted,
     EventPage,
     Fork,
-    Problem,
     State,
 )
-from box_storage.archive.documents import Network
 
 # So many boxes are listed before other callers get a turn.
 AT_A_TIME = 100
-DELETED_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -103,11 +94,19 @@ class BoxCalls(Calls):
 
         With `waiting`, only those that have a checkpoint to upload.
         """
-        wanted = caller.spans(prefix, after)
-        if waiting and not self._fleet:
+        labels.checked(only.labels)
+        wanted = (
+            spans(filter(caller.sees, only.names), prefix, after)
+            if only.names
+            else caller.spans(prefix, after)
+        )
+        if self._fleet:
+            listed = await self._fleet.overview.list_all(wanted, _checked(limit), only, only_waiting=waiting)
+            return [Summary(each.info, each.rested_at) for each in listed]
+        if waiting:
             boxes = filter(None, map(self._registry.with_id, await self._uploads.boxes_waiting()))
             wanted = spans([box.name for box in boxes if caller.sees(box.name)], prefix, after)
-        return await self._list(wanted, limit, only, waiting)
+        return [_summary(box) async for box in self._page(wanted, limit, only)]
 
     @on_host("read")
     async def count(self, caller: Caller, prefix: str = "") -> dict[State, int]:
@@ -218,52 +217,6 @@ class BoxCalls(Calls):
                 return
             raise
         await self._tasks.finish(self._deleter.delete(box, purge=purge), "delete", box=box.name)
-
-    @on_host("manage")
-    async def delete_many(self, caller: Caller, request: DeleteBoxes) -> Deleted:
-        """Nothing is deleted if any of the names is wrong, or is not the caller's to delete."""
-
-        async def delete(name: str) -> None:
-            here = partial(self.delete, caller, name, purge=request.purge)
-            try:
-                if self._fleet:
-                    await self._fleet.dispatcher.beside(
-                        name, caller, messages.Delete(request.purge), NoneType, here
-                    )
-                    await self._fleet.listing.settle(name)
-                else:
-                    await here()
-            except NotFound:
-                pass  # Someone else was quicker.
-            except Exception as error:
-                problems[name] = Problem(name, str(explain(error)))
-
-        if request.purge:
-            caller.require("admin", doing="Purging")
-        names, problems = await self._to_delete(caller, request), dict[str, Problem]()
-        await self._tasks.finish(try_each(names, delete, DELETED_AT_ONCE), "delete")
-        return Deleted([name for name in names if name not in problems], list(problems.values()))
-
-    async def _to_delete(self, caller: Caller, request: DeleteBoxes) -> list[str]:
-        if bool(request.names) == bool(request.labels):
-            raise Invalid("Give either the names of the boxes to delete, or their labels.")
-        for name in (names := {validation.valid_name(name) for name in request.names}):
-            caller.require("manage", name)
-        found = await self._list(spans(names) if names else caller.spans(), None, Filter(request.labels))
-        if missing := sorted(names - {each.info.name for each in found}):
-            raise NotFound(f"There is no box named {', '.join(missing[:10])}, so nothing was deleted.")
-        for info, _ in found:
-            permissions.require_within_reach(caller, info.name, Network(**asdict(info.network)))
-        return [each.info.name for each in found]
-
-    async def _list(
-        self, wanted: list[Span], limit: int | None, only: Filter, waiting: bool = False
-    ) -> list[Summary]:
-        labels.checked(only.labels)
-        if self._fleet:
-            listed = await self._fleet.overview.list_all(wanted, _checked(limit), only, only_waiting=waiting)
-            return [Summary(each.info, each.rested_at) for each in listed]
-        return [_summary(box) async for box in self._page(wanted, limit, only)]
 
     async def _page(
         self, wanted: list[Span], limit: int | None, only: Filter = EVERY_BOX

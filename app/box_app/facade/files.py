@@ -24,10 +24,17 @@ class FileCalls(Calls):
 
     @on_box("read", wakes=True)
     async def stat(
-        self, caller: Caller, box: Box, path: str, user: str | None = None, checkpoint: str | None = None
+        self,
+        caller: Caller,
+        box: Box,
+        path: str,
+        user: str | None = None,
+        checkpoint: str | None = None,
+        *,
+        follow: bool = True,
     ) -> FileEntry:
         async with self._transferring(box, checkpoint) as guest:
-            return await entries.describe(guest, path, user)
+            return await entries.describe(guest, path, user, follow=follow)
 
     @on_box("read", wakes=True)
     async def list_folder(

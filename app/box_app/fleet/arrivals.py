@@ -174,7 +174,9 @@ class Arrivals:
             is_damaged = record.parent != with_point_kept(owner).current  # Its notice says so.
             return replace(
                 record,
-                config=without_spent_runs(record.config, firings) if is_cut_short else record.config,
+                config=_caught_up(without_spent_runs(record.config, firings), entry)
+                if is_cut_short
+                else record.config,
                 # Its last host may have resumed those processes, and they must not do the same work twice.
                 machine=None if is_cut_short else record.machine,
                 released=handed.state == "archived" if handed else owner.released,
@@ -185,12 +187,19 @@ class Arrivals:
         box = await self._claimer.take(
             archive, box_id, owner, entry.row.secrets, amend, with_trail=not handed
         )
-        if box.record.released:
+        if box.record.released or box.record.config != owner.settings.config:
             self._uploads.request(box)
         box.note("moved", source=owner.host.name, host=self._host.name, notice=box.record.notice)
         (metrics.failovers if loss else metrics.moves).inc()
         log.info("arrived", box=box.name, source=owner.host.name, was_lost=bool(loss))
         return box
+
+
+def _caught_up(config: Config, entry: Entry) -> Config:
+    """The directory hears of a change before the bucket does. No box must go for what was taken back."""
+    info = entry.row.listed.info
+    later = max(config.expires_at, info.expires_at) if config.expires_at and info.expires_at else None
+    return replace(config, labels=info.labels, expires_at=later)
 
 
 def _what_happened(loss: Loss, entry: Entry, here: Host, last: CheckpointRecord | None) -> str:

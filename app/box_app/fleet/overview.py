@@ -9,7 +9,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from box_app.boxes.labels import EVERY_BOX, Filter
+from box_app.boxes.labels import Filter
 from box_app.boxes.names import Span, beyond
 from box_app.boxes.registry import Registry
 from box_app.fleet.leases import LeaseKeeper
@@ -47,16 +47,15 @@ class Overview:
         self, wanted: list[Span], limit: int, only: Filter, *, only_waiting: bool
     ) -> list[Listed]:
         """Labels are sealed in the database, so a filter is applied here."""
+
+        def is_wanted(listed: Listed) -> bool:
+            return only.state in (None, listed.info.state) and only.admits(listed.info.labels)
+
         found: list[Listed] = []
-        size = min(limit, AT_A_TIME) if only == EVERY_BOX else AT_A_TIME
+        size = AT_A_TIME if only.labels or only.state else min(limit, AT_A_TIME)
         while True:
             page = await self._tables.directory.page(wanted, size, only_waiting=only_waiting)
-            listed = (self._as_it_is(*each) for each in page)
-            found += (
-                each
-                for each in listed
-                if only.state in (None, each.info.state) and only.admits(each.info.labels)
-            )
+            found += filter(is_wanted, (self._as_it_is(*each) for each in page))
             if len(page) < size or len(found) >= limit:
                 return found[:limit]
             wanted = beyond(wanted, page[-1][0].name)

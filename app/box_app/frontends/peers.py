@@ -45,6 +45,8 @@ class Peers:
                 return await facade.exports.import_box(caller, asked_to_import, passed_on(link, request))
             case messages.Delete(purge):
                 await facade.boxes.delete(caller, name, purge=purge)
+            case messages.DeleteChosen(chosen, purge):
+                await facade.deletions.delete_chosen(caller, name, chosen, purge=purge)
                 await facade.routing.settle(name)
             case messages.Lend(checkpoint):
                 return await facade.loans.lend(caller, name, checkpoint)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from functools import partial
 
 import structlog
@@ -10,6 +11,7 @@ from box_app.boxes import changes, states
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import Catalog
+from box_app.catalog.records import BoxRecord
 from box_app.checkpoints.snapshots import Snapshots
 from box_app.host.capacity import Capacity
 from box_app.host.memory_snapshots import MemorySnapshots
@@ -56,16 +58,23 @@ class Deleter:
         # Boxes whose names have gone, but that neither linger nor are on their way to the bucket yet.
         self._going: dict[asyncio.Event, str] = {}
 
-    async def delete(self, box: Box, *, purge: bool, if_expired: bool = False) -> None:
+    async def delete(
+        self,
+        box: Box,
+        *,
+        purge: bool,
+        only_if: Callable[[BoxRecord], bool] | None = None,
+        why: str | None = None,
+    ) -> None:
         may_linger = not (purge or box.record.displaced_by)
         is_saved = not may_linger or box.record.intent == "create" or await self._save(box)
         if self._capacity.is_disk_full():
             self._capacity.drop_ballast(for_deletion=True)
-        deletion = partial(states.Expire, at=box.clock.now()) if if_expired else states.Delete
+        deletion = partial(states.DeleteIf, condition=only_if) if only_if else states.Delete
         await box.apply(deletion(purge, disk_changed=not is_saved))
         has_only_moved = box.is_leased and box.is_lost  # Its trail goes on, and may come back here.
         if not has_only_moved:
-            box.note("deleted", why="it expired" if if_expired else None)
+            box.note("deleted", why=why)
         await self.finish(box, may_linger=may_linger)
         log.info("cleared away" if has_only_moved else "deleted", box=box.name)
 

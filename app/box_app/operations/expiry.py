@@ -8,7 +8,8 @@ from box_app.base.clock import Clock
 from box_app.base.tasks import Tasks
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
-from box_app.boxes.states import Extended
+from box_app.boxes.states import Reprieved
+from box_app.catalog.records import BoxRecord
 from box_app.operations.deletion import Deleter
 from box_client.errors import NotFound
 
@@ -41,9 +42,12 @@ class Expirer:
         await self._tasks.close(GRACE)
 
     async def _delete(self, box: Box) -> None:
+        def is_due(record: BoxRecord) -> bool:
+            return box.may_run() and record.config.has_expired(self._clock.now())
+
         try:
-            with contextlib.suppress(Extended, NotFound):
-                await self._deleter.delete(box, purge=False, if_expired=True)
+            with contextlib.suppress(Reprieved, NotFound):
+                await self._deleter.delete(box, purge=False, only_if=is_due, why="it expired")
         except Exception:
             self._failed_at[box] = self._clock.monotonic()
             raise

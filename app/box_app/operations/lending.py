@@ -12,6 +12,7 @@ from box_app.operations.restoring import Restorer
 from box_app.replication.archives import Archives
 from box_app.replication.bases import Source
 from box_app.replication.fills import Fills
+from box_app.replication.pins import Pins
 from box_app.replication.uploads import Uploads
 from box_storage.volumes.interface import Volumes
 
@@ -26,6 +27,7 @@ class Lender:
         restorer: Restorer,
         uploads: Uploads,
         fills: Fills,
+        pins: Pins,
     ) -> None:
         self._volumes = volumes
         self._archives = archives
@@ -34,6 +36,7 @@ class Lender:
         self._restorer = restorer
         self._uploads = uploads
         self._fills = fills
+        self._pins = pins
 
     async def lend(self, box: Box, checkpoint_id: str | None) -> Loan:
         """With no id, the box as it is now."""
@@ -54,7 +57,9 @@ class Lender:
 
     async def borrow(self, lent: Lent) -> Loan:
         async def clone(volume: str) -> str:
-            return await self._volumes.branch(volume, await self._fills.attach(source, volume))
+            head = await self._volumes.branch(volume, await self._fills.attach(source, volume))
+            await self._pins.store(archive)  # Or the lender could be purged, and a prune free the disk.
+            return head
 
         # Hosts may reach one bucket at different addresses.
         checkpoint = replace(lent.checkpoint, stored_in=self._archives.location)

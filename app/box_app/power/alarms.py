@@ -35,6 +35,8 @@ GRACE = timedelta(seconds=3)
 UNREAD_RETRY = timedelta(minutes=10)
 # How long `box info` goes by the last reading, if the box has not been used since.
 FRESH = 60
+# A job that a command has left behind may take this long to reach its sleep.
+SETTLING = 5
 MAX_CAUSE = 120
 
 
@@ -71,7 +73,7 @@ async def refresh(box: Box) -> None:
     """For `box info`. It has no bearing on when the box sleeps."""
     if box.running:
         job, read_at = box.running.schedule.next_job, box.running.schedule.read_at
-        is_old = read_at < max(box.uses.active_at, box.clock.monotonic() - FRESH)
+        is_old = read_at < max(box.uses.active_at + SETTLING, box.clock.monotonic() - FRESH)
         if is_old or (job and job.at <= box.clock.now()):
             await _read(box)
 
@@ -126,9 +128,7 @@ def first_job(agenda: Agenda, now: datetime) -> Alarm | None:
     except Invalid:
         zone = "UTC"
     for each in agenda.schedules:
-        cron = schedules.CRON_NAMES.get(each.cron, each.cron)
-        # Cron has neither seconds nor "#", and a search for one that never comes would be long.
-        if len(cron.split()) == 5 and "#" not in cron:
+        if cron := schedules.as_cron_reads(each.cron):
             with contextlib.suppress(CronSimError, ValueError):
                 if at := schedules.next_due(cron, zone, now - GRACE):
                     due.append((at, each.cause))

@@ -20,6 +20,8 @@ CRON_NAMES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+_CRON_ITEM = r"(?:\*|(?:\d+|[a-z]{3})(?:-(?:\d+|[a-z]{3}))?)(?:/\d+)?"
+CRON_LIST = re.compile(rf"{_CRON_ITEM}(?:,{_CRON_ITEM})*")
 MAX_LENGTH = 200
 EXAMPLES = "Give a delay (20m), a time (09:00, 2030-01-31T09:00) or five cron fields ('0 9 * * 1-5')."
 
@@ -45,6 +47,24 @@ def parse(when: str, timezone: str, now: datetime) -> tuple[datetime, str | None
     if first is None:
         raise Invalid(f"The schedule {when!r} never comes due.")
     return first, text
+
+
+def as_cron_reads(schedule: str) -> str | None:
+    """Cron ignores what follows a field's list, and a range that runs backwards. None if it never runs."""
+
+    def is_valid(place: int, item: str) -> bool:
+        with contextlib.suppress(CronSimError, ValueError):
+            return bool(CronSim(" ".join(["*"] * place + [item] + ["*"] * (4 - place)), datetime.now(UTC)))
+        return False
+
+    fields = CRON_NAMES.get(schedule, schedule).lower().split()
+    if len(fields) != 5 or not all(lists := [CRON_LIST.match(field) for field in fields]):
+        return None
+    kept = [
+        ",".join(item for item in dict.fromkeys(found[0].split(",")) if is_valid(place, item))
+        for place, found in enumerate(filter(None, lists))
+    ]
+    return " ".join(kept) if all(kept) else None
 
 
 def next_due(cron: str, timezone: str, now: datetime) -> datetime | None:

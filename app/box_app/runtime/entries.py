@@ -40,10 +40,9 @@ async def expand_home(guest: Guest, path: str, user: str | None = None) -> str:
     return (await _ask(guest, user, "expand", path))[0].decode(errors="replace")
 
 
-async def describe(guest: Guest, path: str, user: str | None) -> FileEntry:
-    """Follows links."""
-    entry = _entry((await _ask(guest, user, "describe", path))[:FIELDS])
-    if entry.kind == "link":
+async def describe(guest: Guest, path: str, user: str | None, *, follow: bool = True) -> FileEntry:
+    entry = _entry((await _ask(guest, user, "describe" if follow else "describe_itself", path))[:FIELDS])
+    if follow and entry.kind == "link":
         raise GuestRefused("ENOENT", f"{path}: No such file or directory")
     return entry
 

@@ -23,11 +23,15 @@ async def make_folder(box: Box, guest: Guest, path: str, user: str | None, mode:
 
 async def delete(box: Box, guest: Guest, path: str, user: str | None, *, recursive: bool) -> None:
     """Without `recursive`, a folder must be empty. A link goes itself, even if it is written as `link/`."""
-    # The agent would empty these, and only then find that it cannot remove them.
     if posixpath.basename(bare := checked(path).rstrip("/")) in ("", ".", "..") or bare == "~":
         raise Invalid(f"{path} cannot be removed. Give the folder's own name.")
     box.note("transfer", action="delete", user=user, path=path)
-    await guest.delete_file(bare, user, recursive)
+    try:  # This first finds out whether the folder itself can go, before it is emptied.
+        await guest.delete_file(bare, user, False)
+    except GuestRefused as error:
+        if not (recursive and error.code == "ENOTEMPTY"):
+            raise
+        await guest.delete_file(bare, user, True)
     await flush(guest)
 
 

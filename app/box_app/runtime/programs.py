@@ -7,7 +7,7 @@ import inspect
 from collections.abc import AsyncIterable, AsyncIterator
 from types import ModuleType
 
-from box_app.runtime.in_box import archives, basics, paths
+from box_app.runtime.in_box import archives, basics, contents, paths
 from box_app.vms.tools import LOADER
 from box_client import tars, trees, walking
 from box_client.errors import VmFailed
@@ -42,14 +42,14 @@ class Program:
             async for data in rest:
                 yield data
 
-        async with self._started(guest, user, arguments) as channel:
+        async with self.started(guest, user, arguments) as channel:
             first = await anext(rest := _output(channel), b"")
             yield all_of_it()
 
     async def run(
         self, guest: Guest, user: str | None, arguments: list[str], given: AsyncIterable[bytes] | None = None
     ) -> None:
-        async with self._started(guest, user, arguments) as channel:
+        async with self.started(guest, user, arguments) as channel:
             refusal = None
             async with asyncio.TaskGroup() as tasks:
                 if given:
@@ -63,7 +63,7 @@ class Program:
                 raise refusal
 
     @contextlib.asynccontextmanager
-    async def _started(self, guest: Guest, user: str | None, arguments: list[str]) -> AsyncIterator[Channel]:
+    async def started(self, guest: Guest, user: str | None, arguments: list[str]) -> AsyncIterator[Channel]:
         # The source comes ahead of the input, which keeps it out of `ps` and the trail.
         start = f"import sys; exec(sys.stdin.buffer.read({len(self._source)}))"
         channel, _ = await guest.exec(Exec([*PYTHON, "-c", start, *arguments], user))
@@ -72,6 +72,7 @@ class Program:
             yield channel
 
 
+CONTENTS = Program(contents)
 PATHS = Program(basics, paths)
 ARCHIVES = Program(basics, tars, trees, walking, archives)
 

@@ -5,6 +5,7 @@ import contextlib
 import re
 import secrets
 import time
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 from mcp.server.mcpserver.exceptions import ToolError
@@ -83,14 +84,13 @@ async def serve(
         int(each.name[5:]) for each in await handle.services() if re.fullmatch("port-[0-9]+", each.name)
     }
     if command:
-        if port in served:
-            await handle.stop_service(service)
-        if await _listens(handle, port):
-            raise Busy(
-                f"Something else listens on port {port}. End it, or leave out `command` to link to it."
-            )
-        await handle.define_service(service, command, cwd=cwd or None)
-        state = await _started(handle, service, port)
+        async with _in_place_of(handle, await handle.service(service) if port in served else None):
+            if await _listens(handle, port):
+                raise Busy(
+                    f"Something else listens on port {port}. End it, or leave out `command` to link to it."
+                )
+            await handle.define_service(service, command, cwd=cwd or None)
+            state = await _started(handle, service, port)
     else:
         state = f"{'Something' if await _listens(handle, port) else 'Nothing'} listens on port {port}."
     if address.public:
@@ -126,6 +126,23 @@ async def sessions(
         await handle.kill_session(id)
     found = await handle.read_session(id, wait)
     return f"{_session(found.session)}\n{_fitted(found.output) or '[No output.]'}"
+
+
+@contextlib.asynccontextmanager
+async def _in_place_of(handle: AsyncBox, earlier: types.ServiceInfo | None) -> AsyncIterator[None]:
+    """Stops the earlier service for the block, and puts it back if that fails."""
+    if earlier:
+        await handle.stop_service(earlier.name)
+    try:
+        yield
+    except (BoxError, ToolError) as error:
+        if earlier is None:
+            raise
+        same = {field: getattr(earlier, field) for field in types.DefineService.__struct_fields__}
+        await handle.define_service(earlier.name, **same)
+        if not earlier.enabled:
+            await handle.stop_service(earlier.name)
+        raise ToolError(f"{error}\nThe earlier service {earlier.name} has been put back.") from None
 
 
 async def _started(handle: AsyncBox, service: str, port: int) -> str:

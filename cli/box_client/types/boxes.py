@@ -132,7 +132,9 @@ class Rename(Request):
 
 class DeleteBoxes(Request):
     names: Annotated[list[str], Meta(max_length=MAX_DELETED)] = []
-    labels: Annotated[list[str], Meta(description="In place of names: the boxes that have all of these")] = []
+    labels: Annotated[
+        list[str], Meta(description="Only the boxes, of any named, that have all of these")
+    ] = []
     purge: bool = False
 
 

@@ -69,9 +69,11 @@ def _add_granted(commands: _Commands) -> None:
     def add(name: str, run: Run, about: str) -> Any:
         return commands.add(name, run, f"with a grant: {about}", for_others=True)
 
-    commands.add("list", granted.list_boxes, "with a grant: list the boxes that it covers")
+    listing = commands.add("list", granted.list_boxes, "with a grant: list the boxes that it covers")
     command = add("create", granted.create, "make a box, with this one's network policy")
-    for option in ("--image", "--memory", "--disk", "--idle"):
+    for each in (listing, command):
+        each.add_argument("--label", dest="add_labels", action="append", default=[], metavar="K=V")
+    for option in ("--image", "--memory", "--disk", "--idle", "--expires"):
         command.add_argument(option)
     command.add_argument("--cpus", type=int)
     command.add_argument("--from", metavar="BOX[@CHECKPOINT]", help="make it a fork")
@@ -82,7 +84,12 @@ def _add_granted(commands: _Commands) -> None:
     command.add_argument("-i", "--stdin", action="store_true", help="pass it this command's input")
     for verb in ("sleep", "wake", "stop", "restart"):
         add(verb, granted.change_state, f"{verb} a box")
-    add("restore", granted.restore, "put a box back to a checkpoint").add_argument("checkpoint", metavar="ID")
+    which = add("restore", granted.restore, "put a box back to a checkpoint").add_mutually_exclusive_group(
+        required=True
+    )
+    which.add_argument("checkpoint", metavar="ID", nargs="?")
+    which.add_argument("--from", dest="source", metavar="BOX[@CHECKPOINT]", help="take that box's disk")
+    add("rename", granted.rename, "give a box another name").add_argument("new")
     add("delete", granted.delete, "delete a box; its owner can recover it for 7 days")
 
     verbs = commands.group("token", "with a grant: hand on a part of it")

@@ -2,18 +2,19 @@
 
 import base64
 import sys
+from urllib.parse import urlencode
 
 from box_guest.command.service import Failure, call, segment
 from box_guest.command.text import Arguments, Report, table, variables
 
 
-def list_boxes(_: Arguments) -> Report:
-    found = call("GET", "/v1/boxes")
+def list_boxes(given: Arguments) -> Report:
+    found = call("GET", f"/v1/boxes?{urlencode([('label', each) for each in given.add_labels])}")
     return found, table([(each["name"], each["state"], each["url"]) for each in found], "There are no boxes.")
 
 
 def create(given: Arguments) -> Report:
-    fields = ("image", "memory", "cpus", "disk", "idle", "from")
+    fields = ("image", "memory", "cpus", "disk", "idle", "from", "expires", "add_labels")
     box = call("POST", "/v1/boxes", {"name": given.box, **{name: getattr(given, name) for name in fields}})
     return box, f"Created {box['name']}."
 
@@ -45,8 +46,16 @@ def change_state(given: Arguments) -> Report:
 
 
 def restore(given: Arguments) -> Report:
-    done = call("POST", f"{given.route}/checkpoints/{segment(given.checkpoint)}/restore")
+    if given.source:
+        done = call("POST", f"{given.route}/restore", {"from": given.source})
+    else:
+        done = call("POST", f"{given.route}/checkpoints/{segment(given.checkpoint)}/restore")
     return done, f"Restored. To undo: box restore {done['box']['name']} {done['undo']}"
+
+
+def rename(given: Arguments) -> Report:
+    box = call("POST", f"{given.route}/rename", {"name": given.new})
+    return box, f"It is {box['name']} now."
 
 
 def delete(given: Arguments) -> Report:

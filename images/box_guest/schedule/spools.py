@@ -17,8 +17,8 @@ PACKAGES = Path("/var/lib/dpkg/status")
 LOCAL_TIME, ZONE_NAME, CRON_PID = Path("/etc/localtime"), Path("/etc/timezone"), Path("/run/crond.pid")
 MAX_FILE = 16 << 20
 
-LINE = re.compile(r"(?m)^[ \t]*(@(?!reboot)[a-z]+|[\d*]\S*(?:[ \t]+\S+){4})[ \t]+(\S.*)$")
-RUN_PARTS = re.compile(r"\brun-parts\s+(?:-\S+\s+)*(/etc/[\w./-]+)")
+LINE = re.compile(r"(?m)^[ \t]*(@(?!reboot)[a-z]+|[\d*]\S*(?:[ \t]+\S+){4})[ \t\r]+(\S.*)$")
+RUN_PARTS = re.compile(r"\brun-parts\s+(?:-\S+\s+)*(/etc/cron\.[a-z]+)")
 # Cron and run-parts skip any other name, such as an editor's backup.
 PLAIN_NAME = re.compile(r"[\w-]+")
 # A queue, a number, and the minute since 1970.
@@ -39,7 +39,7 @@ def cron_schedules() -> dict[str, str]:
     for path, name in tables.items():
         for schedule, command in LINE.findall(_text(path)):
             cause = f"{name}: {command.strip()}"
-            if folder := RUN_PARTS.search(command):
+            if path == SYSTEM_CRONTAB and (folder := RUN_PARTS.search(command)):
                 if not (scripts := added_to(Path(folder[1]))):
                     continue
                 cause = str(scripts[0])

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
 
+from box_app.boxes.labels import Chosen
 from box_app.features.neighbours import Visit
 from box_client import types
 from box_hypervisor.guest_messages import Terminal
@@ -82,6 +83,11 @@ class Import(Message):
 
 
 class Delete(Message):
+    purge: bool
+
+
+class DeleteChosen(Message):
+    chosen: Chosen
     purge: bool
 
 

@@ -6,6 +6,7 @@ from litestar import delete, get, patch, post
 from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 
 from box_app.facade.boxes import BoxCalls
+from box_app.facade.deletions import DeletionCalls
 from box_app.facade.types import Filter
 from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_client import types
@@ -61,12 +62,12 @@ async def delete_box(
     await facade.boxes.delete(caller, name, purge=purge)
 
 
-@post("/v1/delete", status_code=200, needs=BoxCalls.delete_many)
+@post("/v1/delete", status_code=200, needs=DeletionCalls.delete_many)
 async def delete_boxes(
     facade: FacadeDep, caller: CallerDep, data: JSONBody[types.DeleteBoxes]
 ) -> types.Deleted:
     """Deletes boxes by name or by label. If a name is wrong, it deletes none."""
-    return await facade.boxes.delete_many(caller, data)
+    return await facade.deletions.delete_many(caller, data)
 
 
 @post(f"{BOX}/rename", status_code=200, needs=BoxCalls.rename)

@@ -25,9 +25,10 @@ async def stat(
     path: FromQuery[str],
     user: FromQuery[str | None] = None,
     checkpoint: FromQuery[str | None] = None,
+    follow: FromQuery[bool] = True,
 ) -> FileEntry:
-    """Follows a symbolic link."""
-    return await facade.files.stat(caller, name, path, user, checkpoint)
+    """Follows a symbolic link, unless it is told not to."""
+    return await facade.files.stat(caller, name, path, user, checkpoint, follow=follow)
 
 
 @get(f"{BOX}/entries", needs=FileCalls.list_folder)

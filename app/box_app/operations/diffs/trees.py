@@ -5,7 +5,8 @@ import re
 from collections.abc import AsyncGenerator, Sequence
 from typing import NamedTuple
 
-from box_app.vms.tools import BUSYBOX, LOADER, SHELL, output_of
+from box_app.runtime.programs import CONTENTS
+from box_app.vms.tools import BUSYBOX, SHELL, output_of
 from box_client.errors import Invalid, VmFailed
 from box_hypervisor.guest import Guest
 from box_hypervisor.guest_messages import Exec
@@ -23,38 +24,6 @@ RESOLVE = f"""
 [ "$({BUSYBOX} stat -Lc %d "$1")" = "$({BUSYBOX} stat -c %d /)" ] || exit {NOT_ON_DISK}
 exec {BUSYBOX} realpath "$1"
 """
-# For each path on its input: the length of an answer, and `T` with the text or `D` with a digest.
-READ = """
-import errno, hashlib, os, sys
-
-def digest(fd):
-    found, offset, size = hashlib.sha256(b"%d" % os.fstat(fd).st_size), 0, 1 << 16
-    while True:
-        try:
-            offset = os.lseek(fd, offset, os.SEEK_DATA) // size * size
-        except OSError as error:
-            if error.errno != errno.ENXIO:
-                raise
-            return found.digest()
-        if (block := os.pread(fd, size, offset)) != bytes(len(block)):
-            found.update(b"%20d" % offset + block)
-        offset += size
-
-def is_text(data):
-    return len(data) <= most and b"\\0" not in data and data.decode(errors="replace").encode() == data
-
-def answer(path):
-    if os.path.islink(path):
-        return b"T" + data if is_text(data := os.readlink(path)) else b"D" + hashlib.sha256(data).digest()
-    with open(path, "rb") as file:
-        is_small = os.fstat(file.fileno()).st_size <= most
-        return b"T" + data if is_small and is_text(data := file.read()) else b"D" + digest(file.fileno())
-
-most = int(sys.argv[1])
-for each in map(answer, sys.stdin.buffer.read().split(b"\\0")[:-1]):
-    sys.stdout.buffer.write(len(each).to_bytes(4) + each)
-"""
-PYTHON = [*LOADER, "/.box/usr/bin/python3", "-I", "-S", "-B", "-X", "utf8"]
 
 
 class Entry(NamedTuple):
@@ -131,8 +100,7 @@ class Tree(NamedTuple):
             return data
 
         pending, top = bytearray(), (self.top or "").encode()
-        reading = Exec([*PYTHON, "-c", READ, str(MAX_TEXT if with_text else -1)], "root", "/")
-        with contextlib.closing((await self.guest.exec(reading))[0]) as channel:
+        async with CONTENTS.started(self.guest, "root", [str(MAX_TEXT if with_text else -1)]) as channel:
             await channel.write(b"".join(top + each.path + b"\0" for each in entries))
             channel.write_eof()
             for _ in entries:

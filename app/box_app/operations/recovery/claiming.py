@@ -99,8 +99,15 @@ class Claimer:
                 settings = owner.settings
                 resources = Resources(settings.memory, settings.cpus, settings.disk, settings.idle_seconds)
                 async with self._quotas.reserving(SYSTEM, name, resources):
+                    # Whoever asks for a box by its name does not want it gone again.
                     box = await self._add(
-                        archive, box_id, owner, request.copy_as and name, with_trail, problems
+                        archive,
+                        box_id,
+                        owner,
+                        request.copy_as and name,
+                        with_trail,
+                        problems,
+                        keeps_expiry=request.name is None,
                     )
                 break
             except OwnerMovedOn:
@@ -169,6 +176,8 @@ class Claimer:
         with_trail: bool,
         problems: list[Problem],
         amend: Amending | None = None,
+        *,
+        keeps_expiry: bool = True,
     ) -> Box:
         new_id, name = (secrets.token_hex(16), copy_as) if copy_as else (box_id, owner.settings.name)
         record, history = await self._reader.read(
@@ -182,7 +191,7 @@ class Claimer:
             self._registry.trails.take_back(box_id, name)
             trail_backup.forget_receipt(trail := self._registry.trails.of(box_id))
             problems += await trail_backup.fetch(archive, box_id, name, trail) if with_trail else []
-            claimed = await archive.update_owner(box_id, partial(self._claim, owner, name))
+            claimed = await archive.update_owner(box_id, partial(self._claim, owner, keeps_expiry))
             values, record = (
                 claimed.secrets,
                 replace(record, config=claimed.settings.config, epoch=claimed.epoch),
@@ -221,14 +230,14 @@ class Claimer:
                 await self._volumes.delete(record.id)
                 raise
 
-    def _claim(self, read: Owner, name: str, now: Owner | None) -> Owner:
+    def _claim(self, read: Owner, keeps_expiry: bool, now: Owner | None) -> Owner:
         if now is None or now.purged or _history(now) != _history(read):
             raise OwnerMovedOn
         if now.host.id != self._host.id and _tenure(now) != _tenure(read):
             raise OwnerMovedOn
         claimed = replace(with_point_kept(now), host=self._host, epoch=now.epoch + 1)
-        settings = replace(now.settings, name=name)
-        if now.deleted_at:  # Whoever brings it back does not want it gone again.
+        settings = replace(now.settings, name=read.settings.name)
+        if not keeps_expiry:
             settings = replace(settings, config=replace(settings.config, expires_at=None))
         return replace(claimed, settings=settings, released=False, deleted_at=None, unstored={})
 

@@ -19,7 +19,8 @@ def main(action: str, path: str, *arguments: str) -> None:
         path = "/" + "/".join(_parts(path)) + "/" * (path.endswith("/") and not os.path.isdir(path))
         describe = _Describer()
         # A link that leads nowhere stands for itself.
-        describe(path, status := os.stat(path) if os.path.exists(path) else os.lstat(path))
+        follows = action != "describe_itself" and os.path.exists(path)
+        describe(path, status := os.stat(path, follow_symlinks=follows))
         if action == "list" and stat.S_ISDIR(status.st_mode):
             most, after, depth = arguments
             start = bytes.fromhex(after).split(b"/") if after else []
