@@ -386,10 +386,12 @@ async def test_the_agent_tells_of_work_and_takes_a_correction_to_its_clock(machi
     assert after.cpu_seconds - before.cpu_seconds > 0.5
     assert after.disk_bytes - before.disk_bytes >= 4 << 20
     assert (before.detached_commands, after.detached_commands) == ([], ["sleep 600"])
-    await machine.guest.start_detached(Exec(["cat"], terminal=Terminal(24, 80), session=Session("two")))
+    await machine.guest.start_detached(
+        Exec(["sleep", "600"], terminal=Terminal(24, 80), session=Session("two"))
+    )
     assert after.foreground_jobs == []
     async with asyncio.timeout(60):  # A terminal's job has its launcher's name for a moment.
-        while (await machine.guest.activity()).foreground_jobs != ["cat"]:
+        while (await machine.guest.activity()).foreground_jobs != ["sleep"]:
             await asyncio.sleep(0.05)
     assert (await machine.guest.process_report(60))[0].kills == []
     assert [await clock_error(3600), await clock_error(0)] == [0, 1]

@@ -60,7 +60,7 @@ def test_cp_carries_files_and_folders_both_ways_and_between_boxes(host, shared, 
 
 def test_the_manuals_copies_arrive_with_their_holes(host, box, tmp_path):
     def do(heading, language, *program):
-        (block,) = blocks_under("files.md", heading, language)
+        (block,) = blocks_under("files", heading, language)
         script = block.replace("dev:", f"{box}:").replace('"dev"', f'"{box}"')
         return run_as_reader(host, "env", "-C", tmp_path, *program, "-c", script)
 

@@ -4,7 +4,7 @@ import subprocess
 
 from box_client.deepagents import BoxSandbox
 
-PREPARE = "cd /workspace && rm -f * && echo old > a && sync"
+PREPARE = "cd /workspace && rm -rf * && echo old > a && sync"
 LIST = "cd /workspace && for f in $(ls); do stat -c '%n %a' $f; test -d $f || tr -d '\\0' < $f; done"
 
 
