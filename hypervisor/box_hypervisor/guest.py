@@ -225,6 +225,9 @@ class Guest:
     async def stat(self, path: str, user: str | None) -> messages.FileStatus:
         return await self._call("stat", messages.FileStatus, path=path, user=user)
 
+    async def entry(self, path: str, user: str | None, *, follow: bool) -> messages.Entry:
+        return await self._call("entry", messages.Entry, path=path, user=user, follow=follow)
+
     async def exec(self, command: messages.Exec) -> tuple[Channel, messages.Started]:
         """The channel carries input and output, takes `signal` and `rows`/`columns`, and ends in an Exit."""
         async with self._turn_to_start():

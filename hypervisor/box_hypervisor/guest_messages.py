@@ -187,6 +187,10 @@ class FileStatus(Struct):
     is_folder: bool
 
 
+class Entry(Struct):
+    fields: Annotated[list[Annotated[str, Meta(max_length=16384)]], Meta(max_length=8)]
+
+
 class Listening(Struct):
     port: Annotated[int, Meta(ge=0, le=65535)]
 

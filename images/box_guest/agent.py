@@ -50,6 +50,7 @@ class Agent:
             "signal_service": lambda stream, request: self.box.services.signal(stream, request),
             "service_log": lambda stream, request: self.box.services.show_log(stream, request),
             "stat": lambda stream, request: files.describe(self.box.inside, stream, request),
+            "entry": lambda stream, request: files.entry(self.box.inside, stream, request),
             "read": lambda stream, request: files.read(self.box.inside, stream, request),
             "write": lambda stream, request: files.write(self.box.inside, stream, request),
             "list": lambda stream, request: files.list_all(self.box.root, stream, request),

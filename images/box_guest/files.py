@@ -7,7 +7,7 @@ import os
 import stat
 import subprocess
 
-from box_guest import bulk, messages
+from box_guest import bulk, messages, users
 from box_guest.inside import Inside
 from box_guest.messages import Message
 from box_guest.users import User
@@ -26,6 +26,21 @@ find "$1" -xdev ! -path . \( -type d -printf '%p//d %m %U %G\0' -o -printf '%p//
 async def describe(inside: Inside, stream: Stream, request: Message) -> None:
     status = await inside.run(request["user"], lambda user: os.stat(expand(request["path"], user)))
     _send_status(stream, status)
+
+
+async def entry(inside: Inside, stream: Stream, request: Message) -> None:
+    """As in a folder's list. A link that leads nowhere stands for itself."""
+
+    def look(user: User) -> list[object]:
+        given = os.path.join(os.getcwd(), expand(request["path"], user))
+        status = os.stat(given, follow_symlinks=request["follow"] and os.path.exists(given))
+        path = "/" + "/".join(part for part in given.split("/") if part not in ("", "."))
+        target = os.readlink(given) if stat.S_ISLNK(status.st_mode) else ""
+        sizes = status.st_mode, status.st_size, status.st_blocks
+        return [path, *sizes, status.st_mtime, *users.names(status.st_uid, status.st_gid), target]
+
+    found = await inside.run(request["user"], look)
+    messages.send(stream, fields=[os.fsencode(str(each)).decode(errors="replace") for each in found])
 
 
 async def read(inside: Inside, stream: Stream, request: Message) -> None:

@@ -44,6 +44,15 @@ def default(choice: str) -> User:
     return user._replace(gid=int(group), groups=(int(group),)) if group else user
 
 
+def names(uid: int, gid: int) -> tuple[str, str]:
+    """Or the numbers, for those that have none."""
+
+    def named(number: int, path: str, width: int) -> str:
+        return next((row[0] for row in _rows(path, width) if row[2] == str(number)), str(number))
+
+    return named(uid, "/etc/passwd", 7), named(gid, "/etc/group", 4)
+
+
 def _rows(path: str, width: int) -> list[list[str]]:
     try:
         with open(path, "rb") as file:

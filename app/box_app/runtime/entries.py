@@ -41,7 +41,13 @@ async def expand_home(guest: Guest, path: str, user: str | None = None) -> str:
 
 
 async def describe(guest: Guest, path: str, user: str | None, *, follow: bool = True) -> FileEntry:
-    entry = _entry((await _ask(guest, user, "describe" if follow else "describe_itself", path))[:FIELDS])
+    try:  # Every copy asks this, and the agent answers without starting a program.
+        row = [each.encode() for each in (await guest.entry(checked(path), user, follow=follow)).fields]
+    except GuestRefused as error:
+        if error.code != "EINVAL":  # A box that has slept since an earlier version lacks the operation.
+            raise
+        row = (await _ask(guest, user, "describe" if follow else "describe_itself", path))[:FIELDS]
+    entry = _entry(row)
     if follow and entry.kind == "link":
         raise GuestRefused("ENOENT", f"{path}: No such file or directory")
     return entry
@@ -50,7 +56,7 @@ async def describe(guest: Guest, path: str, user: str | None, *, follow: bool = 
 async def exists(guest: Guest, path: str, user: str | None) -> bool:
     """A link does, even if it leads nowhere."""
     try:
-        await _ask(guest, user, "describe", path)
+        await describe(guest, path, user, follow=False)
     except GuestRefused as error:
         if error.code != "ENOENT":
             raise
