@@ -13,7 +13,7 @@ from websockets.sync.client import connect
         ("GET", "/v1/status?nope=1", "nope", "none"),
         ("GET", "/v1/boxes?nope=1", "nope", "after, label, limit, prefix, state, waiting"),
         ("GET", "/v1/boxes/shared?name=other", "name", "none"),
-        ("GET", "/v1/boxes/shared/stat?path=/&service", "service", "checkpoint, path, user"),
+        ("GET", "/v1/boxes/shared/stat?path=/&service", "service", "checkpoint, follow, path, user"),
         ("POST", "/v1/boxes/absent/checkpoints/v1/restore?diskonly=true", "diskonly", "disk_only"),
         ("GET", "/v1/sprites/shared/fs/list?path=.&workingdir=/tmp", "workingdir", "workingDir"),
     ],
