@@ -84,8 +84,10 @@ def test_the_layer_chain_stays_short_under_a_writer_and_every_checkpoint_stays_w
 
 
 @pytest.mark.heavy(seconds=12)
-def test_the_journal_adds_little_to_a_busy_databases_checkpoint(host, box):
+def test_the_journal_adds_little_to_a_busy_databases_checkpoint(new_host):
     """SQLite's own files take 24 MiB of new blocks, and over 64 MiB pass through the journal."""
+    host = new_host(BOX_SYNC_INTERVAL="never").start()  # Each recovery point would count the journal again.
+    box = host.create("busy").name
     commits = """if True:
         import sqlite3
         database = sqlite3.connect("database", isolation_level=None)

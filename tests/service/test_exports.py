@@ -305,13 +305,14 @@ def test_bad_places_for_the_file_are_named_and_a_named_pipe_is_written_to(own_ho
 def test_a_box_cannot_get_round_its_network_policy_by_an_import(host, box, file):
     closed = host.api.set_network(box, NetworkPolicy(mode="list", allow=["site.test"]))
     host.api.create_token("importer", grant=box, boxes=["helper-*"])
-    derived = Client(host.url, host.sh(box, "box token create derived"))
+    derived = Client(host.url, host.sh(box, "box token create for-imports"))
     assert derived.import_box(file, "helper-open").network == closed
     wider = exports.redescribed(file, network={"mode": "list", "allow": ["site.test", "other.test"]})
     made = derived.import_box(wider, "helper-wider")
     assert made.network == closed and "other.test" in made.notice
     for name in ("helper-open", "helper-wider"):
         host.api.delete(name, purge=True)
+    host.api.revoke_token("importer")
 
 
 def test_a_cut_that_a_proxy_passes_off_as_the_end_replaces_no_file(file, tmp_path):

@@ -126,6 +126,7 @@ class Dispatcher:
                     NoneType,
                     lambda: self._deleter.delete(box, purge=purge),
                 )
+            await self._listing.settle(box.name)  # Or another host would find the name taken.
 
         outcomes = await asyncio.gather(*map(start, forks), return_exceptions=True)
         for failure in (outcome for outcome in outcomes if isinstance(outcome, BaseException)):

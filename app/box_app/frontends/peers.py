@@ -45,6 +45,7 @@ class Peers:
                 return await facade.exports.import_box(caller, asked_to_import, passed_on(link, request))
             case messages.Delete(purge):
                 await facade.boxes.delete(caller, name, purge=purge)
+                await facade.routing.settle(name)
             case messages.DeleteChosen(chosen, purge):
                 await facade.deletions.delete_chosen(caller, name, chosen, purge=purge)
                 await facade.routing.settle(name)
