@@ -21,7 +21,8 @@ from box_guest.schedule import sleepers, spools, timers
 from box_guest.schedule.jobs import Job
 from box_guest.wire.streams import Stream
 
-DAEMONS = ("/usr/sbin/cron", "/usr/sbin/atd")
+# `at` complains if its daemon is not up yet, and `crontab` does not.
+DAEMONS = ("/usr/sbin/atd", "/usr/sbin/cron")
 # Only Box's own images have it. Any other runs nothing that it was not asked to.
 BUILT_IN_MARK = "/usr/local/bin/box"
 # The host takes no more.
@@ -98,9 +99,10 @@ class Agenda:
             is_up_to_us = os.path.islink(BUILT_IN_MARK) and not os.access("/sbin/init", os.X_OK)
             return [each for each in DAEMONS if is_up_to_us and os.access(each, os.X_OK)]
 
-        for daemon in await self._inside.run("root", lambda _: installed()):
-            with contextlib.suppress(OSError):
-                await self._commands.output_of(daemon)
+        async with self._turn:  # A report that found no daemon would leave out its jobs.
+            for daemon in await self._inside.run("root", lambda _: installed()):
+                with contextlib.suppress(OSError):
+                    await self._commands.output_of(daemon)
 
     async def _keep_time(self) -> None:
         wait = None
