@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import errno
+import fcntl
 import os
 import socket
 import struct
+import termios
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -25,6 +27,7 @@ READ, WRITE, FLUSH, WRITE_ZEROES = 0, 1, 3, 6
 MAX_OPTION, MAX_READ, MAX_ZEROES = 4096, 1 << 20, 1 << 30
 # As many as QEMU sends.
 READS_AT_ONCE = 16
+MOMENT, MAX_MOMENTS = 0.001, 500
 
 
 class Export(Protocol):
@@ -80,13 +83,18 @@ async def _negotiate(
 
 async def _transmit(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, export: Export) -> None:
     async def answer(handle: int, offset: int, length: int) -> None:
-        data = await export.read(offset, length)
-        if not writer.is_closing():
-            writer.writelines([REPLY.pack(REPLY_MAGIC, 0, handle), data])
+        loading.add(load := asyncio.create_task(export.read(offset, length)))
+        load.add_done_callback(loading.discard)
+        data = await load
+        if loading:
+            await asyncio.wait(loading, timeout=MOMENT)
+        async with turn:
             with contextlib.suppress(OSError):
-                await writer.drain()
+                await _reply(writer, REPLY.pack(REPLY_MAGIC, 0, handle), data, in_two=bool(loading))
 
     answering: set[asyncio.Task[None]] = set()
+    loading: set[asyncio.Task[bytes]] = set()
+    turn = asyncio.Lock()
     try:
         while True:
             magic, _, command, handle, offset, length = REQUEST.unpack(await reader.readexactly(REQUEST.size))
@@ -99,6 +107,28 @@ async def _transmit(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, 
     finally:
         for task in answering:
             task.cancel()
+
+
+async def _reply(writer: asyncio.StreamWriter, header: bytes, data: bytes, *, in_two: bool) -> None:
+    """`in_two` is for when other reads may take long.
+
+    If QEMU finds the data right behind the header, another of its reads gets the lock on the connection,
+    and this one cannot finish until the next reply.
+    """
+    if in_two and not writer.is_closing():
+        writer.write(header)
+        header = b""
+        for _ in range(MAX_MOMENTS):
+            await asyncio.sleep(MOMENT)
+            if writer.is_closing() or _is_all_read(writer):
+                break
+    if not writer.is_closing():
+        writer.writelines([header, data])
+        await writer.drain()
+
+
+def _is_all_read(writer: asyncio.StreamWriter) -> bool:
+    return not any(fcntl.ioctl(writer.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4)))
 
 
 class Client:
