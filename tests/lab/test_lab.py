@@ -207,6 +207,28 @@ def test_the_unit_imports_and_builds_images_for_zvols(server):
     server.api.delete("made", purge=True)
 
 
+@pytest.mark.heavy(seconds=200)
+def test_a_zvol_takes_a_forks_disk_and_its_box_wakes_for_its_own_job(server):
+    server.create_small("keeper", **SHAPE, disk="2G")
+    server.sh("keeper", "echo first > answer")
+    server.cli("fork", "keeper", "attempt")
+    server.sh("attempt", "echo better > answer")
+    undo = server.json("restore", "keeper", "--from", "attempt")["undo"]
+    server.api.delete("attempt", purge=True)
+    server.cli("rename", "keeper", "kept")
+    assert server.sh("kept", "hostname; cat answer").split() == ["kept", "better"]
+    server.api.restore("kept", undo)
+    assert server.sh("kept", "cat answer") == "first"
+
+    server.sh("kept", "sh -c 'sleep 75; echo done > job' >/dev/null 2>&1 &")
+    server.cli("set", "kept", "--idle", "2s")
+    (woke,) = until(lambda: list(server.api.events("kept", kinds=["woke"])), "it wakes by itself", 300)
+    assert woke.details["why"] == "a background job: sleep 75"
+    server.wait_for_state("kept", "asleep")
+    assert server.sh("kept", "cat job") == "done"
+    server.api.delete("kept", purge=True)
+
+
 def test_the_main_story(server):
     # Removing all of /usr takes five minutes in a guest of an emulated host.
     live_in_a_box_and_lose_its_host(server, "--memory=1G", "--cpus=1", "--disk=2G", wrecked="/usr/bin")
