@@ -1,4 +1,3 @@
-import contextlib
 import itertools
 import os
 import re
@@ -11,15 +10,12 @@ from playwright.sync_api import expect
 
 from box_client.types import BoxSettings, DefineService, NetworkPolicy
 from tests.fake.host import FakeHost
-from tests.support.browser import chromium, other_site
-from tests.support.fleet import Fleet
+from tests.support.browser import other_site
+from tests.support.console import MARKUP, button, log_in, row, submit
 from tests.support.host import SMALL
-from tests.support.postgres import Postgres
 from tests.support.sleepers import crowded
 from tests.support.waiting import until
 
-PATIENCE_MS = 120_000
-MARKUP = '<img src=x onerror="document.title=1"><b>bold'
 KEY = "localStorage.getItem('box-console-key')"
 # All that a page can try with the cookie of whoever visits it. Gives what it got to read, or to open.
 TRESPASS = """async ([console, box, key]) => {
@@ -39,27 +35,7 @@ TRESPASS = """async ([console, box, key]) => {
     return got;
 }"""
 
-expect.set_options(timeout=PATIENCE_MS)
 _numbers = itertools.count(1)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test if a script throws, or if the console does what its own policy forbids."""
-    context = browser.new_context(viewport={"width": 1280, "height": 800})
-    context.set_default_timeout(PATIENCE_MS)
-    page, faults = context.new_page(), []
-    page.on("pageerror", faults.append)
-    page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
-    yield page
-    context.close()
-    assert not faults
 
 
 @pytest.fixture
@@ -83,25 +59,6 @@ def spare_name(host):
         host.api.delete(name, purge=True)
 
 
-def log_in(page, host, to="", url=None):
-    url = url or host.url
-    page.goto(f"{url}/#code={host.api.console_code().code}")
-    expect(page.get_by_role("heading", name="Boxes")).to_be_visible()
-    page.goto(f"{url}/#/{to}")
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
-
-
-def submit(page, verb, **fields):
-    dialog = page.get_by_role("dialog")
-    for label, value in fields.items():
-        dialog.get_by_label(label).fill(str(value))
-    button(dialog, verb).click()
-    expect(dialog).to_be_hidden()
-
-
 def open_terminal(page, label="Open a terminal"):
     button(page, label).click()
     expect(page.locator(".xterm-rows")).to_have_text(re.compile(r"\$\s*$"))
@@ -111,10 +68,6 @@ def type_line(page, line, expected):
     page.locator(".xterm").click()
     page.keyboard.type(f"{line}\n")
     expect(page.locator(".xterm-rows")).to_contain_text(expected)
-
-
-def row(page, key):
-    return page.locator(f'tr[data-key="{key}"]')
 
 
 def test_log_in_create_a_box_type_in_its_terminal_checkpoint_and_restore(page, host, spare_name):
@@ -454,60 +407,3 @@ def test_a_long_list_has_pages_and_a_search(page, tmp_path):
         expect(page.get_by_role("heading", level=2)).to_have_text(["Uploads", "Host"])
     finally:
         host.close()
-
-
-@pytest.fixture
-def fleet(tmp_path, s3):
-    with (
-        contextlib.closing(Postgres()) as postgres,
-        contextlib.closing(Fleet(tmp_path, FakeHost, postgres.start(), s3, BOX_FLEET_LEASE="30s")) as fleet,
-    ):
-        yield fleet
-
-
-def test_a_fleet_shows_its_hosts_to_operators_and_each_boxs_host_to_all(page, fleet):
-    a, _ = fleet.start("a", "b")
-    box = a.create("far", host="b")
-    a.api.drain_host("a")
-    fleet.sql(f"UPDATE hosts SET version = '{MARKUP}' WHERE name = 'b'")
-    log_in(page, a, "service")
-    room = re.compile(r"[\d.]+ [KMGT]iB")
-    cells = row(page, "b").get_by_role("cell")
-    expect(cells).to_have_text(["up", "1", "1", room, room, MARKUP, re.compile(r"\d+ s ago")])
-    expect(row(page, "a")).to_contain_text("a (this one)draining00")
-
-    button(page, "Log out").click()
-    page.get_by_label("Token").fill(a.api.create_token("reader", role="read").token)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", level=2)).to_have_text(["Uploads", "Host a"])
-    page.get_by_role("link", name="Boxes").click()
-    expect(row(page, box.id).get_by_role("cell").first).to_have_text("b")
-    page.get_by_role("link", name="far").click()
-    expect(page.locator('[data-key="Host"] dd')).to_have_text("b")
-    expect(page.locator("#trouble")).to_be_hidden()
-
-
-def test_it_says_that_the_database_is_down_and_goes_on_without_it(page, fleet):
-    (a,) = fleet.start("a")
-    a.create("near")
-    log_in(page, a)
-    fleet.postgres.stop()
-    page.reload()
-    expect(page.get_by_role("link", name="The database is down")).to_be_visible()
-    expect(page.get_by_role("main")).to_contain_text("Boxes cannot be listed")
-    page.get_by_label("Find a box").fill("near")
-    page.get_by_role("link", name="Open near").click()
-    page.get_by_role("link", name="Checkpoints", exact=True).click()
-    button(page, "Checkpoint").click()
-    submit(page, "Checkpoint", Comment="meanwhile")
-    expect(row(page, "v1")).to_contain_text("meanwhile")
-    button(page, "Sleep near").click()
-    expect(page.locator("#state")).to_have_text("asleep")
-
-    page.get_by_role("link", name="The database is down").click()
-    expect(page.get_by_role("main")).to_contain_text("Hosts cannot be listed")
-    expect(page.get_by_role("main")).to_contain_text("cannot be used")
-    expect(page.locator("#trouble")).to_be_hidden()
-    fleet.postgres.start()
-    expect(row(page, "a")).to_contain_text("up")
-    expect(page.get_by_role("link", name="The database is down")).to_be_hidden()

@@ -1,0 +1,67 @@
+import contextlib
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.fake.host import FakeHost
+from tests.support.console import MARKUP, button, log_in, row, submit
+from tests.support.fleet import Fleet
+from tests.support.postgres import Postgres
+
+
+@pytest.fixture
+def fleet(tmp_path, s3):
+    with (
+        contextlib.closing(Postgres()) as postgres,
+        contextlib.closing(Fleet(tmp_path, FakeHost, postgres.start(), s3, BOX_FLEET_LEASE="30s")) as fleet,
+    ):
+        yield fleet
+
+
+def test_a_fleet_shows_its_hosts_to_operators_and_each_boxs_host_to_all(page, fleet):
+    a, _ = fleet.start("a", "b")
+    box = a.create("far", host="b")
+    a.api.drain_host("a")
+    fleet.sql(f"UPDATE hosts SET version = '{MARKUP}' WHERE name = 'b'")
+    log_in(page, a, "service")
+    room = re.compile(r"[\d.]+ [KMGT]iB")
+    cells = row(page, "b").get_by_role("cell")
+    expect(cells).to_have_text(["up", "1", "1", room, room, MARKUP, re.compile(r"\d+ s ago")])
+    expect(row(page, "a")).to_contain_text("a (this one)draining00")
+
+    button(page, "Log out").click()
+    page.get_by_label("Token").fill(a.api.create_token("reader", role="read").token)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", level=2)).to_have_text(["Uploads", "Host a"])
+    page.get_by_role("link", name="Boxes").click()
+    expect(row(page, box.id).get_by_role("cell").first).to_have_text("b")
+    page.get_by_role("link", name="far").click()
+    expect(page.locator('[data-key="Host"] dd')).to_have_text("b")
+    expect(page.locator("#trouble")).to_be_hidden()
+
+
+def test_it_says_that_the_database_is_down_and_goes_on_without_it(page, fleet):
+    (a,) = fleet.start("a")
+    a.create("near")
+    log_in(page, a)
+    fleet.postgres.stop()
+    page.reload()
+    expect(page.get_by_role("link", name="The database is down")).to_be_visible()
+    expect(page.get_by_role("main")).to_contain_text("Boxes cannot be listed")
+    page.get_by_label("Find a box").fill("near")
+    page.get_by_role("link", name="Open near").click()
+    page.get_by_role("link", name="Checkpoints", exact=True).click()
+    button(page, "Checkpoint").click()
+    submit(page, "Checkpoint", Comment="meanwhile")
+    expect(row(page, "v1")).to_contain_text("meanwhile")
+    button(page, "Sleep near").click()
+    expect(page.locator("#state")).to_have_text("asleep")
+
+    page.get_by_role("link", name="The database is down").click()
+    expect(page.get_by_role("main")).to_contain_text("Hosts cannot be listed")
+    expect(page.get_by_role("main")).to_contain_text("cannot be used")
+    expect(page.locator("#trouble")).to_be_hidden()
+    fleet.postgres.start()
+    expect(row(page, "a")).to_contain_text("up")
+    expect(page.get_by_role("link", name="The database is down")).to_be_hidden()
