@@ -98,6 +98,9 @@ def fork(
     report(as_json, forks, "\n".join(f"Created {box.name}. {box.notice or ''}".strip() for box in forks))
 
 
+E2B_KINDS = {"sandbox": "a sandbox", "paused": "a paused sandbox", "snapshot": "a snapshot"}
+
+
 @click.command()
 @name_argument
 @json_option
@@ -111,7 +114,8 @@ def info(name: str, as_json: bool) -> None:
         "Host": box.host,
         "Kept awake by": awake if box.state == "running" else None,
         "URL": f"{box.url} ({'public' if box.public else 'private'}), to port {box.http_port}",
-        "Public ports": ", ".join(map(str, box.public_ports)) or None,
+        "Public ports": "all" if box.all_ports_public else ", ".join(map(str, box.public_ports)) or None,
+        "To E2B's API": box.e2b and E2B_KINDS[box.e2b],
         "Network": network.summary(box.network),
         "Image": box.image,
         "User": box.user,

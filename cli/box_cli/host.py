@@ -54,6 +54,7 @@ def status(as_json: bool) -> None:
         ("Service", f"{found.url} (version {found.version})"),
         ("Host", found.host),
         *_fleet_rows(found.fleet),
+        ("E2B API", found.e2b_url),
         ("SSH port", str(found.ssh_port)),
         ("Accelerator", found.accelerator),
         ("Volumes", found.volumes),

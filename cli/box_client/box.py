@@ -72,6 +72,7 @@ class BaseBox(BoxFiles, Generic[BoxT, ProcessT, TunnelT]):
         return f"<{type(self).__name__} {self.name}>"
 
     info = call(_own(Routes.info))
+    metrics = call(_own(Routes.metrics))
     events = stream(_own(Routes.events))
     sleep = call(_own(Routes.sleep))
     wake = call(_own(Routes.wake))
@@ -91,6 +92,18 @@ class BaseBox(BoxFiles, Generic[BoxT, ProcessT, TunnelT]):
 
     sessions = call(_own(Routes.sessions))
     read_session = call(_own(Routes.read_session))
+    send_input = call(_own(Routes.send_input))
+    processes = call(_own(Routes.processes))
+
+    watch = call(_own(Routes.watch))
+    read_watch = call(_own(Routes.read_watch))
+    stop_watch = call(_own(Routes.stop_watch))
+
+    run_code = call(_own(Routes.run_code))
+    create_context = call(_own(Routes.create_context))
+    contexts = call(_own(Routes.contexts))
+    restart_context = call(_own(Routes.restart_context))
+    remove_context = call(_own(Routes.remove_context))
 
     services = call(_own(Routes.services))
     service = call(_own(Routes.service))
@@ -167,11 +180,12 @@ class BaseBox(BoxFiles, Generic[BoxT, ProcessT, TunnelT]):
         cwd: str | None = None,
         env: dict[str, str] | None = None,
         timeout: float | str | None = None,
+        stdin: bool = False,
         tty: bool = False,
     ) -> Call[types.SessionInfo]:
-        """Leaves a command running, or a terminal with a login shell."""
+        """Leaves a command running, or a terminal with a login shell. With `stdin`, it waits for input."""
         request = types.StartSession(
-            command=command, user=user, cwd=cwd, env=env or {}, timeout=timeout, tty=tty
+            command=command, user=user, cwd=cwd, env=env or {}, timeout=timeout, stdin=stdin, tty=tty
         )
         return Routes.start_session(self._client, self.name, request)
 

@@ -74,6 +74,12 @@ class NotListening(BoxError):
     code, status = "not_listening", 502
 
 
+class Paused(BoxError):
+    """A sandbox that has been paused through E2B's API."""
+
+    code, status = "paused", 502
+
+
 class BucketFailed(BoxError):
     code, status = "bucket_failed", 502
 

@@ -6,9 +6,10 @@ from types import NoneType
 from box_client import errors
 from box_client.calls import Call, Stream, call, stream
 from box_client.names import box_route as _box
+from box_client.names import segment as _segment
 from box_client.operations import Download, MayBreakOff, ask, send, upload
 from box_client.transport import AsyncTransport, BlockingTransport, Content
-from box_client.types import FileEntry, Listing, MoveFile
+from box_client.types import FileChanges, FileEntry, Listing, MoveFile, StartWatch, WatchInfo
 
 
 class FileRoutes:
@@ -123,6 +124,23 @@ class FileRoutes:
     ) -> Call[None]:
         """A file, a link or a folder. Without `recursive`, a folder must be empty."""
         return send("DELETE", f"{_box(name)}/files", path=path, user=user, recursive=recursive or None)
+
+    @call
+    def watch(
+        self, name: str, path: str, *, recursive: bool = False, user: str | None = None
+    ) -> Call[WatchInfo]:
+        """From now on, the box keeps the changes in that folder for `read_watch`."""
+        request = StartWatch(path=path, recursive=recursive, user=user)
+        return ask("POST", f"{_box(name)}/watches", WatchInfo, request)
+
+    @call
+    def read_watch(self, name: str, id: str, wait: float = 0) -> Call[FileChanges]:
+        """The changes since it was last read. If there are none, it waits up to `wait` seconds for one."""
+        return ask("GET", f"{_box(name)}/watches/{_segment(id)}", FileChanges, wait=wait)
+
+    @call
+    def stop_watch(self, name: str, id: str) -> Call[None]:
+        return send("DELETE", f"{_box(name)}/watches/{_segment(id)}")
 
 
 class AllEntries(Call[list[FileEntry]]):

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable, Sequence
+from types import NoneType
 from typing import IO, TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 import msgspec
@@ -9,9 +10,10 @@ import msgspec
 from box_client import errors, exports, opening, types
 from box_client.calls import Call, Stream, call, stream
 from box_client.file_routes import FileRoutes
+from box_client.interpreter_routes import InterpreterRoutes
 from box_client.names import box_route as _box
 from box_client.names import segment as _segment
-from box_client.operations import Download, EventPages, ask, send
+from box_client.operations import Download, EventPages, ask, send, upload
 from box_client.service_routes import ServiceRoutes
 from box_client.transport import Content, Transport, as_bytes
 from box_client.visits import RequestOptions, Visit
@@ -23,7 +25,7 @@ ProcessT = TypeVar("ProcessT")
 TunnelT = TypeVar("TunnelT")
 
 
-class Routes(FileRoutes, ServiceRoutes, Generic[ProcessT, TunnelT]):
+class Routes(FileRoutes, InterpreterRoutes, ServiceRoutes, Generic[ProcessT, TunnelT]):
     _transport: Transport
     _new_process: Callable[[Any, bool], ProcessT]
     _new_tunnel: Callable[[Any], TunnelT]
@@ -55,6 +57,11 @@ class Routes(FileRoutes, ServiceRoutes, Generic[ProcessT, TunnelT]):
     @call
     def info(self, name: str) -> Call[types.BoxInfo]:
         return ask("GET", _box(name), types.BoxInfo)
+
+    @call
+    def metrics(self, name: str) -> Call[list[types.Sample]]:
+        """What it has lately used of its CPUs, memory and disk, oldest first."""
+        return ask("GET", f"{_box(name)}/metrics", list[types.Sample])
 
     @call
     def change(self, name: str, settings: types.BoxSettings) -> Call[types.BoxInfo]:
@@ -141,6 +148,16 @@ class Routes(FileRoutes, ServiceRoutes, Generic[ProcessT, TunnelT]):
     ) -> Call[types.SessionInfo]:
         route = f"{_box(name)}/sessions/{_segment(id)}/kill"
         return ask("POST", route, types.SessionInfo, request or types.KillSession())
+
+    @call
+    def send_input(self, name: str, id: str, data: str | Content, *, close: bool = False) -> Call[None]:
+        """To a session, without attaching to it. With `close`, its input then ends."""
+        content = data.encode() if isinstance(data, str) else data
+        return upload(f"{_box(name)}/sessions/{_segment(id)}/input", NoneType, content, close=close or None)
+
+    @call
+    def processes(self, name: str) -> Call[list[types.ProcessInfo]]:
+        return ask("GET", f"{_box(name)}/processes", list[types.ProcessInfo])
 
     @call
     def attach(self, name: str, id: str) -> Call[ProcessT]:

@@ -29,12 +29,15 @@ TREE_DEADLINE = 600
 # Commands that all start at once share the guest's CPU, and would all miss their deadline together.
 MAX_STARTING = 8
 MAX_REQUEST = 1024 * 1024
+MAX_PROCESS_LIST = 16 << 20
 # However many of these are open, the service can still freeze and stop the box.
 USERS_OPERATIONS = (
     *("exec", "attach", "service_log", "connect", "listen"),
     *("stat", "read", "write", "delete", "move", "set_mode"),
+    *("feed", "processes", "start_watch", "read_watch"),
 )
 GONE = "The box stopped before it had finished."
+MALFORMED = "The box's agent sent a malformed answer. Try `box restart`."
 
 
 @contextlib.asynccontextmanager
@@ -105,7 +108,7 @@ class Channel:
         except StreamClosed:
             raise GuestUnreachable(GONE) from None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            raise GuestUnreachable("The box's agent sent a malformed answer. Try `box restart`.") from None
+            raise GuestUnreachable(MALFORMED) from None
 
     async def wait_closed(self) -> None:
         await self._stream.wait_closed()
@@ -197,8 +200,8 @@ class Guest:
     async def grow_disk(self, size: int) -> None:
         await self._call("grow", messages.Done, FLUSH_DEADLINE, size=size)
 
-    async def activity(self) -> messages.Activity:
-        return await self._call("activity", messages.Activity, 10)
+    async def activity(self, *, with_gauges: bool = False) -> messages.Activity:
+        return await self._call("activity", messages.Activity, 10, with_gauges=with_gauges)
 
     async def agenda(self, is_falling_asleep: bool) -> messages.Agenda:
         """If it is falling asleep, the time until its wake will count for its sleeping jobs and timers."""
@@ -242,11 +245,35 @@ class Guest:
     async def sessions(self) -> list[messages.SessionStatus]:
         return (await self._call("sessions", messages.SessionList)).sessions
 
-    async def attach(self, session: str) -> tuple[Channel, messages.SessionStatus]:
-        """The channel is as for `exec`, and begins with the session's recent output."""
-        return await self._open("attach", messages.SessionStatus, id=session)
+    async def attach(
+        self, session: str | int, *, replay: bool = True
+    ) -> tuple[Channel, messages.SessionStatus]:
+        """The channel is as for `exec`. With `replay`, it begins with the session's recent output.
 
-    async def kill_session(self, session: str, signal: int | None, grace: float) -> messages.SessionStatus:
+        Here and below, a number stands for the session that is running as that process.
+        """
+        return await self._open("attach", messages.SessionStatus, id=session, replay=replay)
+
+    async def feed(self, session: str | int, terminal: messages.Terminal | None, close: bool) -> Channel:
+        """The channel takes input. It answers once the command has been given all of it."""
+        return (await self._open("feed", messages.Done, id=session, terminal=terminal, close=close))[0]
+
+    async def processes(self) -> list[messages.Process]:
+        listing = bytearray()
+        async with _deadline(self._link, ANSWER_DEADLINE):
+            with contextlib.closing((await self._open("processes", messages.Done, None))[0]) as channel:
+                while chunk := await channel.read():
+                    listing += chunk.data
+                    if len(listing) > MAX_PROCESS_LIST:
+                        raise GuestRefused("EFBIG", "the list of processes comes to more than 16 MiB")
+        try:
+            return msgspec.json.decode(listing, type=list[messages.Process])
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            raise GuestUnreachable(MALFORMED) from None
+
+    async def kill_session(
+        self, session: str | int, signal: int | None, grace: float
+    ) -> messages.SessionStatus:
         deadline = grace + ANSWER_DEADLINE
         return await self._call(
             "kill", messages.SessionStatus, deadline, id=session, signal=signal, grace=grace
@@ -267,9 +294,22 @@ class Guest:
     async def read_file(self, path: str, user: str | None) -> tuple[Channel, messages.FileStatus]:
         return await self._open("read", messages.FileStatus, path=path, user=user)
 
-    async def write_file(self, path: str, user: str | None, mode: int | None) -> Channel:
+    async def write_file(
+        self, path: str, user: str | None, mode: int | None, owner: str | None = None
+    ) -> Channel:
         """After the end of the data, the channel answers with a FileStatus."""
-        return (await self._open("write", messages.Done, FLUSH_DEADLINE, path=path, user=user, mode=mode))[0]
+        fields = {"path": path, "user": user, "mode": mode, "owner": owner}
+        return (await self._open("write", messages.Done, FLUSH_DEADLINE, **fields))[0]
+
+    async def start_watch(self, path: str, user: str | None, recursive: bool) -> messages.Watching:
+        fields = {"path": path, "user": user, "recursive": recursive}
+        return await self._call("start_watch", messages.Watching, TREE_DEADLINE, **fields)
+
+    async def read_watch(self, watch: str, wait: float) -> messages.FileChanges:
+        return await self._call("read_watch", messages.FileChanges, None, id=watch, wait=wait)
+
+    async def stop_watch(self, watch: str) -> None:
+        await self._call("stop_watch", messages.Done, id=watch)
 
     async def delete_file(self, path: str, user: str | None, recursive: bool) -> None:
         await self._call("delete", messages.Done, TREE_DEADLINE, path=path, user=user, recursive=recursive)

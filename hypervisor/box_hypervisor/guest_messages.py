@@ -9,6 +9,7 @@ from box_guest.wire.starts import RING_SIZE
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Text = Annotated[str, Meta(max_length=200)]
 Names = Annotated[list[Text], Meta(max_length=10)]
+FilePath = Annotated[str, Meta(max_length=16384)]
 UnixTime = Annotated[float, Meta(ge=0, le=2**37)]
 
 
@@ -55,6 +56,7 @@ class Terminal(Struct, frozen=True):
 class Session(Struct, frozen=True):
     id: str
     linger: float | None = None  # How long it may run with no client attached.
+    keeps_input: bool = False  # Open, even if it starts with no client.
 
 
 class Exec(Struct, frozen=True):
@@ -99,12 +101,22 @@ class Shutdown(Struct):
     init_failed: bool
 
 
+class Gauges(Struct):
+    cpu_percent: Annotated[float, Meta(ge=0, le=100)]
+    memory_total: Count
+    memory_used: Count
+    memory_cached: Count
+    disk_total: Count
+    disk_used: Count
+
+
 class Activity(Struct):
     cpu_seconds: float
     disk_bytes: Count
     foreground_jobs: Names
     detached_commands: Names
     disk_changed: bool
+    gauges: Gauges | None = None
 
 
 class Job(Struct):
@@ -167,6 +179,24 @@ class SessionList(Struct):
     sessions: Annotated[list[SessionStatus], Meta(max_length=1000)]
 
 
+class Launch(Struct):
+    """A session, as it was asked for."""
+
+    id: Text
+    command: str | list[str] | None
+    cwd: str | None
+    env: dict[str, str]
+
+
+class Process(Struct):
+    pid: Count
+    parent: Count | None
+    user: Text
+    command: list[str]
+    memory: Count
+    session: Launch | None
+
+
 class ServiceStatus(Struct):
     name: Text
     status: Literal["waiting", "starting", "running", "stopping", "failed"]
@@ -188,7 +218,24 @@ class FileStatus(Struct):
 
 
 class Entry(Struct):
-    fields: Annotated[list[Annotated[str, Meta(max_length=16384)]], Meta(max_length=8)]
+    fields: Annotated[list[FilePath], Meta(max_length=8)]
+
+
+class Watching(Struct):
+    id: Annotated[str, Meta(pattern=r"^[0-9a-f]{1,64}\Z")]
+    path: FilePath
+
+
+class FileChange(Struct):
+    kind: Literal["created", "written", "removed", "moved", "attributes"]
+    name: FilePath
+
+
+class FileChanges(Struct):
+    path: FilePath
+    changes: Annotated[list[FileChange], Meta(max_length=10_000)]
+    more: bool
+    lost: bool
 
 
 class Listening(Struct):

@@ -7,7 +7,17 @@ import struct
 import time
 from collections.abc import Awaitable, Callable
 
-from box_guest import activity, clock, file_operations, files, messages, network, page_cache, terminals
+from box_guest import (
+    activity,
+    clock,
+    file_operations,
+    files,
+    messages,
+    network,
+    page_cache,
+    process_list,
+    terminals,
+)
 from box_guest.box import Box, WaitingInit
 from box_guest.messages import Message
 from box_guest.process_audit import ProcessAudit
@@ -45,6 +55,11 @@ class Agent:
             "sessions": lambda stream, request: self.box.commands.sessions.list_all(stream, request),
             "attach": lambda stream, request: self.box.commands.sessions.attach(stream, request),
             "kill": lambda stream, request: self.box.commands.sessions.kill(stream, request),
+            "feed": lambda stream, request: self.box.commands.sessions.feed(stream, request),
+            "processes": self._list_processes,
+            "start_watch": lambda stream, request: self.box.watches.start(stream, request),
+            "read_watch": lambda stream, request: self.box.watches.read(stream, request),
+            "stop_watch": lambda stream, request: self.box.watches.stop(stream, request),
             "services": lambda stream, request: self.box.services.list_all(stream, request),
             "restart_service": lambda stream, request: self.box.services.restart(stream, request),
             "signal_service": lambda stream, request: self.box.services.signal(stream, request),
@@ -154,7 +169,10 @@ class Agent:
         await self.box.file_system.grow(request["size"])
         messages.send(stream)
 
-    async def _activity(self, stream: Stream, _: Message) -> None:
+    async def _list_processes(self, stream: Stream, _: Message) -> None:
+        await process_list.send(self.box.inside, self.box.commands.sessions, stream)
+
+    async def _activity(self, stream: Stream, request: Message) -> None:
         activity.out_of_memory_kills.count()
         messages.send(
             stream,
@@ -163,4 +181,5 @@ class Agent:
             foreground_jobs=terminals.foreground_jobs()[: activity.MAX_JOBS],
             detached_commands=self.box.commands.sessions.busy_commands()[: activity.MAX_JOBS],
             disk_changed=self.box.file_system.changed(),
+            gauges=self.box.gauges.read() if request.get("with_gauges") else None,
         )

@@ -9,11 +9,13 @@ import socket
 
 from box_guest import descriptors, disk, init, linux, login_shells, modules, provision, systemd, users
 from box_guest.commands import Commands
+from box_guest.gauges import Gauges
 from box_guest.inside import Inside
 from box_guest.messages import Message
 from box_guest.schedule.agenda import Agenda
 from box_guest.services import Services
 from box_guest.sockets import Sockets
+from box_guest.watches import Watches
 
 # Longer than the stand-in init's own grace, and enough for most of systemd's units.
 STOP_DEADLINE = 20
@@ -52,6 +54,8 @@ class Box:
         self.services = Services(self.inside, self.commands)
         self.agenda = Agenda(init_pid, self.inside, self.commands, self.services.pids)
         self.sockets = Sockets(self.inside)
+        self.watches = Watches(self.inside)
+        self.gauges = Gauges(self.root)
         self.ended = asyncio.create_task(descriptors.wait_for_child(init_pid))
 
     @classmethod

@@ -14,6 +14,8 @@ from box_guest.users import User
 from box_guest.wire.streams import Stream
 
 READ_SIZE = 256 * 1024
+# How the name of a file that is still being written begins, and how it ends if it is to replace another.
+ASIDE, REPLACING = ".box-upload-", "~"
 # A file's change time moves with any change to it, and cannot be set. A folder's moves with its entries.
 LIST = r"""
 set -o pipefail
@@ -64,9 +66,10 @@ async def write(inside: Inside, stream: Stream, request: Message) -> None:
         path = os.path.realpath(expand(request["path"], user))
         existing = _replaceable(path)
         folder = os.path.dirname(path)
-        aside = os.path.join(folder, f".box-upload-{os.urandom(6).hex()}")
+        aside = os.path.join(folder, ASIDE + os.urandom(6).hex() + REPLACING * bool(existing))
+        owner = users.look_up(request["owner"]) if request.get("owner") else None
         try:
-            os.makedirs(folder, exist_ok=True)
+            _make_folders(folder, owner)
             fd = os.open(aside, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
         except OSError as error:
             number = errno.ENOTDIR if error.errno == errno.EEXIST else error.errno or errno.EIO
@@ -75,6 +78,8 @@ async def write(inside: Inside, stream: Stream, request: Message) -> None:
             with contextlib.suppress(PermissionError):
                 os.fchown(fd, existing.st_uid, existing.st_gid)
             os.fchmod(fd, stat.S_IMODE(existing.st_mode))
+        elif owner:
+            os.fchown(fd, owner.uid, owner.gid)
         if request["mode"] is not None:
             os.fchmod(fd, request["mode"])
         return fd, aside, path
@@ -115,6 +120,15 @@ async def list_all(root: str, stream: Stream, request: Message) -> None:
     if await listing.wait() != 0:
         raise OSError(errno.EIO, "the checkpoint's file system could not be read whole")
     stream.write_eof()
+
+
+def _make_folders(folder: str, owner: User | None) -> None:
+    if owner is None:
+        os.makedirs(folder, exist_ok=True)
+    elif not os.path.isdir(folder):
+        _make_folders(os.path.dirname(folder), owner)
+        os.makedirs(folder, exist_ok=True)
+        os.chown(folder, owner.uid, owner.gid, follow_symlinks=False)
 
 
 def _replaceable(path: str) -> os.stat_result | None:

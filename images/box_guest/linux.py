@@ -98,9 +98,22 @@ def _ptrace(request: int, pid: int, data: object = None) -> int:
 
 def watch_for_entries(folder: str) -> int:
     """A descriptor that can be read once something has been made in the folder."""
-    _check(descriptor := _libc.inotify_init1(os.O_CLOEXEC))
-    _check(_libc.inotify_add_watch(descriptor, folder.encode(), _IN_CREATE), folder)
+    add_watch(descriptor := new_inotify(), folder, _IN_CREATE)
+    return descriptor
+
+
+def new_inotify(flags: int = 0) -> int:
+    _check(descriptor := _libc.inotify_init1(os.O_CLOEXEC | flags))
     return int(descriptor)
+
+
+def add_watch(inotify: int, folder: str, mask: int) -> int:
+    _check(number := _libc.inotify_add_watch(inotify, os.fsencode(folder), mask), folder)
+    return int(number)
+
+
+def remove_watch(inotify: int, number: int) -> None:
+    _libc.inotify_rm_watch(inotify, number)  # It fails only if the folder has gone.
 
 
 def slew_clock(seconds: float) -> None:

@@ -91,12 +91,22 @@ class Process:
         with contextlib.suppress(StreamClosed):
             while chunk := await stream.read():
                 on_input()
-                async with self._writing:
-                    with contextlib.suppress(OSError):  # The command may close its input at any time.
-                        if self._stdin is not None:
-                            await descriptors.write(self._stdin, chunk.data)
+                await self.write(chunk.data)
             if not self.is_terminal:
                 await self.close_stdin()
+
+    async def write(self, data: bytes) -> bool:
+        """Returns False if its input is closed, which the command may do at any time."""
+        async with self._writing:
+            with contextlib.suppress(OSError):
+                if self._stdin is not None:
+                    await descriptors.write(self._stdin, data)
+                    return True
+        return False
+
+    def resize(self, rows: int, columns: int) -> None:
+        if self.is_terminal and self._stdin is not None:
+            spawn.resize_terminal(self._stdin, rows, columns)
 
     async def close_stdin(self) -> None:
         async with self._writing:
@@ -114,8 +124,8 @@ class Process:
                 elif "close_stdout" in message:
                     self._stdout_is_wanted = self.is_terminal
                     self._ready[0].set()
-                elif self.is_terminal and self._stdin is not None:
-                    spawn.resize_terminal(self._stdin, message["rows"], message["columns"])
+                else:
+                    self.resize(message["rows"], message["columns"])
 
     def _time_out(self) -> None:
         self._timed_out = True

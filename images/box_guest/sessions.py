@@ -31,6 +31,10 @@ class Sessions:
         """A terminal counts only by what is in its foreground."""
         return [each.command[:80] for each in self._running() if not each.process.is_terminal]
 
+    def launches(self) -> dict[int, Message]:
+        """How each that is running was started, by its process id."""
+        return {each.pid: each.launch for each in self._running()}
+
     def require_room_for(self, session_id: str) -> None:
         if session_id in self._by_id:
             raise OSError(errno.EEXIST, f"there is already a session {session_id}")
@@ -41,7 +45,7 @@ class Sessions:
         session = self._by_id[request["session"]["id"]] = _Session(request, child)
         messages.send(stream, pid=session.pid)
         if request["detach"]:
-            if not session.process.is_terminal:
+            if not (session.process.is_terminal or request["session"].get("keeps_input")):
                 await session.process.close_stdin()
             stream.close()
         async with asyncio.TaskGroup() as tasks:
@@ -60,7 +64,24 @@ class Sessions:
     async def attach(self, stream: Stream, request: Message) -> None:
         session = self._find(request["id"])
         messages.send(stream, **session.describe())
-        await session.serve(stream)
+        await session.serve(stream, replay=request.get("replay", True))
+
+    async def feed(self, stream: Stream, request: Message) -> None:
+        """Input from one who is not attached. The last answer comes once the command has been given it."""
+        session = self._find(request["id"])
+        process = session.process
+        if request["close"] and process.is_terminal:
+            raise ValueError("a terminal's input cannot be closed. Send it Ctrl-D instead")
+        if terminal := request["terminal"]:
+            process.resize(terminal["rows"], terminal["columns"])
+        messages.send(stream)
+        while chunk := await stream.read():
+            session.touch()
+            if not await process.write(chunk.data):
+                raise ValueError("the command takes no input: it was started without any, or has closed it")
+        if request["close"]:
+            await process.close_stdin()
+        messages.send(stream)
 
     async def kill(self, stream: Stream, request: Message) -> None:
         session = self._find(request["id"])
@@ -76,7 +97,12 @@ class Sessions:
     def _running(self) -> list["_Session"]:
         return [session for session in self._by_id.values() if not session.process.exited.done()]
 
-    def _find(self, session_id: str) -> "_Session":
+    def _find(self, session_id: str | int) -> "_Session":
+        """A number is the process id of one that is running."""
+        if isinstance(session_id, int):
+            if found := [each for each in self._running() if each.pid == session_id]:
+                return found[0]
+            raise OSError(errno.ENOENT, f"no command is running as process {session_id}")
         if session_id not in self._by_id:
             raise OSError(errno.ENOENT, f"there is no session {session_id!r}. `box sessions` lists them")
         return self._by_id[session_id]
@@ -88,6 +114,7 @@ class _Session:
         self.id: str = request["session"]["id"]
         self.command = (command if isinstance(command, str) else shlex.join(command))[:MAX_TEXT]
         self.pid = pid_in_box(child)
+        self.launch = {"id": self.id, **{name: request[name] for name in ("command", "cwd", "env")}}
         self.outcome: Message | None = None
         self.was_reported = False
         self.news = News()
@@ -120,12 +147,12 @@ class _Session:
         self.outcome = self.process.outcome()
         self.news.announce()
 
-    async def serve(self, stream: Stream) -> None:
+    async def serve(self, stream: Stream, *, replay: bool = True) -> None:
         """Until the command ends or the client leaves."""
-        self._unsent.append(unsent := _Chunks(self._recent))
+        self._unsent.append(unsent := _Chunks(self._recent if replay else None))
         self.news.announce()
         sending = asyncio.create_task(self._send(stream, unsent))
-        feeding = asyncio.create_task(self.process.feed(stream, self._touch))
+        feeding = asyncio.create_task(self.process.feed(stream, self.touch))
         await self.process.obey(stream)
         for task in (sending, feeding):
             task.cancel()
@@ -146,7 +173,7 @@ class _Session:
 
     async def _record(self, chunk: Chunk) -> None:
         """A client that is attached misses nothing, so the slowest sets the pace."""
-        self._touch()
+        self.touch()
         for chunks in (self._recent, *self._unsent):
             chunks.add(chunk)
         while self._recent.size > REPLAY_SIZE:
@@ -160,7 +187,7 @@ class _Session:
             if not await self.news.until(lambda: self._unsent, self._linger):
                 return await self.process.terminate(signal.SIGHUP, HANG_UP_GRACE)
 
-    def _touch(self) -> None:
+    def touch(self) -> None:
         self._active_at = time.time()
 
 

@@ -1,6 +1,6 @@
 """Every route, with the least role that it takes. A route that is missing here fails a test."""
 
-BOX, SPRITE = "/v1/boxes/{name}", "/v1/sprites/{name}"
+BOX, SPRITE, SANDBOX = "/v1/boxes/{name}", "/v1/sprites/{name}", "/sandboxes/{name}"
 
 TABLE = {
     None: "GET /healthz, GET /, GET /console/{file}, POST /v1/console/login",
@@ -15,7 +15,10 @@ TABLE = {
         GET {BOX}/entries,
         GET {BOX}/services, GET {BOX}/services/{{id}}, GET {BOX}/services/{{id}}/logs,
         GET {BOX}/events, GET {BOX}/network, GET {BOX}/refusals, GET {BOX}/secrets,
-        GET {BOX}/urls/{{port}},
+        GET {BOX}/urls/{{port}}, GET {BOX}/metrics,
+        POST {BOX}/watches, GET {BOX}/watches/{{id}}, DELETE {BOX}/watches/{{id}},
+        GET /v2/sandboxes, GET {SANDBOX}, GET {SANDBOX}/metrics,
+        GET /snapshots, GET /templates/aliases/{{template}},
         GET /v1/sprites, GET {SPRITE}, GET {SPRITE}/exec, GET {SPRITE}/fs/read, GET {SPRITE}/fs/list,
         GET {SPRITE}/checkpoints, GET {SPRITE}/checkpoints/{{id}}, GET {SPRITE}/policy/network,
         GET {SPRITE}/services, GET {SPRITE}/services/{{id}}, GET {SPRITE}/services/{{id}}/logs
@@ -29,6 +32,9 @@ TABLE = {
         PUT {BOX}/services/{{id}}, DELETE {BOX}/services/{{id}}, POST {BOX}/services/{{id}}/start,
         POST {BOX}/services/{{id}}/stop, POST {BOX}/services/{{id}}/restart,
         POST {BOX}/services/{{id}}/signal, POST {BOX}/wakes, DELETE {BOX}/wakes/{{id}},
+        PUT {BOX}/sessions/{{id}}/input, GET {BOX}/processes, POST {BOX}/code,
+        GET {BOX}/contexts, POST {BOX}/contexts, POST {BOX}/contexts/{{id}}/restart,
+        DELETE {BOX}/contexts/{{id}}, POST {SANDBOX}/connect, POST /v2{SANDBOX}/connect,
         POST {SPRITE}/restart, POST {SPRITE}/upgrade, POST {SPRITE}/checkpoint, GET {SPRITE}/check,
         POST {SPRITE}/exec, WS {SPRITE}/exec, WS {SPRITE}/exec/{{id}}, POST {SPRITE}/exec/{{id}}/kill,
         WS {SPRITE}/control, WS {SPRITE}/proxy, WS {SPRITE}/ports/watch, WS {SPRITE}/fs/watch,
@@ -44,7 +50,10 @@ TABLE = {
         POST {BOX}/checkpoints/{{id}}/restore, PUT {BOX}/network, PATCH {BOX}/network,
         POST /v1/sprites, PUT {SPRITE}, DELETE {SPRITE}, POST {SPRITE}/checkpoints/{{id}}/restore,
         POST {SPRITE}/policy/network, POST {BOX}/move, PUT {BOX}/urls/{{port}},
-        POST /v1/delete, POST {BOX}/rename, POST {BOX}/restore, GET {BOX}/export, POST /v1/import
+        POST /v1/delete, POST {BOX}/rename, POST {BOX}/restore, GET {BOX}/export, POST /v1/import,
+        POST /sandboxes, POST /v2/sandboxes, DELETE {SANDBOX}, POST {SANDBOX}/pause, POST {SANDBOX}/timeout,
+        PUT {SANDBOX}/paused-retention, PUT {SANDBOX}/network, POST {SANDBOX}/fork, POST {SANDBOX}/snapshots,
+        DELETE /templates/{{template}}
     """,
     "admin": f"""
         DELETE {BOX}/checkpoints/{{id}}, PUT {BOX}/secrets/{{secret}}, DELETE {BOX}/secrets/{{secret}}
@@ -82,6 +91,11 @@ ARGUMENTS = {
     f"POST {BOX}/hold": {"duration": "1m"},
     f"POST {BOX}/fork": {"names": ["absent-copy"]},
     f"POST {BOX}/exec": {"command": "true"},
+    f"POST {BOX}/code": {"code": "1"},
+    f"POST {BOX}/watches": {"path": "a"},
+    "POST /sandboxes": {"timeout": -1},
+    "POST /v2/sandboxes": {"timeout": -1},
+    f"POST {SANDBOX}/timeout": {"timeout": 60},
     f"POST {BOX}/sessions": {"command": "true"},
     f"PUT {BOX}/services/{{id}}": {"command": "true"},
     f"POST {BOX}/services/{{id}}/signal": {"signal": "HUP"},
@@ -117,9 +131,12 @@ UNUSUAL_ANSWERS = {
     101: f"WS {BOX}/ports/{{port}}, WS {BOX}/exec, WS {BOX}/sessions/{{id}}",
     201: "POST /v1/console/code, POST /v1/keys, POST /v1/tokens",
     204: "POST /v1/console/logout",
-    400: "POST /v1/sprites, POST /v1/import",
+    400: "POST /v1/sprites, POST /v1/import, POST /sandboxes, POST /v2/sandboxes",
     401: "POST /v1/console/login",
-    404: "GET /console/{file}, DELETE /v1/keys, DELETE /v1/tokens/{id}, POST /v1/boxes, URL /",
+    404: """
+        GET /console/{file}, DELETE /v1/keys, DELETE /v1/tokens/{id}, POST /v1/boxes, URL /,
+        GET /templates/aliases/{template}, DELETE /templates/{template}
+    """,
     501: f"""
         GET {SPRITE}/check, POST {SPRITE}/exec, WS {SPRITE}/ports/watch, WS {SPRITE}/fs/watch,
         POST {SPRITE}/fs/chown,

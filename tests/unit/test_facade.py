@@ -32,7 +32,7 @@ from box_app.identity.callers import ROLES, SYSTEM, Caller
 from box_app.identity.keys import Keys
 from box_app.identity.tokens import Tokens
 from box_client.errors import Forbidden, NotFound, Unauthorized
-from box_storage.archive.documents import Config, Network, Scope
+from box_storage.archive.documents import Config, Network, Sandbox, Scope
 
 # The least role for each call. A star marks one that a box may make about itself, with no credential.
 TABLE = {
@@ -46,6 +46,8 @@ TABLE = {
         files.stat files.list_folder files.read files.read_folder
         host.status host.metrics host.progress images.list_all
         network.policy network.list_refusals network.list_secrets ports.url
+        boxes.metrics files.start_watch files.read_watch files.stop_watch
+        sandboxes.list_all sandboxes.get sandbox_snapshots.list_all sandbox_snapshots.find_template
         services.list_all* services.get* services.log* wakes.list_all*
     """,
     "use": """
@@ -54,6 +56,9 @@ TABLE = {
         commands.start_session commands.attach commands.read_session commands.kill_session
         files.write files.write_folder files.make_folder files.delete files.move files.copy files.set_mode
         ports.connect ports.dial ports.listen ports.visit ports.login_link
+        commands.send_input commands.list_processes sandboxes.connect sandboxes.enter
+        interpreter.run interpreter.start interpreter.create_context interpreter.list_contexts
+        interpreter.restart_context interpreter.remove_context
         services.define* services.remove* services.start* services.stop* services.restart* services.signal*
         services.start_and_follow* wakes.add* wakes.remove*
     """,
@@ -62,6 +67,8 @@ TABLE = {
         deletions.delete_many deletions.delete_chosen boxes.rename checkpoints.restore_from
         network.set_policy network.change_rules fleet.move ports.set_public
         exports.export exports.import_box
+        sandboxes.create sandboxes.fork sandboxes.pause sandboxes.set_timeout sandboxes.set_retention
+        sandbox_snapshots.create sandbox_snapshots.remove
     """,
     "admin": "checkpoints.forget network.set_secret network.remove_secret",
     "operator": """
@@ -76,9 +83,13 @@ FROM_INSIDE = {call.rstrip("*") for calls in TABLE.values() for call in calls.sp
 ACCESS = """
     stranger by_token by_key by_console_login by_link visitor log_in_to_console log_in_to_url
     connection check_early next_guest_connection ssh_host_key next_ssh_host_key by_host catch_up
+    by_pass find_pass
 """
 # These only find the host that answers for a box, which then checks the caller.
 ROUTING = "is_in_a_fleet require_healthy site_at is_here reach settle listening"
+
+# So that the calls which are only for sandboxes can be tried too.
+SANDBOX = Sandbox("base")
 
 SUBJECTS = get_type_hints(Facade)
 FOUND = {
@@ -107,7 +118,7 @@ class Tripwire:
     def __getattr__(self, *_):
         raise Reached
 
-    __iter__ = __getitem__ = __lt__ = __le__ = __gt__ = __ge__ = __getattr__
+    __iter__ = __len__ = __float__ = __getitem__ = __lt__ = __le__ = __gt__ = __ge__ = __getattr__
 
 
 class World:
@@ -132,7 +143,7 @@ class World:
             }
         )
         for name, mode in (("mine", "open"), ("theirs", "open"), ("holder", "off")):
-            now, config = datetime.now(UTC), Config(network=Network(mode))
+            now, config = datetime.now(UTC), Config(network=Network(mode), e2b=SANDBOX)
             sizes = {"memory": 1 << 29, "cpus": 1, "disk": 1 << 31, "idle_seconds": None}
             record = BoxRecord(
                 id=name, name=name, image="", created_at=now, rested_at=now, config=config, **sizes
@@ -147,7 +158,7 @@ class World:
         return self.credentials.inside_caller(self.registry.get(name))
 
     async def configure(self, name, **fields):
-        await self.registry.get(name).apply(changes.Configure(lambda config: Config(**fields)))
+        await self.registry.get(name).apply(changes.Configure(lambda config: Config(e2b=SANDBOX, **fields)))
 
     async def denials(self, name):
         return await self.registry.get(name).trail.read(0, ["denied"], 10, oldest=False)

@@ -15,7 +15,7 @@ from box_app.identity import keys as key_files
 from box_app.identity import permissions, scopes
 from box_app.identity.callers import SYSTEM, Caller, Holder, covers
 from box_app.identity.keys import Keys
-from box_app.identity.tokens import Tokens, is_admin
+from box_app.identity.tokens import Tokens, as_e2b_key, is_admin
 from box_client.errors import Busy, Forbidden, Invalid, NotFound, Unauthorized
 from box_client.types import AddKeys, CreateToken, KeyInfo, NewToken, TokenInfo
 from box_storage.archive.documents import Scope
@@ -106,7 +106,8 @@ class Credentials:
             if request.grant is not None:
                 holder.note("granted", token=name, role=scope.role, boxes=scope.boxes)
         # A box is known by its link, so a granted token's text is given to nobody.
-        return NewToken(**asdict(self.describe_token(record)), token=None if request.grant else token)
+        text, key = (None, None) if request.grant else (token, as_e2b_key(token))
+        return NewToken(**asdict(self.describe_token(record)), token=text, e2b_key=key)
 
     async def revoke_token(self, caller: Caller, name: str) -> None:
         """With the tokens and keys that it made, and theirs."""

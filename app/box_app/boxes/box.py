@@ -5,6 +5,7 @@ chore, which runs beside operations.
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from datetime import datetime
 from functools import cached_property, partial
@@ -25,7 +26,7 @@ from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import BoxRecord
 from box_app.config.domain import Domain
 from box_client.errors import Displaced, NotFound, Unreachable
-from box_client.types import State
+from box_client.types import Sample, State
 from box_hypervisor.driver import MachineFolder
 from box_hypervisor.guest import Guest
 from box_hypervisor.network.address_book import AddressBook
@@ -34,6 +35,7 @@ from box_storage.archive.documents import Network
 T = TypeVar("T")
 
 DEFAULT_HTTP_PORT = 8080
+MAX_SAMPLES = 240
 
 
 class ClearedAway(Displaced, NotFound):
@@ -108,6 +110,11 @@ class Box:
     def oldest_writes(self) -> dict[str, float]:
         """By the id of a checkpoint that is not yet durable, when the first write that it adds was made."""
         return {}
+
+    @cached_property
+    def samples(self) -> deque[Sample]:
+        """Of what it has been using, oldest first."""
+        return deque(maxlen=MAX_SAMPLES)
 
     @cached_property
     def address_book(self) -> AddressBook:

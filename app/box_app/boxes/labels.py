@@ -18,6 +18,8 @@ class Filter(NamedTuple):
     labels: Sequence[str] = ()
     state: State | None = None
     names: Collection[str] = ()
+    # Only sandboxes and their snapshots.
+    of_e2b: bool = False
 
     def admits(self, labels: Sequence[str]) -> bool:
         return all(any(_matches(label, wanted) for label in labels) for wanted in self.labels)

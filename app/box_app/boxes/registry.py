@@ -52,7 +52,7 @@ class Registry:
         self._states: dict[str, State] = {}
         self._names = Names()
         self._in_state = {state: Names() for state in get_args(State)}
-        self._rested, self._wakes, self._expiries = Timeline(), Timeline(), Timeline()
+        self._rested, self._wakes, self._timeouts = Timeline(), Timeline(), Timeline()
         self._active: dict[str, Box] = {}
         self._displaced: dict[str, Box] = {}
 
@@ -64,7 +64,7 @@ class Registry:
         for state in self._in_state:
             self._in_state[state] = Names([name for name, its in self._states.items() if its == state])
         self._rested, self._wakes = Timeline(self._rows.rested_here_at()), Timeline(self._rows.first_wakes())
-        self._expiries = Timeline(self._rows.expiries())
+        self._timeouts = Timeline(self._rows.timeouts())
         boxes = [self.unlisted(record) for record in sorted(records, key=lambda record: record.name)]
         for box in boxes:
             if not box.is_deleted:
@@ -114,9 +114,9 @@ class Registry:
     def due_to_wake(self, now: datetime) -> list[Box]:
         return list(self._named(self._wakes.until(now)))
 
-    def expired(self, now: datetime) -> Iterator[Box]:
-        """The longest overdue is first."""
-        return self._named(self._expiries.until(now))
+    def timed_out(self, now: datetime) -> Iterator[Box]:
+        """Those that are to be deleted or paused. The longest overdue is first."""
+        return self._named(self._timeouts.until(now))
 
     def resting(self, *, latest_first: bool = False) -> Iterator[Box]:
         """This host's own that are asleep or stopped, by when they last ran. Do not wait while iterating."""
@@ -132,6 +132,10 @@ class Registry:
     def labels_of(self, name: str) -> list[str]:
         """A resting box stays undecoded."""
         return box.record.config.labels if (box := self._loaded.get(name)) else self._rows.labels(name)
+
+    def is_of_e2b(self, name: str) -> bool:
+        box = self._loaded.get(name)
+        return box.record.config.e2b is not None if box else self._rows.is_of_e2b(name)
 
     def count(self, wanted: Sequence[Span]) -> dict[State, int]:
         """Of each state that any is in."""
@@ -228,7 +232,7 @@ class Registry:
         is_resting = is_own and record.state in ("asleep", "stopped")
         self._rested.set(name, record.rested_at if is_resting else None)
         self._wakes.set(name, record.config.first_wake_at if is_own else None)
-        self._expiries.set(name, record.config.expires_at if is_own else None)
+        self._timeouts.set(name, record.config.times_out_at if is_own else None)
         if box.running or box.is_busy or box.disk_changed or record.state == "running" or record.intent:
             self._active[name] = box
         else:
@@ -250,7 +254,7 @@ class Registry:
         del self._loaded[name := self._name_of.pop(box.id)]
         self._names.remove(name)
         self._in_state[self._states.pop(name)].remove(name)
-        for timeline in (self._rested, self._wakes, self._expiries):
+        for timeline in (self._rested, self._wakes, self._timeouts):
             timeline.set(name, None)
         self._active.pop(name, None)
         self._displaced.pop(name, None)

@@ -158,7 +158,9 @@ def lifetime(request: BoxSettings) -> timedelta | None:
 def with_expiry(request: BoxSettings, config: Config, now: datetime) -> Config:
     if request.expires is None:
         return config
-    return replace(config, expires_at=now + length if (length := lifetime(request)) else None)
+    return (
+        replace(config, expires_at=now + length) if (length := lifetime(request)) else config.without_expiry()
+    )
 
 
 def default_resources(least_disk: int = 0) -> Resources:

@@ -12,7 +12,7 @@ from sqlalchemy.types import NullType
 from box_app.catalog.records import BoxRecord
 from box_app.catalog.schema import boxes
 from box_client.types import State
-from box_storage.archive.documents import Config
+from box_storage.archive.documents import Config, Sandbox, SandboxSnapshot
 
 # Nothing is left to do for such a box.
 _ONLY_RESTS = (
@@ -38,6 +38,7 @@ class _Searched(msgspec.Struct):
 
     labels: list[str] = []
     expires_at: datetime | None = None
+    e2b: Sandbox | SandboxSnapshot | None = None
 
 
 _SEARCHED = msgspec.json.Decoder(_Searched)
@@ -62,10 +63,17 @@ class BoxRows:
         configs = self._configs_without('"wakes":[]', unless='"alarm":{')
         return {name: at for name, config in configs if (at := config.first_wake_at)}
 
-    def expiries(self) -> dict[str, datetime]:
-        expiring = ((name, row) for name, row in self._rows.items() if '"expires_at":"' in row[_CONFIG])
-        found = ((name, _SEARCHED.decode(row[_CONFIG]).expires_at) for name, row in expiring)
-        return {name: moment for name, moment in found if moment}
+    def timeouts(self) -> dict[str, datetime]:
+        found = {}
+        for name, row in self._rows.items():
+            if '"expires_at":"' in row[_CONFIG] or '"pauses_at":"' in row[_CONFIG]:
+                searched = _SEARCHED.decode(row[_CONFIG])
+                found[name] = Config(expires_at=searched.expires_at, e2b=searched.e2b).times_out_at
+        return {name: moment for name, moment in found.items() if moment}
+
+    def is_of_e2b(self, name: str) -> bool:
+        text = self._rows[name][_CONFIG]
+        return '"e2b":{' in text and _SEARCHED.decode(text).e2b is not None
 
     def labels(self, name: str) -> list[str]:
         return _SEARCHED.decode(self._rows[name][_CONFIG]).labels

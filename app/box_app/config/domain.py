@@ -34,9 +34,13 @@ class Domain(NamedTuple):
     def served_on(self, port: int, scheme: str = "http") -> "Domain":
         return self if self.is_proxied else self._replace(port=port, scheme=scheme)
 
-    def url_of(self, label: str) -> str:
+    @property
+    def authority(self) -> str:
         is_usual = self.port in (None, 443 if self.scheme == "https" else 80)
-        return f"{self.scheme}://{label}.{self.name}{'' if is_usual else f':{self.port}'}"
+        return self.name if is_usual else f"{self.name}:{self.port}"
+
+    def url_of(self, label: str) -> str:
+        return f"{self.scheme}://{label}.{self.authority}"
 
     def label_in(self, host_header: str) -> str | None:
         """Anything under the domain counts, so that the API never answers on a box's origin."""

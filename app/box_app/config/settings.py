@@ -148,6 +148,7 @@ class Settings:
     plain_http: bool = _setting(units.parse_switch, False)
     accelerator: Accelerator | None = _setting(_accelerator, None)
     domain: Domain = _setting(Domain.parse, Domain())
+    e2b_public_ports: bool = _setting(units.parse_switch, False)
     max_requests: int = _setting(_count, 1000)
     stall_limit: float = _setting(_interval, 300)
     hook_limit: float = _setting(_interval, 600)

@@ -55,6 +55,7 @@ from box_app.operations.importing import BoxImporter
 from box_app.operations.inspection import Inspector
 from box_app.operations.lending import Lender
 from box_app.operations.neighbour_rules import NeighbourRules
+from box_app.operations.pausing import Pauser
 from box_app.operations.recovery.claiming import Claimer
 from box_app.operations.recovery.fetching import Fetcher
 from box_app.operations.recovery.reading import Reader
@@ -86,6 +87,7 @@ from box_app.replication.upload_queue import UploadQueue
 from box_app.replication.uploads import Uploads
 from box_app.replication.verification import Verifier
 from box_app.runtime.guests import Guests
+from box_app.runtime.interpreter import Interpreter
 from box_app.vms.control import Vms
 from box_app.vms.guest_calls import GuestCalls
 from box_app.vms.provisioning import Provisioner
@@ -215,6 +217,7 @@ class Core:
         )
         self.supervisor = Supervisor(registry, capacity, power, hooks, spares)
         self.guests = guests = Guests(power)
+        self.interpreter = Interpreter(guests, provisioner)
 
         # operations
         self.finder = FleetFinder(registry, tables.directory) if tables else Finder(registry)
@@ -256,7 +259,8 @@ class Core:
             checkpointer,
             uploads,
         )
-        self.expirer = Expirer(registry, deleter, clock)
+        self.pauser = Pauser(power, configurator)
+        self.expirer = Expirer(registry, deleter, self.pauser, clock)
         self.creator = Creator(
             registry,
             volumes,

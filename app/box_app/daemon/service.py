@@ -11,6 +11,7 @@ from box_app.auth.connections import Connections
 from box_app.auth.console_logins import ConsoleLogins
 from box_app.auth.credentials import Credentials
 from box_app.auth.login_throttle import LoginThrottle
+from box_app.auth.sandbox_passes import SandboxPasses
 from box_app.auth.url_logins import UrlLogins
 from box_app.base.spools import Spools
 from box_app.base.tasks import Tasks
@@ -38,10 +39,13 @@ from box_app.facade.fleet import FleetCalls
 from box_app.facade.guard import Guard
 from box_app.facade.host import Endpoints, HostCalls, HostFacts
 from box_app.facade.images import ImageCalls
+from box_app.facade.interpreter import InterpreterCalls
 from box_app.facade.loans import LoanCalls
 from box_app.facade.network import NetworkCalls
 from box_app.facade.ports import PortCalls
 from box_app.facade.routing import Routing
+from box_app.facade.sandbox_snapshots import SandboxSnapshotCalls
+from box_app.facade.sandboxes import SandboxCalls
 from box_app.facade.services import ServiceCalls
 from box_app.facade.wakes import WakeCalls
 from box_app.features.neighbours import Neighbours
@@ -114,6 +118,12 @@ class Service:
             core.uploads,
             fleet,
         )
+        deletions = DeletionCalls(guard, tasks, boxes, core.deleter, fleet)
+        images = ImageCalls(guard, tasks, core.images, core.importer, core.image_builder, fleet)
+        passes = SandboxPasses(core.tokens, url_logins)
+        sandbox_snapshots = SandboxSnapshotCalls(
+            guard, tasks, boxes, images, deletions, core.creator, core.checkpointer, core.deleter, fleet
+        )
         self.facade = Facade(
             access=Access(
                 guard,
@@ -123,6 +133,8 @@ class Service:
                 throttle,
                 console_logins,
                 url_logins,
+                passes,
+                boxes,
                 core.guest_calls,
                 core.host_key,
                 fleet,
@@ -134,7 +146,7 @@ class Service:
             ),
             commands=CommandCalls(guard, core.guests, self.spools),
             credentials=CredentialCalls(guard, tasks, credentials, console_logins, fleet),
-            deletions=DeletionCalls(guard, tasks, boxes, core.deleter, fleet),
+            deletions=deletions,
             diffs=DiffCalls(guard, core.differ, core.lender, loans),
             exports=ExportCalls(guard, tasks, registry, core.exporter, core.box_importer, fleet),
             files=FileCalls(guard, core.guests, core.inspector),
@@ -152,11 +164,27 @@ class Service:
                 core.progress,
                 fleet,
             ),
-            images=ImageCalls(guard, tasks, core.images, core.importer, core.image_builder, fleet),
+            images=images,
+            interpreter=InterpreterCalls(guard, core.interpreter),
             loans=loans,
             network=NetworkCalls(guard, core.egress, core.secrets),
-            ports=PortCalls(guard, core.guests, url_logins, sites, core.configurator),
+            ports=PortCalls(guard, core.guests, url_logins, sites, core.configurator, core.pauser),
             routing=Routing(registry.lease, sites, neighbours, fleet),
+            sandbox_snapshots=sandbox_snapshots,
+            sandboxes=SandboxCalls(
+                guard,
+                tasks,
+                credentials,
+                passes,
+                boxes,
+                sandbox_snapshots,
+                core.creator,
+                core.configurator,
+                core.pauser,
+                settings.domain,
+                settings.e2b_public_ports,
+                fleet,
+            ),
             services=ServiceCalls(guard, core.services),
             wakes=WakeCalls(guard, core.wakes),
         )

@@ -27,7 +27,7 @@ class Upkeep:
         settings, core, every = self._settings, self._core, self._timers.every
         every(0.5, core.supervisor.guard_disk)
         every(1, self._tend_boxes)
-        every(1, core.expirer.delete_expired)
+        every(1, core.expirer.end_timed_out)
         every(1, core.supervisor.guard_memory)
         every(0.25, core.supervisor.forestall_the_oom_killer)
         every(1, core.spares.tend)

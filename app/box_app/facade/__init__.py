@@ -19,10 +19,13 @@ from box_app.facade.files import FileCalls
 from box_app.facade.fleet import FleetCalls
 from box_app.facade.host import HostCalls
 from box_app.facade.images import ImageCalls
+from box_app.facade.interpreter import InterpreterCalls
 from box_app.facade.loans import LoanCalls
 from box_app.facade.network import NetworkCalls
 from box_app.facade.ports import PortCalls
 from box_app.facade.routing import Routing
+from box_app.facade.sandbox_snapshots import SandboxSnapshotCalls
+from box_app.facade.sandboxes import SandboxCalls
 from box_app.facade.services import ServiceCalls
 from box_app.facade.wakes import WakeCalls
 
@@ -42,9 +45,12 @@ class Facade:
     fleet: FleetCalls
     host: HostCalls
     images: ImageCalls
+    interpreter: InterpreterCalls
     loans: LoanCalls
     network: NetworkCalls
     ports: PortCalls
     routing: Routing
+    sandbox_snapshots: SandboxSnapshotCalls
+    sandboxes: SandboxCalls
     services: ServiceCalls
     wakes: WakeCalls

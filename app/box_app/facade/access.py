@@ -12,14 +12,17 @@ from box_app.auth.connections import Connections
 from box_app.auth.console_logins import ConsoleLogins
 from box_app.auth.credentials import Credentials
 from box_app.auth.login_throttle import LoginThrottle
+from box_app.auth.sandbox_passes import Holding, Kind, SandboxPasses, opens
 from box_app.auth.url_logins import UrlLogins
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
+from box_app.facade.boxes import BoxCalls
 from box_app.facade.credentials import require_outside
 from box_app.facade.guard import NO_CREDENTIAL, Guard, Rule
-from box_app.facade.types import Caller, ConsoleLogin, Site, UrlLogin, messages
+from box_app.facade.types import Caller, ConsoleLogin, Filter, Sandbox, Site, UrlLogin, messages
 from box_app.fleet.parts import Fleet
 from box_app.identity import tokens
+from box_app.identity.callers import SYSTEM
 from box_app.identity.host_key import HostKey
 from box_app.vms.guest_calls import GuestCalls
 from box_client.errors import Invalid, Unauthorized
@@ -46,6 +49,8 @@ class Access:
     _throttle: LoginThrottle
     _console_logins: ConsoleLogins
     _url_logins: UrlLogins
+    _passes: SandboxPasses
+    _boxes: BoxCalls
     _guest_calls: GuestCalls
     _host_key: HostKey
     _fleet: Fleet | None
@@ -85,11 +90,33 @@ class Access:
         """
         return self._fleet is not None and await self._fleet.tables.replica.catch_up()
 
+    def by_pass(self, kind: Kind, name: str, text: str, address: str) -> Caller | None:
+        """It is good only for that sandbox, and `sandboxes.enter` must be the first call that it makes."""
+        token = self._passes.token_behind(kind, name, text)
+        return (
+            self._credentials.token_caller(token.digest, f"{address}, through E2B's API") if token else None
+        )
+
+    async def find_pass(self, matches: Callable[[str], bool]) -> tuple[str, str] | None:
+        """A sandbox's name and access pass, for a URL that is signed with one and does not say which."""
+
+        async def holdings() -> list[Holding]:
+            return [
+                Holding(each.info.name, each.info.id, holder)
+                for each in await self._boxes.list_all(SYSTEM, only=Filter(of_e2b=True))
+                if isinstance(each.e2b, Sandbox)
+                for holder in each.e2b.holders
+            ]
+
+        return await self._passes.find(matches, holdings)
+
     def by_link(self, link: GuestLink) -> Caller:
         link._box.require_present()
         return self._credentials.inside_caller(link._box)
 
-    def visitor(self, site: Site, address: str, cookies: Iterable[str], token: str | None) -> Caller | None:
+    def visitor(
+        self, site: Site, address: str, cookies: Iterable[str], token: str | None, passes: Iterable[str]
+    ) -> Caller | None:
         """Of a box's URL. One that is public looks at no credential."""
         if box := self._registry.find(site.name):
             if box.record.config.is_public(site.port):
@@ -97,6 +124,9 @@ class Access:
             for cookie in cookies:
                 behind = self._url_logins.token_behind(box, site.port, cookie)
                 if caller := behind and self._credentials.token_caller(behind.digest, address):
+                    return caller
+            for text in passes:
+                if opens(text, box.id) and (caller := self.by_pass("traffic", box.name, text, address)):
                     return caller
         return self.by_token(token, address) if token else None
 

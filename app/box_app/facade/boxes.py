@@ -26,7 +26,7 @@ from box_app.operations.configuration import Configurator
 from box_app.operations.controls import Controls
 from box_app.operations.creation import Creator
 from box_app.operations.deletion import Deleter
-from box_app.operations.descriptions import describe, inspect
+from box_app.operations.descriptions import describe, inspect, samples
 from box_app.replication.maintenance import Maintenance
 from box_app.replication.uploads import Uploads
 from box_client.errors import Invalid, NotFound
@@ -37,6 +37,7 @@ from box_client.types import (
     CreateBox,
     EventPage,
     Fork,
+    Sample,
     State,
 )
 
@@ -102,7 +103,7 @@ class BoxCalls(Calls):
         )
         if self._fleet:
             listed = await self._fleet.overview.list_all(wanted, _checked(limit), only, only_waiting=waiting)
-            return [Summary(each.info, each.rested_at) for each in listed]
+            return [Summary(each.info, each.rested_at, each.e2b) for each in listed]
         if waiting:
             boxes = filter(None, map(self._registry.with_id, await self._uploads.boxes_waiting()))
             wanted = spans([box.name for box in boxes if caller.sees(box.name)], prefix, after)
@@ -131,6 +132,11 @@ class BoxCalls(Calls):
     async def inspect(self, caller: Caller, box: Box) -> BoxInfo:
         """With its size, and a fresh look at what it is doing. Never wakes it."""
         return await inspect(box, self._usage, self._points)
+
+    @on_box("read")
+    async def metrics(self, caller: Caller, box: Box) -> list[Sample]:
+        """The latest samples of what it has used while it ran, oldest first. Never wakes it."""
+        return await samples(box)
 
     @on_name("read", holds=False)
     async def events(
@@ -222,11 +228,12 @@ class BoxCalls(Calls):
         self, wanted: list[Span], limit: int | None, only: Filter = EVERY_BOX
     ) -> AsyncIterator[Box]:
         """Only the last page is short, even if boxes are deleted while one is being read."""
-        left, registry = _checked(limit), self._registry
+        left, registry, is_sifted = _checked(limit), self._registry, bool(only.labels or only.of_e2b)
         while left and (
-            names := registry.names(wanted, AT_A_TIME if only.labels else min(left, AT_A_TIME), only.state)
+            names := registry.names(wanted, AT_A_TIME if is_sifted else min(left, AT_A_TIME), only.state)
         ):
             chosen = [name for name in names if not only.labels or only.admits(registry.labels_of(name))]
+            chosen = [name for name in chosen if not only.of_e2b or registry.is_of_e2b(name)]
             for box in (boxes := list(filter(None, map(registry.find, chosen[:left])))):
                 yield box
             wanted, left = beyond(wanted, names[-1]), left - len(boxes)
@@ -243,7 +250,7 @@ def _checked(limit: int | None) -> int:
 
 
 def _summary(box: Box) -> Summary:
-    return Summary(describe(box), box.record.rested_at)
+    return Summary(describe(box), box.record.rested_at, box.record.config.e2b)
 
 
 def _with_warnings(info: BoxInfo, warnings: list[str]) -> BoxInfo:

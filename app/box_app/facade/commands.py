@@ -2,7 +2,7 @@
 
 import contextlib
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
@@ -11,19 +11,30 @@ from msgspec.structs import replace
 from box_app.base.spools import Spools
 from box_app.boxes.box import Box
 from box_app.facade.guard import Calls, on_box, rule_of
-from box_app.facade.types import Caller, Command, Login, Messenger, Outcome
+from box_app.facade.types import Caller, Command, Login, Messenger, Outcome, Terminal
 from box_app.runtime import buffered, commands, listeners, sessions
 from box_app.runtime.guests import Guests
 from box_app.vms.tools import READ_ONLY_SFTP_SERVER, SFTP_SERVER
 from box_client.errors import NotFound
-from box_client.types import ExecRequest, ExecStart, KillSession, SessionInfo, SessionOutput, StartSession
+from box_client.types import (
+    ExecRequest,
+    ExecStart,
+    KillSession,
+    ProcessInfo,
+    SessionInfo,
+    SessionOutput,
+    StartSession,
+)
 from box_hypervisor.errors import GuestRefused
 from box_hypervisor.guest_messages import Exec
 
 
 @dataclass(frozen=True)
 class CommandCalls(Calls):
-    """A box may sleep under a terminal or SFTP. If input then cannot wake it, `on_stuck` hears why."""
+    """A box may sleep under a terminal or SFTP. If input then cannot wake it, `on_stuck` hears why.
+
+    Where a session may be given as a number, that is the process id of one that is running.
+    """
 
     _guests: Guests
     _spools: Spools
@@ -98,10 +109,29 @@ class CommandCalls(Calls):
 
     @on_box("use", wakes=True)
     def attach(
-        self, caller: Caller, box: Box, session: str, on_stuck: Messenger
+        self, caller: Caller, box: Box, session: str | int, on_stuck: Messenger, *, replay: bool = True
     ) -> AbstractAsyncContextManager[Command]:
-        """Its output begins with what is recent."""
-        return commands.attached(self._guests, box, session, on_stuck)
+        """With `replay`, its output begins with what is recent."""
+        return commands.attached(self._guests, box, session, on_stuck, replay=replay)
+
+    @on_box("use", wakes=True)
+    async def send_input(
+        self,
+        caller: Caller,
+        box: Box,
+        session: str | int,
+        content: AsyncIterable[bytes] | None = None,
+        *,
+        terminal: Terminal | None = None,
+        close: bool = False,
+    ) -> None:
+        """Without attaching. `terminal` is a new size. It returns once the command has been given it all."""
+        await sessions.send_input(self._guests, box, session, content, terminal, close)
+
+    @on_box("use", wakes=True)
+    async def list_processes(self, caller: Caller, box: Box) -> list[ProcessInfo]:
+        """It takes the role `use`, since it shows the variables that sessions were given."""
+        return await sessions.processes(self._guests, box)
 
     @on_box("use", wakes=True)
     async def read_session(self, caller: Caller, box: Box, session: str, wait: float) -> SessionOutput:
@@ -109,7 +139,9 @@ class CommandCalls(Calls):
         return await sessions.output(self._guests, box, session, wait)
 
     @on_box("use", wakes=True)
-    async def kill_session(self, caller: Caller, box: Box, session: str, request: KillSession) -> SessionInfo:
+    async def kill_session(
+        self, caller: Caller, box: Box, session: str | int, request: KillSession
+    ) -> SessionInfo:
         return await sessions.kill(self._guests, box, session, request)
 
     @contextlib.asynccontextmanager

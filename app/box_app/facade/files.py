@@ -4,20 +4,24 @@ import contextlib
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from functools import partial
 
 from box_app.boxes.box import Box
 from box_app.facade.guard import Calls, on_box
 from box_app.facade.types import Caller
 from box_app.operations.inspection import Inspector
-from box_app.runtime import entries, file_operations, files
+from box_app.runtime import entries, file_operations, files, watches
 from box_app.runtime.guests import Guests
-from box_client.types import FileEntry, FileInfo, Listing
+from box_client.types import FileChanges, FileEntry, FileInfo, Listing, StartWatch, WatchInfo
 from box_hypervisor.guest import Guest
 
 
 @dataclass(frozen=True)
 class FileCalls(Calls):
-    """With `checkpoint`, a call sees the files as they were then, and does not wake the box."""
+    """With `checkpoint`, a call sees the files as they were then, and does not wake the box.
+
+    With `owner`, what a call newly makes is given to that user. Only root can do that.
+    """
 
     _guests: Guests
     _inspector: Inspector
@@ -46,12 +50,17 @@ class FileCalls(Calls):
         checkpoint: str | None = None,
         *,
         recursive: bool = False,
+        depth: int = 1,
         after: str = "",
         limit: int,
     ) -> Listing:
-        """The path itself, and a page of what it holds. What is not a folder holds nothing."""
+        """The path itself, and a page of what it holds. What is not a folder holds nothing.
+
+        It goes down `depth` levels, or with `recursive` all of them.
+        """
+        depth = entries.MAX_PATH if recursive else depth
         async with self._transferring(box, checkpoint) as guest:
-            return await entries.list_folder(guest, path, user, recursive=recursive, after=after, limit=limit)
+            return await entries.list_folder(guest, path, user, depth=depth, after=after, limit=limit)
 
     @on_box("read", wakes=True)
     @contextlib.asynccontextmanager
@@ -101,9 +110,10 @@ class FileCalls(Calls):
         mode: int | None,
         *,
         sparse: bool = False,
+        owner: str | None = None,
     ) -> FileInfo:
         """Makes missing folders. If the content breaks off, the file stays as it was."""
-        write = files.write_sparse_file if sparse else files.write_file
+        write = files.write_sparse_file if sparse else partial(files.write_file, owner=owner)
         async with self._transferring(box) as guest:
             return await write(box, guest, path, user, mode, content)
 
@@ -123,11 +133,18 @@ class FileCalls(Calls):
 
     @on_box("use", wakes=True)
     async def make_folder(
-        self, caller: Caller, box: Box, path: str, user: str | None, mode: int | None
+        self,
+        caller: Caller,
+        box: Box,
+        path: str,
+        user: str | None,
+        mode: int | None,
+        *,
+        owner: str | None = None,
     ) -> FileEntry:
         """With its parents. One that exists is left as it is."""
         async with self._working(box) as guest:
-            return await file_operations.make_folder(box, guest, path, user, mode)
+            return await file_operations.make_folder(box, guest, path, user, mode, owner)
 
     @on_box("use", wakes=True)
     async def delete(self, caller: Caller, box: Box, path: str, user: str | None, *, recursive: bool) -> None:
@@ -165,6 +182,19 @@ class FileCalls(Calls):
     ) -> None:
         async with self._working(box) as guest:
             await file_operations.set_mode(box, guest, path, user, mode, recursive=recursive)
+
+    @on_box("read", wakes=True)
+    async def start_watch(self, caller: Caller, box: Box, request: StartWatch) -> WatchInfo:
+        return await watches.start(self._guests, box, request)
+
+    @on_box("read", wakes=True)
+    async def read_watch(self, caller: Caller, box: Box, watch: str, wait: float) -> FileChanges:
+        """What has changed since it was last read. If nothing has, it waits up to `wait` seconds."""
+        return await watches.read(self._guests, box, watch, wait)
+
+    @on_box("read", wakes=True)
+    async def stop_watch(self, caller: Caller, box: Box, watch: str) -> None:
+        await watches.stop(self._guests, box, watch)
 
     def _transferring(self, box: Box, checkpoint: str | None = None) -> AbstractAsyncContextManager[Guest]:
         if checkpoint is None:

@@ -1,6 +1,7 @@
 """Connections to a box's ports, and from them. An open connection keeps the box awake."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from box_app.boxes.sites import Sites
 from box_app.facade.guard import Calls, on_box
 from box_app.facade.types import Caller, Listener, Port
 from box_app.operations.configuration import Configurator
+from box_app.operations.pausing import Pauser
 from box_app.runtime import listeners, ports
 from box_app.runtime.guests import Guests
 from box_client.errors import Invalid
@@ -27,6 +29,7 @@ class PortCalls(Calls):
     _url_logins: UrlLogins
     _sites: Sites
     _configurator: Configurator
+    _pauser: Pauser
 
     @on_box("use", wakes=True)
     def connect(
@@ -48,11 +51,12 @@ class PortCalls(Calls):
         return await listeners.listen(self._guests, box, address)
 
     @on_box("use", public=True, wakes=True)
-    def visit(
-        self, caller: Caller, box: Box, *, port: int | None = None
-    ) -> AbstractAsyncContextManager[Port]:
+    @contextlib.asynccontextmanager
+    async def visit(self, caller: Caller, box: Box, *, port: int | None = None) -> AsyncIterator[Port]:
         """By way of a port's own URL, or without one by way of the box's main URL."""
-        return ports.connected(self._guests, box, port or box.http_port, "its URL is in use")
+        await self._pauser.admit_traffic(box)
+        async with ports.connected(self._guests, box, port or box.http_port, "its URL is in use") as opened:
+            yield opened
 
     @on_box("use")
     async def login_link(
@@ -70,13 +74,17 @@ class PortCalls(Calls):
 
     @on_box("manage")
     async def set_public(self, caller: Caller, box: Box, port: int, public: bool) -> PortUrl:
+        """If all of a sandbox's ports are public, making one private ends that for the others too."""
+
         def edit(config: Config) -> Config:
             if public and not config.is_public(port):
                 caller.require("admin", doing="Making a URL public")
             wanted = {*config.public_ports, port} if public else {*config.public_ports} - {port}
             if len(wanted) > MAX_PORTS:
                 raise Invalid(f"A box has at most {MAX_PORTS} public ports.")
-            return replace(config, public_ports=sorted(wanted))
+            return replace(
+                config, public_ports=sorted(wanted), all_ports_public=config.all_ports_public and public
+            )
 
         async def change() -> None:
             await self._configurator.change(box, edit)

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from box_app.auth.console_logins import LOGIN_LIFETIME as CONSOLE_LOGIN_LIFETIME
 from box_app.auth.console_logins import ConsoleLogin
+from box_app.auth.sandbox_passes import Passes
 from box_app.auth.url_logins import COOKIE_LIFETIME as URL_LOGIN_LIFETIME
 from box_app.auth.url_logins import LOGIN_PATH as URL_LOGIN_PATH
 from box_app.auth.url_logins import UrlLogin
@@ -20,12 +21,14 @@ from box_app.identity.tokens import TOKEN_PATTERN
 from box_app.runtime.buffered import Outcome
 from box_app.runtime.commands import Command, Messenger, exit_code
 from box_app.runtime.files import checked as checked_path
+from box_app.runtime.interpreter import CodeEvent, Count, Stderr, Stdout
 from box_app.runtime.listeners import Listener, Port, PortHandler
 from box_client.types import BoxInfo
 from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_hypervisor.guest import Chunk
 from box_hypervisor.guest_messages import Exit, Terminal
 from box_hypervisor.network.rules import MIRRORS
+from box_storage.archive.documents import Sandbox, SandboxSnapshot
 
 __all__ = [
     "CONSOLE_LOGIN_LIFETIME",
@@ -36,8 +39,10 @@ __all__ = [
     "URL_LOGIN_PATH",
     "Caller",
     "Chunk",
+    "CodeEvent",
     "Command",
     "ConsoleLogin",
+    "Count",
     "Exit",
     "Filter",
     "GuestRefused",
@@ -48,9 +53,14 @@ __all__ = [
     "Login",
     "Messenger",
     "Outcome",
+    "Passes",
     "Port",
     "PortHandler",
+    "Sandbox",
+    "SandboxSnapshot",
     "Site",
+    "Stderr",
+    "Stdout",
     "Summary",
     "Terminal",
     "UrlLogin",
@@ -72,6 +82,7 @@ class Summary(NamedTuple):
     info: BoxInfo
     # When it last stopped running.
     rested_at: datetime
+    e2b: Sandbox | SandboxSnapshot | None = None
 
 
 class Login(NamedTuple):

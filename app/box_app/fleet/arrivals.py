@@ -199,7 +199,7 @@ def _caught_up(config: Config, entry: Entry) -> Config:
     """The directory hears of a change before the bucket does. No box must go for what was taken back."""
     info = entry.row.listed.info
     later = max(config.expires_at, info.expires_at) if config.expires_at and info.expires_at else None
-    return replace(config, labels=info.labels, expires_at=later)
+    return replace(config, labels=info.labels, expires_at=later, e2b=entry.row.listed.e2b or config.e2b)
 
 
 def _what_happened(loss: Loss, entry: Entry, here: Host, last: CheckpointRecord | None) -> str:
@@ -239,6 +239,8 @@ def _owner_from(entry: Entry) -> Owner:
         workdir=info.workdir,
         expires_at=info.expires_at,
         auto_wake=info.auto_wake,
+        all_ports_public=info.all_ports_public,
+        e2b=entry.row.listed.e2b,
     )
     sizes = info.memory, info.cpus, info.disk, info.idle_seconds
     settings = Settings(

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from box_app.boxes import validation
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
+from box_app.boxes.sandboxes import NewSandbox
 from box_app.fleet.images import FleetImages
 from box_app.fleet.leases import LeaseKeeper
 from box_app.fleet.listing import Listing
@@ -25,7 +26,7 @@ from box_app.operations.deletion import Deleter
 from box_app.operations.descriptions import describe
 from box_app.runtime.variables import Warn
 from box_client.errors import BoxError, NoMemory
-from box_client.types import BoxInfo, CreateBox, Fork
+from box_client.types import BoxInfo, BoxSettings, CreateBox, Fork
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -73,7 +74,7 @@ class Dispatcher:
     async def create(self, caller: Caller, request: CreateBox, warn: Warn) -> BoxInfo:
         async def create_on(peer: Peer) -> BoxInfo:
             if peer.name != self._registry.host_name:
-                there = messages.Create(replace(request, host=peer.name))
+                there = _message(replace(request, host=peer.name))
                 return await self._dialler.ask(peer, there, BoxInfo, caller)
             self._registry.lease.require()
             await self._images.fetch(image)
@@ -89,7 +90,7 @@ class Dispatcher:
         chosen = None if request.host is None else await self._placement.named(request.host)
         if request.source is not None:
             return await self.beside(
-                request.source.partition("@")[0], caller, messages.Create(request), BoxInfo, copy
+                request.source.partition("@")[0], caller, _message(request), BoxInfo, copy
             )
         await self._images.require_known(image := request.image or validation.DEFAULT_IMAGE)
         if chosen:
@@ -97,8 +98,10 @@ class Dispatcher:
         memory = validation.changed_resources(request, validation.default_resources(), has_disk=False).memory
         return await self._placement.on_first_with_room(create_on, memory, image=image.lower())
 
-    async def fork(self, caller: Caller, source: Box, request: Fork) -> list[BoxInfo]:
-        forks = await self._creator.fork(caller, source, request, starting=self._starting(None))
+    async def fork(
+        self, caller: Caller, source: Box, request: Fork, settings: BoxSettings | None = None
+    ) -> list[BoxInfo]:
+        forks = await self._creator.fork(caller, source, request, settings, starting=self._starting(None))
         return await self._start_all(caller, forks, None)
 
     def _starting(self, host: str | None) -> Starting:
@@ -135,3 +138,7 @@ class Dispatcher:
                 raise NoMemory(f"The host of the original has no room for the copy. {failure}")
             raise failure
         return [outcome for outcome in outcomes if isinstance(outcome, BoxInfo)]
+
+
+def _message(request: CreateBox) -> messages.Message:
+    return messages.CreateSandbox(request) if isinstance(request, NewSandbox) else messages.Create(request)

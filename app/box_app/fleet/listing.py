@@ -155,7 +155,8 @@ class Listing:
         )
         due_at = ALWAYS if is_always_on else record.config.due_at
         is_saved = record.state != "running" and not box.disk_changed
-        listed, secrets = Listed(describe(box), record.rested_at, is_saved), self._vault.values(record.config)
+        listed = Listed(describe(box), record.rested_at, is_saved, record.config.e2b)
+        secrets = self._vault.values(record.config)
         return Row(box.id, record.epoch, due_at, box.id in self._waiting, listed, secrets)
 
     async def _flush(self) -> None:
@@ -241,6 +242,7 @@ def _essence(row: Row) -> object:
     return (
         replace(row.listed.info, awake_because=[], fetched=0, last_used_at=None),
         row.listed.is_saved,
+        row.listed.e2b,
         row.due_at,
         row.secrets,
     )

@@ -49,10 +49,11 @@ class Overview:
         """Labels are sealed in the database, so a filter is applied here."""
 
         def is_wanted(listed: Listed) -> bool:
-            return only.state in (None, listed.info.state) and only.admits(listed.info.labels)
+            is_of_its_kind = only.state in (None, listed.info.state) and bool(listed.e2b or not only.of_e2b)
+            return is_of_its_kind and only.admits(listed.info.labels)
 
         found: list[Listed] = []
-        size = AT_A_TIME if only.labels or only.state else min(limit, AT_A_TIME)
+        size = AT_A_TIME if only.labels or only.state or only.of_e2b else min(limit, AT_A_TIME)
         while True:
             page = await self._tables.directory.page(wanted, size, only_waiting=only_waiting)
             found += filter(is_wanted, (self._as_it_is(*each) for each in page))
@@ -126,10 +127,10 @@ class Overview:
             and (box := self._registry.with_id(place.box_id))
             and not box.is_lost
         ):
-            return Listed(describe(box), box.record.rested_at)
+            return Listed(describe(box), box.record.rested_at, e2b=box.record.config.e2b)
         info = replace(listed.info, host=place.host_name)
         if place.is_down:
             notice = f"Its host {place.host_name} is down. Its next use starts it on another."
             state: State = "archived" if info.state == "archived" else "stopped"
             info = replace(info, state=state, awake_because=[], notice=notice)
-        return Listed(info, listed.rested_at)
+        return replace(listed, info=info)

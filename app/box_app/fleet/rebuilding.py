@@ -90,5 +90,5 @@ class Rebuilder:
         )
         is_always_on = settings.idle_seconds is None and not owner.released
         due_at = ALWAYS if is_always_on else settings.config.due_at
-        listed = Listed(describe(self._registry.unlisted(record)), record.rested_at)
+        listed = Listed(describe(self._registry.unlisted(record)), record.rested_at, e2b=record.config.e2b)
         return Row(box_id, owner.epoch, due_at, False, listed, {})

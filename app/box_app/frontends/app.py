@@ -9,7 +9,8 @@ from litestar.types import ASGIApp, Receive, Send
 from box_app.base.spools import Spools
 from box_app.config.settings import Settings
 from box_app.facade import Facade
-from box_app.frontends import console, guest_api, rest, sprites
+from box_app.frontends import console, e2b, guest_api, rest, sprites
+from box_app.frontends.e2b.endpoint import E2B, is_for_e2b, is_into_a_sandbox, sandbox_at
 from box_app.frontends.http import dependencies, errors, forwarding, headers, spooling, validation
 from box_app.frontends.http.gate import Gate
 from box_app.frontends.http.responses import refuse
@@ -27,6 +28,7 @@ def create_app(facade: Facade, settings: Settings, spools: Spools) -> ASGIApp:
     # MCP's tools call the routes with the request's token. A box has none, so it gets only the routes.
     with_mcp = WithMcp(routes, partial(gate.authenticate, routes), MAX_BODY)
     urls = BoxUrls(facade, gate, settings.domain)
+    sandboxes = E2B(facade, gate, routes)
 
     async def dispatch(scope: Any, receive: Receive, send: Send) -> None:
         host = "".join(headers.values(scope["headers"], b"host"))
@@ -37,11 +39,16 @@ def create_app(facade: Facade, settings: Settings, spools: Spools) -> ASGIApp:
                 caller = await facade.access.by_host(opening.caller)
             except BoxError as error:
                 return await refuse(scope, send, error)
-            await gate.serve_as(caller, routes, scope, receive, send)
+            serving = sandboxes.serve_here if is_into_a_sandbox(scope) else routes
+            await gate.serve_as(caller, serving, scope, receive, send)
         elif opening:
             await urls.serve_passed_on(opening.box or "", scope, receive, send)
         elif (label := settings.domain.label_in(host)) is not None:
+            if name := sandbox_at(label, scope):
+                return await sandboxes.serve(scope, receive, send, name)
             await urls.serve(label, scope, receive, send)
+        elif is_for_e2b(scope):
+            await sandboxes.serve(scope, receive, send)
         else:
             await gate.authenticate(with_mcp, scope, receive, send)
 
@@ -51,7 +58,7 @@ def create_app(facade: Facade, settings: Settings, spools: Spools) -> ASGIApp:
 def create_router(facade: Facade, gate: Gate) -> Litestar:
     routing = [partial(forwarding.routing, facade)] if facade.routing.is_in_a_fleet else []
     return Litestar(
-        [*rest.ROUTES, *sprites.ROUTES, *console.ROUTES],
+        [*rest.ROUTES, *sprites.ROUTES, *e2b.ROUTES, *console.ROUTES],
         middleware=[*routing, gate.refusing_early],
         before_request=validation.check_body,
         dependencies=dependencies.providers(facade),

@@ -39,8 +39,8 @@ class Peers:
                 await self._ssh.pick(caller, link, request)
             case messages.Refused():
                 facade.access.check_early(caller, Rule("read", names_box=True), name)
-            case messages.Create(asked):
-                return await facade.boxes.create(caller, asked)
+            case messages.Create() | messages.CreateSandbox():
+                return await facade.boxes.create(caller, request.request)
             case messages.Import(asked_to_import):
                 return await facade.exports.import_box(caller, asked_to_import, passed_on(link, request))
             case messages.Delete(purge):

@@ -1,8 +1,10 @@
 """Bearer tokens. The catalog holds only their hashes."""
 
 import asyncio
+import base64
 import hashlib
 import itertools
+import re
 import secrets
 from collections.abc import Collection
 from pathlib import Path
@@ -18,7 +20,8 @@ from box_storage.archive.documents import Scope
 
 ADMIN = "admin"
 MAX_TOKENS = 1000
-TOKEN_PATTERN = r"\bbox_[A-Za-z0-9_-]{43}(?![A-Za-z0-9_-])"
+E2B_KEY_PATTERN = "e2b_[0-9a-f]{64}"
+TOKEN_PATTERN = rf"\b(?:box_[A-Za-z0-9_-]{{43}}|{E2B_KEY_PATTERN})(?![A-Za-z0-9_-])"
 
 
 class Tokens:
@@ -107,6 +110,14 @@ def is_admin(name: str) -> bool:
     return name.partition("@")[0] == ADMIN
 
 
+def as_e2b_key(token: str) -> str:
+    """The same bytes, in the only spelling that some of E2B's clients take."""
+    return f"e2b_{base64.urlsafe_b64decode(token.removeprefix('box_') + '=').hex()}"
+
+
 def digest(token: str) -> str:
+    """The same for both of a token's spellings."""
+    if re.fullmatch(E2B_KEY_PATTERN, token):
+        token = f"box_{base64.urlsafe_b64encode(bytes.fromhex(token[4:])).decode().rstrip('=')}"
     # Tokens are random and long, so a slow hash would add nothing.
     return hashlib.sha256(token.encode()).hexdigest()

@@ -11,9 +11,10 @@ from typing import Literal, NamedTuple
 from msgspec.structs import asdict, replace
 
 from box_app.base.clock import Clock
-from box_app.boxes import changes, policies, validation
+from box_app.boxes import changes, policies, sandboxes, validation
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
+from box_app.boxes.sandboxes import NewSandbox
 from box_app.catalog.records import BoxRecord, CheckpointRecord, Resources
 from box_app.checkpoints.history import History
 from box_app.checkpoints.snapshots import Snapshots
@@ -107,7 +108,8 @@ class Creator:
             source, _, checkpoint_id = request.source.partition("@")
             caller.require("manage", source)
             permissions.require_to_drive(caller, original := self._registry.get(source, caller.sees))
-            fork = Fork(names=[name], checkpoint=checkpoint_id or None)
+            with_memory = isinstance(request, NewSandbox) and request.with_memory
+            fork = Fork(names=[name], checkpoint=checkpoint_id or None, memory=with_memory)
             return (await self.fork(caller, original, fork, request, warn, starting))[0]
         with self._images.using(request.image or validation.DEFAULT_IMAGE) as image:
             defaults = validation.default_resources(least_disk=image.min_disk)
@@ -221,6 +223,8 @@ class Creator:
                             partial(validation.with_expiry, origin.settings, now=self._clock.now())
                         )
                     )
+                if config.sandbox:
+                    await box.apply(changes.Configure(partial(sandboxes.running, now=self._clock.now())))
                 await box.apply(changes.SetIntent(None))
             except Exception:
                 box.abandon()
@@ -345,4 +349,6 @@ def _allowed_config(caller: Caller, request: BoxSettings, base: Config, vouched:
     config = replace(config, network=tied(config.network, base.network, vouched))
     permissions.require_to_set_policy(caller, config.network, base.network)
     permissions.require_to_publish(caller, config, base)
+    if isinstance(request, NewSandbox):
+        config = replace(config, e2b=request.e2b, all_ports_public=request.all_ports_public)
     return changes.check_size(config)

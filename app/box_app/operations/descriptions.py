@@ -1,6 +1,7 @@
 """A box, as callers are told it. This never wakes it."""
 
 import asyncio
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -10,7 +11,8 @@ from box_app.checkpoints.points import Points
 from box_app.host.usage import Usage
 from box_app.power import activity, alarms
 from box_app.vms import outcomes
-from box_client.types import BoxInfo
+from box_client.types import BoxInfo, Sample
+from box_storage.archive.documents import Config
 
 LOOK_DEADLINE = 2
 
@@ -50,6 +52,8 @@ def describe(box: Box) -> BoxInfo:
         last_used_at=box.used_at,
         auto_wake=config.auto_wake,
         next_wake=alarms.next_wake(box),
+        all_ports_public=config.all_ports_public,
+        e2b=_to_e2b(config),
     )
 
 
@@ -60,6 +64,19 @@ async def inspect(box: Box, usage: Usage, points: Points) -> BoxInfo:
         await asyncio.wait(looks, timeout=LOOK_DEADLINE)
     size = await usage.size_on_host(box)
     return replace(describe(box), size_on_host=size, behind_seconds=await points.behind(box))
+
+
+async def samples(box: Box) -> list[Sample]:
+    """With a fresh one, if it is running."""
+    if box.is_ready:
+        await asyncio.wait([box.spawn("look", activity.look(box))], timeout=LOOK_DEADLINE)
+    return list(box.samples)
+
+
+def _to_e2b(config: Config) -> Literal["sandbox", "paused", "snapshot"] | None:
+    if config.sandbox:
+        return "paused" if config.sandbox.is_paused else "sandbox"
+    return "snapshot" if config.e2b else None
 
 
 def _notice(box: Box) -> str | None:

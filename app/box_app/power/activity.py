@@ -1,10 +1,14 @@
 """The rules for when a box is busy."""
 
 import time
+from datetime import timedelta
+
+from msgspec.structs import asdict
 
 from box_app.boxes.box import Box
 from box_app.boxes.running import Running
 from box_app.vms.control import HELD_UP, unless_held_up
+from box_client.types import Sample
 from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_hypervisor.guest_messages import Activity
 
@@ -14,6 +18,7 @@ SHORTEST_RATE_WINDOW = 0.9
 CONNECTION_QUIET = 600
 RECENT_INPUT = 60
 MAX_CONNECTIONS_SHOWN = 3
+SAMPLE_INTERVAL = timedelta(seconds=5)
 
 
 def look_interval(box: Box) -> float:
@@ -30,7 +35,7 @@ async def look(box: Box) -> None:
         return box.uses.touch()
     running.looked_at = box.clock.monotonic()
     try:
-        seen = await unless_held_up(box, guest.activity())
+        seen = await unless_held_up(box, guest.activity(with_gauges=_is_sample_due(box)))
     except (HypervisorError, GuestRefused, *HELD_UP):
         running.jobs = ["it is not answering"]
     else:
@@ -39,6 +44,9 @@ async def look(box: Box) -> None:
             *(f"a detached command is running: {command}" for command in seen.detached_commands),
         ]
         _measure_load(running, seen, box.clock.monotonic())
+        if seen.gauges and _is_sample_due(box):
+            cpus = (box.record.machine or box.record).cpus
+            box.samples.append(Sample(box.clock.now(), cpus, **asdict(seen.gauges)))
         if box.running is running and seen.disk_changed:
             box.mark_disk_changed()
     if _work(box):
@@ -66,6 +74,10 @@ def is_due_to_sleep(box: Box) -> bool:
     idle = box.record.idle_seconds
     is_quiet = box.running is not None and not reasons(box)
     return is_quiet and idle is not None and box.clock.monotonic() - box.uses.active_at >= idle
+
+
+def _is_sample_due(box: Box) -> bool:
+    return not box.samples or abs(box.clock.now() - box.samples[-1].at) >= SAMPLE_INTERVAL
 
 
 def _work(box: Box) -> list[str]:

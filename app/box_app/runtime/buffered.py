@@ -83,9 +83,9 @@ async def _run_detached(guests: Guests, box: Box, spec: Exec, outcome: Outcome) 
 
 @contextlib.asynccontextmanager
 async def _following(guests: Guests, box: Box, guest: Guest, session: Session) -> AsyncIterator[Command]:
-    channel, _ = await guest.attach(session.id)
+    channel, status = await guest.attach(session.id)
     with contextlib.closing(channel):
-        yield Command(guests, box, guest, channel, session.id, None)
+        yield Command(guests, box, guest, channel, session.id, status.pid, None)
 
 
 async def _keep_output(command: Command, outcome: Outcome) -> None:

@@ -59,6 +59,7 @@ class Command:
         guest: Guest,
         channel: Channel,
         label: str,
+        pid: int,
         terminal: Terminal | None,
         text: str = "",
         created_at: float | None = None,
@@ -67,6 +68,8 @@ class Command:
         """With `on_stuck`, the box may sleep under it. That hears why, if input fails to wake the box."""
         # Its session's id, if it is one.
         self.id = label
+        # As the box sees it, if it is a session. It is 0 if the program could not be started.
+        self.pid = pid
         self.terminal = terminal
         self.text = text
         self.created_at = time.time() if created_at is None else created_at
@@ -142,16 +145,20 @@ async def started(
             text = " ".join(words)[:MAX_TEXT]
             if on_stuck:
                 await keeping_awake.aclose()
-            yield Command(guests, box, guest, channel, label, spec.terminal, text, on_stuck=on_stuck)
+            yield Command(
+                guests, box, guest, channel, label, process.pid, spec.terminal, text, on_stuck=on_stuck
+            )
 
 
 @contextlib.asynccontextmanager
-async def attached(guests: Guests, box: Box, session_id: str, on_stuck: Messenger) -> AsyncIterator[Command]:
-    """Its output begins with what is recent. The box may sleep under a terminal."""
+async def attached(
+    guests: Guests, box: Box, session_id: str | int, on_stuck: Messenger, *, replay: bool = True
+) -> AsyncIterator[Command]:
+    """With `replay`, its output begins with what is recent. The box may sleep under a terminal."""
     async with contextlib.AsyncExitStack() as keeping_awake:
         guest = await keeping_awake.enter_async_context(guests.use(box, RUNNING))
-        channel, session = await guest.attach(session_id)
-        box.note("attach", session=session_id)
+        channel, session = await guest.attach(session_id, replay=replay)
+        box.note("attach", session=session.id)
         with contextlib.closing(channel):
             if session.tty:
                 await keeping_awake.aclose()
@@ -161,7 +168,8 @@ async def attached(guests: Guests, box: Box, session_id: str, on_stuck: Messenge
                 box,
                 guest,
                 channel,
-                session_id,
+                session.id,
+                session.pid,
                 terminal,
                 session.command,
                 session.created_at,

@@ -64,17 +64,20 @@ async def exists(guest: Guest, path: str, user: str | None) -> bool:
     return True
 
 
-async def make_folder(guest: Guest, path: str, user: str | None, mode: int | None) -> FileEntry:
-    return _entry((await _ask(guest, user, "make", path, "" if mode is None else f"{mode:o}"))[:FIELDS])
+async def make_folder(
+    guest: Guest, path: str, user: str | None, mode: int | None, owner: str | None
+) -> FileEntry:
+    octal = "" if mode is None else f"{mode:o}"
+    return _entry((await _ask(guest, user, "make", path, octal, owner or ""))[:FIELDS])
 
 
 async def list_folder(
-    guest: Guest, path: str, user: str | None, *, recursive: bool, after: str, limit: int
+    guest: Guest, path: str, user: str | None, *, depth: int, after: str, limit: int
 ) -> Listing:
     """What is not a folder holds nothing. `after` is a path within it, in hex, since names are bytes."""
     if len(after) > 2 * MAX_PATH or not re.fullmatch("(?:[0-9a-f]{2})*", after):
         raise Invalid("`after` must be the `next` of an earlier page.")
-    fields = await _ask(guest, user, "list", path, str(limit + 1), after, "all" if recursive else "top")
+    fields = await _ask(guest, user, "list", path, str(limit + 1), after, str(depth))
     itself, *held = (fields[n : n + FIELDS] for n in range(0, min(len(fields), FIELDS * (limit + 2)), FIELDS))
     following = held[limit - 1][0].removeprefix(itself[0]).lstrip(b"/").hex() if len(held) > limit else None
     # Many thousands would hold up other requests.

@@ -16,9 +16,11 @@ from box_hypervisor.guest import TREE_DEADLINE, Guest
 WORKING = "its files are being worked on"
 
 
-async def make_folder(box: Box, guest: Guest, path: str, user: str | None, mode: int | None) -> FileEntry:
+async def make_folder(
+    box: Box, guest: Guest, path: str, user: str | None, mode: int | None, owner: str | None
+) -> FileEntry:
     box.note("transfer", action="make folder", user=user, path=path)
-    return await entries.make_folder(guest, path, user, mode)
+    return await entries.make_folder(guest, path, user, mode, owner)
 
 
 async def delete(box: Box, guest: Guest, path: str, user: str | None, *, recursive: bool) -> None:

@@ -35,11 +35,17 @@ async def reading_file(
 
 
 async def write_file(
-    box: Box, guest: Guest, path: str, user: str | None, mode: int | None, content: AsyncIterable[bytes]
+    box: Box,
+    guest: Guest,
+    path: str,
+    user: str | None,
+    mode: int | None,
+    content: AsyncIterable[bytes],
+    owner: str | None,
 ) -> FileInfo:
     """If the content breaks off, the file stays as it was."""
     _note(box, guest, "write", path, user)
-    with contextlib.closing(await guest.write_file(checked(path), user, mode)) as channel:
+    with contextlib.closing(await guest.write_file(checked(path), user, mode, owner)) as channel:
         await feed(channel, content)
         written = await channel.receive(FileStatus)
     if mode is not None and mode & ~written.mode & trees.SET_ID:  # Writing to a file clears these.

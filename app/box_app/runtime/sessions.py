@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+from collections.abc import AsyncIterable
 from datetime import UTC, datetime
 
+import msgspec
 from msgspec.structs import replace
 
 from box_app.boxes import validation
@@ -12,11 +14,13 @@ from box_app.runtime import commands
 from box_app.runtime.guests import Guests
 from box_app.vms import audit_details
 from box_client.errors import Invalid, NotFound
-from box_client.types import KillSession, SessionInfo, SessionOutput, StartSession
-from box_hypervisor.guest_messages import Exit, SessionStatus
+from box_client.types import KillSession, ProcessInfo, SessionInfo, SessionOutput, StartSession
+from box_hypervisor.guest_messages import Done, Exit, SessionStatus, Terminal
 
 LOOKING = "its sessions are being looked at"
 MAX_GRACE = 600
+# Each key of a terminal may be a request of its own.
+INPUT_NOTED_EVERY = 600
 MAX_OUTPUT = 256 << 10
 # Nothing marks the end of what a session has kept, so it is read until it pauses, or for so long.
 PAUSE, LONGEST_REPLAY = 0.5, 3
@@ -25,7 +29,8 @@ PAUSE, LONGEST_REPLAY = 0.5, 3
 async def start(guests: Guests, box: Box, request: StartSession) -> SessionInfo:
     if request.command is None and not request.tty:
         raise Invalid("Give a command, or set `tty` for a login shell.")
-    spec = replace(commands.specify(request), session=(session := commands.new_session()))
+    session = replace(commands.new_session(), keeps_input=request.stdin)
+    spec = replace(commands.specify(request), session=session)
     audit_details.command(box, spec)
     async with guests.use(box, commands.RUNNING) as guest:
         await guest.start_detached(await commands.located(guest, spec))
@@ -64,7 +69,35 @@ async def output(guests: Guests, box: Box, session_id: str, seconds: float) -> S
     return SessionOutput(_describe(status), recent.decode(errors="replace"))
 
 
-async def kill(guests: Guests, box: Box, session_id: str, request: KillSession) -> SessionInfo:
+async def processes(guests: Guests, box: Box) -> list[ProcessInfo]:
+    if box.record.machine is None and not box.is_busy:
+        return []
+    async with guests.use(box, LOOKING) as guest:
+        return msgspec.convert(await guest.processes(), list[ProcessInfo], from_attributes=True)
+
+
+async def send_input(
+    guests: Guests,
+    box: Box,
+    session_id: str | int,
+    content: AsyncIterable[bytes] | None,
+    terminal: Terminal | None,
+    close: bool,
+) -> None:
+    if content:
+        box.trail.note_unless_recent("attach", {"session": session_id}, INPUT_NOTED_EVERY)
+    async with guests.use(box, commands.RUNNING) as guest:
+        with contextlib.closing(await guest.feed(session_id, terminal, close)) as channel:
+            if content:
+                async for data in content:
+                    box.uses.note_input()
+                    if not await channel.write(data):
+                        break
+            channel.write_eof()
+            await channel.receive(Done)
+
+
+async def kill(guests: Guests, box: Box, session_id: str | int, request: KillSession) -> SessionInfo:
     number = None if request.signal is None else validation.signal_number(request.signal)
     grace = validation.seconds(request.grace, "The grace", most=MAX_GRACE)
     box.note("signal", session=session_id, signal=request.signal)

@@ -11,7 +11,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from box_client.errors import BoxError
-from box_client.mcp import box_tools, checkpoint_tools, excerpts, file_tools, process_tools
+from box_client.mcp import box_tools, checkpoint_tools, code_tools, excerpts, file_tools, process_tools
 from box_client.mcp.server import Server
 from box_client.mcp.shared import caller as caller
 
@@ -34,6 +34,7 @@ TOOLS: dict[Tool, ToolAnnotations] = {
     box_tools.fork: ADDS,
     box_tools.delete: REPLACES,
     process_tools.run: DOES_ANYTHING,
+    code_tools.run_code: DOES_ANYTHING,
     process_tools.serve: DOES_ANYTHING,
     process_tools.sessions: REPLACES,
     file_tools.read: LOOKS,

@@ -62,3 +62,4 @@ class TokenInfo(Struct):
 
 class NewToken(TokenInfo):
     token: Annotated[str, Meta(description="Null for one that is granted to a box")] | None
+    e2b_key: Annotated[str, Meta(description="The same token, spelt as E2B's keys are")] | None = None

@@ -107,6 +107,11 @@ class BoxInfo(Struct):
     public_ports: Annotated[list[int], Meta(description="Those whose own URLs need no token")] = []
     auto_wake: Annotated[bool, Meta(description="Whether it wakes for its own schedule")] = True
     next_wake: Annotated[NextWake, Meta(description="A timed wake, or a job of its own")] | None = None
+    all_ports_public: Annotated[bool, Meta(description="No port's own URL needs a token")] = False
+    e2b: (
+        Annotated[Literal["sandbox", "paused", "snapshot"], Meta(description="What it is to E2B's API")]
+        | None
+    ) = None
 
 
 class BoxUsage(Struct):
@@ -115,6 +120,19 @@ class BoxUsage(Struct):
     memory: Annotated[int, Meta(description="Bytes of RAM in use; none unless it is running")]
     disk: Annotated[int, Meta(description="Bytes of disk, checkpoints and saved RAM; up to 15 s old")]
     resting_since: Annotated[datetime, Meta(description="When it last stopped running")] | None
+
+
+class Sample(Struct, frozen=True):
+    """What a box says that it is using. Sizes are in bytes."""
+
+    at: datetime
+    cpus: int
+    cpu_percent: Annotated[float, Meta(description="Of all its CPUs, since the sample before")]
+    memory_total: int
+    memory_used: Annotated[int, Meta(description="Without the cache")]
+    memory_cached: int
+    disk_total: int
+    disk_used: int
 
 
 class Fork(Request):

@@ -38,6 +38,7 @@ class StartSession(Request):
     cwd: str | None = None
     env: dict[str, str] = {}
     timeout: Duration | None = None
+    stdin: Annotated[bool, Meta(description="Leave its input open, for later")] = False
     tty: bool = False
     rows: Annotated[int, Meta(ge=0, le=65535)] = 24
     cols: Annotated[int, Meta(ge=0, le=65535)] = 80
@@ -58,6 +59,22 @@ class SessionInfo(Struct):
 class SessionOutput(Struct):
     session: SessionInfo
     output: Annotated[str, Meta(description="The last 256 KiB of its stdout and stderr, together")]
+
+
+class Launch(Struct):
+    id: Annotated[str, Meta(description="The session's")]
+    command: Annotated[str | list[str], Meta(description="Null for a login shell")] | None
+    cwd: str | None
+    env: dict[str, str]
+
+
+class ProcessInfo(Struct):
+    pid: int
+    parent: Annotated[int, Meta(description="Null for one that Box started")] | None
+    user: str
+    command: Annotated[list[str], Meta(description="What it is running now, up to 4 KiB of it")]
+    memory: Annotated[int, Meta(description="Bytes of RAM")]
+    session: Annotated[Launch, Meta(description="How it was started, if it is a session")] | None
 
 
 class KillSession(Request):

@@ -38,3 +38,29 @@ class MoveFile(Request):
     target: Annotated[str, Meta(description="Its new path, and not a folder to go into")] = field(name="to")
     replace: Annotated[bool, Meta(description="Replace a file or an empty folder that is there")] = False
     user: str | None = None
+
+
+class StartWatch(Request):
+    path: Annotated[str, Meta(description="A folder")]
+    recursive: bool = False
+    user: str | None = None
+
+
+class WatchInfo(Struct):
+    id: str
+    path: Annotated[str, Meta(description="Absolute, and with no links in it")]
+
+
+class FileChange(Struct):
+    kind: Annotated[
+        Literal["created", "written", "removed", "moved", "attributes"],
+        Meta(description="A rename is `moved` for the old name, and `created` for the new"),
+    ]
+    name: Annotated[str, Meta(description="Its path within the folder")]
+
+
+class FileChanges(Struct):
+    path: Annotated[str, Meta(description="The folder that is watched")]
+    changes: Annotated[list[FileChange], Meta(description="Oldest first")]
+    more: Annotated[bool, Meta(description="Others are waiting to be read")]
+    lost: Annotated[bool, Meta(description="Some were dropped, because too many were left unread")]

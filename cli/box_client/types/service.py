@@ -67,3 +67,4 @@ class Status(Struct):
     warnings: list[str]
     host: Annotated[str, Meta(description="The name of the host that answers")] = ""
     fleet: FleetStatus | None = None
+    e2b_url: Annotated[str, Meta(description="For both E2B_API_URL and E2B_SANDBOX_URL")] = ""

@@ -107,6 +107,36 @@ class Authority(Struct, frozen=True):
     certificate: str
 
 
+Seconds = Annotated[float, Meta(ge=0, le=1 << 32)]
+
+
+class Sandbox(Struct, frozen=True, tag="sandbox"):
+    """What E2B's API knows of a box that was made through it."""
+
+    template: str
+    metadata: dict[str, str] = {}
+    on_timeout: Literal["delete", "sleep", "stop"] = "delete"
+    # How long it was last given to run. The box's `expires_at` or `pauses_at` says until when.
+    timeout: Seconds = 300
+    pauses_at: Moment | None = None
+    is_paused: bool = False
+    auto_resume: bool = False
+    # How long it may stay paused before it is deleted.
+    retention: Seconds | None = None
+    # Its owner has taken its expiry away, so only a new timeout or retention gives it another.
+    is_kept: bool = False
+    # The names of the tokens that were last given access to it.
+    holders: list[str] = []
+
+
+class SandboxSnapshot(Struct, frozen=True, tag="snapshot"):
+    """Marks a box that only stands by, for sandboxes to be forked from."""
+
+    name: str | None
+    sandbox: Name
+    has_memory: bool
+
+
 class Config(Struct, frozen=True):
     """What a box has been told to do. It is no part of a checkpoint, so a restore leaves it as it is."""
 
@@ -129,6 +159,18 @@ class Config(Struct, frozen=True):
     expires_at: Moment | None = None
     auto_wake: bool = True
     alarm: Alarm | None = None
+    all_ports_public: bool = False
+    e2b: Sandbox | SandboxSnapshot | None = None
+
+    @property
+    def sandbox(self) -> Sandbox | None:
+        return self.e2b if isinstance(self.e2b, Sandbox) else None
+
+    @property
+    def times_out_at(self) -> datetime | None:
+        """When it is to be deleted or, as a sandbox, paused."""
+        pauses_at = self.sandbox.pauses_at if self.sandbox else None
+        return min(filter(None, [self.expires_at, pauses_at]), default=None)
 
     @property
     def first_wake_at(self) -> datetime | None:
@@ -137,17 +179,20 @@ class Config(Struct, frozen=True):
 
     @property
     def due_at(self) -> datetime | None:
-        """When some host must next have the box, to wake it or to delete it."""
-        return min(filter(None, [self.first_wake_at, self.expires_at]), default=None)
+        """When some host must next have the box, to wake, pause or delete it."""
+        return min(filter(None, [self.first_wake_at, self.times_out_at]), default=None)
 
     def is_public(self, port: int | None) -> bool:
-        return self.public if port is None else port in self.public_ports
+        return self.public if port is None else self.all_ports_public or port in self.public_ports
 
     def for_a_copy(self) -> "Config":
         """A copy is seen by nobody, and does nothing, until its owner says so."""
-        return msgspec.structs.replace(
-            self, public=False, public_ports=[], wakes=[], alarm=None, expires_at=None
-        )
+        private = msgspec.structs.replace(self, public=False, public_ports=[], all_ports_public=False)
+        return msgspec.structs.replace(private, wakes=[], alarm=None, expires_at=None, e2b=None)
+
+    def without_expiry(self) -> "Config":
+        e2b = msgspec.structs.replace(self.sandbox, is_kept=True) if self.sandbox else self.e2b
+        return msgspec.structs.replace(self, expires_at=None, e2b=e2b)
 
     def has_expired(self, now: datetime) -> bool:
         return self.expires_at is not None and self.expires_at <= now
@@ -279,6 +324,7 @@ class Owner(Document, frozen=True, kw_only=True):
         moments = [
             *(self.deleted_at, self.settings.created_at, self.settings.used_at),
             self.settings.config.expires_at,
+            sandbox.pauses_at if (sandbox := self.settings.config.sandbox) else None,
             *((alarm.at, alarm.wake_at) if (alarm := self.settings.config.alarm) else ()),
             *(wake.next_at for wake in self.settings.config.wakes),
             *(entry.created_at for entry in self.checkpoints.values()),

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw, Struct
 
 from box_app.boxes.labels import Chosen
+from box_app.boxes.sandboxes import NewSandbox
 from box_app.features.neighbours import Visit
 from box_client import types
 from box_hypervisor.guest_messages import Terminal
@@ -73,6 +74,10 @@ class Event(Message):
 
 class Create(Message):
     request: types.CreateBox
+
+
+class CreateSandbox(Message):
+    request: NewSandbox
 
 
 class Import(Message):

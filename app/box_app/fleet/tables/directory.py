@@ -14,6 +14,7 @@ from box_app.boxes.names import Span
 from box_app.fleet.tables.database import LONG_DEADLINE, Connection, Database
 from box_app.fleet.tables.sealing import Sealing
 from box_client.types import BoxInfo, State
+from box_storage.archive.documents import Sandbox, SandboxSnapshot
 
 # The `due_at` of a box that is meant to be running at all times.
 ALWAYS = datetime(2000, 1, 1, tzinfo=UTC)
@@ -29,6 +30,7 @@ class Listed(Struct, frozen=True):
     rested_at: datetime
     # Whether it is at rest, and its disk is the same as its checkpoint.
     is_saved: bool = False
+    e2b: Sandbox | SandboxSnapshot | None = None
 
 
 class Row(NamedTuple):

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 Headers = list[tuple[bytes, bytes]]
+# What E2B's clients send to a sandbox's private ports.
+TRAFFIC_PASS = b"e2b-traffic-access-token"
 
 
 def values(headers: Headers, name: bytes) -> list[str]:

@@ -2,9 +2,11 @@
 
 from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import AbstractAsyncContextManager, aclosing
-from typing import Any
+from typing import Any, NoReturn
 
 from litestar.response import Stream
+
+from box_client.errors import Invalid
 
 BYTES = "application/octet-stream"
 
@@ -23,6 +25,13 @@ async def streamed(content: AsyncGenerator[bytes], media_type: str) -> Stream:
     """`content` first yields nothing, once it has opened: until then an error can have its own status."""
     await anext(content)
     return _ClosingStream(content, media_type)
+
+
+async def notice_disconnect(receive: Any) -> NoReturn:
+    """For a request whose body has been read."""
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    raise Invalid("The request broke off.")
 
 
 class _ClosingStream(Stream):

@@ -12,11 +12,13 @@ from box_app.frontends.rest import (
     fleet,
     host,
     images,
+    interpreter,
     network,
     ports,
     services,
     sessions,
     wakes,
+    watches,
 )
 
 SUBJECTS = (
@@ -28,7 +30,9 @@ SUBJECTS = (
     exports,
     exec,
     sessions,
+    interpreter,
     files,
+    watches,
     fleet,
     services,
     wakes,

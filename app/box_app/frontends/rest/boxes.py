@@ -46,6 +46,12 @@ async def info(facade: FacadeDep, caller: CallerDep, name: FromPath[str]) -> typ
     return await facade.boxes.inspect(caller, name)
 
 
+@get(f"{BOX}/metrics", needs=BoxCalls.metrics)
+async def metrics(facade: FacadeDep, caller: CallerDep, name: FromPath[str]) -> list[types.Sample]:
+    """The last 240 samples of its CPUs, memory and disk, oldest first. Never wakes the box."""
+    return await facade.boxes.metrics(caller, name)
+
+
 @patch(BOX, needs=BoxCalls.change)
 async def change(
     facade: FacadeDep, caller: CallerDep, name: FromPath[str], data: JSONBody[types.BoxSettings]
@@ -130,6 +136,7 @@ ROUTES = [
     create,
     list_boxes,
     info,
+    metrics,
     change,
     delete_box,
     delete_boxes,

@@ -1,7 +1,7 @@
 """Routes that run commands: one plain call, and a WebSocket for streams and terminals."""
 
 import contextlib
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 from litestar import WebSocket, post, websocket
@@ -13,6 +13,7 @@ from box_app.base.tasks import first_of
 from box_app.facade.commands import CommandCalls
 from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.http.exec_query import ExecQuery, request_in_query
+from box_app.frontends.http.streaming import notice_disconnect
 from box_app.frontends.http.websockets import Socket
 from box_app.frontends.rest.boxes import BOX
 from box_app.frontends.rest.exec_result import send_outcome
@@ -35,16 +36,10 @@ async def run(
     async def answer(scope: Any, receive: Any, send: Any) -> None:
         async with contextlib.AsyncExitStack() as until_sent:
             running = until_sent.enter_async_context(facade.commands.run(caller, name, data))
-            outcome = await (running if data.detach else first_of(running, _notice_disconnect(receive)))
+            outcome = await (running if data.detach else first_of(running, notice_disconnect(receive)))
             await send_outcome(scope, send, outcome, data.encoding)
 
     return answer
-
-
-async def _notice_disconnect(receive: Any) -> NoReturn:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-    raise Invalid("The request broke off.")
 
 
 @websocket(f"{BOX}/exec", query=StreamQuery, needs=CommandCalls.start)

@@ -1,7 +1,10 @@
 """Routes about the service as a whole."""
 
-from litestar import get, post, put
+from typing import Any
+
+from litestar import Request, get, post, put
 from litestar.params import FromQuery, JSONBody
+from msgspec.structs import replace
 
 from box_app.base import metrics
 from box_app.facade.boxes import BoxCalls
@@ -19,8 +22,12 @@ async def health(facade: FacadeDep) -> dict[str, str]:
 
 
 @get("/v1/status", needs=HostCalls.status)
-async def status(facade: FacadeDep, caller: CallerDep) -> types.Status:
-    return await facade.host.status(caller)
+async def status(facade: FacadeDep, caller: CallerDep, request: Request[Any, Any, Any]) -> types.Status:
+    """Its `e2b_url` is the address that this request was sent to, which may be a proxy's."""
+    found = await facade.host.status(caller)
+    is_secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
+    host = request.headers.get("host")
+    return replace(found, e2b_url=f"{'https' if is_secure else 'http'}://{host}" if host else found.url)
 
 
 @get("/metrics", media_type=metrics.MEDIA_TYPE, needs=HostCalls.metrics)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from litestar import WebSocket, get, post, websocket
+from litestar import Request, WebSocket, get, post, put, websocket
 from litestar.params import FromPath, FromQuery, JSONBody
 
 from box_app.facade.commands import CommandCalls
@@ -10,7 +10,7 @@ from box_app.facade.types import seconds
 from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.http.websockets import Socket
 from box_app.frontends.rest.boxes import BOX
-from box_client.types import KillSession, SessionInfo, SessionOutput, StartSession
+from box_client.types import KillSession, ProcessInfo, SessionInfo, SessionOutput, StartSession
 
 SESSION = f"{BOX}/sessions/{{id:str}}"
 MAX_WAIT = 600
@@ -48,6 +48,25 @@ async def kill_session(
     return await facade.commands.kill_session(caller, name, id, data or KillSession())
 
 
+@put(f"{SESSION}/input", status_code=204, request_max_body_size=None, needs=CommandCalls.send_input)
+async def send_input(
+    facade: FacadeDep,
+    caller: CallerDep,
+    request: Request[Any, Any, Any],
+    name: FromPath[str],
+    id: FromPath[str],
+    close: FromQuery[bool] = False,
+) -> None:
+    """The body goes to the session's terminal, or to its input if that is open. `close` then ends that."""
+    await facade.commands.send_input(caller, name, id, request.stream(), close=close)
+
+
+@get(f"{BOX}/processes", needs=CommandCalls.list_processes)
+async def list_processes(facade: FacadeDep, caller: CallerDep, name: FromPath[str]) -> list[ProcessInfo]:
+    """All that are running in the box. Wakes a sleeping box."""
+    return await facade.commands.list_processes(caller, name)
+
+
 @websocket(SESSION, needs=CommandCalls.attach)
 async def attach(
     facade: FacadeDep,
@@ -64,4 +83,4 @@ async def attach(
     await client.serve(carry())
 
 
-ROUTES = [start_session, list_sessions, read_session, kill_session, attach]
+ROUTES = [start_session, list_sessions, read_session, kill_session, send_input, list_processes, attach]

@@ -99,7 +99,8 @@ class BoxUrls:
         # A bearer token of another shape is for the server in the box, and is no failed login.
         offered = [*headers.values(given, filtering.TOKEN_HEADER), *headers.bearer_tokens(given)]
         token = next((each for each in offered if filtering.TOKEN.search(each.encode("latin-1"))), None)
-        return self._facade.access.visitor(site, address_of(scope), cookies, token)
+        passes = headers.values(given, headers.TRAFFIC_PASS)
+        return self._facade.access.visitor(site, address_of(scope), cookies, token, passes)
 
     async def _is_from_own_page(self, site: Site, scope: Any) -> bool:
         """At any of the box's URLs, or follows a link. A browser would let one box use another's cookie."""

@@ -4,13 +4,20 @@ import re
 from collections.abc import Iterable
 
 from box_app.facade.types import TOKEN_PATTERN
-from box_app.frontends.http.headers import Headers, cookies, values
+from box_app.frontends.http.headers import TRAFFIC_PASS, Headers, cookies, values
 
 COOKIE = b"box_login"
 # For a server in the box that needs Authorization for itself.
 TOKEN_HEADER = b"x-box-token"
 HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
-NOT_FOR_THE_BOX = {TOKEN_HEADER, b"proxy-authorization", b"proxy-connection", b"expect", b"forwarded"}
+NOT_FOR_THE_BOX = {
+    TOKEN_HEADER,
+    TRAFFIC_PASS,
+    b"proxy-authorization",
+    b"proxy-connection",
+    b"expect",
+    b"forwarded",
+}
 TOKEN = re.compile(TOKEN_PATTERN.encode())
 
 

@@ -24,7 +24,7 @@ def main(action: str, path: str, *arguments: str) -> None:
         if action == "list" and stat.S_ISDIR(status.st_mode):
             most, after, depth = arguments
             start = bytes.fromhex(after).split(b"/") if after else []
-            held = _under(os.fsencode(path), start, int(most), depth == "all")
+            held = _under(os.fsencode(path), start, int(most), int(depth))
             for _, (found, status) in zip(range(int(most)), held, strict=False):
                 describe(os.fsdecode(found), status)
     except OSError as error:
@@ -38,15 +38,28 @@ def _parts(path: str) -> list[str]:
     return [part for part in os.path.join(os.getcwd(), path).split("/") if part not in ("", ".")]
 
 
-def _make_folder(path: str, mode: str) -> None:
+def _make_folder(path: str, mode: str, owner: str) -> None:
     if os.path.isdir(path):
         return
     if os.path.lexists(path.rstrip("/")):
         raise OSError(errno.EEXIST, "Something other than a folder is there", path)
+    ids, parts = _ids_of(owner) if owner else None, _parts(path)
+    steps = ["/" + "/".join(parts[: n + 1]) for n in range(len(parts))]
+    missing = [each for each in steps if not os.path.exists(each) and ".." not in each.split("/")]
     os.makedirs(path, int(mode or "777", 8) & 0o777, exist_ok=True)
+    if ids:
+        for each in missing:
+            os.chown(each, *ids, follow_symlinks=False)
     if mode:
         os.chmod(path, int(mode, 8))
     os.sync()
+
+
+def _ids_of(user: str) -> tuple[int, int]:
+    for uid, row in accounts("/etc/passwd").items():
+        if user in (row[0], row[2]) and row[3].isdecimal():
+            return uid, int(row[3])
+    raise OSError(errno.EINVAL, "There is no such user in this box", user)
 
 
 class _Describer:
@@ -64,7 +77,7 @@ class _Describer:
 
 
 def _under(
-    folder: bytes, after: list[bytes], batch: int, recursive: bool
+    folder: bytes, after: list[bytes], batch: int, depth: int
 ) -> Iterator[tuple[bytes, os.stat_result]]:
     """What comes after the path whose parts are `after`. It follows no links, and passes over what goes."""
     for name in _names(folder, after[0] if after else b"", batch):
@@ -73,8 +86,8 @@ def _under(
             status = os.lstat(path := os.path.join(folder, name))
             if not is_listed:
                 yield path, status
-            if recursive and stat.S_ISDIR(status.st_mode):
-                yield from _under(path, after[1:] if is_listed else [], batch, True)
+            if depth > 1 and stat.S_ISDIR(status.st_mode):
+                yield from _under(path, after[1:] if is_listed else [], batch, depth - 1)
         except FileNotFoundError:
             pass
 
