@@ -86,10 +86,10 @@ class Builder:
         recipe = debian.IMAGES[name]
 
         def build(folder: Path) -> None:
-            self._progress(f"Installing the {name} image's packages (once; this takes a minute or two)")
+            self._progress(f"Installing the {name} image's packages (once; this takes a few minutes)")
             debian.bootstrap(recipe, self._apt_sources(), folder / "root.tar")
             self._progress(f"Packing the {name} image")
-            debian.pack([folder / "root.tar"], folder / "disk", IMAGE_SIZE, IMAGE_OPTIONS)
+            debian.pack([folder / "root.tar"], folder / "disk", min_disk(name), IMAGE_OPTIONS)
             (folder / "root.tar").unlink()
             _record_digest(folder / "disk")
 
@@ -122,6 +122,11 @@ class Builder:
         agent.unlink()
         for path in list(folder.iterdir()):
             _record_digest(path)
+
+
+def min_disk(name: str) -> int:
+    """The smallest disk that a box of that built-in image can have."""
+    return debian.IMAGES[name].size or IMAGE_SIZE
 
 
 def make_empty_disk(path: Path) -> None:

@@ -1,12 +1,15 @@
 """Turns lists of Debian packages into ext4 images, without mounting anything."""
 
 import os
+import shlex
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from box_images import wheels
 from box_images.programs import run
+from box_images.wheels import Wheel
 
 SUITE = "trixie"
 SCRIPTS = Path(__file__).parent / "scripts"
@@ -20,13 +23,19 @@ class Recipe:
     setup_script: str
     # The recipe whose set-up runs first.
     after: "Recipe | None" = field(default=None, repr=False)
+    wheels: tuple[Wheel, ...] = field(default=(), repr=False)
+    # Who runs commands, if not the guest agent's usual choice.
+    user: str | None = field(default=None, repr=False)
+    # The size of its disk, if the usual smallest one cannot hold it.
+    size: int | None = field(default=None, repr=False)
 
     def setup(self) -> str:
         return (self.after.setup() if self.after else "") + (SCRIPTS / self.setup_script).read_text()
 
     def describe(self) -> str:
         """Everything that decides what the recipe builds."""
-        return f"{SUITE} {self!r} {self.setup()}"
+        extras = "".join(f" {extra}" for extra in (self.wheels, self.size) if extra)
+        return f"{SUITE} {self!r} {self.setup()}{extras}"
 
 
 TOOLS = Recipe(
@@ -55,17 +64,44 @@ PACKAGES = (
 # Satisfies cron without bringing systemd.
 DEBIAN = Recipe("minbase", (*PACKAGES, "systemd-standalone-sysusers"), "debian-setup.sh")
 
+BASE = Recipe(DEBIAN.variant, (*DEBIAN.packages, "yarnpkg", "gh"), "base-setup.sh", after=DEBIAN, user="user")
+
+PYTHON_LIBRARIES = (
+    *("ipykernel", "jupyter-client", "numpy", "pandas", "matplotlib", "scipy", "seaborn", "sklearn"),
+    *("sympy", "pil", "openpyxl", "xlrd", "docx", "requests", "aiohttp", "bs4", "lxml", "yaml"),
+    *("plotly", "networkx", "tabulate", "jinja2", "tqdm", "pytest", "pydantic"),
+)
+CODE_INTERPRETER = Recipe(
+    BASE.variant,
+    # Without OpenBLAS, numpy gets the reference BLAS, which is many times slower.
+    (*BASE.packages, "libopenblas0-pthread", *(f"python3-{name}" for name in PYTHON_LIBRARIES)),
+    "interpreter-setup.sh",
+    after=BASE,
+    wheels=(
+        # It has a Jupyter kernel for JavaScript and TypeScript.
+        Wheel("deno", "2.9.10", "566703b777f84e58031c46df743d02f98d76ddd25af11081b65ee103599a8dee"),
+        Wheel("e2b-charts", "1.1.0", "0581d39cb1410e2a103f07a1d9a614dd5852aba42767cd498f4ea6c0930f2cd9"),
+    ),
+    user=BASE.user,
+    size=4 << 30,
+)
+
 IMAGES = {
     "debian": DEBIAN,
     # Without D-Bus, only root can ask systemctl anything.
     "debian-systemd": Recipe(
         DEBIAN.variant, (*PACKAGES, "systemd-sysv", "dbus"), "systemd-setup.sh", after=DEBIAN
     ),
+    "base": BASE,
+    "code-interpreter": CODE_INTERPRETER,
 }
 
 
 def bootstrap(recipe: Recipe, sources: Sequence[str], tarball: Path) -> None:
     """Installs the recipe from `sources` (apt lines; none means mmdebstrap's default mirror)."""
+    unpacked = tarball.with_name("wheels.tar")
+    if recipe.wheels:
+        wheels.pack(recipe.wheels, unpacked)
     run(
         "mmdebstrap",
         "--architectures=amd64",
@@ -75,12 +111,14 @@ def bootstrap(recipe: Recipe, sources: Sequence[str], tarball: Path) -> None:
         '--aptopt=Acquire::Retries "3"',
         # Mirrors that serve a snapshot of Debian keep release files past their date.
         '--aptopt=Acquire::Check-Valid-Until "false"',
+        *([f"--customize-hook=tar-in {shlex.quote(str(unpacked))} /"] if recipe.wheels else []),
         '--customize-hook=chroot "$1" sh -c "$BOX_SETUP"',
         SUITE,
         tarball,
         *sources,
         env={"BOX_SETUP": recipe.setup(), "INITRD": "No"},
     )
+    unpacked.unlink(missing_ok=True)
 
 
 def pack(tarballs: Sequence[Path], image: Path, size: int, options: Sequence[str]) -> None:

@@ -3,15 +3,15 @@
 import stat
 from pathlib import Path
 
-from box_images import cache
-from box_images.builder import IMAGE_SIZE, BootFiles, _record_digest, built
+from box_images import cache, debian
+from box_images.builder import BootFiles, _record_digest, built, min_disk
 from tests.fake.machine.devices import File
 from tests.fake.machine.places import HOST_PROGRAMS
 from tests.fake.machine.store import MAGIC, Entry, Store
 
 AGENT = 1000
 FOLDERS = """
-    .box dev etc/alternatives etc/apt/sources.list.d etc/profile.d etc/ssl/certs home/agent mnt opt proc
+    .box dev etc/alternatives etc/apt/sources.list.d etc/profile.d etc/ssl/certs mnt opt proc
     root run sbin srv tmp usr/local/bin usr/local/sbin usr/local/share var/lib var/log var/tmp workspace
 """
 LINKS = {
@@ -38,22 +38,22 @@ FILES = {
 }
 
 
-def _entries():
+def _entries(user):
     entries = {}
 
     def add(name, mode, content=""):
-        owner = AGENT if name in ("home/agent", "workspace") else 0
+        owner = AGENT if name in (f"home/{user}", "workspace") else 0
         size = len(content) if stat.S_ISREG(mode) else 0
         entries[f"./{name}".removesuffix("/.")] = Entry(mode, owner, owner, size=size, content=content)
 
-    for folder in map(Path, FOLDERS.split()):
+    for folder in map(Path, [*FOLDERS.split(), f"home/{user}"]):
         for each in (*reversed(folder.parents), folder):
             add(str(each), stat.S_IFDIR | (0o1777 if each.name == "tmp" else 0o755))
     entries["./root"] = Entry(stat.S_IFDIR | 0o700)
     for name, target in LINKS.items():
         add(name, stat.S_IFLNK | 0o777, target)
     for name, text in FILES.items():
-        add(name, stat.S_IFREG | (0o755 if text.startswith("#!") else 0o644), text)
+        add(name, stat.S_IFREG | (0o755 if text.startswith("#!") else 0o644), text.replace("agent", user))
     entries["./etc/shadow"] = entries["./etc/shadow"]._replace(mode=stat.S_IFREG | 0o640)
     return entries
 
@@ -77,10 +77,10 @@ class FakeBuilder:
     def image(self, name, disk_size):
         def build(folder):
             with (folder / "disk").open("w+b") as disk:
-                disk.truncate(IMAGE_SIZE)
+                disk.truncate(size)
                 Store(File(disk)).commit(entries)
             _record_digest(folder / "disk")
 
-        entries = _entries()
-        disk = cache.entry(self._folder, "image-fake", f"with digests {MAGIC} {entries}", build) / "disk"
-        return built(disk)
+        entries, size = _entries(debian.IMAGES[name].user or "agent"), min_disk(name)
+        inputs = f"with digests {MAGIC} {size} {entries}"
+        return built(cache.entry(self._folder, "image-fake", inputs, build) / "disk")

@@ -16,7 +16,7 @@ from box_app.host import image_library
 from box_app.host.image_library import ImageLibrary
 from box_app.replication.archives import Archives
 from box_app.replication.image_backup import ImageBackup, download
-from box_client.errors import BucketFailed, Busy, Invalid, NameTaken, NotFound
+from box_client.errors import BucketFailed, Busy, Invalid, NameTaken
 from box_client.types import ImageInfo
 from box_storage.archive.archive import images_key
 from box_storage.archive.documents import Content, Images, StoredImage
@@ -92,11 +92,13 @@ class FleetImages:
 
     async def require_known(self, name: str) -> ImageRecord | None:
         """None for a built-in one."""
-        if image_library.is_built_in(name):
+        if name.lower() in image_library.RESERVED:
             return None
         await self._replica.catch_up()
         if image := self._shared.get(name.lower()):
             return image.record
+        if image_library.is_built_in(name):
+            return None
         raise Invalid(image_library.not_found(name, self._shared))
 
     async def fetch(self, name: str) -> None:
@@ -105,13 +107,12 @@ class FleetImages:
         while record and not any(_is_same(record, own) for own in self._library.records()):
             await self._fetching.run(record.name, partial(self._download, self._shared[record.name]))
             record = await self.require_known(name)
+        if record is None and any(own.name == name.lower() for own in self._library.records()):
+            await self.reconcile()  # A copy of one that the fleet has removed would hide the built-in one.
 
     async def remove(self, name: str) -> None:
-        if image_library.is_built_in(name):
-            return await self._library.remove(name)  # It says why not.
         await self._replica.refresh()
-        if (name := name.lower()) not in self._shared:
-            raise NotFound(image_library.not_found(name, self._shared))
+        image_library.require_removable(name := name.lower(), self._shared)
         await self._replica.change({("image", name): None})
         await self._pin(name, None)
         await self.reconcile()

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -22,7 +22,7 @@ from box_client.errors import Busy, DiskFull, Invalid, NameTaken, NotFound
 from box_client.types import ImageInfo
 from box_client.units import format_size
 from box_images import debian
-from box_images.builder import IMAGE_SIZE, digest_of
+from box_images.builder import digest_of, min_disk
 from box_storage import durable
 from box_storage.archive.documents import Config
 from box_storage.threads import to_the_end
@@ -30,6 +30,9 @@ from box_storage.volumes.interface import Volumes
 
 # More than is written between two looks, so that work on an image ends before any box must sleep for room.
 ROOM_MARGIN, ROOM_INTERVAL = 256 << 20, 0.1
+
+# The other built-in images came after users could give their own those names, and so give way to them.
+RESERVED = ("debian", "debian-systemd")
 
 # An image's variables, and its other defaults.
 Made = tuple[dict[str, str], ImageDefaults]
@@ -85,10 +88,10 @@ class ImageLibrary:
     @contextlib.contextmanager
     def using(self, name: str) -> Iterator[Image]:
         """It stays as it is for the block, even if it is removed or replaced."""
-        if (name := name.lower()) in debian.IMAGES:
-            image = Image(name, IMAGE_SIZE, {}, ImageDefaults(), None)
-        elif record := self._records.get(name):
+        if record := self._records.get(name := name.lower()):
             image = Image(name, record.min_disk, record.env, record.defaults, self.file_of(record))
+        elif recipe := debian.IMAGES.get(name):
+            image = Image(name, min_disk(name), {}, ImageDefaults(user=recipe.user), None)
         else:
             raise Invalid(not_found(name, self._records))
         with self._holding(image.file):
@@ -105,7 +108,7 @@ class ImageLibrary:
         return image.file or await self._vm_files.image(image.name, disk_size)
 
     def available(self, name: str, *, replace: bool) -> str:
-        if (name := valid_name(name)) in debian.IMAGES:
+        if (name := valid_name(name)) in RESERVED:
             raise NameTaken(f"{name} is a built-in image. Pick another name.")
         if name in self._being_made:
             raise Busy(f"The image {name} is being made already.")
@@ -132,10 +135,7 @@ class ImageLibrary:
             await self._keep(structs.replace(record, digest=await to_the_end(digest_of, disk)), disk)
 
     async def remove(self, name: str) -> None:
-        if (name := name.lower()) in debian.IMAGES:
-            raise Invalid(f"{name} is built in, and cannot be removed.")
-        if name not in self._records:
-            raise NotFound(not_found(name, self._records))
+        require_removable(name := name.lower(), self._records)
         await asyncio.shield(self._set(name, None))
 
     async def _keep(self, record: ImageRecord, disk: Path) -> None:
@@ -192,14 +192,23 @@ def is_built_in(name: str) -> bool:
     return name.lower() in debian.IMAGES
 
 
+def require_removable(name: str, present: Collection[str]) -> None:
+    if name in present:
+        return
+    if is_built_in(name):
+        raise Invalid(f"{name} is built in, and cannot be removed.")
+    raise NotFound(not_found(name, present))
+
+
 def not_found(name: str, present: Iterable[str]) -> str:
-    names = [*debian.IMAGES, *sorted(present)]
+    names = list(dict.fromkeys([*debian.IMAGES, *sorted(present)]))
     return f"There is no image {name[:80]!r}. The images are: {', '.join(names[:50])}."
 
 
 def describe_all(records: Iterable[ImageRecord]) -> list[ImageInfo]:
-    built_in = [ImageInfo(name, "built in", IMAGE_SIZE, None, None) for name in debian.IMAGES]
-    return built_in + [_describe(record) for record in sorted(records, key=lambda record: record.name)]
+    own = {record.name: _describe(record) for record in sorted(records, key=lambda record: record.name)}
+    built_in = [name for name in debian.IMAGES if name not in own]
+    return [*(ImageInfo(name, "built in", min_disk(name), None, None) for name in built_in), *own.values()]
 
 
 def _describe(record: ImageRecord) -> ImageInfo:
