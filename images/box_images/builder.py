@@ -26,6 +26,7 @@ TOOLS_SIZE = 512 << 20
 AGENT_FOLDER = "usr/lib/python3.13/box_guest"
 # What boxes see as /.box, beside what the tools' set-up puts there.
 OVERLAY, OVERLAY_FOLDER = Path(__file__).parent / "overlay", "opt/box"
+INTERPRETER_FOLDER = f"{OVERLAY_FOLDER}/lib/python/box_interpreter"
 
 # Stated, so that the host's mke2fs.conf decides nothing. The image is small but grows to any size:
 # meta_bg lets it do so without moving or reserving anything.
@@ -110,7 +111,9 @@ class Builder:
         agent = folder / "agent.tar"
         with tarfile.open(agent, "w") as tar:
             # The agent's folders, which every user may read; and a place to mount its Python.
-            for name in sorted({*map(os.path.dirname, self._agent), f"{OVERLAY_FOLDER}/usr"}):
+            for name in sorted(
+                {*map(os.path.dirname, [*self._agent, INTERPRETER_FOLDER]), f"{OVERLAY_FOLDER}/usr"}
+            ):
                 info = tarfile.TarInfo(f"./{name}")
                 info.type, info.mode = tarfile.DIRTYPE, 0o755
                 tar.addfile(info)
@@ -144,15 +147,25 @@ def built_boot_files(folder: Path) -> list[Path]:
 
 @functools.cache
 def _agent_sources() -> dict[str, bytes]:
-    spec = find_spec("box_guest")
-    if spec is None or spec.origin is None:
-        raise BuildError("The guest agent is missing from this installation of Box. Run deploy/install.")
-    root = Path(spec.origin).parent
+    interpreter = _package("box_interpreter", "The code interpreter")
+    parts = (
+        (_package("box_guest", "The guest agent"), "*.py", AGENT_FOLDER),
+        (OVERLAY, "*", OVERLAY_FOLDER),
+        (interpreter, "*.py", INTERPRETER_FOLDER),
+        (interpreter, "*.js", INTERPRETER_FOLDER),
+    )
     return {
         f"{target}/{path.relative_to(source)}": path.read_bytes()
-        for source, pattern, target in ((root, "*.py", AGENT_FOLDER), (OVERLAY, "*", OVERLAY_FOLDER))
+        for source, pattern, target in parts
         for path in sorted(filter(Path.is_file, source.rglob(pattern)))
     }
+
+
+def _package(name: str, title: str) -> Path:
+    spec = find_spec(name)
+    if spec is None or spec.origin is None:
+        raise BuildError(f"{title} is missing from this installation of Box. Run deploy/install.")
+    return Path(spec.origin).parent
 
 
 def _member(tar: tarfile.TarFile, name: str) -> bytes:

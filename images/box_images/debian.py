@@ -69,7 +69,8 @@ BASE = Recipe(DEBIAN.variant, (*DEBIAN.packages, "yarnpkg", "gh"), "base-setup.s
 PYTHON_LIBRARIES = (
     *("ipykernel", "jupyter-client", "numpy", "pandas", "matplotlib", "scipy", "seaborn", "sklearn"),
     *("sympy", "pil", "openpyxl", "xlrd", "docx", "requests", "aiohttp", "bs4", "lxml", "yaml"),
-    *("plotly", "networkx", "tabulate", "jinja2", "tqdm", "pytest", "pydantic"),
+    *("plotly", "networkx", "tabulate", "jinja2", "tqdm", "pytest"),
+    *("pydantic", "pexpect", "filetype"),  # For the wheels.
 )
 CODE_INTERPRETER = Recipe(
     BASE.variant,
@@ -80,6 +81,7 @@ CODE_INTERPRETER = Recipe(
     wheels=(
         # It has a Jupyter kernel for JavaScript and TypeScript.
         Wheel("deno", "2.9.10", "566703b777f84e58031c46df743d02f98d76ddd25af11081b65ee103599a8dee"),
+        Wheel("bash-kernel", "0.10.0", "da28513230f5307c7a49e87352366304dc52b66faa207d6caed1b2bdec03c1fa"),
         Wheel("e2b-charts", "1.1.0", "0581d39cb1410e2a103f07a1d9a614dd5852aba42767cd498f4ea6c0930f2cd9"),
     ),
     user=BASE.user,

@@ -1,4 +1,4 @@
-"""Brings into an image what Debian lacks and its makers publish as wheels. Nothing in one runs on the host."""
+"""Brings into an image what Debian lacks and its makers publish as wheels. None of it runs on the host."""
 
 import hashlib
 import sys
@@ -40,7 +40,9 @@ def _download(wheel: Wheel, folder: Path) -> Path:
     )
     (file,) = folder.iterdir()
     if hashlib.sha256(file.read_bytes()).hexdigest() != wheel.sha256:
-        raise BuildError(f"{file.name} is not the file that its makers published. Check the host's pip index.")
+        raise BuildError(
+            f"{file.name} is not the file that its makers published. Check the host's pip index."
+        )
     return file
 
 
