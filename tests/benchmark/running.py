@@ -19,6 +19,7 @@ import psutil
 from box_hypervisor.errors import HypervisorError
 from tests.benchmark import (
     calls,
+    e2b,
     fleet,
     forking,
     memory,
@@ -43,6 +44,7 @@ PARTS = {
     "starting": (starting, Needs(disk=10, memory=6, minutes=6)),
     "forking": (forking, Needs(disk=10, memory=6, minutes=3)),
     "calls": (calls, Needs(disk=10, memory=4, minutes=4)),
+    "e2b": (e2b, Needs(disk=10, memory=4, minutes=3)),
     "transfers": (transfers, Needs(disk=10, memory=4, minutes=6)),
     "memory": (memory, Needs(disk=10, memory=4, minutes=5)),
     "scale": (scale, Needs(disk=10, memory=4, minutes=9)),

@@ -56,7 +56,7 @@ class Controls:
                     "Wait, or add --force to skip it."
                 )
             await box.operate("sleep", sleep, ASKED)
-        await self._settle(box)
+        await settle(box)
 
     async def sleep_to_leave(self, box: Box, *, force: bool) -> None:
         """For a box that is to be archived. All of its saved RAM must be fetched before it runs again."""
@@ -79,11 +79,12 @@ class Controls:
 
     async def stop(self, box: Box) -> None:
         await self._power.operate(box, "stop", partial(self._power.shut_down, box), ASKED)
-        await self._settle(box)
+        await settle(box)
 
     async def restart(self, box: Box) -> None:
         await self._power.operate(box, "restart", partial(self._power.restart, box))
 
-    async def _settle(self, box: Box) -> None:
-        """Waits for the automatic checkpoint that a sleep or stop has queued."""
-        await box.operate("waiting", partial(asyncio.sleep, 0))
+
+async def settle(box: Box) -> None:
+    """Waits for the automatic checkpoint that a sleep or stop has queued."""
+    await box.operate("waiting", partial(asyncio.sleep, 0))

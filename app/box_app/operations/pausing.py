@@ -8,6 +8,7 @@ from functools import partial
 from box_app.boxes import sandboxes
 from box_app.boxes.box import Box
 from box_app.operations.configuration import Configurator
+from box_app.operations.controls import settle
 from box_app.power.power import Power
 from box_client.errors import Paused
 from box_storage.archive.documents import Config
@@ -31,7 +32,9 @@ class Pauser:
             await self._rest(box, memory=memory)
             return True
 
-        return await box.operate("pause", pause, "it was paused")
+        has_paused = await box.operate("pause", pause, "it was paused")
+        await settle(box)
+        return has_paused
 
     async def pause_if_due(self, box: Box) -> None:
         def is_due(config: Config) -> bool:

@@ -386,9 +386,13 @@ def test_processes_survive_in_forks_but_not_a_reboot(new):
 
     original.set_paused_retention(HOUR)
     original.pause()
-    assert timedelta(minutes=50) < original.get_info().expires_at - datetime.now(UTC) <= timedelta(hours=1)
+    assert (
+        timedelta(minutes=50)
+        < original.get_info().paused_expires_at - datetime.now(UTC)
+        <= timedelta(hours=1)
+    )
     original.connect(on_resume="reboot")
-    assert original.commands.list() == [] and original.get_info().expires_at is None
+    assert original.commands.list() == [] and original.get_info().paused_expires_at is None
 
 
 def test_a_port_is_private_unless_public_traffic_is_asked_for(sandbox, new):
