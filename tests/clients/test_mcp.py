@@ -61,7 +61,7 @@ async def test_the_official_client_works(host, shared, connect):
         tools = {tool.name: tool.annotations for tool in (await call.client.list_tools()).tools}
         assert {name for name in tools if tools[name].read_only_hint} == {"boxes", "read", "history"}
         assert {name for name in tools if tools[name].destructive_hint} == {
-            *("run", "write", "edit", "restore", "delete", "serve", "sessions")
+            *("run", "run_code", "write", "edit", "restore", "delete", "serve", "sessions")
         }
         assert "shared: " in await call("boxes")
         file = {"box": shared, "path": "/tmp/mcp/a b.json"}

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import e2b
+from tests.support.manual import blocks_under, run_as_reader
 
 # A fake VM's processes are not copied, and it has no network.
 NEED_A_REAL_VM = "processes_survive or network_rules or every_public_method"
@@ -17,3 +18,12 @@ def test_the_python_sdk(new_host, packages, style):
     host = new_host().start()
     env = e2b.variables(host, host.json("token", "create", "client")["e2b_key"])
     e2b.run_suite(packages, "sdk_suite.py", env | {"SUITE_STYLE": style}, "-k", f"not ({NEED_A_REAL_VM})")
+
+
+def test_the_manuals_three_variables_are_enough(new_host):
+    host = new_host().start()
+    [setting], [program] = (blocks_under("moving", "From E2B", kind) for kind in ("sh", "python"))
+    # Should the variables be empty, the SDK must not be left to its own addresses.
+    script = f'{setting}test "$E2B_API_URL $E2B_SANDBOX_URL" = "{host.url} {host.url}"\n"$@"'
+    argv = ["bash", "-ec", script, "-", e2b.python_with(*e2b.CURRENT), "-c", program]
+    assert run_as_reader(host, *argv, E2B_DOMAIN="localhost") == "Hello\n"

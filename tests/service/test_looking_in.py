@@ -1,11 +1,13 @@
 """Watching a box's folders, listing its processes, feeding its sessions and measuring it."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from box_client import errors
 from box_guest.watches import MAX_UNREAD, MAX_WATCHES
+from tests.support.manual import blocks_under, run_as_reader
 from tests.support.marks import also_on_qemu
 from tests.support.waiting import until
 
@@ -73,6 +75,13 @@ def test_a_recursive_watch_follows_folders_as_they_come_move_and_go(handle):
     assert read(handle, deep) == [("removed", "z/b/file"), ("created", "in/inner/\ufffd")]
     handle.run("rm -r top")
     assert read(handle, deep)[-1] == ("removed", ".")
+
+
+def test_the_manuals_example(new_host):
+    (host := new_host().start()).create("dev")
+    [example] = blocks_under("files", "Watching a folder", "python")
+    said = run_as_reader(host, sys.executable, "-c", f"from box_client import Client\n{example}")
+    assert said.startswith("created new\n")
 
 
 def test_boxs_own_writes_show_as_plain_ones(handle, tmp_path):
