@@ -164,7 +164,7 @@ class Kernel:
             if kind == "execute_input":
                 await reply.relay(kind, content)
                 self._pipes.release()
-            else:
+            elif kind != "status":
                 await self._pipes.drain()  # It was written first.
                 await reply.relay(kind, content)
 

@@ -19,6 +19,13 @@ PYTHON_KERNEL = f"""import sys
 sys.path[:] = [{str(PACKAGE.parent)!r}, *filter(None, sys.path)]
 from box_interpreter.python_kernel.app import main
 main()"""
+DENO_ENV = {
+    "DENO_NO_UPDATE_CHECK": "1",
+    "DENO_TLS_CA_STORE": "system,mozilla",
+    # It collects garbage long after the last cell, which would keep the box awake.
+    "DENO_V8_FLAGS": "--no-memory-reducer",
+    "NO_COLOR": "1",
+}
 DENO_HELPERS = 'globalThis[Symbol.for("box")]'
 
 # Gives code that puts back what its last call set for one run, makes lasting changes (None unsets a
@@ -91,7 +98,7 @@ def _deno(name: str, program: str) -> Language:
     return Language(
         name,
         [program, "jupyter", "--unstable-detect-cjs", "--kernel", "--conn", "{connection_file}"],
-        {"DENO_NO_UPDATE_CHECK": "1", "DENO_TLS_CA_STORE": "system,mozilla", "NO_COLOR": "1"},
+        DENO_ENV,
         "tcp",
         False,
         lambda lasting, passing: call(f"{DENO_HELPERS}.setVariables", lasting, passing),

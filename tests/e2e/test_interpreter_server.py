@@ -13,7 +13,7 @@ import pytest
 from box_client.types import Fork
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.heavy(seconds=240)
+pytestmark = pytest.mark.heavy(seconds=150)
 
 LAUNCHER, SOCKET = "/.box/lib/interpreter", "/dev/shm/box-interpreter/socket"
 SERVERS = "pgrep -f 'box_interpreter[.]launcher'"
@@ -179,7 +179,8 @@ def test_values_have_e2bs_formats(server):
     assert "<table" in formats["text/html"]
     assert "e2b/data" not in server.run("pd.DataFrame({'a': range(100_001)})").formats
     image = server.run("from PIL import Image; Image.new('RGB', (9, 9))").formats["image/png"]
-    (figure,) = server.run("import matplotlib.pyplot as plt; plt.bar(['a'], [3]); plt.show()").all("result")
+    plot = "import matplotlib.pyplot as plt; plt.bar(['a', 'b'], [3, 4]); plt.show()"
+    (figure,) = server.run(plot).all("result")
     for png in (image, figure["formats"]["image/png"]):
         assert base64.b64decode(png, validate=True).startswith(b"\x89PNG")
     chart = figure["formats"]["e2b/chart"]
