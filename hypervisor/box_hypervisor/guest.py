@@ -301,9 +301,12 @@ class Guest:
         fields = {"path": path, "user": user, "mode": mode, "owner": owner}
         return (await self._open("write", messages.Done, FLUSH_DEADLINE, **fields))[0]
 
-    async def start_watch(self, path: str, user: str | None, recursive: bool) -> messages.Watching:
-        fields = {"path": path, "user": user, "recursive": recursive}
-        return await self._call("start_watch", messages.Watching, TREE_DEADLINE, **fields)
+    async def start_watch(
+        self, path: str, user: str | None, recursive: bool, *, held: bool
+    ) -> tuple[Channel, messages.Watching]:
+        """One that is `held` ends when the channel is closed."""
+        fields = {"path": path, "user": user, "recursive": recursive, "held": held}
+        return await self._open("start_watch", messages.Watching, TREE_DEADLINE, **fields)
 
     async def read_watch(self, watch: str, wait: float) -> messages.FileChanges:
         return await self._call("read_watch", messages.FileChanges, None, id=watch, wait=wait)

@@ -51,6 +51,10 @@ class Watches:
             raise
         self._by_id[watch_id := os.urandom(8).hex()] = watch
         messages.send(stream, id=watch_id, path=_text(watch.top))
+        if request["held"]:
+            await stream.wait_closed()
+            if self._by_id.pop(watch_id, None):
+                watch.stop()
 
     async def read(self, stream: Stream, request: Message) -> None:
         watch = self._find(request["id"])

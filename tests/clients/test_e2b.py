@@ -38,30 +38,30 @@ def test_a_story_with_the_python_sdk(env):
     e2b.run_suite(e2b.CURRENT, "sdk_suite.py", env, "-k", "a_story")
 
 
-@pytest.mark.heavy(seconds=200)
+@pytest.mark.heavy(seconds=90)
 @EVERY_CLIENT
 def test_every_method_of_the_python_sdk(env, packages, style):
     e2b.run_suite(packages, "sdk_suite.py", env | {"SUITE_STYLE": style})
 
 
-@pytest.mark.heavy(seconds=500)
+@pytest.mark.heavy(seconds=250)
 @pytest.mark.timeout(2400)
 def test_the_code_interpreter(own_host, env):
     e2b.warm_up(own_host, "code-interpreter")
     e2b.run_suite(e2b.CURRENT, "interpreter_suite.py", env)
 
 
-@pytest.mark.heavy(seconds=150)
+@pytest.mark.heavy(seconds=80)
 def test_the_sandbox_of_openai_agents(env):
     e2b.run_suite(e2b.OPENAI_AGENTS, "openai_suite.py", env)
 
 
-@pytest.mark.heavy(seconds=300)
+@pytest.mark.heavy(seconds=140)
 def test_langchains_standard_tests(env):
     e2b.run_suite(e2b.LANGCHAIN, "langchain_suite.py", env, "--asyncio-mode=auto")
 
 
-@pytest.mark.heavy(seconds=60)
+@pytest.mark.heavy(seconds=40)
 def test_the_npm_package(env):
     folder = node.install("e2b@2.62.1")
     program = (e2b.PROGRAMS / "program.mjs").read_text()

@@ -44,8 +44,10 @@ def test_a_login_shell_forks_nothing_and_reads_the_usual_files(host, base):
 def test_packages_install_without_sudo(host, base):
     assert log_in(host, base, "pip install -q cowsay && cowsay -t moo").count("moo") == 1
     assert log_in(host, base, f"{PACKAGE} npm install -g --offline . >&2 && greet") == "hello"
-    yarn, gh, _ = log_in(host, base, "yarn --version && gh --version").splitlines()
-    assert yarn[0].isdigit() and gh.startswith("gh version")
+    assert log_in(host, base, "gh --version").startswith("gh version")
+    if mirror := log_in(host, base, "cat /etc/npmrc").removeprefix("registry="):
+        assert log_in(host, base, "cd /tmp && yarn config get npmRegistryServer") == mirror
+    assert log_in(host, base, "cd greet && yarn add is-number >&2 && ls node_modules") == "is-number"
 
 
 def test_the_interpreter_says_what_an_image_lacks(host, base):

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from box_guest.watches import MAX_WATCHES
 from tests.support.e2b_wire import Api, frame, messages, send
-from tests.support.waiting import until
+from tests.support.waiting import throughout, until
 
 START = "/process.Process/Start"
 FORM = {"Content-Type": "multipart/form-data; boundary=x"}
@@ -61,6 +62,41 @@ def test_a_pause_ends_the_streams_and_not_the_commands(host, sandbox):
     ]
 
 
+def test_a_pause_ends_an_upload_which_does_not_wake_the_box_again(host, sandbox):
+    def parts():
+        yield PART % (b"first", b"1") + PART % (b"second", b"2")
+        until(lambda: sandbox.sh("ls") == "first", "the first has been written")
+        sandbox.post("pause")
+        yield PART % (b"third", b"3") + b"--x--\r\n"
+
+    host.run(sandbox.name, "sleep 600", detach=True)
+    assert "was not found" in sandbox.call("POST", "/files", FORM, content=parts()).json()["message"]
+    host.wait_for_state(sandbox.name, "asleep")
+    throughout(1, lambda: host.state(sandbox.name) == "asleep", "it stays asleep")
+
+
+def test_streamed_watches_end_with_their_streams(host, sandbox):
+    def watch(_):
+        return sandbox.call("POST", "/filesystem.Filesystem/WatchDir", content=frame({"path": "/tmp"}))
+
+    def create():
+        return sandbox.call("POST", "/filesystem.Filesystem/CreateWatcher", json={"path": "/tmp"})
+
+    for _ in range(MAX_WATCHES - 2):
+        assert create().is_success
+    with ThreadPoolExecutor() as pool:
+        streams = pool.map(watch, range(2))
+        until(
+            lambda: len(list(host.api.events(sandbox.name, kinds="transfer"))) == MAX_WATCHES,
+            "both have begun",
+        )
+        sandbox.sh("true")
+        sandbox.post("pause")
+        assert [next(messages(each.content)) for each in streams] == 2 * [{"start": {}}]
+    sandbox.post("connect")
+    assert [create().status_code for _ in range(3)] == [200, 200, 429]
+
+
 def test_an_upload_that_is_cut_short_leaves_the_old_file(sandbox):
     sandbox.sh("echo old > file")
     zipped = {"Content-Encoding": "gzip"}
@@ -109,6 +145,13 @@ def test_a_download_is_nothing_that_a_browser_would_run(host, sandbox):
         headers = send(host, "GET", "/files", params=sandbox.signed(name)).headers
         assert (headers["content-type"], headers["content-security-policy"]) == (kind, "sandbox")
         assert (headers["x-content-type-options"], headers["access-control-allow-origin"]) == ("nosniff", "*")
+
+
+def test_a_page_anywhere_can_use_a_signed_url(host, sandbox):
+    sandbox.sh("echo text > file")
+    asking = send(host, "OPTIONS", "/files", params=sandbox.signed("file", "write"))
+    assert (asking.status_code, asking.headers["access-control-allow-origin"]) == (204, "*")
+    assert send(host, "HEAD", "/files", params=sandbox.signed("file")).status_code == 200
 
 
 def test_a_client_with_no_sandbox_url_calls_at_a_ports_own(sandbox):

@@ -1,6 +1,7 @@
 """A sandbox is an ordinary box, with a timeout: what E2B's API may and may not do to it."""
 
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from urllib.parse import urlsplit
 
@@ -120,6 +121,8 @@ def test_traffic_resumes_one_that_asked_for_that(host, api):
     assert sandbox.visit(3000).status_code == 401 and sandbox.info()["state"] == "paused"
     assert sandbox.visit(3000, E2B_Traffic_Access_Token=sandbox.traffic).json()["port"] == 3000
     assert sandbox.info()["state"] == "running"
+    sandbox.post("pause", memory=False)
+    assert sandbox.visit(3000, E2B_Traffic_Access_Token=sandbox.traffic).status_code == 502
 
 
 def test_a_paused_one_goes_after_its_retention_unless_its_owner_keeps_it(host, api):
@@ -131,6 +134,59 @@ def test_a_paused_one_goes_after_its_retention_unless_its_owner_keeps_it(host, a
     host.clock.advance(HOUR)
     until(lambda: going.name not in names(host), "it has gone")
     throughout(1.5, lambda: names(host) == sorted([kept.name, resumed.name]), "the others stay")
+
+
+def test_an_expiry_that_its_owner_has_set_holds_until_a_new_timeout(host, api):
+    sandbox = api.create()
+    expiry = host.api.change(sandbox.name, BoxSettings(expires="30d")).expires_at
+    for action in ("pause", "connect"):
+        sandbox.post(action)
+        assert host.api.info(sandbox.name).expires_at == expiry
+    sandbox.post("timeout", timeout=600)
+    assert host.api.info(sandbox.name).expires_at < expiry
+
+
+def test_the_retention_counts_from_the_last_use_of_any_kind(host, api):
+    unused, used, resumed = (api.create(pausedRetentionSeconds=HOUR) for _ in range(3))
+    for each in (unused, used, resumed):
+        each.post("pause", memory=each is not resumed)
+    host.clock.advance(HOUR - 60)
+    host.sh(used.name, "true")
+    used.post("pause", 409)
+    assert host.state(used.name) == "asleep"
+    with ThreadPoolExecutor() as pool, host.holding("start") as reached:
+        connecting = pool.submit(resumed.post, "connect", 201)
+        reached()
+        host.clock.advance(120)
+        until(lambda: unused.name not in names(host), "the unused one has gone")
+    connecting.result()
+    assert names(host) == sorted([used.name, resumed.name])
+
+
+def test_of_two_who_resume_it_at_once_the_longer_timeout_holds(host, api):
+    (sandbox := api.create()).post("pause", memory=False)
+    other = with_token(host, "other")
+    with ThreadPoolExecutor() as pool:
+        with host.holding("start") as reached:
+            first = pool.submit(sandbox.post, "connect", 201, timeout=60)
+            reached()
+            second = pool.submit(other.ask, "POST", f"{sandbox.route}/connect", {"timeout": 9 * HOUR}, 200)
+            until(
+                lambda: (
+                    '"other"' in host.catalog("select config from boxes where name=?", sandbox.name)[0][0]
+                ),
+                "it waits",
+            )
+        first.result(), second.result()
+    assert host.api.info(sandbox.name).expires_at - host.clock.now() > timedelta(hours=8)
+
+
+def test_a_pause_that_failed_is_finished_as_it_was_asked_for(host, api):
+    sandbox = api.create(autoPause=True, autoPauseMemory=False)
+    with host.failing("freeze"):
+        sandbox.post("pause", 502)
+    host.clock.advance_until(lambda: host.state(sandbox.name) != "running", "it is at rest", 15)
+    assert host.state(sandbox.name) == "asleep"
 
 
 def test_timeouts_passes_and_signed_urls_outlast_the_service(new_host):
@@ -182,12 +238,22 @@ def test_a_key_that_is_sent_again_makes_no_second_one(host, api):
     assert first.handle == again.handle and names(host) == sorted([first.name, other.name])
 
 
+def test_a_key_that_is_sent_again_waits_for_the_first_call(host, api):
+    with ThreadPoolExecutor() as pool:
+        with host.holding("start") as reached:
+            calls = [pool.submit(api.create, {"Idempotency-Key": "one"})]
+            reached()
+            calls.append(pool.submit(api.create, {"Idempotency-Key": "one"}))
+            throughout(1, lambda: not calls[1].done() and not api.names(), "it is not there yet")
+        assert [each.result().name for each in calls] == 2 * names(host)
+
+
 def test_scopes_roles_and_quotas_apply(host, api):
     team, theirs = with_token(host, "team", boxes=["dev", "team-*"], max_boxes=2), api.create()
     sandbox = team.create()
     assert sandbox.name.startswith("team-sbx-") and team.names() == [sandbox.name]
     assert "outside your scope" in team.refusal(403, "POST", f"{theirs.route}/connect")
-    assert sandbox.post("snapshots", name="ready").json()["snapshotID"] == "team-snap-ready"
+    assert sandbox.post("snapshots", name="ready").json()["snapshotID"].startswith("team-snap-")
     assert "your quota is 2" in team.refusal(403, "POST", "/sandboxes", {})
     assert "your quota is 2" in team.refusal(403, "POST", f"{sandbox.route}/fork", {})
     api.refusal(404, "POST", "/sandboxes", {"templateID": "ready"})  # Another's names are not the admin's.
@@ -196,6 +262,8 @@ def test_scopes_roles_and_quotas_apply(host, api):
     user, before = with_token(host, "user", role="use"), sandbox.info()["endAt"]
     used = Sandbox(user, user.ask("POST", f"{sandbox.route}/connect", {"timeout": 9 * HOUR}).json())
     assert used.sh("echo in") == "in" and sandbox.info()["endAt"] == before
+    sandbox.post("pause")
+    assert "role manage" in user.refusal(403, "POST", f"{sandbox.route}/connect")
 
 
 def test_a_pass_opens_one_sandbox_for_as_long_as_its_token_lasts(host, api):
@@ -236,6 +304,8 @@ def test_ports_are_public_only_for_one_who_may_make_them_so(host, api):
     assert seen.status_code == 200 and public.traffic not in seen.text and manager.key not in seen.text
     [fork] = manager.ask("POST", f"{public.route}/fork", {}).json()
     assert Sandbox(manager, fork["sandbox"]).visit(3000).status_code == 401
+    adding = {"BOX_TOKEN": manager.key}
+    assert "role admin" in host.cli("url", public.name, "--of", 22, "--public", env=adding, status=1).stderr
     assert "Public ports" in host.cli("info", public.name).stdout
     host.cli("url", public.name, "--of", 3000, "--private")
     assert public.visit(3000).status_code == 401
@@ -281,7 +351,7 @@ def test_what_box_would_not_act_on_is_refused(host, api):
     unsupported = [
         *({name: {"a": {}}} for name in ("mcp", "iam", "someNewRestriction")),
         {"volumeMounts": [{"name": "a", "path": "/a"}]},
-        {"network": {"denyOut": ["10.0.0.0/8"]}},
+        *({"network": {"denyOut": [rule]}} for rule in ("10.0.0.0/8", "https://site.test:443")),
         {"network": {"exposeLocalhostPorts": False}},
         {"network": {"dnsServers": []}},
         {"network": {"egressProxy": {"address": "proxy.test:1080"}}},
@@ -295,6 +365,8 @@ def test_what_box_would_not_act_on_is_refused(host, api):
         {"memoryMB": 1},
         {"envVars": {"A=B": ""}},
         {"network": 3},
+        {"network": {"allowOut": ["site.test"]}},
+        {"autoResume": {"enabled": True}},
         [],
     ]
     for body in [*invalid, {"allow_internet_access": False, "network": {"allowOut": ["https://site.test"]}}]:
@@ -342,4 +414,8 @@ def test_a_snapshot_stays_as_it_was_taken_until_its_name_is_used_again(host, api
     assert api.ask("GET", "/snapshots").json() == [{"snapshotID": name, "names": ["My app"]}]
     host.api.archive(name)
     assert api.create(templateID=f"{name}:default", memoryMB=1024).sh("cat file; ls /dev/shm") == "second"
+    assert len(api.ask("GET", "/snapshots", params={"name": "my APP:default"}).json()) == 1
+    other = api.create()
+    kept = {other.post("snapshots", name=title).json()["snapshotID"] for title in ("snap-v1", "v1")}
+    assert kept < set(names(host)) and len(kept) == 2
     assert "name of an image" in api.refusal(400, "POST", f"{api.create().route}/snapshots", {"name": "base"})

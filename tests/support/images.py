@@ -13,3 +13,4 @@ def build_images():
 
 if __name__ == "__main__":
     build_images()
+    Builder(CACHE, mirrors.discover().apt_sources, print).image("base", IMAGE_SIZE)  # For E2B's clients.

@@ -46,7 +46,7 @@ TABLE = {
         files.stat files.list_folder files.read files.read_folder
         host.status host.metrics host.progress images.list_all
         network.policy network.list_refusals network.list_secrets ports.url
-        boxes.metrics files.start_watch files.read_watch files.stop_watch
+        boxes.metrics files.start_watch files.watching files.read_watch files.stop_watch
         sandboxes.list_all sandboxes.get sandbox_snapshots.list_all sandbox_snapshots.find_template
         services.list_all* services.get* services.log* wakes.list_all*
     """,

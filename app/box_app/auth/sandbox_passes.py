@@ -6,6 +6,8 @@ It is signed and not stored, so every host of a fleet can check it.
 
 import asyncio
 import hmac
+import math
+import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Literal, NamedTuple
@@ -16,14 +18,14 @@ from box_app.identity.tokens import Tokens
 
 Kind = Literal["access", "traffic"]
 MOST_REMEMBERED = 1000
-# Anyone can ask for a search, so after one that finds nothing, the next has to wait.
-SEARCH_PAUSE = 0.1
+# Anyone can make the service list every sandbox's passes, but only so often.
+LISTING_INTERVAL = 0.5
 
 
 class Passes(NamedTuple):
     # For its commands and files.
     access: str
-    # For its ports' URLs. It may be handed to those who should have no more.
+    # For its ports' URLs. Clients also start and end the interpreter's contexts with only this.
     traffic: str
 
 
@@ -41,7 +43,9 @@ class SandboxPasses:
         self._url_logins = url_logins
         # The names of boxes, by the access passes that were last given out or found.
         self._recent: OrderedDict[str, str] = OrderedDict()
-        self._searching = asyncio.Lock()
+        self._all: dict[str, str] = {}
+        self._listed_at = -math.inf
+        self._listing = asyncio.Lock()
 
     def issue(self, name: str, box_id: str, token: TokenRecord) -> Passes:
         passes = Passes(self._sign("access", name, box_id, token), self._sign("traffic", name, box_id, token))
@@ -61,15 +65,22 @@ class SandboxPasses:
         """An access pass that matches, after its box's name."""
         if recent := next(filter(matches, reversed(self._recent)), None):
             return self._recent[recent], recent
-        async with self._searching:
-            found = await holdings()
-            tokens = {token.name: token for token in self._tokens.records()}
-            for name, box_id, holder in found:
-                if holder in tokens and matches(text := self._sign("access", name, box_id, tokens[holder])):
-                    self._remember(text, name)
-                    return name, text
-            await asyncio.sleep(SEARCH_PAUSE)
-        return None
+        asked_at = time.monotonic()
+        async with self._listing:
+            if self._listed_at < asked_at:  # All who were waiting share the next list.
+                await asyncio.sleep(self._listed_at + LISTING_INTERVAL - time.monotonic())
+                began, found = time.monotonic(), await holdings()
+                tokens = {token.name: token for token in self._tokens.records()}
+                self._all = {
+                    self._sign("access", name, box_id, tokens[holder]): name
+                    for name, box_id, holder in found
+                    if holder in tokens
+                }
+                self._listed_at = began
+        if (text := next(filter(matches, self._all), None)) is None:
+            return None
+        self._remember(text, self._all[text])
+        return self._all[text], text
 
     def _sign(self, kind: Kind, name: str, box_id: str, token: TokenRecord) -> str:
         signed = f"sandbox {kind} {name} {box_id} {token.digest}".encode()

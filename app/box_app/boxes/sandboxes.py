@@ -49,44 +49,73 @@ def labels_for(metadata: Mapping[str, str]) -> list[str]:
     return [text for text in texts if len(text) <= labels.MAX_LABEL][: labels.MAX_LABELS]
 
 
+def for_a_fork(sandbox: Sandbox, timeout: float, token: str) -> Sandbox:
+    kept = {name: getattr(sandbox, name) for name in ("metadata", "on_timeout", "auto_resume", "retention")}
+    return Sandbox(sandbox.template, timeout=timeout, holders=[token], **kept)
+
+
 def running(config: Config, now: datetime, timeout: float | None = None) -> Config:
     """With its whole timeout before it: this one, or else the last."""
     sandbox = of(config)
     timeout = sandbox.timeout if timeout is None else timeout
-    end, expiry = now + timedelta(seconds=timeout), config.expires_at
-    if sandbox.on_timeout == "delete":
-        expiry = expiry if sandbox.is_kept else end
-    elif sandbox.is_paused and sandbox.retention is not None and not sandbox.is_kept:
-        expiry = None
-    pauses_at = None if sandbox.on_timeout == "delete" else end
-    sandbox = replace(sandbox, timeout=timeout, is_paused=False, pauses_at=pauses_at)
-    return replace(config, e2b=sandbox, expires_at=expiry)
+    end, is_paused_then = now + timedelta(seconds=timeout), sandbox.on_timeout != "delete"
+    config = changed(
+        config, timeout=timeout, has_begun=True, is_paused=False, pauses_at=end if is_paused_then else None
+    )
+    return _expiring(config, None if is_paused_then else end)
 
 
 def extended(config: Config, now: datetime, timeout: float) -> Config:
-    """Of one that is running. It never brings its end nearer."""
+    """It never brings the end nearer, and leaves one that is paused as it is."""
     sandbox = of(config)
     end = config.expires_at if sandbox.on_timeout == "delete" else sandbox.pauses_at
-    return running(config, now, timeout) if end and end < now + timedelta(seconds=timeout) else config
+    is_short = not sandbox.is_paused and end is not None and end < now + timedelta(seconds=timeout)
+    return running(config, now, timeout) if is_short else config
 
 
-def paused(config: Config, now: datetime) -> Config:
+def paused(config: Config, now: datetime, *, memory: bool) -> Config:
     """`pauses_at` stays until its box is at rest, so that a pause which is cut short is finished."""
-    sandbox = of(config)
-    expiry = None if sandbox.on_timeout == "delete" and not sandbox.is_kept else config.expires_at
-    config = replace(config, e2b=replace(sandbox, is_paused=True, pauses_at=now), expires_at=expiry)
-    return (
-        config if sandbox.is_kept or sandbox.retention is None else retained(config, now, sandbox.retention)
-    )
+    return retained(changed(config, is_paused=True, keeps_memory=memory, pauses_at=now), now)
 
 
-def retained(config: Config, now: datetime, retention: float | None) -> Config:
+def retained(config: Config, since: datetime) -> Config:
+    """Of one that is paused."""
+    retention = of(config).retention
+    return _expiring(config, None if retention is None else since + timedelta(seconds=retention))
+
+
+def with_timeout(config: Config, now: datetime, timeout: float) -> Config:
+    """One that ends in a deletion takes the place of its owner's expiry."""
+    if (sandbox := of(config)).is_paused:
+        raise NotFound("The sandbox is paused, and so has no timeout. Connect to it first.")
+    return running(changed(config, is_kept=sandbox.is_kept and sandbox.on_timeout != "delete"), now, timeout)
+
+
+def with_retention(config: Config, now: datetime, retention: float | None) -> Config:
+    """It takes the place of its owner's expiry, once the sandbox is paused."""
     sandbox = of(config)
-    if sandbox.is_paused and (retention, sandbox.retention) != (None, None):
-        config = replace(config, expires_at=None if retention is None else now + timedelta(seconds=retention))
-    return replace(
-        config, e2b=replace(sandbox, retention=retention, is_kept=sandbox.is_kept and retention is None)
-    )
+    config = changed(config, retention=retention, is_kept=sandbox.is_kept and retention is None)
+    return retained(config, now) if sandbox.is_paused else config
+
+
+def with_use(config: Config, used_at: datetime | None) -> Config:
+    """A paused one's retention counts from the last use of its box, by whatever way."""
+    if not (used_at and config.sandbox and config.sandbox.is_paused and config.expires_at):
+        return config
+    later = retained(config, used_at)
+    return later if later.expires_at and later.expires_at > config.expires_at else config
+
+
+def ends_in_deletion(sandbox: Sandbox) -> bool:
+    return sandbox.on_timeout == "delete" and not sandbox.is_kept
+
+
+def safer(one: Config, other: Sandbox | SandboxSnapshot | None) -> Sandbox | SandboxSnapshot | None:
+    """Of two accounts of a sandbox, when it is not known which is the later."""
+    if not (one.sandbox and isinstance(other, Sandbox)):
+        return one.e2b or other
+    chosen = one.sandbox if one.sandbox.is_paused and not other.is_paused else other
+    return replace(chosen, is_kept=one.sandbox.is_kept or other.is_kept)
 
 
 def changed(config: Config, **fields: object) -> Config:
@@ -105,12 +134,20 @@ def new_name(patterns: Sequence[str] | None, kind: str, seed: str | None = None)
     return f"{_prefix(patterns)}{kind}-{digits}"
 
 
-def snapshot_name(patterns: Sequence[str] | None, name: str) -> str:
-    """Of the box that holds the snapshot which its taker called that."""
-    name = name.lower().removesuffix(":default")
-    plain = f"{_prefix(patterns)}snap-{name}"
-    is_fit = re.fullmatch("[a-z0-9-]*[a-z0-9]", name) and len(plain) <= MAX_NAME
-    return plain if is_fit else new_name(patterns, "snap", name)
+def snapshot_name(patterns: Sequence[str] | None, title: str) -> str:
+    """Of the box that holds the snapshot with that title. Its digits keep it from passing for a title."""
+    name = new_name(patterns, "snap", plain(title))
+    words = "-".join(re.findall("[a-z0-9]+", plain(title)))[: max(MAX_NAME - len(name) - 1, 0)].rstrip("-")
+    return f"{name}-{words}" if words else name
+
+
+def plain(template: str) -> str:
+    """E2B's names have no case, and one with no tag has the tag `default`."""
+    return template.lower().removesuffix(":default")
+
+
+def _expiring(config: Config, moment: datetime | None) -> Config:
+    return config if of(config).is_kept else replace(config, expires_at=moment)
 
 
 def _prefix(patterns: Sequence[str] | None) -> str:

@@ -158,9 +158,7 @@ def lifetime(request: BoxSettings) -> timedelta | None:
 def with_expiry(request: BoxSettings, config: Config, now: datetime) -> Config:
     if request.expires is None:
         return config
-    return (
-        replace(config, expires_at=now + length) if (length := lifetime(request)) else config.without_expiry()
-    )
+    return config.with_expiry(now + length if (length := lifetime(request)) else None)
 
 
 def default_resources(least_disk: int = 0) -> Resources:

@@ -185,7 +185,15 @@ class FileCalls(Calls):
 
     @on_box("read", wakes=True)
     async def start_watch(self, caller: Caller, box: Box, request: StartWatch) -> WatchInfo:
-        return await watches.start(self._guests, box, request)
+        async with watches.started(self._guests, box, request, held=False) as watch:
+            return watch
+
+    @on_box("read", wakes=True)
+    def watching(
+        self, caller: Caller, box: Box, request: StartWatch
+    ) -> AbstractAsyncContextManager[WatchInfo]:
+        """As `start_watch`, for the length of the block."""
+        return watches.started(self._guests, box, request, held=True)
 
     @on_box("read", wakes=True)
     async def read_watch(self, caller: Caller, box: Box, watch: str, wait: float) -> FileChanges:

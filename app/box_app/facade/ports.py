@@ -77,7 +77,7 @@ class PortCalls(Calls):
         """If all of a sandbox's ports are public, making one private ends that for the others too."""
 
         def edit(config: Config) -> Config:
-            if public and not config.is_public(port):
+            if public and port not in config.public_ports:
                 caller.require("admin", doing="Making a URL public")
             wanted = {*config.public_ports, port} if public else {*config.public_ports} - {port}
             if len(wanted) > MAX_PORTS:

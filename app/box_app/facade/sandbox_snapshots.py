@@ -51,9 +51,15 @@ class SandboxSnapshotCalls(Calls):
         return await self._tasks.finish(self._take(caller, box, title, memory), "snapshot")
 
     @on_host("read")
-    async def list_all(self, caller: Caller) -> list[Summary]:
-        found = await self._boxes.list_all(caller, only=Filter(of_e2b=True))
-        return [each for each in found if isinstance(each.e2b, SandboxSnapshot)]
+    async def list_all(self, caller: Caller, sandbox: str = "", title: str = "") -> list[Summary]:
+        """Only those of that sandbox, or with that title or id, if one is given."""
+        return [
+            each
+            for each in await self._boxes.list_all(caller, only=Filter(of_e2b=True))
+            if isinstance(each.e2b, SandboxSnapshot)
+            and sandbox in ("", each.e2b.sandbox)
+            and sandboxes.plain(title) in ("", sandboxes.plain(each.e2b.name or ""), each.info.name)
+        ]
 
     @on_host("read")
     async def find_template(self, caller: Caller, template: str) -> str | Summary:
@@ -84,7 +90,7 @@ class SandboxSnapshotCalls(Calls):
                 await self._fleet.listing.require_listed(made)
             if title is not None:
                 wanted = sandboxes.snapshot_name(scope_of(caller), title)
-                if earlier := await self._snapshot(caller, wanted):
+                if earlier := await self._in_box(caller, [wanted]):
                     await self.remove(caller, earlier)
                 await self._boxes.rename(caller, name, wanted)
         except Exception:
@@ -93,15 +99,19 @@ class SandboxSnapshotCalls(Calls):
         return await self._boxes.get(caller, made.name)
 
     async def _image(self, caller: Caller, template: str) -> str | None:
-        name = template.lower().removesuffix(":default")
+        name = sandboxes.plain(template)
         present = {image.name for image in await self._images.list_all(caller)}
         return next((each for each in (name, ALIASES.get(name)) if each in present), None)
 
     async def _snapshot(self, caller: Caller, template: str) -> Summary | None:
         """By its id, which is its box's name, or else by its title."""
-        names = [template.lower().removesuffix(":default").replace("*", "")]
+        names = [sandboxes.plain(template).replace("*", "")]
         with contextlib.suppress(Forbidden):  # A scope with no prefix has no titles.
             names.append(sandboxes.snapshot_name(scope_of(caller), template))
+        return await self._in_box(caller, names)
+
+    async def _in_box(self, caller: Caller, names: list[str]) -> Summary | None:
+        """The first of those boxes that is a snapshot."""
         found = await self._boxes.list_all(caller, only=Filter(names=names, of_e2b=True))
         snapshots = {each.info.name: each for each in found if isinstance(each.e2b, SandboxSnapshot)}
         return next((snapshots[name] for name in names if name in snapshots), None)

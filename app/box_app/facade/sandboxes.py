@@ -1,6 +1,8 @@
 """Boxes as E2B's API has them: with a name that Box chooses, a timeout, and passes in place of a token."""
 
-from collections.abc import Callable, Mapping
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -29,6 +31,7 @@ from box_storage.archive.documents import Config
 
 MAX_RETENTION = 36525 * 86400
 DEFAULT_USER = "agent"
+RIVAL_TRIES, RIVAL_INTERVAL = 80, 0.5
 
 
 class Wanted(NamedTuple):
@@ -80,7 +83,10 @@ class SandboxCalls(Calls):
     async def create(self, caller: Caller, wanted: Wanted) -> Handle:
         """Its template is an image or a snapshot."""
         sandbox = replace(wanted.sandbox, holders=[self._credentials.token_of(caller).name])
-        _checked(sandbox.timeout, sandbox.retention)
+        validation.seconds(sandbox.timeout, "A timeout")
+        _check_retention(sandbox.retention)
+        if sandbox.auto_resume and sandbox.on_timeout != "sleep":
+            raise Invalid("A sandbox can resume by itself only if its timeout pauses it, with its memory.")
         if wanted.public and not self._are_ports_public:
             caller.require("admin", doing="Unless BOX_E2B_PUBLIC_PORTS is set, making ports public")
         request = NewSandbox(
@@ -110,11 +116,8 @@ class SandboxCalls(Calls):
     async def fork(self, caller: Caller, box: Box, count: int, timeout: float) -> list[Handle]:
         """With its processes. It makes all of them, or none."""
         config, original = box.record.config, sandboxes.of(box.record.config)
-        holders = [self._credentials.token_of(caller).name]
-        sandbox = replace(
-            original, timeout=timeout, pauses_at=None, is_paused=False, is_kept=False, holders=holders
-        )
-        _checked(timeout)
+        validation.seconds(timeout, "A timeout")
+        sandbox = sandboxes.for_a_fork(original, timeout, self._credentials.token_of(caller).name)
         names = [sandboxes.new_name(scope_of(caller), "sbx") for _ in range(count)]
         is_public = config.all_ports_public and (self._are_ports_public or caller.has("admin"))
         settings = NewSandbox(name=names[0], e2b=sandbox, all_ports_public=is_public)
@@ -131,7 +134,7 @@ class SandboxCalls(Calls):
     @on_host("read")
     async def list_all(self, caller: Caller) -> list[Summary]:
         found = await self._boxes.list_all(caller, only=Filter(of_e2b=True))
-        return [each for each in found if isinstance(each.e2b, Sandbox)]
+        return [each for each in found if isinstance(each.e2b, Sandbox) and each.e2b.has_begun]
 
     @on_box("read")
     async def get(self, caller: Caller, box: Box) -> Summary:
@@ -144,12 +147,14 @@ class SandboxCalls(Calls):
         """Also says whether it was paused. It runs for at least `timeout`, if the caller may set that."""
 
         def edit(config: Config) -> Config:
-            if may_set and not sandboxes.of(config).is_paused:
+            if may_set:
                 config = sandboxes.extended(config, box.clock.now(), timeout)
             return sandboxes.held_by(config, self._credentials.token_of(caller).name)
 
         sandbox, may_set = sandboxes.of(box.record.config), caller.has("manage")
-        _checked(timeout)
+        validation.seconds(timeout, "A timeout")
+        if sandbox.is_paused and sandboxes.ends_in_deletion(sandbox):
+            caller.require("manage", doing="Resuming a sandbox that its timeout then deletes")
         if _is_resized(describe(box), memory, cpus):
             if not (sandbox.is_paused and (reboot or box.record.machine is None)):
                 raise Invalid(
@@ -157,24 +162,30 @@ class SandboxCalls(Calls):
                 )
             await self._configurator.change_settings(caller, box, BoxSettings(memory=memory, cpus=cpus))
         await box.chore("connect", self._configurator.change(box, edit))
-        is_paused = sandboxes.of(box.record.config).is_paused
-        was_paused = is_paused and await self._pauser.resume(box, timeout if may_set else None, reboot=reboot)
+        if was_paused := sandboxes.of(box.record.config).is_paused:
+            was_paused = await self._pauser.resume(box, timeout if may_set else None, reboot=reboot)
+            # Another call may have resumed it first, for less time.
+            await box.chore("connect", self._configurator.change(box, edit))
         return self._handle(caller, describe(box), sandbox), was_paused
 
     @on_box("use")
-    async def enter(self, caller: Caller, box: Box, pass_text: str, *, may_resume: bool) -> Entered:
-        """For the holder of a pass. It raises if the sandbox is paused, or is another of the same name."""
+    @contextlib.asynccontextmanager
+    async def enter(self, caller: Caller, box: Box, pass_text: str, *, wakes: bool) -> AsyncIterator[Entered]:
+        """Goes around each call by the holder of a pass. It raises if the sandbox is paused, or has gone."""
 
         def is_over() -> bool:
             return box.is_deleted or sandboxes.of(box.record.config).is_paused
 
         if not opens(pass_text, box.id):
             raise NotFound(f"{box.name} has been deleted.")
-        if may_resume:
+        if wakes:
             await self._pauser.admit_traffic(box)
         if is_over():
             raise Paused("The sandbox is paused.")
-        return Entered((box.record.config.user or DEFAULT_USER).partition(":")[0], is_over)
+        try:
+            yield Entered((box.record.config.user or DEFAULT_USER).partition(":")[0], is_over)
+        finally:
+            self._pauser.keep_at_rest(box)
 
     @on_box("manage")
     async def pause(self, caller: Caller, box: Box, *, memory: bool) -> bool:
@@ -183,40 +194,37 @@ class SandboxCalls(Calls):
 
     @on_box("manage")
     async def set_timeout(self, caller: Caller, box: Box, timeout: float) -> None:
-        def edit(config: Config) -> Config:
-            if (sandbox := sandboxes.of(config)).is_paused:
-                raise NotFound("The sandbox is paused, and so has no timeout. Connect to it first.")
-            config = sandboxes.changed(config, is_kept=sandbox.is_kept and sandbox.on_timeout != "delete")
-            return sandboxes.running(config, box.clock.now(), timeout)
-
-        _checked(timeout)
+        validation.seconds(timeout, "A timeout")
+        edit = partial(sandboxes.with_timeout, now=box.clock.now(), timeout=timeout)
         await box.chore("set", self._configurator.change(box, edit))
         box.note("settings", timeout=timeout)
 
     @on_box("manage")
     async def set_retention(self, caller: Caller, box: Box, retention: float | None) -> None:
         """How long it may stay paused before it is deleted."""
-        _checked(0, retention)
-        edit = partial(sandboxes.retained, now=box.clock.now(), retention=retention)
+        _check_retention(retention)
+        edit = partial(sandboxes.with_retention, now=box.clock.now(), retention=retention)
         await box.chore("set", self._configurator.change(box, edit))
         box.note("settings", retention="for good" if retention is None else retention)
 
     async def _made_once(self, caller: Caller, request: NewSandbox) -> BoxInfo:
-        """A name is taken only if the same key has been sent before."""
-        try:
-            return await self._boxes.create(caller, request)
-        except NameTaken:
-            for each in await self._boxes.list_all(caller, only=Filter(names=[request.name], of_e2b=True)):
-                return each.info
-            raise Overloaded("The sandbox of that idempotency key is still being made. Try again.") from None
+        """A name is taken only if the same key has been sent before. That call may still fail."""
+        same = Filter(names=[request.name], of_e2b=True)
+        for _ in range(RIVAL_TRIES):
+            with contextlib.suppress(NameTaken):
+                return await self._boxes.create(caller, request)
+            for each in await self._boxes.list_all(caller, only=same):
+                if isinstance(each.e2b, Sandbox) and each.e2b.has_begun:
+                    return each.info
+            await asyncio.sleep(RIVAL_INTERVAL)
+        raise Overloaded("The sandbox of that idempotency key is still being made. Try again.")
 
     def _handle(self, caller: Caller, info: BoxInfo, sandbox: Sandbox) -> Handle:
         passes = self._passes.issue(info.name, info.id, self._credentials.token_of(caller))
         return Handle(info, sandbox.template, passes, self._domain.authority)
 
 
-def _checked(timeout: float, retention: float | None = None) -> None:
-    validation.seconds(timeout, "A timeout")
+def _check_retention(retention: float | None) -> None:
     if retention is not None:
         validation.seconds(retention, "The time that it may stay paused", 1, MAX_RETENTION)
 

@@ -14,7 +14,7 @@ import structlog
 from msgspec.structs import replace
 
 from box_app.base import metrics
-from box_app.boxes import changes
+from box_app.boxes import changes, sandboxes
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import Catalog
@@ -199,7 +199,9 @@ def _caught_up(config: Config, entry: Entry) -> Config:
     """The directory hears of a change before the bucket does. No box must go for what was taken back."""
     info = entry.row.listed.info
     later = max(config.expires_at, info.expires_at) if config.expires_at and info.expires_at else None
-    return replace(config, labels=info.labels, expires_at=later, e2b=entry.row.listed.e2b or config.e2b)
+    return replace(
+        config, labels=info.labels, expires_at=later, e2b=sandboxes.safer(config, entry.row.listed.e2b)
+    )
 
 
 def _what_happened(loss: Loss, entry: Entry, here: Host, last: CheckpointRecord | None) -> str:

@@ -6,12 +6,13 @@ from weakref import WeakKeyDictionary
 
 from box_app.base.clock import Clock
 from box_app.base.tasks import Tasks
+from box_app.boxes import sandboxes
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.boxes.states import Reprieved
 from box_app.catalog.records import BoxRecord
 from box_app.operations.deletion import Deleter
-from box_app.operations.pausing import Pauser
+from box_app.operations.pausing import Pauser, last_use
 from box_client.errors import NotFound
 
 # Each takes a last checkpoint, and a service that was stopped may find thousands overdue.
@@ -45,7 +46,8 @@ class Expirer:
 
     async def _end(self, box: Box) -> None:
         def is_due(record: BoxRecord) -> bool:
-            return box.may_run() and record.config.has_expired(self._clock.now())
+            config = sandboxes.with_use(record.config, last_use(box))
+            return box.may_run() and config.has_expired(self._clock.now())
 
         try:
             with contextlib.suppress(Reprieved, NotFound):

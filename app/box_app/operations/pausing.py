@@ -3,6 +3,7 @@
 A pause is a sleep or a stop that E2B's clients can see, and must end themselves. An idle sleep is none.
 """
 
+from datetime import datetime
 from functools import partial
 
 from box_app.boxes import sandboxes
@@ -23,35 +24,48 @@ class Pauser:
         self._configurator = configurator
 
     async def pause(self, box: Box, *, memory: bool) -> bool:
-        """Returns False if it was paused already."""
+        """Returns False if it was paused already. It is at rest afterwards, even if it had been woken."""
 
         async def pause() -> bool:
-            if sandboxes.of(box.record.config).is_paused:
-                return False
-            await self._configurator.change(box, partial(sandboxes.paused, now=box.clock.now()))
-            await self._rest(box, memory=memory)
-            return True
+            if not (was_paused := sandboxes.of(box.record.config).is_paused) or box.running:
+                edit = partial(sandboxes.paused, now=box.clock.now(), memory=memory)
+                await self._configurator.change(box, edit)
+                await self._rest(box)
+            return not was_paused
 
         has_paused = await box.operate("pause", pause, "it was paused")
         await settle(box)
         return has_paused
 
     async def pause_if_due(self, box: Box) -> None:
+        """Also puts off the deletion of a paused one whose box has been used."""
+
         def is_due(config: Config) -> bool:
             due_at = sandboxes.of(config).pauses_at
             return due_at is not None and due_at <= box.clock.now()
 
         def edit(config: Config) -> Config:
             """It may have been given more time since."""
-            is_to_begin = is_due(config) and not sandboxes.of(config).is_paused
-            return sandboxes.paused(config, box.clock.now()) if is_to_begin else config
+            if is_due(config) and not (sandbox := sandboxes.of(config)).is_paused:
+                return sandboxes.paused(config, box.clock.now(), memory=sandbox.on_timeout != "stop")
+            return sandboxes.with_use(config, last_use(box))
 
         async def pause() -> None:
             await self._configurator.change(box, edit)
-            if is_due(box.record.config) and (sandbox := sandboxes.of(box.record.config)).is_paused:
-                await self._rest(box, memory=sandbox.on_timeout != "stop")
+            if is_due(box.record.config) and sandboxes.of(box.record.config).is_paused:
+                await self._rest(box)
 
         await box.operate("pause", pause, "it reached its timeout")
+
+    def keep_at_rest(self, box: Box) -> None:
+        """For after a call that a pause has overtaken, and that may have woken the box again."""
+
+        async def rest() -> None:
+            if box.running and sandboxes.of(box.record.config).is_paused:
+                await self._power.sleep(box, insist=True, asked=True)
+
+        if not box.is_deleted and sandboxes.of(box.record.config).is_paused:
+            box.queue("pause", rest, "it was paused")
 
     async def resume(self, box: Box, timeout: float | None, *, reboot: bool = False) -> bool:
         """Returns False if it was not paused."""
@@ -71,10 +85,16 @@ class Pauser:
     async def admit_traffic(self, box: Box) -> None:
         """Raises if it is paused, unless it resumes by itself."""
         if (sandbox := box.record.config.sandbox) and sandbox.is_paused:
-            if not sandbox.auto_resume:
+            if not (sandbox.auto_resume and sandbox.keeps_memory):
                 raise Paused("The sandbox is paused. Connect to it, which resumes it.")
+            box.mark_used()
             await self.resume(box, max(sandbox.timeout, AUTO_RESUME_TIMEOUT))
 
-    async def _rest(self, box: Box, *, memory: bool) -> None:
+    async def _rest(self, box: Box) -> None:
+        memory = sandboxes.of(box.record.config).keeps_memory
         await (self._power.sleep(box, insist=True, asked=True) if memory else self._power.shut_down(box))
         await self._configurator.change(box, partial(sandboxes.changed, pauses_at=None))
+
+
+def last_use(box: Box) -> datetime | None:
+    return box.clock.now() if box.running else box.used_at

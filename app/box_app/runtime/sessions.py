@@ -33,6 +33,8 @@ async def start(guests: Guests, box: Box, request: StartSession) -> SessionInfo:
     spec = replace(commands.specify(request), session=session)
     audit_details.command(box, spec)
     async with guests.use(box, commands.RUNNING) as guest:
+        if request.stdin:  # An agent that would close the input all the same refuses this too.
+            await guest.processes()
         await guest.start_detached(await commands.located(guest, spec))
         found = [each for each in await guest.sessions() if each.id == session.id]
     if not found:

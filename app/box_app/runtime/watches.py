@@ -1,6 +1,8 @@
 """Watches on folders. The box's agent holds them, so they last as long as its processes."""
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 
 from box_app.boxes.box import Box
 from box_app.runtime.entries import checked
@@ -12,11 +14,14 @@ from box_hypervisor.guest import ANSWER_DEADLINE
 WATCHING = "its files are being watched"
 
 
-async def start(guests: Guests, box: Box, request: StartWatch) -> WatchInfo:
+@contextlib.asynccontextmanager
+async def started(guests: Guests, box: Box, request: StartWatch, *, held: bool) -> AsyncIterator[WatchInfo]:
+    """One that is `held` ends with the block, even if the box is asleep by then."""
     box.note("transfer", action="watch", user=request.user, path=checked(request.path))
     async with guests.use(box, WATCHING) as guest:
-        started = await guest.start_watch(request.path, request.user, request.recursive)
-    return WatchInfo(started.id, started.path)
+        channel, watch = await guest.start_watch(request.path, request.user, request.recursive, held=held)
+        with contextlib.closing(channel):
+            yield WatchInfo(watch.id, watch.path)
 
 
 async def read(guests: Guests, box: Box, watch: str, wait: float) -> FileChanges:

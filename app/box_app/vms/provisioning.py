@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import ssl
+import urllib.parse
 import urllib.request
 
 import certifi
@@ -23,6 +24,7 @@ from box_images import mirrors
 from box_storage.archive.documents import Config
 
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+IMAGES_WITH_YARN = ("base", "code-interpreter")
 
 
 class Provisioner:
@@ -48,6 +50,8 @@ class Provisioner:
             "/etc/pip.conf": _pip_config(found),
             "/etc/npmrc": f"registry={as_seen_from_guest(found.npm)}\n" if found.npm else "",
         }
+        if found.npm and record.image in IMAGES_WITH_YARN:
+            files["/.yarnrc.yml"] = _yarn_config(as_seen_from_guest(found.npm))
         if sources := found.apt_sources():
             lines = (" ".join(map(as_seen_from_guest, line.split())) for line in sources)
             files["/etc/apt/sources.list.d/debian.list"] = "".join(f"{line}\n" for line in lines)
@@ -112,3 +116,12 @@ def _pip_config(found: mirrors.Mirrors) -> str:
         "trusted-host": " ".join([*found.pip_trusted_hosts, *on_loopback]),
     }
     return "[global]\n" + "".join(f"{key} = {value}\n" for key, value in options.items() if value)
+
+
+def _yarn_config(registry: str) -> str:
+    """Yarn ignores npm's settings, but reads this in any folder above a project. JSON is YAML too."""
+    settings = {
+        "npmRegistryServer": registry,
+        "unsafeHttpWhitelist": [urllib.parse.urlsplit(registry).hostname],
+    }
+    return f"{msgspec.json.encode(settings).decode()}\n"

@@ -29,9 +29,7 @@ PICTURES = {
 }
 LONGEST_SIGNATURE = 12
 
-Path = Annotated[
-    str, Field(description="Absolute, from ~, or relative to /home/agent or the image's WORKDIR")
-]
+Path = Annotated[str, Field(description="Absolute, from ~, or relative to ~ or the image's WORKDIR")]
 
 # Models make calls side by side, and two edits of one file must not undo each other.
 _writing: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()

@@ -119,11 +119,15 @@ class Sandbox(Struct, frozen=True, tag="sandbox"):
     # How long it was last given to run. The box's `expires_at` or `pauses_at` says until when.
     timeout: Seconds = 300
     pauses_at: Moment | None = None
+    # False until its box has been made.
+    has_begun: bool = False
     is_paused: bool = False
+    # Whether its last pause was to keep its processes.
+    keeps_memory: bool = True
     auto_resume: bool = False
-    # How long it may stay paused before it is deleted.
+    # How long it may stay paused and unused before it is deleted.
     retention: Seconds | None = None
-    # Its owner has taken its expiry away, so only a new timeout or retention gives it another.
+    # Its owner has set or removed the box's expiry, which then holds until a new timeout or retention.
     is_kept: bool = False
     # The names of the tokens that were last given access to it.
     holders: list[str] = []
@@ -190,9 +194,10 @@ class Config(Struct, frozen=True):
         private = msgspec.structs.replace(self, public=False, public_ports=[], all_ports_public=False)
         return msgspec.structs.replace(private, wakes=[], alarm=None, expires_at=None, e2b=None)
 
-    def without_expiry(self) -> "Config":
+    def with_expiry(self, moment: datetime | None) -> "Config":
+        """As its owner sets it."""
         e2b = msgspec.structs.replace(self.sandbox, is_kept=True) if self.sandbox else self.e2b
-        return msgspec.structs.replace(self, expires_at=None, e2b=e2b)
+        return msgspec.structs.replace(self, expires_at=moment, e2b=e2b)
 
     def has_expired(self, now: datetime) -> bool:
         return self.expires_at is not None and self.expires_at <= now

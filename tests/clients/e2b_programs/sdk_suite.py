@@ -179,9 +179,12 @@ def test_files_are_written_and_read_in_every_form(sandbox):
     assert joined(files.read("forms/data", format="stream")) == data
     assert files.read("forms/data", format="bytes", gzip=True) == data
 
-    names = ["forms/many/one", '/tmp/"quoted" 100%; x', "forms/many/deeper/three"]
+    names = ["forms/many/one", "/tmp/back\\slash 100%; x", "forms/many/deeper/three"]
     many = files.write_files([{"path": name, "data": name} for name in names])
-    assert [files.read(each.path) for each in many] == names
+    assert len(many) == 3 and [files.read(name) for name in names] == names
+    assert files.read(files.write('forms/"%22', "alone").path) == "alone"
+    with pytest.raises(e2b.InvalidArgumentException, match="by itself"):
+        files.write_files([{"path": name, "data": ""} for name in ("forms/%22", "forms/other")])
     with pytest.raises(e2b.FileNotFoundException):
         files.read("absent")
     with pytest.raises(e2b.InvalidArgumentException):
@@ -397,6 +400,8 @@ def test_processes_survive_in_forks_but_not_a_reboot(new):
 
 def test_a_port_is_private_unless_public_traffic_is_asked_for(sandbox, new):
     public = new(network={"allow_public_traffic": True})
+    # Version 2.31 would say that it wants public traffic here too.
+    assert not new(network={"deny_out": [e2b.ALL_TRAFFIC]}).get_info().network["allow_public_traffic"]
     for each in (sandbox, public):
         each.files.write("site/index.html", "served")
         each.commands.run("cd site; python3 -m http.server 8000 >/dev/null 2>&1 &")

@@ -10,17 +10,16 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
-from box_app.base.error_mapping import explain
 from box_app.base.tasks import first_of
 from box_app.facade import Facade
 from box_app.facade.sandboxes import Entered
 from box_app.facade.types import Caller
 from box_app.frontends.e2b import frames
-from box_app.frontends.e2b.errors import DeadlineExceeded, Gone, in_connects_form
+from box_app.frontends.e2b.errors import DeadlineExceeded, Gone
 from box_app.frontends.http import headers
-from box_app.frontends.http.responses import Sender, reported, respond
+from box_app.frontends.http.responses import Sender, respond
 from box_app.frontends.http.streaming import notice_disconnect
-from box_client.errors import BoxError, Invalid, TooLarge
+from box_client.errors import Invalid, TooLarge
 
 T = TypeVar("T")
 
@@ -129,39 +128,47 @@ class Call:
     async def stream(
         self, emitting: Coroutine[Any, Any, None], keepalive: object, timeout: float | None = None
     ) -> None:
-        """Ends the stream when `emitting` does, with its error if it has one."""
-        error = None
         try:
-            await self.attend(emitting, frames.frame(keepalive), timeout)
-        except Exception as failure:
-            if not self.send.has_begun:
-                raise
-            explained = self.explained(failure)
-            error = in_connects_form(reported(explained).error, explained.status, str(explained))
-        await self.write(frames.last_frame(error), is_last=True)
+            async with asyncio.timeout(timeout):
+                await self.attend(emitting, frames.frame(keepalive))
+        except TimeoutError:
+            raise DeadlineExceeded("The time is up") from None
+        await self.write(frames.last_frame(), is_last=True)
 
-    async def attend(
-        self, work: Coroutine[Any, Any, T], keepalive: bytes = b"", timeout: float | None = None
-    ) -> T:
-        """For after the body is read. It gives up if the client leaves, the sandbox goes or time is up."""
+    async def attend(self, work: Coroutine[Any, Any, T], keepalive: bytes = b"") -> T:
+        """For after the body is read. It gives the work up if the client leaves."""
 
-        async def look_out() -> NoReturn:
-            now = asyncio.get_running_loop().time
-            began = heard_at = now()
-            while not self.entered.is_over():
-                if timeout is not None and now() - began >= timeout:
-                    raise DeadlineExceeded("The time is up")
-                if keepalive and self.send.has_begun and now() - heard_at >= KEEPALIVE:
-                    heard_at = now()
+        async def keep_alive() -> NoReturn:
+            while True:
+                await asyncio.sleep(KEEPALIVE)
+                if keepalive and self.send.has_begun:
                     await self.write(keepalive)
-                await asyncio.sleep(CHECK_INTERVAL)
-            raise Gone(self.name)
 
-        return await first_of(work, notice_disconnect(self._receive), look_out())
+        return await first_of(work, notice_disconnect(self._receive), keep_alive())
 
-    def explained(self, error: Exception) -> BoxError:
-        """Whatever the end of the sandbox has caused must not pass for, say, a missing file."""
-        return Gone(self.name) if self.entered.is_over() else explain(error)
+    @contextlib.asynccontextmanager
+    async def while_it_runs(self) -> AsyncIterator[None]:
+        """Ends the block if the sandbox goes. What that causes must not pass for, say, a missing file."""
+
+        timer: asyncio.TimerHandle
+
+        def check() -> None:
+            nonlocal timer
+            if self.entered.is_over():
+                lifetime.reschedule(0)
+            else:
+                timer = asyncio.get_running_loop().call_later(CHECK_INTERVAL, check)
+
+        timer = asyncio.get_running_loop().call_later(CHECK_INTERVAL, check)
+        try:
+            async with asyncio.timeout(None) as lifetime:
+                yield
+        except Exception:
+            if lifetime.expired() or self.entered.is_over():
+                raise Gone(self.name) from None
+            raise
+        finally:
+            timer.cancel()
 
 
 def decoded(data: bytes | bytearray, kind: type[T]) -> T:

@@ -1,5 +1,6 @@
 """Finds out who is calling E2B's API, and takes a call into a sandbox to its host and its handler."""
 
+import contextlib
 import re
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -22,11 +23,12 @@ from box_app.frontends.e2b import (
     watches,
 )
 from box_app.frontends.e2b.calls import Call, header_of
-from box_app.frontends.e2b.errors import Form, Gone, Translator, Unsupported
+from box_app.frontends.e2b.errors import Form, Gone, Translator, Unsupported, in_connects_form
+from box_app.frontends.e2b.frames import last_frame
 from box_app.frontends.http import forwarding, headers
 from box_app.frontends.http.dependencies import caller_of
 from box_app.frontends.http.gate import Gate, Serving, address_of
-from box_app.frontends.http.responses import Sender, refuse
+from box_app.frontends.http.responses import Sender, refuse, reported, respond
 from box_client.errors import BoxError, NotFound, Paused, Unauthorized
 
 API_PATHS = re.compile(r"(/v[23])?/(sandboxes|snapshots|templates|volumes|secrets)(/.*)?", re.DOTALL)
@@ -36,6 +38,7 @@ SANDBOX_PATHS = re.compile(
 # Where clients expect a sandbox's own daemon and its interpreter, if they have no other address for them.
 OWN_PORTS = (49983, 49999)
 SANDBOX_ID, ACCESS_PASS = b"e2b-sandbox-id", b"x-access-token"
+GO_AHEAD = [(b"access-control-allow-methods", b"GET, POST"), (b"access-control-allow-headers", b"*")]
 NO_PASS = "The sandbox's access token is missing or wrong, or its API key has been revoked. Connect again."
 
 log = structlog.get_logger()
@@ -77,6 +80,7 @@ HANDLERS = {
     f"{FILESYSTEM}GetWatcherEvents": Handler(watches.get_watcher_events),
     f"{FILESYSTEM}RemoveWatcher": Handler(watches.remove_watcher),
     "GET /files": Handler(transfers.download, "plain"),
+    "HEAD /files": Handler(transfers.download, "plain"),
     "POST /files": Handler(transfers.upload, "plain"),
     "GET /health": Handler(_health, "plain", wakes=False),
     "POST /execute": Handler(interpreter.execute, "plain"),
@@ -116,6 +120,8 @@ class E2B:
             return await self._gate.authenticate(self._route, scope, receive, Translator("api", scope, send))
         if signatures.is_signed(scope):
             send = partial(_for_any_page, send)
+            if scope["method"] == "OPTIONS":
+                return await respond(scope, send, 204, GO_AHEAD, b"")
         send = Translator(_handler_of(scope).form, scope, send)
         try:
             caller = await self._identify(scope, name or header_of(scope, SANDBOX_ID))
@@ -126,22 +132,26 @@ class E2B:
     async def serve_here(self, scope: Any, receive: Any, send: Any) -> None:
         """For a call into a sandbox, whose caller has been found by this host or another."""
         caller, name, handler = caller_of(scope), header_of(scope, SANDBOX_ID), _handler_of(scope)
+        answer = Sender(send)
         try:
-            entered = await self._facade.sandboxes.enter(
-                caller, name, _pass_of(scope), may_resume=handler.wakes
-            )
-        except Exception as error:
-            return await refuse(
-                scope, send, Gone(name) if isinstance(error, NotFound | Paused) else explain(error)
-            )
-        call = Call(self._facade, caller, name, entered, scope, receive, Sender(send))
-        try:
-            await handler.serve(call)
-        except Exception as error:
-            if call.send.has_begun:
-                log.info("answer broke off", box=name, cause=str(call.explained(error)))
+            async with contextlib.AsyncExitStack() as visit:
+                entering = self._facade.sandboxes.enter(caller, name, _pass_of(scope), wakes=handler.wakes)
+                try:
+                    entered = await visit.enter_async_context(entering)
+                except (NotFound, Paused):
+                    raise Gone(name) from None
+                call = Call(self._facade, caller, name, entered, scope, receive, answer)
+                async with call.while_it_runs():
+                    await handler.serve(call)
+        except Exception as failure:
+            error = explain(failure)
+            if not answer.has_begun:
+                await refuse(scope, send, error)
+            elif handler.form == "stream":
+                ending = last_frame(in_connects_form(reported(error).error, error.status, str(error)))
+                await send({"type": "http.response.body", "body": ending})
             else:
-                await refuse(scope, send, call.explained(error))
+                log.info("answer broke off", box=name, cause=str(error))
 
     async def _route(self, scope: Any, receive: Any, send: Any) -> None:
         """A route that is missing says so, rather than pass for a missing sandbox."""

@@ -4,9 +4,9 @@ import time
 
 import msgspec
 
+from box_app.base.error_mapping import explain
 from box_app.facade.types import CodeEvent, Count, Stderr, Stdout
 from box_app.frontends.e2b.calls import Call
-from box_app.frontends.e2b.errors import Gone
 from box_client.types import CodeError, CreateContext, Display, RunCode
 
 # Clients pass over a type that they do not know.
@@ -36,9 +36,10 @@ async def execute(call: Call) -> None:
     try:
         await call.attend(run(), KEEPALIVE)
     except Exception as failure:
-        if not call.send.has_begun or isinstance(error := call.explained(failure), Gone):
+        # When an answer breaks off, clients ask whether the sandbox has gone. They take any other as whole.
+        if not call.send.has_begun or call.entered.is_over():
             raise
-        await call.write(_line(CodeError("BoxError", str(error), "")))
+        await call.write(_line(CodeError("BoxError", str(explain(failure)), "")))
     await call.write(b"", is_last=True)
 
 

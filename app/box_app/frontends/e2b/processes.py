@@ -114,8 +114,8 @@ async def connect(call: Call) -> None:
         ) as command:
             await _carry(call, command)
 
-    pid = (await call.read_only_frame(About)).pid
-    await call.stream(follow(), KEEPALIVE, call.timeout)
+    pid, timeout = (await call.read_only_frame(About)).pid, call.timeout
+    await call.stream(follow(), KEEPALIVE, timeout)
 
 
 async def list_all(call: Call) -> None:

@@ -98,8 +98,11 @@ class Snapshot(Wire):
 
 async def read(request: Request[Any, Any, Any], kind: type[T]) -> T:
     given = _known(decoded(await request.body() or b"{}", dict[str, Any]), kind)
-    if isinstance(given.get("network"), dict):
-        given["network"] = _known(given["network"], Network)
+    if isinstance(network := given.get("network"), dict):
+        # The clients that use the first version of this route add that to any other rule, unasked.
+        if not request.url.path.startswith("/v2/") and len(network) > 1 and network.get("allowPublicTraffic"):
+            del network["allowPublicTraffic"]
+        given["network"] = _known(network, Network)
     try:
         return msgspec.convert(given, kind)
     except msgspec.ValidationError as error:

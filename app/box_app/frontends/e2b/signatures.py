@@ -20,7 +20,7 @@ class Signed:
             raise Unauthorized(WRONG)
         if expiry is not None and int(expiry) < time.time():
             raise Unauthorized("signature is already expired")  # Clients look for these words.
-        operation = "read" if scope["method"] == "GET" else "write"
+        operation = "read" if scope["method"] in ("GET", "HEAD") else "write"
         self._before = f"{query.get('path', '')}:{operation}:{query.get('username', '')}:"
         self._after = "" if expiry is None else f":{expiry}"
         # A plus sign that was not escaped has been read as a space.

@@ -27,11 +27,7 @@ async def list_snapshots(
     sandbox: Annotated[str, QueryParameter(name="sandboxID")] = "",
     title: Annotated[str, QueryParameter(name="name")] = "",
 ) -> Response[list[object]]:
-    def is_wanted(box: Summary) -> bool:
-        assert isinstance(box.e2b, SandboxSnapshot)
-        return sandbox in ("", box.e2b.sandbox) and title in ("", box.e2b.name, box.info.name)
-
-    return paging.page(request, filter(is_wanted, await facade.sandbox_snapshots.list_all(caller)), _describe)
+    return paging.page(request, await facade.sandbox_snapshots.list_all(caller, sandbox, title), _describe)
 
 
 @delete("/templates/{template:path}", needs=SandboxSnapshotCalls.remove)

@@ -27,8 +27,9 @@ async def download(call: Call) -> None:
     async def send() -> None:
         async with call.facade.files.read(call.caller, call.name, path, ROOT) as content:
             await call.begin(_media_type(path).encode(), *INERT)
-            async for data in content:
-                await call.write(data)
+            if call.scope["method"] == "GET":
+                async for data in content:
+                    await call.write(data)
         await call.write(b"", is_last=True)
 
     path = await absolute(call, _path_in_query(call))
@@ -61,7 +62,11 @@ async def _write_parts(call: Call, pieces: AsyncIterator[Piece]) -> list[dict[st
         if isinstance(piece, multipart.MultipartSegment) and piece.name == "file":
             if written and "path" in call.query:  # A signature covers only that path.
                 raise Invalid("A request that has a path in its query takes only one file.")
-            path = _path_in_query(call) if "path" in call.query or not piece.filename else piece.filename
+            path = (
+                _path_in_query(call)
+                if "path" in call.query or not piece.filename
+                else _path_in(piece.filename)
+            )
             written.append(await _write(call, path, content()))
     if not written:
         raise Invalid("The form has no part named `file`.")
@@ -101,6 +106,13 @@ async def _unzipped(body: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
             raise zlib.error("it is cut short")
     except zlib.error as error:
         raise Invalid(f"The body is not valid gzip: {error}") from None
+
+
+def _path_in(filename: str) -> str:
+    """Clients send a quote as %22, and that text as it is too. Python's also double each backslash."""
+    if set(filename) & set('"\r\n'):
+        raise Invalid(f"The name {filename[:200]!r} is ambiguous in a form. Write that file by itself.")
+    return filename.replace("\\\\", "\\")
 
 
 def _path_in_query(call: Call) -> str:

@@ -1,12 +1,10 @@
 """Watches on folders. The blocking clients poll for the changes, and the others have them streamed."""
 
-import contextlib
 import posixpath
 
-from box_app.facade.types import GUEST_FAILURES
 from box_app.frontends.e2b.calls import KEEPALIVE, Call, Wire
 from box_app.frontends.e2b.entries import ROOT, absolute, describe, look_up
-from box_client.errors import BoxError, Overloaded
+from box_client.errors import Overloaded
 from box_client.types import FileChanges, StartWatch
 
 TYPES = {
@@ -33,22 +31,21 @@ class AboutWatcher(Wire):
 
 async def watch_dir(call: Call) -> None:
     async def follow() -> None:
-        await call.emit({"start": {}})
-        while True:
-            found = await call.facade.files.read_watch(call.caller, call.name, watch, KEEPALIVE)
-            for event in await _events(call, found, asked.include_entry):
-                await call.emit({"filesystem": event})
+        async with call.facade.files.watching(call.caller, call.name, await _request(call, asked)) as watch:
+            await call.emit({"start": {}})
+            while True:
+                found = await call.facade.files.read_watch(call.caller, call.name, watch.id, KEEPALIVE)
+                for event in await _events(call, found, asked.include_entry):
+                    await call.emit({"filesystem": event})
 
-    watch = await _start(call, asked := await call.read_only_frame(Watch))
-    await call.stream(follow(), {"keepalive": {}}, call.timeout)
-    if not call.entered.is_over():  # That would wake it.
-        with contextlib.suppress(BoxError, *GUEST_FAILURES):  # The box ends one that is abandoned.
-            await call.facade.files.stop_watch(call.caller, call.name, watch)
+    asked, timeout = await call.read_only_frame(Watch), call.timeout
+    await call.stream(follow(), {"keepalive": {}}, timeout)
 
 
 async def create_watcher(call: Call) -> None:
-    watch = await _start(call, asked := await call.read(Watch))
-    await call.answer({"watcherId": watch + WITH_ENTRIES * asked.include_entry})
+    asked = await call.read(Watch)
+    watch = await call.facade.files.start_watch(call.caller, call.name, await _request(call, asked))
+    await call.answer({"watcherId": watch.id + WITH_ENTRIES * asked.include_entry})
 
 
 async def get_watcher_events(call: Call) -> None:
@@ -63,9 +60,8 @@ async def remove_watcher(call: Call) -> None:
     await call.answer({})
 
 
-async def _start(call: Call, asked: Watch) -> str:
-    request = StartWatch(path=await absolute(call, asked.path), recursive=asked.recursive, user=ROOT)
-    return (await call.facade.files.start_watch(call.caller, call.name, request)).id
+async def _request(call: Call, asked: Watch) -> StartWatch:
+    return StartWatch(path=await absolute(call, asked.path), recursive=asked.recursive, user=ROOT)
 
 
 async def _events(call: Call, found: FileChanges, with_entries: bool) -> list[dict[str, object]]:

@@ -238,7 +238,7 @@ class Claimer:
         claimed = replace(with_point_kept(now), host=self._host, epoch=now.epoch + 1)
         settings = replace(now.settings, name=read.settings.name)
         if not keeps_expiry:
-            settings = replace(settings, config=settings.config.without_expiry())
+            settings = replace(settings, config=settings.config.with_expiry(None))
         return replace(claimed, settings=settings, released=False, deleted_at=None, unstored={})
 
 
