@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import e2b
+from tests.support.certificates import self_signed
 from tests.support.manual import blocks_under, run_as_reader
 
 # A fake VM's processes are not copied, and it has no network.
@@ -27,3 +28,11 @@ def test_the_manuals_three_variables_are_enough(new_host):
     script = f'{setting}test "$E2B_API_URL $E2B_SANDBOX_URL" = "{host.url} {host.url}"\n"$@"'
     argv = ["bash", "-ec", script, "-", e2b.python_with(*e2b.CURRENT), "-c", program]
     assert run_as_reader(host, *argv, E2B_DOMAIN="localhost") == "Hello\n"
+
+
+@pytest.mark.parametrize("packages", [e2b.CURRENT, e2b.OLDER], ids=["2.68", "2.31"])
+def test_over_tls_where_the_clients_would_rather_speak_http_2(new_host, tmp_path, packages):
+    host = new_host(BOX_TLS_CERT=(certificate := self_signed(tmp_path / "both.pem"))).start()
+    env = e2b.variables(host, host.json("token", "create", "client")["e2b_key"])
+    assert env["E2B_API_URL"].startswith("https://")
+    e2b.run_suite(packages, "sdk_suite.py", env | {"SSL_CERT_FILE": str(certificate)}, "-k", "a_story")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import venv
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from box_client.types import CreateBox
 from box_images import cache
@@ -31,7 +32,7 @@ def python_with(*packages):
 def variables(host, key):
     """Every address that these clients or their frameworks know of is the service's."""
     url = host.json("status")["e2b_url"]
-    assert url.startswith("http://127.0.0.1:")
+    assert urlsplit(url).hostname == "127.0.0.1"
     return {
         "PATH": os.environ["PATH"],
         "HOME": str(host.folder),
