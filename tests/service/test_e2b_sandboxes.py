@@ -419,3 +419,9 @@ def test_a_snapshot_stays_as_it_was_taken_until_its_name_is_used_again(host, api
     kept = {other.post("snapshots", name=title).json()["snapshotID"] for title in ("snap-v1", "v1")}
     assert kept < set(names(host)) and len(kept) == 2
     assert "name of an image" in api.refusal(400, "POST", f"{api.create().route}/snapshots", {"name": "base"})
+
+
+def test_the_status_gives_the_address_by_which_the_service_was_reached(host):
+    proxied = {"Host": "box.test", "X-Forwarded-Proto": "https"}
+    found = [host.http.get("/v1/status", headers=each).json()["e2b_url"] for each in ({}, proxied)]
+    assert found == [host.url, "https://box.test"]

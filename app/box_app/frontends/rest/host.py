@@ -26,7 +26,8 @@ async def status(facade: FacadeDep, caller: CallerDep, request: Request[Any, Any
     """Its `e2b_url` is the address that this request was sent to, which may be a proxy's."""
     found = await facade.host.status(caller)
     is_secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
-    host = request.headers.get("host")
+    # With TLS, the command on the host has a plain port of its own, which changes at every start.
+    host = request.headers.get("host") if is_secure or found.url.startswith("http:") else None
     return replace(found, e2b_url=f"{'https' if is_secure else 'http'}://{host}" if host else found.url)
 
 
