@@ -8,6 +8,8 @@ SCHEMATHESIS = str(Path(sys.executable).with_name("schemathesis"))
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # These would leave the others no box, no token, or a box of a size that has no template.
 LAST = r"^(PATCH|DELETE) /v1/(boxes/\{name\}|tokens/\{id\})$"
+# This gives the box a name that the others do not know.
+RENAME = r"^POST /v1/boxes/\{name\}/rename$"
 # These would dial the registries that it makes up, and boot VMs of any size.
 NEVER = r"^POST /v1/images/"
 # Following and waiting would only take time.
@@ -49,7 +51,10 @@ def test_schemathesis_finds_no_server_error_and_no_answer_that_breaks_the_schema
         assert done.returncode == 0, done.stdout + done.stderr
         print(done.stdout)
 
-    run("--exclude-name-regex", f"{LAST}|{NEVER}")
+    run("--exclude-name-regex", f"{RENAME}|{LAST}|{NEVER}")
     assert "schemathesis" in [each.name for each in host.api.tokens()]
     assert host.api.history("fuzzed"), "its requests did not reach the box"
+    run("--include-name-regex", RENAME)
+    (box,) = host.api.boxes()
+    host.api.rename(box.name, "fuzzed")
     run("--include-name-regex", LAST)
