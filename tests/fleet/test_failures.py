@@ -127,11 +127,24 @@ def test_a_host_that_still_has_one_witness_keeps_its_boxes(site, witness, what):
     a.create("steady", host="a", idle="never")
     witness.start_writer(a, "steady")
     write_durably(a, "steady", "stored")
+    assert b.api.info("steady").host == "a"  # From now on, a knows b's token.
     with site.cut_off(a, what):
         throughout(2.5 * LEASE, lambda: states(b)["a"] == "up", "it is not taken for dead")
         assert a.sh("steady", "cat file") == "stored"
     assert (b.api.info("steady").host, len(witness.writers["steady"])) == ("a", 1)
     assert "lease lapsed" not in a.log.read_text()
+
+
+@pytest.mark.heavy(seconds=20)
+def test_a_token_that_a_cut_off_host_has_not_heard_of_is_not_called_revoked(site):
+    a, b = site.start("a", "b")
+    a.create("steady", host="a")
+    with site.cut_off(a, "database"):
+        late = client(b, b.api.create_token("late").token)
+        with pytest.raises(errors.DatabaseDown, match="not yet heard of your token"):
+            late.info("steady")
+    until(lambda: a.api.status().fleet.database_error is None, "it has the database again")
+    assert late.info("steady").host == "a"
 
 
 @pytest.mark.heavy(seconds=15)

@@ -25,7 +25,7 @@ from box_app.identity import tokens
 from box_app.identity.callers import SYSTEM
 from box_app.identity.host_key import HostKey
 from box_app.vms.guest_calls import GuestCalls
-from box_client.errors import Invalid, Unauthorized
+from box_client.errors import DatabaseDown, Invalid, Unauthorized
 
 SPENT_CODE = "This link has been used, or is too old. `box console` makes another."
 WRONG_TOKEN = "That token is wrong, revoked or expired. `box token create NAME` makes one."
@@ -81,6 +81,8 @@ class Access:
             if caller := passed and self._credentials.passed_on(passed.label, passed.credential):
                 return caller
             await self.catch_up()
+        if passed and self._fleet and (error := self._fleet.tables.database.error):
+            raise DatabaseDown(f"The box's host has not yet heard of your token or key. {error}")
         raise Unauthorized(NO_CREDENTIAL)
 
     async def catch_up(self) -> bool:
