@@ -300,6 +300,11 @@ class Box:
         return bool(self._operations)
 
     @property
+    def may_have_processes(self) -> bool:
+        """Running or asleep. An operation that is under way may be about to start some."""
+        return self.record.machine is not None or self.is_busy
+
+    @property
     def has_chores(self) -> bool:
         return bool(self._chores)
 

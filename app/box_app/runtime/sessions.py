@@ -43,14 +43,14 @@ async def start(guests: Guests, box: Box, request: StartSession) -> SessionInfo:
 
 
 async def list_all(guests: Guests, box: Box) -> list[SessionInfo]:
-    if box.record.machine is None and not box.is_busy:
+    if not box.may_have_processes:
         return []  # It has no processes, so there is no need to start it.
     async with guests.use(box, LOOKING) as guest:
         return [_describe(each) for each in await guest.sessions()]
 
 
 async def output(guests: Guests, box: Box, session_id: str, seconds: float) -> SessionOutput:
-    if box.record.machine is None and not box.is_busy:
+    if not box.may_have_processes:
         raise NotFound(f"{box.name} has no session {session_id[:80]!r}.")
     recent, now = bytearray(), asyncio.get_running_loop().time
     async with guests.use(box, LOOKING) as guest:
@@ -72,7 +72,7 @@ async def output(guests: Guests, box: Box, session_id: str, seconds: float) -> S
 
 
 async def processes(guests: Guests, box: Box) -> list[ProcessInfo]:
-    if box.record.machine is None and not box.is_busy:
+    if not box.may_have_processes:
         return []
     async with guests.use(box, LOOKING) as guest:
         return msgspec.convert(await guest.processes(), list[ProcessInfo], from_attributes=True)

@@ -42,5 +42,5 @@ async def stop(guests: Guests, box: Box, watch: str) -> None:
 
 
 def _require_processes(box: Box, watch: str) -> None:
-    if box.record.machine is None and not box.is_busy:
+    if not box.may_have_processes:
         raise NotFound(f"{box.name} has no watch {watch[:80]!r}. It has been stopped, which ends them all.")

@@ -191,8 +191,16 @@ class Config(Struct, frozen=True):
 
     def for_a_copy(self) -> "Config":
         """A copy is seen by nobody, and does nothing, until its owner says so."""
-        private = msgspec.structs.replace(self, public=False, public_ports=[], all_ports_public=False)
-        return msgspec.structs.replace(private, wakes=[], alarm=None, expires_at=None, e2b=None)
+        return msgspec.structs.replace(
+            self,
+            public=False,
+            public_ports=[],
+            all_ports_public=False,
+            wakes=[],
+            alarm=None,
+            expires_at=None,
+            e2b=None,
+        )
 
     def with_expiry(self, moment: datetime | None) -> "Config":
         """As its owner sets it."""
