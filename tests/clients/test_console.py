@@ -317,7 +317,7 @@ def test_a_login_has_its_tokens_scope_and_ends_with_it(page, host, box, mint):
     enter((user := mint(boxes=[box], role="use")).token)
     expect(page.locator("tbody th")).to_have_text([box])
     expect(button(page, "New box")).to_be_hidden()
-    failure = "import('/console/api.js').then((api) => api.call(...call)).catch((error) => error)"
+    failure = "import('/console/base/api.js').then((api) => api.call(...call)).catch((error) => error)"
     for call in (["DELETE", f"/v1/boxes/{box}"], ["GET", "/v1/boxes/another"]):
         assert page.evaluate(f"async (call) => (await {failure}).status", call) == 403
 

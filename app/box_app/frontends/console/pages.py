@@ -10,9 +10,9 @@ from box_client.errors import NotFound
 MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 # Building or installing Box makes the folder `xterm`: see deploy/xterm.
 STATIC = {
-    path.name: path
-    for folder in ("static", "xterm")
-    for path in Path(__file__).with_name(folder).glob("*")
+    f"/{path.relative_to(folder)}": path
+    for folder in map(Path(__file__).with_name, ("static", "xterm"))
+    for path in folder.rglob("*")
     if path.suffix in MEDIA_TYPES
 }
 POLICY = (
@@ -40,10 +40,10 @@ HEADERS = {
 
 @get("/", include_in_schema=False, sync_to_thread=True)
 def index() -> Response[bytes]:
-    return _answer("index.html")
+    return _answer("/index.html")
 
 
-@get("/console/{file:str}", include_in_schema=False, sync_to_thread=True)
+@get("/console/{file:path}", include_in_schema=False, sync_to_thread=True)
 def static(file: FromPath[str]) -> Response[bytes]:
     if file not in STATIC:
         raise NotFound(f"The console has no file {file[:80]!r}.")

@@ -24,7 +24,7 @@ from box_app.frontends.http.responses import Sender, refuse
 from box_app.frontends.http.timeouts import Exchange
 from box_client.errors import BoxError, Stalled, Unauthorized
 
-OPEN_PATHS = re.compile(r"/healthz|/schema/openapi\.json|/|/console/[^/]+|/v1/console/login")
+OPEN_PATHS = re.compile(r"/healthz|/schema/openapi\.json|/|/console/([a-z]+/)?[^/]+|/v1/console/login")
 UNAUTHORIZED = (
     "The token is missing, wrong, revoked or expired. Send `Authorization: Bearer TOKEN`; "
     "`box token create NAME` makes one."

@@ -1,14 +1,14 @@
 // Logs in, then shows the page that the address names.
 
-import { notify } from "./actions.js";
-import { hasKey, logIn, login } from "./api.js";
-import { showBar } from "./bar.js";
-import { boxPage } from "./box.js";
-import { boxesPage } from "./boxes.js";
-import { learnIdentity } from "./identity.js";
-import { loginPage } from "./login.js";
-import { servicePage } from "./service.js";
-import { closeTerminals } from "./terminal.js";
+import { notify } from "./base/actions.js";
+import { hasKey, logIn, login } from "./base/api.js";
+import { showBar } from "./frame/bar.js";
+import { boxPage } from "./box/box.js";
+import { boxesPage } from "./list/boxes.js";
+import { learnIdentity } from "./base/identity.js";
+import { loginPage } from "./frame/login.js";
+import { servicePage } from "./service/service.js";
+import { closeTerminals } from "./box/terminal.js";
 
 const main = document.querySelector("main");
 let page = new AbortController();

@@ -1,13 +1,13 @@
 // The checkpoints tab: a box's history, and what can be done with each point in it.
 
-import { action, notify } from "./actions.js";
-import { boxPath, get, post } from "./api.js";
+import { action, notify } from "../base/actions.js";
+import { boxPath, get, post } from "../base/api.js";
 import { openDiff } from "./diff.js";
-import { badge, el, muted, show, table } from "./dom.js";
-import { ago, size } from "./format.js";
-import { ask, checkbox, field } from "./forms.js";
-import { may } from "./identity.js";
-import { poll } from "./poll.js";
+import { badge, el, muted, show, table } from "../base/dom.js";
+import { ago, size } from "../base/format.js";
+import { ask, checkbox, field } from "../base/forms.js";
+import { may } from "../base/identity.js";
+import { poll } from "../base/poll.js";
 import { drawTree } from "./tree.js";
 import { loadBoxWithoutUsage } from "./usage.js";
 

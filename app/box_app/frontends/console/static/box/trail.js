@@ -1,11 +1,11 @@
 // The audit trail tab, newest first.
 
-import { action } from "./actions.js";
-import { boxPath, get } from "./api.js";
-import { badge, el, empty, muted, show, table } from "./dom.js";
-import { localTime } from "./format.js";
-import { choice } from "./forms.js";
-import { poll } from "./poll.js";
+import { action } from "../base/actions.js";
+import { boxPath, get } from "../base/api.js";
+import { badge, el, empty, muted, show, table } from "../base/dom.js";
+import { localTime } from "../base/format.js";
+import { choice } from "../base/forms.js";
+import { poll } from "../base/poll.js";
 import { refusalsPanel } from "./refusals.js";
 
 const PAGE = 200;

@@ -1,6 +1,6 @@
 // Draws a history as a tree, a row at a time, with the newest on top.
 
-import { el } from "./dom.js";
+import { el } from "../base/dom.js";
 
 const LANE_WIDTH = 18;
 // As `.history td` has it, and a pixel more for the line between rows.

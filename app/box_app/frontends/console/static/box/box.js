@@ -1,14 +1,14 @@
 // One box: its figures and buttons, above the tab that the address names.
 
-import { action } from "./actions.js";
-import { boxPath, post } from "./api.js";
+import { action } from "../base/actions.js";
+import { boxPath, post } from "../base/api.js";
 import { checkpointsTab } from "./checkpoints.js";
-import { el, empty, facts, muted, show } from "./dom.js";
-import { duration, size } from "./format.js";
-import { may } from "./identity.js";
-import { poll } from "./poll.js";
+import { el, empty, facts, muted, show } from "../base/dom.js";
+import { duration, size } from "../base/format.js";
+import { may } from "../base/identity.js";
+import { poll } from "../base/poll.js";
 import { deleteBox, endProcesses, toggleSleep } from "./power.js";
-import { isFleet } from "./status.js";
+import { isFleet } from "../base/status.js";
 import { terminalTab } from "./terminal.js";
 import { trailTab } from "./trail.js";
 import { cpu, disk, loadBox, memory, state } from "./usage.js";

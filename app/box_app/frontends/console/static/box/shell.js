@@ -1,8 +1,8 @@
 // xterm.js, joined to a login shell in a box.
 
-import { boxPath, openSocket } from "./api.js";
-import { el, printable } from "./dom.js";
-import { current, theme } from "./theme.js";
+import { boxPath, openSocket } from "../base/api.js";
+import { el, printable } from "../base/dom.js";
+import { current, theme } from "../base/theme.js";
 
 export const LEAVE_KEYS = "Ctrl+,";
 // A long paste must fit the service's limit on a message.
@@ -120,7 +120,7 @@ async function load() {
   });
   document.head.prepend(styles);
   try {
-    const [{ Terminal }, { FitAddon }] = await Promise.all([import("./xterm.js"), import("./addon-fit.js"), styled]);
+    const [{ Terminal }, { FitAddon }] = await Promise.all([import("../xterm.js"), import("../addon-fit.js"), styled]);
     return { Terminal, FitAddon };
   } catch {
     throw new Error("xterm.js did not load. Reload the page. If that does not help, install Box on its host again.");

@@ -1,12 +1,12 @@
 // What a box has been refused, each with a button that allows it.
 
-import { action, notify } from "./actions.js";
-import { boxPath, call, get } from "./api.js";
-import { badge, el, muted, show, table } from "./dom.js";
-import { ago } from "./format.js";
-import { ask } from "./forms.js";
-import { isOperator, may } from "./identity.js";
-import { poll } from "./poll.js";
+import { action, notify } from "../base/actions.js";
+import { boxPath, call, get } from "../base/api.js";
+import { badge, el, muted, show, table } from "../base/dom.js";
+import { ago } from "../base/format.js";
+import { ask } from "../base/forms.js";
+import { isOperator, may } from "../base/identity.js";
+import { poll } from "../base/poll.js";
 
 const HEADINGS = ["Destination", "Reason", "Times", "Last", ""];
 const MAX_ROWS = 1000;

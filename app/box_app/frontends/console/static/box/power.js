@@ -1,9 +1,9 @@
 // Buttons that change a box's state.
 
-import { action, notify } from "./actions.js";
-import { boxPath, call, post } from "./api.js";
-import { el } from "./dom.js";
-import { ask } from "./forms.js";
+import { action, notify } from "../base/actions.js";
+import { boxPath, call, post } from "../base/api.js";
+import { el } from "../base/dom.js";
+import { ask } from "../base/forms.js";
 
 // One button for both, so that it keeps the focus.
 export function toggleSleep(box, refresh) {

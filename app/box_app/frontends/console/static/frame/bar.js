@@ -1,13 +1,13 @@
 // The bar above every page.
 
-import { action } from "./actions.js";
-import { logOut } from "./api.js";
-import { badge, el, muted, show } from "./dom.js";
-import { counted } from "./format.js";
-import { identity } from "./identity.js";
-import { poll } from "./poll.js";
-import { forgetStatus, loadStatus, status } from "./status.js";
-import { toggleTheme } from "./theme.js";
+import { action } from "../base/actions.js";
+import { logOut } from "../base/api.js";
+import { badge, el, muted, show } from "../base/dom.js";
+import { counted } from "../base/format.js";
+import { identity } from "../base/identity.js";
+import { poll } from "../base/poll.js";
+import { forgetStatus, loadStatus, status } from "../base/status.js";
+import { toggleTheme } from "../base/theme.js";
 
 const bar = document.querySelector("#bar");
 

@@ -1,9 +1,9 @@
 // The dialog that makes a box.
 
-import { get, post } from "./api.js";
-import { el, show } from "./dom.js";
-import { ask, choice, field } from "./forms.js";
-import { poll } from "./poll.js";
+import { get, post } from "../base/api.js";
+import { el, show } from "../base/dom.js";
+import { ask, choice, field } from "../base/forms.js";
+import { poll } from "../base/poll.js";
 
 const NETWORKS = {
   "": undefined,

@@ -1,9 +1,9 @@
 // The dialog that lists what changed between two points in a box's history, or between it and another box.
 
-import { boxPath, get } from "./api.js";
-import { el, show } from "./dom.js";
-import { counted } from "./format.js";
-import { choice, field, form, openDialog } from "./forms.js";
+import { boxPath, get } from "../base/api.js";
+import { el, show } from "../base/dom.js";
+import { counted } from "../base/format.js";
+import { choice, field, form, openDialog } from "../base/forms.js";
 
 const MAX_SHOWN = 2000;
 const KINDS = ["added", "changed", "removed"];

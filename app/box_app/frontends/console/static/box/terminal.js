@@ -1,7 +1,7 @@
 // The terminal tab. A shell starts only when asked for, and lasts while the user looks at other pages.
 
-import { action } from "./actions.js";
-import { el } from "./dom.js";
+import { action } from "../base/actions.js";
+import { el } from "../base/dom.js";
 import { LEAVE_KEYS, Shell } from "./shell.js";
 
 const shellsByBoxId = new Map();

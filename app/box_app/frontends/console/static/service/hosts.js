@@ -1,8 +1,8 @@
 // The table of a fleet's hosts.
 
-import { get, unlessDatabaseDown } from "./api.js";
-import { badge, el, empty, muted, table } from "./dom.js";
-import { duration, size } from "./format.js";
+import { get, unlessDatabaseDown } from "../base/api.js";
+import { badge, el, empty, muted, table } from "../base/dom.js";
+import { duration, size } from "../base/format.js";
 
 const HEADINGS = ["Name", "State", "Boxes", "Running", "Free memory", "Free disk", "Version", "Last heard"];
 const TONES = { up: "good", draining: "warn", down: "bad" };

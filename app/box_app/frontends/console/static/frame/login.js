@@ -1,8 +1,8 @@
 // The login page.
 
-import { logIn } from "./api.js";
-import { el, show } from "./dom.js";
-import { field, form } from "./forms.js";
+import { logIn } from "../base/api.js";
+import { el, show } from "../base/dom.js";
+import { field, form } from "../base/forms.js";
 
 export function loginPage(main, problem, onLoggedIn) {
   document.title = "Log in · Box";

@@ -1,12 +1,12 @@
 // The service's page: its uploads, its warnings, its fleet's hosts and how it is set up.
 
-import { boxPath, get, unlessDatabaseDown } from "./api.js";
-import { backlog } from "./bar.js";
-import { el, facts, muted, show, table } from "./dom.js";
-import { ago, size } from "./format.js";
+import { boxPath, get, unlessDatabaseDown } from "../base/api.js";
+import { backlog } from "../frame/bar.js";
+import { el, facts, muted, show, table } from "../base/dom.js";
+import { ago, size } from "../base/format.js";
 import { loadHosts } from "./hosts.js";
-import { isOperator } from "./identity.js";
-import { poll } from "./poll.js";
+import { isOperator } from "../base/identity.js";
+import { poll } from "../base/poll.js";
 
 const MOST_WAITING = 50;
 

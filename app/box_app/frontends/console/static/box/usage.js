@@ -1,8 +1,8 @@
 // The boxes, with what each costs the host. Neither call reaches into a box, so looking keeps none awake.
 
-import { boxPath, get, unlessDatabaseDown } from "./api.js";
-import { el, muted } from "./dom.js";
-import { since, size } from "./format.js";
+import { boxPath, get, unlessDatabaseDown } from "../base/api.js";
+import { el, muted } from "../base/dom.js";
+import { since, size } from "../base/format.js";
 
 // Over less, the host's clock ticks are too coarse for a rate.
 const SHORTEST_WINDOW_MS = 1000;

@@ -1,14 +1,14 @@
 // The list of boxes.
 
-import { action } from "./actions.js";
-import { unlessDatabaseDown } from "./api.js";
+import { action } from "../base/actions.js";
+import { unlessDatabaseDown } from "../base/api.js";
 import { createBox } from "./create.js";
-import { badge, el, empty, muted, show, table } from "./dom.js";
-import { may } from "./identity.js";
-import { poll } from "./poll.js";
-import { toggleSleep } from "./power.js";
-import { isFleet } from "./status.js";
-import { cpu, disk, loadBoxes, memory, state } from "./usage.js";
+import { badge, el, empty, muted, show, table } from "../base/dom.js";
+import { may } from "../base/identity.js";
+import { poll } from "../base/poll.js";
+import { toggleSleep } from "../box/power.js";
+import { isFleet } from "../base/status.js";
+import { cpu, disk, loadBoxes, memory, state } from "../box/usage.js";
 
 const HEADINGS = ["Name", "Host", "State", "CPU", "Memory", "Disk on host", "Awake because", ""];
 const PAGE = 100;
