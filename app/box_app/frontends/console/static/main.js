@@ -33,11 +33,11 @@ async function start() {
 }
 
 function route() {
-  const [, section, name, tab] = location.hash.split("/");
+  const [, section, name, tab] = location.hash.split("?")[0].split("/");
   const wasInTabs = document.activeElement.closest(".tabs");
   const signal = turnPage();
   showBar(section === "service" ? "service" : "boxes", signal);
-  if (section === "service") servicePage(main, signal);
+  if (section === "service") servicePage(main, signal, name);
   else if (section === "boxes" && name) boxPage(main, signal, name.toLowerCase(), tab);
   else boxesPage(main, signal);
   ((wasInTabs && main.querySelector(".tabs [aria-current]")) || main).focus({ preventScroll: true });

@@ -6,10 +6,16 @@ const NOTICE_MS = 8000;
 
 // A failure stays until it is dismissed.
 export function notify(text, isFailure = false) {
+  const notice = pin(text, isFailure);
+  if (!isFailure) setTimeout(() => notice.remove(), NOTICE_MS);
+}
+
+// Gives a notice that stays until it is removed or dismissed.
+export function pin(text, isFailure = false) {
   const dismiss = el("button", { class: "quiet", "aria-label": "Dismiss", onclick: () => notice.remove() }, "×");
   const notice = el("div", { class: isFailure ? "card failure" : "card" }, el("span", {}, text), dismiss);
   document.querySelector("#notices").append(notice);
-  if (!isFailure) setTimeout(() => notice.remove(), NOTICE_MS);
+  return notice;
 }
 
 // While it works it is marked busy and not disabled, which would drop the keyboard's focus.

@@ -1,7 +1,7 @@
 // Builds and updates elements. A string only ever becomes a text node, so nothing from a box becomes markup.
 
 const SVG_TAGS = new Set(["svg", "path", "circle"]);
-const HANDLERS = ["onclick", "onchange", "onsubmit"];
+const HANDLERS = ["onclick", "onchange", "oninput", "onsubmit"];
 // Control characters, and those that reorder text: they could make one name look like another.
 const DECEPTIVE = /[\p{Cc}\p{Bidi_Control}]/gu;
 

@@ -2,8 +2,8 @@
 
 import { action } from "../base/actions.js";
 import { logOut } from "../base/api.js";
+import { backlog } from "../base/backup.js";
 import { badge, el, muted, show } from "../base/dom.js";
-import { counted } from "../base/format.js";
 import { identity } from "../base/identity.js";
 import { poll } from "../base/poll.js";
 import { forgetStatus, loadStatus, status } from "../base/status.js";
@@ -40,7 +40,4 @@ export function showBar(section, signal) {
   });
 }
 
-export function backlog({ upload_backlog: waiting, last_upload_error: error }) {
-  if (!waiting) return error ? badge("The bucket is failing", "bad") : badge("All uploaded", "good");
-  return badge(`${counted(waiting, "checkpoint")} to upload`, error ? "bad" : "warn");
-}
+export { backlog };
