@@ -1,3 +1,4 @@
+import asyncio
 import hashlib
 import os
 import re
@@ -11,6 +12,9 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from box_app.frontends.http.responses import refuse
+from box_app.frontends.urls import error_pages
+from box_client.errors import VmFailed
 from box_client.types import AddWake, BoxSettings, DefineService
 from tests.support import echo_server
 from tests.support.host import BOX
@@ -165,6 +169,39 @@ def test_a_stopped_box_starts_for_its_url_and_a_closed_port_is_named(host, web, 
     refused = browser.get("/", headers=bearer(host))
     assert host.api.change(web, BoxSettings(http_port=0)).http_port == 8000
     assert (refused.status_code, refused.json()["message"]) == (502, "Nothing in web is listening on port 9.")
+
+
+def test_a_browser_gets_each_error_as_a_page_and_a_program_gets_it_as_json(host, web, browser):
+    def both(path, **headers):
+        page = browser.get(path, headers={**headers, "Accept": "text/html,application/xml;q=0.9,*/*;q=0.8"})
+        for accepted in ("*/*", "application/json, text/html", "text/html; q=0, */*"):
+            plain = browser.get(path, headers={**headers, "Accept": accepted})
+            assert (plain.status_code, list(plain.json())) == (page.status_code, ["error", "message"])
+        assert page.headers["content-type"] == "text/html; charset=utf-8"
+        assert page.headers["content-security-policy"].startswith("default-src 'none'")
+        return page
+
+    private = both("/")
+    assert private.headers["www-authenticate"] == "Bearer"
+    assert "<code>box url NAME --login</code>" in private.text
+    assert private.text == both("/", Host="no-such.localhost").text
+    assert "<h1>You are not logged in" in both("/.box/login?ticket=guess").text
+    assert "does not speak HTTP" in both("/nonsense", **bearer(host)).text
+    closed = both("/", **bearer(host), Host=urlsplit(host.json("url", web, "--of", "9")["url"]).netloc)
+    assert "Nothing in web is listening on port 9." in closed.text and "start its server" in closed.text
+
+
+def test_a_browser_gets_the_boxs_own_error_as_it_is(host, browser):
+    answer = browser.put("/", headers={**bearer(host), "Accept": "text/html"})
+    assert answer.status_code == 501 and "Unsupported method" in answer.text
+    assert "content-security-policy" not in answer.headers
+
+
+async def test_an_error_page_escapes_its_message():
+    scope, sent = {"type": "http", "headers": [(b"accept", b"text/html")]}, asyncio.Queue()
+    await refuse(scope, error_pages.explaining(scope, sent.put), VmFailed("<b>{title} `<i>`"))
+    assert sent.get_nowait()["status"] == 502
+    assert b"<p>&lt;b&gt;{title} <code>&lt;i&gt;</code></p>" in sent.get_nowait()["body"]
 
 
 def test_forward_carries_any_tcp_port_with_half_closes(host, web):

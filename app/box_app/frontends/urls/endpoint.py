@@ -14,7 +14,7 @@ from box_app.facade.types import URL_LOGIN_PATH, Caller, Site
 from box_app.frontends.http import forwarding, headers
 from box_app.frontends.http.gate import Gate, Serving, address_of
 from box_app.frontends.http.responses import Sender, refuse, respond
-from box_app.frontends.urls import filtering, proxy
+from box_app.frontends.urls import error_pages, filtering, proxy
 from box_app.frontends.urls.welcoming import welcome
 from box_client.errors import BoxError, Unauthorized, Unreachable
 
@@ -34,6 +34,7 @@ class BoxUrls:
         self._domain = domain
 
     async def serve(self, label: str, scope: Any, receive: Any, send: Any) -> None:
+        send = error_pages.explaining(scope, send)
         try:
             site = await self._facade.routing.site_at(label)
         except BoxError:

@@ -14,6 +14,7 @@ from box_app.frontends.http import headers
 from box_app.frontends.http.headers import Headers
 from box_app.frontends.http.responses import respond
 from box_app.frontends.urls import filtering
+from box_app.frontends.urls.error_pages import FROM_THE_BOX
 from box_client.errors import VmFailed
 
 MAX_HEAD = 128 * 1024
@@ -47,7 +48,8 @@ async def pass_request(port: Port, scope: Any, request_headers: Headers, receive
                 connection.receive_data(chunk.data if chunk else b"")
             elif isinstance(event, h11.Response) and event.status_code < 600:
                 answer = filtering.outwards(event.headers)
-                await send({"type": "http.response.start", "status": event.status_code, "headers": answer})
+                start = {"type": "http.response.start", "status": event.status_code, "headers": answer}
+                await send({**start, FROM_THE_BOX: True})
             elif isinstance(event, h11.Data):
                 await send({"type": "http.response.body", "body": bytes(event.data), "more_body": True})
             elif not isinstance(event, h11.InformationalResponse):
