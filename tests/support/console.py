@@ -1,5 +1,6 @@
 """Uses the console as a person does."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from tests.fake.host import FakeHost
 from tests.support.certificates import self_signed
 from tests.support.ports import free_ports
 from tests.support.reverse_proxy import ReverseProxy
+from tests.support.waiting import until
 
 PATIENCE_MS = int(os.environ.get("CONSOLE_PATIENCE_MS", 120_000))
 MARKUP = '<img src=x onerror="document.title=1"><b>bold'
@@ -83,3 +85,26 @@ def screenshots(page, name):
             page.screenshot(path=Path(folder, f"{name}-{screen}-{scheme}.png"), full_page=is_whole)
         assert page.evaluate(OVERFLOWING) == [], f"{name} is too wide for a {screen} screen"
     page.set_viewport_size(before)
+
+
+@contextlib.contextmanager
+def held(page, pattern, method="POST"):
+    """Keeps the page's matching requests from the service until the block ends. Gives a list of them."""
+    routes, is_holding = [], True
+
+    def hold(route):
+        if is_holding and route.request.method == method:
+            routes.append(route)
+        else:
+            route.fallback()
+
+    page.route(pattern, hold)
+    yield routes
+    is_holding = False
+    for route in routes:
+        route.fallback()
+
+
+def until_in(page, condition, what):
+    """As `until`, for what the page's own events bring about: they arrive only during a call to it."""
+    return until(lambda: page.wait_for_timeout(0) or condition(), what, PATIENCE_MS / 1000)

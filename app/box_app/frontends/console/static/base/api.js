@@ -14,11 +14,14 @@ export class ApiError extends Error {
   }
 }
 
-// Fires "ended", with any reason, when the login does.
+// Fires "ended", with any reason, when the login does, and "replaced" when another tab logs in.
 export const login = new EventTarget();
 const end = (detail = "") => login.dispatchEvent(new CustomEvent("ended", { detail }));
 // A tab that is out of view makes no calls, and would keep its terminals through a log-out in another.
-addEventListener("storage", () => hasKey() || end());
+addEventListener("storage", ({ key }) => {
+  if (!hasKey()) end();
+  else if (key === KEY) login.dispatchEvent(new Event("replaced"));
+});
 
 export const hasKey = () => localStorage.getItem(KEY) !== null;
 export const boxPath = (name) => `/v1/boxes/${encodeURIComponent(name)}`;

@@ -21,6 +21,7 @@ export function el(tag, attributes = {}, ...children) {
     else if (isPresent(value)) element.setAttribute(name, value === true ? "" : printable(value));
   }
   element.append(...nodes(children));
+  applyTick(element);
   return element;
 }
 
@@ -39,9 +40,18 @@ export function show(parent, ...children) {
   });
 }
 
+// A heading is a `th`, or what goes in one. On a narrow screen each row is stacked, with its cells' headings in it.
 export function table(label, headings, rows) {
-  const heading = el("tr", {}, headings.map((text) => el("th", { scope: "col" }, text)));
-  const content = el("table", { "aria-label": label }, el("thead", {}, heading), el("tbody", {}, rows));
+  const cells = headings.map((each) => (each?.tagName === "TH" ? each : el("th", { scope: "col" }, each)));
+  const body = el("tbody", {}, rows);
+  for (const row of body.rows) {
+    let column = 0;
+    for (const cell of row.cells) {
+      if (cell.colSpan === 1 && cells[column]?.textContent) cell.dataset.heading = cells[column].textContent;
+      column += cell.colSpan;
+    }
+  }
+  const content = el("table", { "aria-label": label, class: "stacks" }, el("thead", {}, el("tr", {}, cells)), body);
   return el("div", { class: "card scrolls" }, content);
 }
 
@@ -81,5 +91,11 @@ function update(present, wanted) {
     if (present.getAttribute(name) !== value) present.setAttribute(name, value);
   }
   for (const name of HANDLERS) present[name] = wanted[name];
-  show(present, ...wanted.childNodes);
+  applyTick(present);
+  show(present, [...wanted.childNodes]);
+}
+
+// For a checkbox whose state is the page's to keep. `checked` would count only until the first click.
+function applyTick(element) {
+  if (element.dataset.ticked) element.checked = element.dataset.ticked === "true";
 }

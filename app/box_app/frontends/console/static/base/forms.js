@@ -32,6 +32,9 @@ export function checkbox(label, name, { help, ...attributes } = {}) {
   return withHelp(el("label", { class: "check" }, control, label), control, help);
 }
 
+// What was typed on the lines of a textarea.
+export const lines = (text = "") => text.split("\n").map((line) => line.trim()).filter(Boolean);
+
 // `submit` gets the fields that are filled in. If it fails, the form shows why and keeps them.
 export function form(content, buttons, submit) {
   const problem = el("p", { class: "problem", role: "alert" });

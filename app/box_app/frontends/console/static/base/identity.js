@@ -6,8 +6,8 @@ const ROLES = ["read", "use", "manage", "admin"];
 
 export let identity = null;
 
-export async function learnIdentity() {
-  identity = await get("/v1/console/identity");
+export async function learnIdentity(signal) {
+  identity = await get("/v1/console/identity", signal);
 }
 
 export const may = (role) => ROLES.indexOf(identity.role) >= ROLES.indexOf(role);

@@ -3,41 +3,52 @@
 import { action } from "../base/actions.js";
 import { logOut } from "../base/api.js";
 import { backlog } from "../base/backup.js";
-import { badge, el, muted, show } from "../base/dom.js";
-import { identity } from "../base/identity.js";
+import { badge, el, show } from "../base/dom.js";
+import { identity, learnIdentity } from "../base/identity.js";
 import { poll } from "../base/poll.js";
-import { forgetStatus, loadStatus, status } from "../base/status.js";
+import { loadStatus, status } from "../base/status.js";
 import { toggleTheme } from "../base/theme.js";
 
 const bar = document.querySelector("#bar");
 
-// With no `section`, nobody is logged in.
-export function showBar(section, signal) {
+// With no `section`, nobody is logged in. `onIdentity` is called whenever the identity has been learnt afresh.
+export function showBar(section, signal, onIdentity) {
   const brand = el("span", { class: "brand" }, el("img", { src: "/console/icon.svg", alt: "" }), "Box");
-  const themes = action("Theme", toggleTheme, { class: "quiet", title: "Switch between light and dark" });
-  if (!section) {
-    forgetStatus();
-    return show(bar, brand, el("nav"), themes);
-  }
+  const themes = () => action("Theme", toggleTheme, { class: "quiet", title: "Switch between light and dark" });
+  if (!section) return show(bar, brand, el("nav"), themes());
 
   const link = (name, href, text) => el("a", { href, "aria-current": name === section && "page" }, text);
-  const draw = () =>
+  const draw = (known) =>
     show(
       bar,
       brand,
       el("nav", {}, link("boxes", "#/", "Boxes"), link("service", "#/service", "Service")),
-      status?.fleet?.database_error &&
-        el("a", { href: "#/service", class: "backlog" }, badge("The database is down", "bad")),
-      status && el("a", { href: "#/service", class: "backlog" }, backlog(status)),
-      muted(`${identity.token} (${identity.role})`),
-      themes,
+      el("div", { class: "standing" }, known && health(known), user()),
+      themes(),
       action("Log out", logOut, { class: "quiet" }),
     );
-  draw();
+  draw(status);
   poll(signal, async () => {
-    await loadStatus(signal);
-    draw();
+    try {
+      await Promise.all([loadStatus(signal), learnIdentity(signal)]);
+    } catch (error) {
+      if (!signal.aborted) draw(null); // What was last heard of the backup may no longer be true.
+      throw error;
+    }
+    if (signal.aborted) return;
+    draw(status);
+    onIdentity();
   });
+}
+
+function health(known) {
+  const link = (content) => el("a", { href: "#/service", class: "backlog" }, content);
+  return [known.fleet?.database_error && link(badge("The database is down", "bad")), link(backlog(known))];
+}
+
+function user() {
+  const text = `${identity.token} (${identity.role})`;
+  return el("span", { class: "muted user", title: text }, text);
 }
 
 export { backlog };
