@@ -1,0 +1,25 @@
+// What the cells of several tabs hold.
+
+import { badge, el, muted } from "../base/dom.js";
+import { ago, localTime, until } from "../base/format.js";
+
+// A second line.
+export const aside = (...content) => el("small", { class: "muted aside" }, content);
+// Text of any length, which may break anywhere.
+export const long = (...content) => el("span", { class: "long" }, content);
+
+export const boxLink = (name) => el("a", { href: `#/boxes/${encodeURIComponent(name)}` }, name);
+export const covered = (boxes) => (boxes ? long(boxes.join(", ")) : muted("all"));
+export const lastUse = (moment) => (moment ? ago(moment) : muted("never"));
+
+export function ending(moment) {
+  if (!moment) return muted("never");
+  const hasPassed = new Date(moment) <= Date.now();
+  const text = hasPassed ? badge("expired", "warn") : `in ${until(moment)}`;
+  return el("time", { datetime: moment, title: localTime(moment) }, text);
+}
+
+export function policyText({ mode, allow, deny }) {
+  const rules = [allow.length > 0 && `allows ${allow.join(", ")}`, deny.length > 0 && `denies ${deny.join(", ")}`];
+  return [mode, ...rules.filter(Boolean)].join("; ");
+}
