@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 
-from box_guest import messages, spawn
+from box_guest import messages, process_table, spawn, terminals
 from box_guest.messages import Message
 from box_guest.news import News
 from box_guest.process import Process, pid_in_box
@@ -121,6 +121,7 @@ class _Session:
         self.process = Process(child, self._record, request["timeout"])
         self._cwd = child.cwd.encode(errors="replace").decode()[:MAX_TEXT]
         self._linger: float | None = request["session"]["linger"]
+        self._idle_linger: float | None = request["session"].get("idle_linger")
         self._created_at = self._active_at = time.time()
         self._recent = _Chunks()
         self._unsent: list[_Chunks] = []  # One for each client.
@@ -139,9 +140,10 @@ class _Session:
         }
 
     async def finish(self, before_exit: Callable[[], Awaitable[None]]) -> None:
-        expiring = asyncio.create_task(self._expire())
+        timers = [asyncio.create_task(each) for each in (self._expire(), self._expire_at_prompt())]
         await self.process.exited
-        expiring.cancel()
+        for timer in timers:
+            timer.cancel()
         await self.process.drain()
         await before_exit()
         self.outcome = self.process.outcome()
@@ -187,8 +189,26 @@ class _Session:
             if not await self.news.until(lambda: self._unsent, self._linger):
                 return await self.process.terminate(signal.SIGHUP, HANG_UP_GRACE)
 
+    async def _expire_at_prompt(self) -> None:
+        while self._idle_linger is not None:
+            await self.news.until(lambda: not self._unsent)
+            before = _usage_at_prompt(self.process.pid)
+            was_joined = await self.news.until(lambda: self._unsent, self._idle_linger)
+            if before and not was_joined and before == _usage_at_prompt(self.process.pid):
+                return await self.process.terminate(signal.SIGHUP, HANG_UP_GRACE)
+
     def touch(self) -> None:
         self._active_at = time.time()
+
+
+def _usage_at_prompt(pid: int) -> list[bytes] | None:
+    """Of a shell that has no job: its counts of faults and CPU time, which any work of its own changes."""
+    table = process_table.scan()
+    is_shell = pid in table and table[pid].name in terminals.SHELLS
+    if is_shell and all(each.parent != pid for each in table.values()):
+        with contextlib.suppress(OSError):
+            return process_table.read(pid, "stat").rpartition(b") ")[2].split()[7:15]
+    return None
 
 
 class _Chunks:

@@ -42,6 +42,12 @@ class StartSession(Request):
     tty: bool = False
     rows: Annotated[int, Meta(ge=0, le=65535)] = 24
     cols: Annotated[int, Meta(ge=0, le=65535)] = 80
+    idle_linger: (
+        Annotated[
+            float | str, Meta(description="Ends a login shell that has no client and no job for so long")
+        ]
+        | None
+    ) = None
 
 
 class SessionInfo(Struct):
