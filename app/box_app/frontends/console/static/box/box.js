@@ -1,81 +1,89 @@
-// One box: its figures and buttons, above the tab that the address names.
+// One box: its summary, above the tab that the address names.
 
-import { action } from "../base/actions.js";
-import { boxPath, post } from "../base/api.js";
-import { checkpointsTab } from "./checkpoints.js";
-import { el, empty, facts, muted, show } from "../base/dom.js";
-import { duration, size } from "../base/format.js";
+import { boxPath, get } from "../base/api.js";
+import { el, show } from "../base/dom.js";
 import { may } from "../base/identity.js";
 import { poll } from "../base/poll.js";
-import { deleteBox, endProcesses, toggleSleep } from "./power.js";
-import { isFleet } from "../base/status.js";
-import { terminalTab } from "./terminal.js";
+import { loadStatus, status } from "../base/status.js";
+import { checkpointsTab } from "./checkpoints.js";
+import { filesTab } from "./files.js";
+import { goneNotice } from "./gone.js";
+import { networkTab } from "./network.js";
+import { secretsTab } from "./secrets.js";
+import { servicesTab } from "./services.js";
+import { settingsTab } from "./settings.js";
+import { summary } from "./summary.js";
+import { closeTerminal, terminalTab } from "./terminal.js";
 import { trailTab } from "./trail.js";
-import { cpu, disk, loadBox, memory, state } from "./usage.js";
+import { loadListed } from "./usage.js";
+import { wakesTab } from "./wakes.js";
 
 const TABS = [
   { id: "terminal", title: "Terminal", needs: "use", open: terminalTab },
   { id: "checkpoints", title: "Checkpoints", needs: "read", open: checkpointsTab },
+  { id: "files", title: "Files", needs: "read", open: filesTab },
+  { id: "services", title: "Services", needs: "read", open: servicesTab },
+  { id: "wakes", title: "Wakes", needs: "read", open: wakesTab },
+  { id: "network", title: "Network", needs: "read", open: networkTab },
+  { id: "secrets", title: "Secrets", needs: "read", open: secretsTab },
+  { id: "settings", title: "Settings", needs: "read", open: settingsTab },
   { id: "trail", title: "Audit trail", needs: "read", open: trailTab },
 ];
 
-export function boxPage(main, signal, name, tabId) {
+const isAbsence = (error) => [403, 404].includes(error.status);
+
+export function boxPage(main, pageSignal, name, tabId) {
   const tabs = TABS.filter((each) => may(each.needs));
   const tab = tabs.find((each) => each.id === tabId) ?? tabs[0];
   const link = (each) =>
     el("a", { href: `#/boxes/${name}/${each.id}`, "aria-current": each === tab && "page" }, each.title);
-  const [summary, panel] = [el("div", { class: "summary" }), el("section", { "aria-label": tab.title })];
+  const [top, panel] = [el("div", { class: "summary" }), el("section", { "aria-label": tab.title })];
   document.title = `${name} · Box`;
-  main.append(summary, el("nav", { class: "tabs", "aria-label": "Views" }, tabs.map(link)), panel);
+  main.append(top, el("nav", { class: "tabs", "aria-label": "Views" }, tabs.map(link)), panel);
 
-  let openedFor = null;
-  const refresh = poll(signal, async () => {
-    const [box, hasHosts] = await Promise.all([loadBox(name, signal), isFleet(signal)]);
-    if (!box) return show(summary, empty(`There is no box named ${name}. `, el("a", { href: "#/" }, "All boxes")));
-    show(summary, heading(box, refresh), figures(box, hasHosts), remarks(box));
-    if (openedFor === null) tab.open(panel, signal, box);
-    else if (openedFor !== box.id) location.reload(); // Another box has taken its name.
-    openedFor = box.id;
-  });
+  const gone = new AbortController();
+  const signal = AbortSignal.any([pageSignal, gone.signal]);
+  // What a tab gets. `box` is always the latest, and `onBox` is called with each.
+  const page = { box: null, path: boxPath(name), signal, refresh: poll(signal, look), watch, onBox: () => {} };
+
+  async function look() {
+    if (!status) await loadStatus(signal);
+    const found = await load(name, page.box, signal).catch((error) => (isAbsence(error) ? error : Promise.reject(error)));
+    if (found instanceof Error) return leave({ isForbidden: found.status === 403 });
+    if (page.box && page.box.id !== found.id) return leave({ successor: found });
+    const isFirst = !page.box;
+    page.box = found;
+    show(top, summary(found, page.refresh));
+    if (isFirst) tab.open(panel, page);
+    page.onBox(found);
+  }
+
+  // As `poll`. If a tab is the first to miss the box, the page's notice is all that is said.
+  function watch(work) {
+    return poll(signal, () =>
+      work().catch(async (error) => {
+        if (isAbsence(error)) await page.refresh();
+        throw error;
+      }),
+    );
+  }
+
+  async function leave(how) {
+    gone.abort();
+    if (page.box) closeTerminal(page.box.id);
+    for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+    main.replaceChildren();
+    const notice = await goneNotice({ name, last: page.box, ...how }, pageSignal);
+    if (!pageSignal.aborted) main.replaceChildren(notice);
+  }
 }
 
-function heading(box, refresh) {
-  const hasProcesses = ["running", "asleep"].includes(box.state);
-  const buttons = el(
-    "div",
-    { class: "buttons" },
-    may("use") && [
-      action("Open URL", () => openUrl(box), { title: box.url }),
-      toggleSleep(box, refresh),
-      hasProcesses && ["Restart", "Stop"].map((verb) => endProcesses(verb, box, refresh)),
-    ],
-    may("manage") && deleteBox(box),
-  );
-  return el("div", { class: "heading" }, el("h1", {}, box.name), el("p", { id: "state" }, state(box)), buttons);
-}
-
-function figures(box, hasHosts) {
-  return facts("card figures", [
-    ["CPU", box.usage && cpu(box)],
-    ["Memory", box.usage && memory(box)],
-    ["Disk", box.usage && [disk(box), muted(` on host, holds ${size(box.disk)}`)]],
-    ["Sleeps after", box.idle_seconds === null ? "never" : duration(box.idle_seconds)],
-    ["Network", box.network.mode],
-    ["Image", box.image],
-    ["Host", hasHosts && box.host],
-  ]);
-}
-
-function remarks(box) {
-  const reasons = box.awake_because.length ? `Awake because ${box.awake_because.join("; ")}.` : null;
-  return [
-    box.notice && el("p", { class: "warning" }, box.notice),
-    box.restart_needed && el("p", { class: "warning" }, "Its new memory or CPUs wait for a restart."),
-    el("p", { class: "muted reasons", title: reasons }, reasons),
-  ];
-}
-
-async function openUrl(box) {
-  const { url } = await post(`${boxPath(box.name)}/login-link`);
-  open(url, "_blank", "noopener,noreferrer");
+// The box's own route takes a fresh look inside it. Many of those would make every short job count as being busy, so
+// the list does for a box that may fall asleep. But a fleet's list can lag, so it cannot say that the box is missing.
+async function load(name, known, signal) {
+  const listed = await loadListed(name, signal);
+  const isEnough = listed && listed.id === known?.id && listed.idle_seconds !== null && listed.behind_seconds !== null;
+  if (isEnough) return listed;
+  const own = await get(boxPath(name), signal);
+  return listed?.id === own.id ? { ...listed, ...own } : own;
 }

@@ -1,33 +1,44 @@
 // The checkpoints tab: a box's history, and what can be done with each point in it.
 
-import { action, notify } from "../base/actions.js";
-import { boxPath, get, post } from "../base/api.js";
+import { action } from "../base/actions.js";
+import { boxPath, del, get, post } from "../base/api.js";
+import { NO_BACKUP, backup } from "../base/backup.js";
 import { openDiff } from "./diff.js";
 import { badge, el, muted, show, table } from "../base/dom.js";
 import { ago, size } from "../base/format.js";
 import { ask, checkbox, field } from "../base/forms.js";
 import { may } from "../base/identity.js";
-import { poll } from "../base/poll.js";
+import { status } from "../base/status.js";
 import { drawTree } from "./tree.js";
-import { loadBoxWithoutUsage } from "./usage.js";
 
 const HEADINGS = ["", "Checkpoint", "After", "Comment", "Taken", "Added", "Bucket", ""];
 
-export function checkpointsTab(panel, signal, { name }) {
-  const refresh = poll(signal, async () => {
-    const [history, box] = await Promise.all([
-      get(`${boxPath(name)}/checkpoints`, signal),
-      loadBoxWithoutUsage(name, signal),
-    ]);
-    const now = { id: "now", parent: box?.checkpoint };
+export function checkpointsTab(panel, page) {
+  const { name } = page.box;
+  let history = null;
+
+  function draw() {
+    const now = { id: "now", parent: page.box.checkpoint, behind: page.box.behind_seconds };
     const newestFirst = history.toReversed();
     const [top, ...pictures] = drawTree([now, ...newestFirst]);
     const rows = [
       presentRow(name, now, top, refresh),
       ...newestFirst.map((checkpoint, index) => row(name, checkpoint, pictures[index], history, refresh)),
     ];
-    show(panel, el("div", { class: "history" }, table("Checkpoints", HEADINGS, rows)));
+    show(
+      panel,
+      status?.bucket_is_backup === false && el("p", { class: "warning" }, NO_BACKUP),
+      el("div", { class: "history" }, table("Checkpoints", HEADINGS, rows)),
+      !history.length && el("p", { class: "muted" }, "It has no checkpoint yet, so there is nothing to restore it to."),
+    );
+  }
+
+  const reload = page.watch(async () => {
+    history = await get(`${page.path}/checkpoints`, page.signal);
+    draw();
   });
+  const refresh = () => Promise.all([reload(), page.refresh()]);
+  page.onBox = () => history && draw();
 }
 
 function presentRow(name, now, picture, refresh) {
@@ -36,8 +47,9 @@ function presentRow(name, now, picture, refresh) {
     { "data-key": "now" },
     el("td", { class: "tree" }, picture),
     el("th", { scope: "row" }, "Now"),
-    el("td", {}, muted(now.parent)),
-    el("td", { colspan: 4 }, muted("The disk as it is")),
+    el("td", { class: "after" }, muted(now.parent)),
+    el("td", { colspan: 3, class: "comment" }, muted("The disk as it is")),
+    el("td", {}, backup(now.behind)),
     el(
       "td",
       { class: "end" },
@@ -56,8 +68,8 @@ function row(name, checkpoint, picture, history, refresh) {
     { "data-key": id },
     el("td", { class: "tree" }, picture),
     el("th", { scope: "row" }, checkpoint.automatic ? muted(id) : id, ...marks.map((mark) => badge(mark))),
-    el("td", {}, muted(checkpoint.parent)),
-    el("td", { class: "clipped", title: comment }, comment),
+    el("td", { class: "after" }, muted(checkpoint.parent)),
+    el("td", { class: "clipped comment", title: comment }, comment),
     el("td", {}, ago(checkpoint.created_at)),
     el("td", {}, size(checkpoint.size)),
     el("td", { title: checkpoint.damage }, durability(checkpoint)),
@@ -67,40 +79,47 @@ function row(name, checkpoint, picture, history, refresh) {
       button("Diff", () => openDiff(name, checkpoint, history)),
       may("manage") && button("Restore", () => restore(name, checkpoint).then(refresh)),
       may("manage") && button("Fork", () => fork(name, checkpoint)),
+      may("admin") && button("Forget", () => forget(name, checkpoint).then(refresh)),
     ),
   );
 }
 
 function durability({ damage, durable }) {
   if (damage) return badge("damaged", "bad");
-  return durable ? badge("durable", "good") : badge("waiting", "warn");
+  if (!durable) return badge("waiting", "warn");
+  return status?.bucket_is_backup ? badge("durable", "good") : badge("same disk", "warn");
 }
 
-async function takeCheckpoint(name) {
-  const made = await ask({
+function takeCheckpoint(name) {
+  return ask({
     title: `Checkpoint ${name}`,
-    content: [field("Comment", "comment", { maxlength: 1000 }), checkbox("Save its processes too", "memory")],
+    content: [
+      field("Comment", "comment", { maxlength: 1000 }),
+      field("Name", "name", { placeholder: "optional; it works wherever the id does" }),
+      checkbox("Save its processes too", "memory"),
+    ],
     verb: "Checkpoint",
-    submit: ({ comment, memory }) => post(`${boxPath(name)}/checkpoints`, { comment, memory: Boolean(memory) }),
+    submit: ({ memory, ...rest }) => post(`${boxPath(name)}/checkpoints`, { ...rest, memory: Boolean(memory) }),
+    done: ({ id }) => `Made ${id}.`,
   });
-  if (made) notify(`Made ${made.id}.`);
 }
 
-async function restore(name, { id, memory }) {
-  const restored = await ask({
+function restore(name, { id, memory }) {
+  return ask({
     title: `Restore ${name} to ${id}?`,
     content: [
       el("p", {}, "Its processes end. The disk as it is now becomes a checkpoint, so no file is lost."),
+      el("p", {}, "Once it has begun, a restore cannot be stopped, only undone."),
       memory && checkbox("Leave the saved processes out", "diskOnly"),
     ],
     verb: "Restore",
     submit: ({ diskOnly }) => post(`${boxPath(name)}/checkpoints/${id}/restore?disk_only=${Boolean(diskOnly)}`),
+    done: ({ undo }) => `Restored ${id}. To undo that, restore ${undo}.`,
   });
-  if (restored) notify(`Restored ${id}. To undo that, restore ${restored.undo}.`);
 }
 
-async function fork(name, checkpoint) {
-  const forks = await ask({
+function fork(name, checkpoint) {
+  return ask({
     title: `Fork ${name}${checkpoint ? `@${checkpoint.id}` : ""}`,
     content: [
       field("Name of the new box", "name", { required: true }),
@@ -109,6 +128,18 @@ async function fork(name, checkpoint) {
     verb: "Fork",
     submit: ({ name: copy = "", memory }) =>
       post(`${boxPath(name)}/fork`, { names: [copy], checkpoint: checkpoint?.id, memory: Boolean(memory) }),
+    done: ([copy]) => `Made ${copy.name}.`,
+    next: ([copy]) => (location.hash = `#/boxes/${copy.name}/checkpoints`),
   });
-  if (forks) location.hash = `#/boxes/${forks[0].name}/checkpoints`;
+}
+
+function forget(name, { id }) {
+  return ask({
+    title: `Forget ${name}@${id}?`,
+    content: el("p", {}, "The checkpoint is deleted for good, here and in the bucket."),
+    verb: "Forget",
+    isDangerous: true,
+    submit: () => del(`${boxPath(name)}/checkpoints/${id}`),
+    done: () => `Forgot ${id}.`,
+  });
 }

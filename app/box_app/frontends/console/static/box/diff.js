@@ -2,41 +2,63 @@
 
 import { boxPath, get } from "../base/api.js";
 import { el, show } from "../base/dom.js";
-import { counted } from "../base/format.js";
+import { counted, localTime } from "../base/format.js";
 import { choice, field, form, openDialog } from "../base/forms.js";
 
 const MAX_SHOWN = 2000;
 const KINDS = ["added", "changed", "removed"];
+const MOST_OF_A_COMMENT = 60;
+
+// For a list to choose from, newest first.
+export function checkpointChoices(history) {
+  const short = (text) => (text.length > MOST_OF_A_COMMENT ? `${text.slice(0, MOST_OF_A_COMMENT)}…` : text);
+  const title = ({ id, name, comment, created_at: at }) =>
+    [name ? `${id} (${name})` : id, short(comment), localTime(at)].filter(Boolean).join(" · ");
+  return history.map((checkpoint) => [checkpoint.id, title(checkpoint)]).reverse();
+}
 
 // It waits to be submitted, since a comparison starts two VMs and a narrower folder is much faster.
 export function openDiff(name, checkpoint, history) {
-  const closed = new AbortController();
-  const ids = history.map(({ id }) => [id, id]).reverse();
+  let comparing = null;
+  const choices = checkpointChoices(history);
   const result = el("div", { role: "status" });
-  const fields = el(
-    "div",
-    { class: "columns" },
-    choice("From", "from", ids),
-    choice("To", "to", [["", "Now"], ...ids]),
-    field("Or to the box", "other", { placeholder: "NAME or NAME@ID" }),
-    field("Under", "path", { value: "/" }),
-  );
-  fields.querySelector("[name=from]").value = checkpoint.id;
-  const buttons = [
-    el("button", { type: "button", onclick: () => dialog.close() }, "Close"),
-    el("button", { type: "submit", class: "primary", autofocus: true }, "Compare"),
+  const fields = [
+    el(
+      "div",
+      { class: "columns sides" },
+      choice("From", "from", choices, { value: checkpoint.id }),
+      choice("To", "to", [["", "Now"], ...choices]),
+    ),
+    el(
+      "div",
+      { class: "columns" },
+      field("Under", "path", { value: "/" }),
+      field("Or to the box", "other", { placeholder: "NAME or NAME@ID" }),
+    ),
   ];
+  const leave = el("button", { type: "button", onclick: () => (comparing ? comparing.abort() : dialog.close()) }, "Close");
+  const buttons = [leave, el("button", { type: "submit", class: "primary", autofocus: true }, "Compare")];
 
   async function compare({ to, other, ...query }) {
-    show(result);
     const [box, id = ""] = other ? other.split("@") : ["", to];
     const later = { ...(box && { other: box }), ...(id && { to: id }) };
     const path = `${boxPath(name)}/diff?${new URLSearchParams({ ...query, ...later })}`;
-    show(result, describe(await get(path, closed.signal)));
+    const { signal } = (comparing = new AbortController());
+    show(leave, "Cancel");
+    show(result, `Comparing ${query.from} with ${other ?? to ?? "now"}, each in a VM of its own. A narrow folder is faster.`);
+    try {
+      show(result, describe(await get(path, signal)));
+    } catch (error) {
+      show(result, signal.aborted && "Cancelled. The host may take a while to finish reading, which changes no file.");
+      if (!signal.aborted) throw error;
+    } finally {
+      comparing = null;
+      show(leave, "Close");
+    }
   }
 
   const dialog = openDialog(`Changes in ${name}`, [form(fields, buttons, compare), result], "wide");
-  dialog.addEventListener("close", () => closed.abort());
+  dialog.addEventListener("close", () => comparing?.abort());
 }
 
 function describe({ from, to: id, other, changes, truncated }) {

@@ -1,7 +1,7 @@
 // Buttons that change a box's state.
 
-import { action, notify } from "../base/actions.js";
-import { boxPath, call, post } from "../base/api.js";
+import { action } from "../base/actions.js";
+import { boxPath, del, post } from "../base/api.js";
 import { el } from "../base/dom.js";
 import { ask } from "../base/forms.js";
 
@@ -19,12 +19,22 @@ export function endProcesses(verb, box, refresh) {
 }
 
 export function deleteBox(box) {
-  const content = el("p", {}, "For 7 days, ", el("code", {}, `box recover ${box.name}`), " can bring it back.");
-  const submit = () => call("DELETE", boxPath(box.name)).then(() => true);
-  return action("Delete", async () => {
-    if (await ask({ title: `Delete ${box.name}?`, content, verb: "Delete", isDangerous: true, submit })) {
-      notify(`Deleted ${box.name}.`);
-      location.hash = "#/";
-    }
-  });
+  const [place, command] = [el("a", { href: "#/service/deleted" }, "deleted boxes"), `box undelete ${box.name}`];
+  const content = el(
+    "p",
+    {},
+    ["Its processes end. For 7 days you can bring its disk and checkpoints back, from the page of ", place],
+    [" or with ", el("code", {}, command), "."],
+  );
+  return action("Delete", () =>
+    ask({
+      title: `Delete ${box.name}?`,
+      content,
+      verb: "Delete",
+      isDangerous: true,
+      submit: () => del(boxPath(box.name)),
+      done: () => `Deleted ${box.name}.`,
+      next: () => (location.hash = "#/"),
+    }),
+  );
 }

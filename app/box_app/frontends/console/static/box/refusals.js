@@ -1,20 +1,19 @@
 // What a box has been refused, each with a button that allows it.
 
 import { action, notify } from "../base/actions.js";
-import { boxPath, call, get } from "../base/api.js";
+import { boxPath, get, patch } from "../base/api.js";
 import { badge, el, muted, show, table } from "../base/dom.js";
 import { ago } from "../base/format.js";
 import { ask } from "../base/forms.js";
 import { isOperator, may } from "../base/identity.js";
-import { poll } from "../base/poll.js";
 
 const HEADINGS = ["Destination", "Reason", "Times", "Last", ""];
 const MAX_ROWS = 1000;
 
-export function refusalsPanel(panel, signal, name) {
+export function refusalsPanel(panel, { box: { name }, signal, watch }) {
   // Rows are only ever added, and at the end: a box must not be able to move another under the pointer.
   const byRule = new Map();
-  const refresh = poll(signal, async () => {
+  const refresh = watch(async () => {
     for (const refusal of await get(`${boxPath(name)}/refusals`, signal)) {
       if (byRule.size < MAX_ROWS || byRule.has(refusal.rule)) byRule.set(refusal.rule, refusal);
     }
@@ -45,11 +44,11 @@ function remedy(refusal, onAllow) {
 }
 
 async function allow(name, refusal) {
-  const submit = () => call("PATCH", `${boxPath(name)}/network`, { allow: [refusal.rule] });
+  const submit = () => patch(`${boxPath(name)}/network`, { allow: [refusal.rule] });
   const title = `Let ${name} reach ${refusal.rule}?`;
   const content = el("p", {}, "That is a private address: on the host itself, or on a network of its own.");
   if (await (refusal.private ? ask({ title, content, verb: "Allow", isDangerous: true, submit }) : submit())) {
     refusal.allowed = true; // It may have aged out of what the service lists.
-    notify(`Allowed ${refusal.rule}. To undo that: box network remove ${name} ${refusal.rule}`);
+    notify(`Allowed ${refusal.rule}. To undo that, remove the rule in the Network tab.`);
   }
 }

@@ -1,128 +1,167 @@
-// xterm.js, joined to a login shell in a box.
+// A login shell in a box, joined to a screen. It is a session, so it outlives any one connection.
 
-import { boxPath, openSocket } from "../base/api.js";
-import { el, printable } from "../base/dom.js";
-import { current, theme } from "../base/theme.js";
+import { boxPath, get, openSocket, post } from "../base/api.js";
+import { Replay } from "./replay.js";
+import { lastEvent, whyEnded } from "./endings.js";
 
-export const LEAVE_KEYS = "Ctrl+,";
+// A shell that nobody comes back to ends after this much of its box's time awake, unless it is running something.
+const IDLE_LINGER = "1h";
 // A long paste must fit the service's limit on a message.
 const MAX_MESSAGE = 64 * 1024;
-// Editors ask for these. Passed on, a mere look at the window would wake the box.
-const FOCUS_REPORTS = ["\x1b[I", "\x1b[O"];
-const COLOURS = {
-  light: { background: "#ffffff", foreground: "#1c2129", cursor: "#1c2129", selectionBackground: "#b9d0fb" },
-  dark: { background: "#171b22", foreground: "#e2e6ec", cursor: "#e2e6ec", selectionBackground: "#34507f" },
-};
-
-let library = null;
+// The service says something every 15 s. A connection that dies without a word would look open for many minutes.
+const SILENCE_MS = 50_000;
+const GONE = "The shell has ended.";
 
 export class Shell {
-  element = el("div", { class: "card shell" }, el("div"));
-  onLeave = () => {};
+  // One of connecting, open, ended, and three that a key revives: lost, asleep and broken.
+  state = "lost";
+  problem = null;
+  onChange = () => {};
   #name;
-  #terminal;
-  #fit;
   #socket = null;
-  #typedEarly = [];
-  #sizes = new ResizeObserver(() => this.element.isConnected && this.#fit.fit());
-  #recolour = () => (this.#terminal.options.theme = COLOURS[current()]);
+  #silence;
+  #replay = new Replay();
+  #typed = [];
+  #isExplained = false;
+  #isChecking = false;
+  #disposal = new AbortController();
 
-  static async create(name) {
-    library ??= await load();
-    return new Shell(name);
+  // Gives a ticket, which is all that it takes to find the shell again.
+  static async start(name) {
+    const { id } = await post(`${boxPath(name)}/sessions`, { tty: true, idle_linger: IDLE_LINGER });
+    return Shell.ticketFor(name, id);
   }
 
-  constructor(name) {
+  static async ticketFor(name, id) {
+    return { id, after: await lastEvent(name) };
+  }
+
+  constructor(name, ticket, screen) {
     this.#name = name;
-    this.#fit = new library.FitAddon();
-    this.#terminal = new library.Terminal({
-      fontFamily: getComputedStyle(document.documentElement).getPropertyValue("--mono"),
-      fontSize: 14,
-      scrollback: 10_000,
-      minimumContrastRatio: 4.5,
-      theme: COLOURS[current()],
-      // A box could show one address and link to another.
-      linkHandler: { activate() {} },
-    });
-    this.#terminal.loadAddon(this.#fit);
-    this.#terminal.attachCustomKeyEventHandler((event) => this.#isForTheBox(event));
+    this.ticket = ticket;
+    this.screen = screen;
+    screen.onInput = (bytes) => this.#type(bytes);
+    screen.onResize = () => this.state === "open" && this.#resize();
   }
 
-  get isOpen() {
-    return this.#socket?.readyState === WebSocket.OPEN;
+  // To be called now and then. It connects again if it can do so without waking the box.
+  async tend(name) {
+    this.#name = name;
+    if (this.state === "ended") await this.#explain();
+    else if (!this.#socket) await this.#revive();
   }
 
-  // Once `element` is on the page.
-  connect() {
-    const terminal = this.#terminal;
-    terminal.open(this.element.firstChild);
-    this.#fit.fit();
-    terminal.focus();
-    this.#sizes.observe(this.element);
-    theme.addEventListener("change", this.#recolour);
-
-    const { rows, cols } = terminal;
-    const socket = (this.#socket = openSocket(`${boxPath(this.#name)}/exec`, { tty: true, rows, cols }));
-    let ending = "The connection was lost.";
-    socket.onopen = () => this.#typedEarly.splice(0).forEach((message) => socket.send(message));
-    socket.onmessage = ({ data }) => {
-      if (typeof data !== "string") return terminal.write(new Uint8Array(data));
-      const message = JSON.parse(data);
-      if (message.type === "exit") ending = `The shell ended with status ${message.exit_code}.`;
-      if (message.type === "error") ending = message.message;
-    };
-    socket.onclose = () => {
-      terminal.options.disableStdin = true;
-      terminal.write(`\r\n\x1b[0;7m ${printable(ending)} \x1b[0m\x1b[?25l`);
-    };
-    terminal.onData((text) => FOCUS_REPORTS.includes(text) || this.#type(new TextEncoder().encode(text)));
-    terminal.onBinary((text) => this.#type(Uint8Array.from(text, (each) => each.charCodeAt(0))));
-    terminal.onResize((size) => this.#send(JSON.stringify({ type: "resize", ...size })));
+  // The commands that ending it would end, or null if the box cannot say. It wakes the box.
+  async jobs() {
+    if (this.state !== "ended") await this.#explain();
+    if (this.state === "ended") return [];
+    const all = await get(`${boxPath(this.#name)}/processes`).catch(() => null);
+    const own = all?.find(({ session }) => session?.id === this.ticket.id);
+    const isJob = (each) => (each === own ? !each.command[0]?.startsWith("-") : own && each.parent === own.pid);
+    return all && all.filter(isJob).map(({ command }) => command.join(" "));
   }
 
+  async kill() {
+    if (this.state === "ended") return;
+    await post(`${this.#path}/kill`).catch((error) => error.status === 404 || Promise.reject(error));
+  }
+
+  // The shell carries on.
   dispose() {
+    this.#disposal.abort();
+    this.#disconnect();
+    this.screen.dispose();
+  }
+
+  get #path() {
+    return `${boxPath(this.#name)}/sessions/${encodeURIComponent(this.ticket.id)}`;
+  }
+
+  // Attaching would wake the box, or start a stopped one, so only a key may do it to a box that is not running.
+  async #revive() {
+    if (this.#isChecking) return;
+    this.#isChecking = true;
+    try {
+      const { state } = await get(boxPath(this.#name), this.#disposal.signal);
+      await this.#explain();
+      if (this.state === "ended") return;
+      if (state === "stopped") this.#become("ended", "The box has stopped, which ended this shell.");
+      else if (this.#typed.length || (state === "running" && this.state !== "broken")) this.#connect();
+      else if (state !== "running") this.#become("asleep");
+    } finally {
+      this.#isChecking = false;
+    }
+  }
+
+  // The trail may tell of a restore only some time after the shell has ended.
+  async #explain() {
+    if (this.#isExplained) return;
+    const cause = await whyEnded(this.#name, this.ticket.after, this.#disposal.signal);
+    this.#isExplained = cause?.isFinal;
+    if (cause) this.#become("ended", cause.text);
+  }
+
+  #connect() {
+    if (this.#disposal.signal.aborted) return;
+    const socket = (this.#socket = openSocket(this.#path));
+    socket.onmessage = ({ data }) => {
+      this.#awaitWord();
+      if (typeof data === "string") return this.#hear(JSON.parse(data));
+      const { fresh, hasGap } = this.#replay.take(new Uint8Array(data));
+      if (hasGap) this.screen.remark("Some output was missed.");
+      this.screen.write(fresh);
+    };
+    socket.onclose = () => this.#become("lost");
+    this.#awaitWord();
+    this.#become("connecting");
+  }
+
+  #hear({ type, exit_code: code, error, message }) {
+    if (type === "session_info") {
+      this.#replay.expect();
+      this.#become("open");
+      this.#resize();
+      for (const bytes of this.#typed.splice(0)) this.#socket.send(bytes);
+    }
+    if (type === "exit") this.#become("ended", `The shell ended with status ${code}.`);
+    if (type !== "error") return;
+    if (error === "not_found") this.#become("ended", GONE);
+    else if (error === "unreachable") this.#become("lost");
+    else this.#become("broken", message); // The box may be halfway through a stop, which attaching would undo.
+  }
+
+  #become(state, problem = null) {
+    if (this.#disposal.signal.aborted) return;
+    if (!["connecting", "open"].includes(state)) this.#disconnect();
+    if (["broken", "ended"].includes(state)) this.#typed = [];
+    if (state === "ended") this.screen.freeze();
+    Object.assign(this, { state, problem });
+    this.onChange();
+  }
+
+  #disconnect() {
+    clearTimeout(this.#silence);
+    if (!this.#socket) return;
     this.#socket.onmessage = this.#socket.onclose = null;
     this.#socket.close();
-    this.#sizes.disconnect();
-    theme.removeEventListener("change", this.#recolour);
-    this.#terminal.dispose();
+    this.#socket = null;
+  }
+
+  #awaitWord() {
+    clearTimeout(this.#silence);
+    this.#silence = setTimeout(() => this.#become("lost"), SILENCE_MS);
+  }
+
+  #resize() {
+    this.#socket.send(JSON.stringify({ type: "resize", ...this.screen.size }));
   }
 
   #type(bytes) {
-    for (let at = 0; at < bytes.length; at += MAX_MESSAGE) this.#send(bytes.subarray(at, at + MAX_MESSAGE));
-  }
-
-  #send(message) {
-    if (this.isOpen) this.#socket.send(message);
-    else if (this.#socket.readyState === WebSocket.CONNECTING) this.#typedEarly.push(message);
-  }
-
-  #isForTheBox(event) {
-    if (!event.ctrlKey || event.altKey || event.type !== "keydown") return true;
-    if (event.key === ",") {
-      event.preventDefault();
-      this.onLeave();
-      return false;
+    for (let at = 0; at < bytes.length; at += MAX_MESSAGE) {
+      const part = bytes.subarray(at, at + MAX_MESSAGE);
+      if (this.state === "open") this.#socket.send(part);
+      else this.#typed.push(part);
     }
-    if (event.key === "c" && this.#terminal.hasSelection()) {
-      setTimeout(() => this.#terminal.clearSelection()); // After the browser's copy, so the next one interrupts.
-      return false;
-    }
-    return true;
-  }
-}
-
-async function load() {
-  const styles = el("link", { rel: "stylesheet", href: "/console/xterm.css" });
-  const styled = new Promise((resolve, reject) => {
-    styles.onload = resolve;
-    styles.onerror = reject;
-  });
-  document.head.prepend(styles);
-  try {
-    const [{ Terminal }, { FitAddon }] = await Promise.all([import("../xterm.js"), import("../addon-fit.js"), styled]);
-    return { Terminal, FitAddon };
-  } catch {
-    throw new Error("xterm.js did not load. Reload the page. If that does not help, install Box on its host again.");
+    if (!this.#socket) this.#revive().catch(() => {}); // `tend` tries again, and reports.
   }
 }

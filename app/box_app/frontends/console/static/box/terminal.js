@@ -1,43 +1,111 @@
-// The terminal tab. A shell starts only when asked for, and lasts while the user looks at other pages.
+// The terminal tab. A shell starts only when asked for. This browser tab finds it again, also after a reload.
 
-import { action } from "../base/actions.js";
-import { el } from "../base/dom.js";
-import { LEAVE_KEYS, Shell } from "./shell.js";
+import { action, notify } from "../base/actions.js";
+import { boxPath, get } from "../base/api.js";
+import { el, show } from "../base/dom.js";
+import { since } from "../base/format.js";
+import { ask, choice } from "../base/forms.js";
+import { LEAVE_KEYS, Screen } from "./screen.js";
+import { Shell } from "./shell.js";
+
+const TICKET = "box-console-shell-";
+const MOST_JOBS_SHOWN = 5;
+const STATES = {
+  connecting: () => "Connecting…",
+  open: () => null,
+  lost: () => "Not connected. The shell carries on in the box, and this reconnects by itself.",
+  asleep: () => "The box is asleep. Press a key in the terminal to wake it and go on in the same shell.",
+  broken: (problem) => `${problem} Press a key in the terminal to connect again.`,
+  ended: (problem) => `${problem} Press New shell to go on.`,
+};
 
 const shellsByBoxId = new Map();
 
-export function terminalTab(panel, signal, box) {
-  async function begin() {
-    const shell = await Shell.create(box.name);
-    if (signal.aborted) return;
-    shellsByBoxId.get(box.id)?.dispose();
-    shellsByBoxId.set(box.id, shell);
+export function terminalTab(panel, page) {
+  const { id, name } = page.box;
+  const current = () => shellsByBoxId.get(id);
+  const status = el("p", { class: "warning shell-state", role: "status" });
+  const others = () => action("Other shells", () => joinAnother(name, current(), join));
+
+  async function join(ticket, { isNew = false } = {}) {
+    const screen = await Screen.create();
+    if (page.signal.aborted) return screen.dispose();
+    closeTerminal(id);
+    sessionStorage.setItem(TICKET + id, JSON.stringify(ticket));
+    screen.isMutedUntilTouched = !isNew;
+    shellsByBoxId.set(id, new Shell(name, ticket, screen));
     draw();
-    shell.connect();
+    screen.open();
+    await refresh();
   }
+
+  const begin = async () => join(await Shell.start(name), { isNew: true });
 
   function draw() {
-    const shell = shellsByBoxId.get(box.id);
+    const shell = current();
     if (!shell) {
       const hint = el("p", { class: "muted" }, "This wakes the box. It can sleep under an idle shell; a key wakes it.");
-      const start = action("Open a terminal", begin, { class: "primary" });
-      return panel.replaceChildren(el("div", { class: "card empty" }, start, hint));
+      const buttons = el("div", { class: "buttons" }, action("Open a terminal", begin, { class: "primary" }), others());
+      return panel.replaceChildren(el("div", { class: "card empty" }, buttons, hint));
     }
-    const renew = action("New shell", begin);
+    const renew = action("New shell", async () => (await end(shell)) && begin());
     const hint = el("span", { class: "muted" }, el("kbd", {}, LEAVE_KEYS), " leaves the terminal");
-    panel.replaceChildren(shell.element, el("div", { class: "toolbar" }, hint, renew));
-    shell.onLeave = () => renew.focus();
+    const toolbar = el("div", { class: "toolbar" }, hint, el("div", { class: "buttons" }, renew, others()));
+    panel.replaceChildren(el("div", { class: "terminal-frame" }, status, shell.screen.element), toolbar);
+    shell.screen.onLeave = () => renew.focus();
+    shell.onChange = () => {
+      show(status, STATES[shell.state](shell.problem));
+      status.dataset.state = shell.state;
+    };
+    shell.onChange();
   }
 
+  const refresh = page.watch(async () => current()?.tend(name));
+  const ticket = current() ? null : JSON.parse(sessionStorage.getItem(TICKET + id));
+  if (ticket) join(ticket).catch((error) => notify(error.message, true));
   draw();
 }
 
-export function closeTerminals() {
-  for (const shell of shellsByBoxId.values()) shell.dispose();
-  shellsByBoxId.clear();
+// Gives whether the shell is out of the way.
+async function end(shell) {
+  const jobs = await shell.jobs();
+  if (jobs?.length === 0) return shell.kill().then(() => true);
+  const listed = jobs?.slice(0, MOST_JOBS_SHOWN).map((job) => el("code", { class: "job" }, job));
+  const content = [
+    el("p", {}, jobs ? "This shell is running:" : "The box cannot say whether this shell is running anything."),
+    listed,
+    choice("What becomes of it", "fate", [["end", "End it"], ["keep", "Leave it running, under Other shells"]]),
+  ];
+  const submit = async ({ fate }) => fate === "keep" || shell.kill().then(() => true);
+  return ask({ title: "Start a new shell?", content, verb: "New shell", isDangerous: true, submit });
 }
 
-// Leaving the page hangs its shells up.
-addEventListener("beforeunload", (event) => {
-  if ([...shellsByBoxId.values()].some((shell) => shell.isOpen)) event.preventDefault();
-});
+// Such as the shell of a browser tab that was closed.
+async function joinAnother(name, shell, join) {
+  const sessions = await get(`${boxPath(name)}/sessions`);
+  const found = sessions.filter(({ id, tty, exit_code: code }) => tty && code === null && id !== shell?.ticket.id);
+  if (!found.length) return notify(`${name} has no other shell.`);
+  const describe = ({ id, command, active_at: active, clients }) =>
+    [id, `${command} ${id}, active ${since(active)} ago${clients ? ", in use" : ""}`];
+  await ask({
+    title: `Join a shell in ${name}`,
+    content: choice("Shell", "id", found.map(describe).reverse()),
+    verb: "Join",
+    canStop: true,
+    submit: ({ id }) => Shell.ticketFor(name, id),
+    next: (ticket) => join(ticket).catch((error) => notify(error.message, true)),
+  });
+}
+
+// The shell carries on, and so does anything that it is running.
+export function closeTerminal(boxId) {
+  shellsByBoxId.get(boxId)?.dispose();
+  shellsByBoxId.delete(boxId);
+  sessionStorage.removeItem(TICKET + boxId);
+}
+
+// Whoever logs in next is not to be put into these shells.
+export function closeTerminals() {
+  const remembered = Object.keys(sessionStorage).filter((key) => key.startsWith(TICKET));
+  for (const key of remembered) closeTerminal(key.slice(TICKET.length));
+}

@@ -1,37 +1,22 @@
-// The boxes, with what each costs the host. Neither call reaches into a box, so looking keeps none awake.
+// What a box costs the host. Neither call reaches into the box, so looking does not keep it awake.
 
-import { boxPath, get, unlessDatabaseDown } from "../base/api.js";
+import { get, unlessDatabaseDown } from "../base/api.js";
 import { el, muted } from "../base/dom.js";
-import { since, size } from "../base/format.js";
+import { exactSize, since, size } from "../base/format.js";
 
 // Over less, the host's clock ticks are too coarse for a rate.
 const SHORTEST_WINDOW_MS = 1000;
 const LONGEST_WINDOW_MS = 10_000;
-let samples = new Map();
+let latest = null;
 
-// A name comes before all others that start with it.
-const onlyBox = (name) => new URLSearchParams({ prefix: name, limit: 1 });
-
-export async function loadBoxes(page, signal) {
-  const [boxes, usages] = await Promise.all([get(`/v1/boxes?${page}`, signal), get(`/v1/usage?${page}`, signal)]);
-  samples = new Map(usages.map((usage) => [usage.name, sample(usage.cpu_seconds, samples.get(usage.name))]));
-  const byName = new Map(usages.map((usage) => [usage.name, usage]));
-  return boxes
-    .filter((box) => byName.has(box.name))
-    .map((box) => ({ ...box, usage: byName.get(box.name), cores: samples.get(box.name)?.cores }));
-}
-
-// While a fleet's database is down there are no lists. The box's own host still knows it, but not with its usage.
-const withoutList = (name, signal) => get(boxPath(name), signal);
-
-export async function loadBox(name, signal) {
-  const boxes = await unlessDatabaseDown(loadBoxes(onlyBox(name), signal));
-  return boxes ? boxes.find((box) => box.name === name) : withoutList(name, signal);
-}
-
-export async function loadBoxWithoutUsage(name, signal) {
-  const boxes = await unlessDatabaseDown(get(`/v1/boxes?${onlyBox(name)}`, signal));
-  return boxes ? boxes.find((box) => box.name === name) : withoutList(name, signal);
+// Gives null if it is not listed, as while a fleet's database is down.
+export async function loadListed(name, signal) {
+  const page = new URLSearchParams({ prefix: name, limit: 1 }); // A name comes before all others that start with it.
+  const lists = Promise.all([get(`/v1/boxes?${page}`, signal), get(`/v1/usage?${page}`, signal)]);
+  const [[box], [usage]] = (await unlessDatabaseDown(lists)) ?? [[], []];
+  if (box?.name !== name || usage?.name !== name) return null;
+  latest = { id: box.id, sample: sample(usage.cpu_seconds, latest?.id === box.id ? latest.sample : null) };
+  return { ...box, usage, cores: latest.sample?.cores };
 }
 
 function sample(seconds, last) {
@@ -56,7 +41,7 @@ export function cpu(box) {
 }
 
 export function memory(box) {
-  return gauge("Memory", box.usage.memory / box.memory, size(box.usage.memory), size(box.memory));
+  return gauge("Memory", box.usage.memory / box.memory, size(box.usage.memory), exactSize(box.memory));
 }
 
 // It counts checkpoints, so it is no share of the box's own disk.
