@@ -51,7 +51,7 @@ export function form(content, buttons, submit) {
       await submit(filledIn(element));
     } catch (error) {
       show(problem, error.message);
-      problem.scrollIntoView({ block: "nearest" });
+      element.lastElementChild.scrollIntoView({ block: "nearest" }); // The problem is just above the buttons.
     } finally {
       stopShowing();
       button.removeAttribute("aria-busy");
@@ -74,7 +74,7 @@ export function openDialog(title, content, style = "") {
 //
 // The service finishes most work even if its caller leaves. So if the dialog is closed meanwhile, a notice says that
 // the work goes on, and another how it ended. With `canStop`, closing aborts `signal` instead.
-// `done(outcome)` words the notice of success. `next(outcome)` runs only if the user has waited: use it to turn the page.
+// `done(outcome)` words the notice of success. `next(outcome)` runs only if the user has waited, so may turn the page.
 export function ask({ title, content, verb, isDangerous = false, canStop = false, style, submit, done, next }) {
   const stopping = new AbortController();
   let work = null;

@@ -50,5 +50,3 @@ function user() {
   const text = `${identity.token} (${identity.role})`;
   return el("span", { class: "muted user", title: text }, text);
 }
-
-export { backlog };

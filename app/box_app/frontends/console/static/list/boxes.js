@@ -10,7 +10,7 @@ import { bulkButtons } from "./bulk.js";
 import { createBox } from "./create.js";
 import { filters } from "./filters.js";
 import { Inventory } from "./inventory.js";
-import { choose, isFiltered, needsUsage, NO_FILTER, readQuery, writeQuery } from "./query.js";
+import { choose, columnOf, isFiltered, needsUsage, NO_FILTER, readQuery, writeQuery } from "./query.js";
 import { boxesTable } from "./rows.js";
 
 const PAGE = 50;
@@ -25,11 +25,13 @@ export function boxesPage(main, signal) {
 
   const fields = filters(change);
   const [list, selection] = [el("div", { class: "boxes" }), el("div", { class: "selection" })];
+  const measuring = el("span", { class: "muted" });
   // The button is free again at once, since a box may go on being made after its dialog has closed.
   const create = may("manage") && action("New box", () => void createBox(), { class: "primary" });
   document.title = "Boxes · Box";
   fields.fill(query);
-  main.append(el("div", { class: "heading" }, el("h1", {}, "Boxes"), create), fields.element, list, selection);
+  main.append(el("div", { class: "heading" }, el("h1", {}, "Boxes"), measuring, create));
+  main.append(fields.element, list, selection);
 
   const refresh = poll(signal, async () => {
     try {
@@ -46,7 +48,9 @@ export function boxesPage(main, signal) {
   async function load() {
     if (!status) await loadStatus(signal);
     if (changed.length) await inventory.reread(changed.splice(0));
-    else if (inventory.isComplete && !lackingUsage().length) await inventory.refresh(inView, status.boxes);
+    else if (inventory.isComplete && !lackingUsage().length) {
+      await inventory.refresh(inView, status.boxes, needsUsage(query));
+    }
     while (!inventory.isComplete) {
       await inventory.loadMore();
       draw();
@@ -56,7 +60,14 @@ export function boxesPage(main, signal) {
   }
 
   function lackingUsage() {
-    return (needsUsage(query) ? choose(inventory.boxes, query) : inView).filter((box) => box.usage === undefined);
+    return [...inView.filter((box) => box.usage === undefined), ...unranked()];
+  }
+
+  // Those whose place in the order is not known yet. Only a box that runs uses CPU or memory.
+  function unranked() {
+    if (!needsUsage(query)) return [];
+    const counts = (box) => box.state === "running" || columnOf(query) === "disk";
+    return choose(inventory.boxes, query).filter((box) => box.usage === undefined && counts(box));
   }
 
   function change(part) {
@@ -90,6 +101,7 @@ export function boxesPage(main, signal) {
     const page = Math.max(Math.min(Number(query.page), Math.ceil(found.length / PAGE)), 1);
     inView = found.slice((page - 1) * PAGE, page * PAGE);
     const shared = { query, selected, hasHosts: Boolean(status?.fleet), change, select, reread };
+    show(measuring, unranked().length > 0 && "Measuring. The order may yet change.");
     show(list, found.length ? [boxesTable(inView, shared), pages(page, found.length)] : nothing());
     show(selection, chosen.length > 0 && selectionBar(chosen, found));
   }
@@ -117,12 +129,13 @@ export function boxesPage(main, signal) {
       select(succeeded, false); // What failed stays selected, to be tried again.
       reread(tried);
     };
+    const selectAll = () => select(found, true);
     const hasMore = inventory.isComplete && chosen.length < found.length;
     return el(
       "div",
       { class: "card toolbar", role: "group", "aria-label": "Selection" },
       el("strong", {}, `${chosen.length.toLocaleString("en")} selected`),
-      hasMore && action(`Select all ${found.length.toLocaleString("en")}`, () => select(found, true), { class: "quiet" }),
+      hasMore && action(`Select all ${found.length.toLocaleString("en")}`, selectAll, { class: "quiet" }),
       action("Clear", () => select(chosen, false), { class: "quiet" }),
       el("div", { class: "buttons" }, bulkButtons(chosen, finish)),
     );

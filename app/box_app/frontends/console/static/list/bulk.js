@@ -112,6 +112,7 @@ function report(past, total, succeeded, failures) {
   if (succeeded.length === total) return notify(`${past} ${all}.`);
   const untried = total - succeeded.length - failures.length;
   const item = ({ box, error }) => el("li", {}, `${box.name}: ${error.message}`);
-  const summary = [`${past} ${succeeded.length} of ${all}.`, untried > 0 && ` Cancelled for ${untried.toLocaleString("en")}.`];
+  const cancelled = untried > 0 && ` Cancelled for ${untried.toLocaleString("en")}.`;
+  const summary = [`${past} ${succeeded.length.toLocaleString("en")} of ${all}.`, cancelled];
   notify([summary, failures.length > 0 && el("ul", { tabindex: 0 }, failures.map(item))], failures.length > 0);
 }

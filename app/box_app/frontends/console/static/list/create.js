@@ -7,7 +7,13 @@ import { ask, checkbox, choice, field, lines, textarea } from "../base/forms.js"
 import { poll } from "../base/poll.js";
 import { status } from "../base/status.js";
 
-const NETWORKS = [["", "Default"], ["open", "Open"], ["mirrors", "Mirrors only"], ["list", "Only these"], ["off", "Off"]];
+const NETWORKS = [
+  ["", "Default"],
+  ["open", "Open"],
+  ["mirrors", "Mirrors only"],
+  ["list", "Only these"],
+  ["off", "Off"],
+];
 const MODES = { open: "open", list: "a list", off: "off" };
 
 export function createBox() {

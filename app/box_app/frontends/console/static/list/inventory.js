@@ -10,6 +10,7 @@ import { stretches } from "./stretches.js";
 const LOAD_PAGE = 1000;
 const SWEEP_PAGE = 250;
 const STRETCHES_PER_REFRESH = 12;
+const AT_ONCE = 3;
 // Over less, the host's clock ticks are too coarse for a rate.
 const SHORTEST_WINDOW_MS = 1000;
 
@@ -36,10 +37,10 @@ export class Inventory {
     this.isComplete = this.#cursor === "";
   }
 
-  // `counts` is how many boxes the service has in each state.
-  async refresh(inView, counts) {
+  // `counts` is how many boxes the service has in each state. `withUsage` is for the boxes that are not in view.
+  async refresh(inView, counts, withUsage) {
     const began = performance.now();
-    this.#cursor = await this.#read(this.#cursor, SWEEP_PAGE, true);
+    this.#cursor = await this.#read(this.#cursor, SWEEP_PAGE, withUsage || this.#boxes.size < SWEEP_PAGE);
     const changed = await this.#catchUp(counts.running ?? 0);
     const readAt = (box) => this.#readAt.get(box.id) ?? 0;
     const due = [...inView, ...changed].filter((box) => readAt(box) < began);
@@ -64,7 +65,9 @@ export class Inventory {
   async #readStretches(boxes, most) {
     const names = [...this.#boxes.values()].map((box) => box.name);
     const wanted = stretches(names, boxes.map((box) => box.name)).slice(0, most);
-    for (const { after, limit } of wanted) await this.#read(after, limit, true);
+    while (wanted.length) {
+      await Promise.all(wanted.splice(0, AT_ONCE).map(({ after, limit }) => this.#read(after, limit, true)));
+    }
   }
 
   // Returns the name that the next page comes after, or "" if there is none.

@@ -67,7 +67,7 @@ function labels(all, { change }) {
 }
 
 function tick(name, boxes, { selected, select }) {
-  const checked = boxes.every((box) => selected.has(box.id));
+  const ticked = String(boxes.every((box) => selected.has(box.id)));
   const onchange = ({ target }) => select(boxes, target.checked);
-  return el("label", {}, el("input", { type: "checkbox", "aria-label": name, "data-ticked": String(checked), onchange }));
+  return el("label", {}, el("input", { type: "checkbox", "aria-label": name, "data-ticked": ticked, onchange }));
 }
