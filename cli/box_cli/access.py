@@ -1,4 +1,4 @@
-"""Commands about who may use the service."""
+"""Commands for logging in, and for SSH keys."""
 
 import os
 import sys
@@ -9,13 +9,12 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from box_cli.output import complain, json_option, local_time, report, say, table
+from box_cli.output import json_option, local_time, report, say, table
 from box_client import local, text
 from box_client.client import Client
 from box_client.types import KeyInfo, Role, TokenInfo
-from box_client.units import format_size
 
-SCOPE_HEADING = ("ROLE", "BOXES", "EXPIRES", "MADE BY")
+SCOPE_HEADING = ("ROLE", "BOXES", "EXPIRES", "MADE BY", "LAST USED")
 
 
 @click.command()
@@ -44,24 +43,25 @@ def logout() -> None:
     say("Logged out.")
 
 
-def scope_options(command: Callable[..., None]) -> Callable[..., None]:
-    def to_list(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
-        return [each.strip() for option in given for each in option.split(",")] or None
+def to_list(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
+    return [each.strip() for option in given for each in option.split(",")] or None
 
+
+def boxes_option(text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        "--boxes", multiple=True, callback=to_list, metavar="NAME|PREFIX*", help=f"{text} May be repeated."
+    )
+
+
+def scope_options(command: Callable[..., None]) -> Callable[..., None]:
     options = (
-        click.option(
-            "--boxes",
-            multiple=True,
-            callback=to_list,
-            metavar="NAME|PREFIX*",
-            help="Only these. May be repeated.",
-        ),
+        boxes_option("Only these."),
         click.option(
             "--role",
             type=click.Choice(get_args(Role)),
-            help="The default is your own; with --boxes, at most manage.",
+            help="A new one has your own; with --boxes, at most manage.",
         ),
-        click.option("--expires", metavar="TIME", help="After this long, such as 12h."),
+        click.option("--expires", metavar="TIME|never", help="This long from now, such as 12h."),
     )
     for option in reversed(options):
         command = option(command)
@@ -76,6 +76,7 @@ def key() -> None:
 @key.command("add")
 @click.argument("file")
 @scope_options
+@click.option("--token", metavar="NAME", help="The token that it belongs to and ends with, if not yours.")
 @json_option
 def add_key(file: str, as_json: bool, **limits: Any) -> None:
     """Add the public keys in FILE, or in standard input for -.
@@ -95,7 +96,7 @@ def add_key(file: str, as_json: bool, **limits: Any) -> None:
 def list_keys(as_json: bool) -> None:
     """List the keys."""
     keys = Client().keys()
-    rows = [(each.fingerprint, each.algorithm, *_scope(each), each.comment) for each in keys]
+    rows = [(each.fingerprint, each.algorithm, *scope_cells(each), each.comment) for each in keys]
     heading = ("FINGERPRINT", "TYPE", *SCOPE_HEADING, "COMMENT")
     report(as_json, keys, table([heading, *rows]) if rows else "There are no keys. Add one: box key add FILE")
 
@@ -108,60 +109,12 @@ def remove_key(which: str) -> None:
     say(f"Removed {which}.")
 
 
-@click.group()
-def token() -> None:
-    """Manage the tokens for the API."""
+def scope_cells(credential: KeyInfo | TokenInfo) -> tuple[str, ...]:
+    expiry, used = (
+        local_time(at) if at else "never" for at in (credential.expires_at, credential.last_used_at)
+    )
+    boxes = "all" if credential.boxes is None else ",".join(credential.boxes) or "none"
+    return credential.role, boxes, expiry, credential.made_by or "", used
 
 
-@token.command("create")
-@click.argument("name")
-@scope_options
-@click.option("--max-boxes", type=int, metavar="N", help="The most boxes that its scope may hold.")
-@click.option("--max-memory", metavar="SIZE", help="For those boxes together.")
-@click.option("--max-disk", metavar="SIZE", help="For those boxes together.")
-@click.option("--grant", metavar="BOX", help="Give it to that box's own `box` command, and print none.")
-@json_option
-def create_token(name: str, as_json: bool, **limits: Any) -> None:
-    """Make a token, no wider than your own, and print it.
-
-    \b
-    read    look at boxes, their history, events and files
-    use     also run commands, write files, checkpoint, and manage services
-    manage  also create, change, fork, restore and delete boxes
-    admin   also purge history, loosen policy, bind secrets and make URLs public
-    """
-    made = Client().create_token(name, **limits)
-    report(as_json, made, made.token or f"Granted {made.name} to {made.granted_to}.")
-    if made.token and not as_json:
-        complain("keep this token now: it cannot be shown again.")
-
-
-@token.command("list")
-@json_option
-def list_tokens(as_json: bool) -> None:
-    """List the tokens and their scopes."""
-    tokens = Client().tokens()
-    rows = [(each.name, *_scope(each), _quota(each), each.granted_to or "") for each in tokens]
-    report(as_json, tokens, table([("NAME", *SCOPE_HEADING, "QUOTA", "GRANTED TO"), *rows]))
-
-
-@token.command("revoke")
-@click.argument("name")
-def revoke_token(name: str) -> None:
-    """End a token, the tokens and keys that it made, and their connections."""
-    Client().revoke_token(name)
-    say(f"Revoked {name}.")
-
-
-def _scope(credential: KeyInfo | TokenInfo) -> tuple[str, ...]:
-    expiry = local_time(credential.expires_at) if credential.expires_at else "never"
-    return credential.role, ",".join(credential.boxes or ["all"]), expiry, credential.made_by or ""
-
-
-def _quota(found: TokenInfo) -> str:
-    sizes = {"memory": found.max_memory, "disk": found.max_disk}
-    limits = [f"{format_size(size)} of {what}" for what, size in sizes.items() if size is not None]
-    return ", ".join([f"{found.max_boxes} boxes"] * (found.max_boxes is not None) + limits)
-
-
-COMMANDS = [login, logout, key, token]
+COMMANDS = [login, logout, key]

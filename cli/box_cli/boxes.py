@@ -24,10 +24,10 @@ expires_option = click.option("--expires", metavar="TIME|never", help="Delete it
 
 def settings_options(command: Callable[..., None]) -> Callable[..., None]:
     options = (
-        click.option("--memory", metavar="SIZE", help="A new box has 4G, or half of a smaller host."),
-        click.option("--cpus", type=int, metavar="N", help="A new box has 2."),
-        click.option("--disk", metavar="SIZE", help="A new box has 100G. It can grow, but not shrink."),
-        click.option("--idle", metavar="TIME|never", help="How long until it sleeps. A new box has 2m."),
+        click.option("--memory", metavar="SIZE", help="`box defaults` shows what a new box has."),
+        click.option("--cpus", type=int, metavar="N"),
+        click.option("--disk", metavar="SIZE", help="It can grow, but not shrink."),
+        click.option("--idle", metavar="TIME|never", help="How long until it sleeps."),
         env_option("Set for every command and service. May be repeated."),
         click.option(
             "--env-file", multiple=True, type=Path, metavar="FILE", help="Lines of K=V, as in .env."
@@ -49,11 +49,11 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @click.argument("name")
-@click.option("--image", help="The default is debian. `box image list` shows the others.")
+@click.option("--image", help="One that `box image list` shows.")
 @click.option("--run", is_flag=True, help="Run the image's ENTRYPOINT and CMD as the service `main`.")
 @settings_options
 @click.option("--from", "source", metavar="BOX[@CHECKPOINT]", help="Start from a copy of another box's disk.")
-@click.option("--network", "mode", type=network.MODES, help="The default is open: every public address.")
+@click.option("--network", "mode", type=network.MODES, help="open is every public address.")
 @network.allow_option
 @click.option("--host", help="In a fleet. The default is wherever there is room.")
 @json_option

@@ -4,12 +4,32 @@ import sys
 
 import click
 
-from box_cli.output import complain, counted, json_option, progress, report
+from box_cli.output import complain, counted, json_option, local_time, progress, report, table
 from box_client.client import Client
 from box_client.errors import Invalid
 from box_client.text import MAX_FILE_SIZE, decode_exactly
 from box_client.types import Problem, Recover
 from box_client.units import format_size
+
+
+@click.command()
+@json_option
+def bucket(as_json: bool) -> None:
+    """List the boxes and images that the bucket holds, of every host."""
+    client = Client()
+    with progress(client, "Reading the bucket"):
+        found = client.bucket()
+    rows = [
+        (
+            *(box.name, box.id, box.host, box.state, str(box.checkpoints)),
+            local_time(box.last_checkpoint_at) if box.last_checkpoint_at else "never",
+        )
+        for box in found.boxes
+    ]
+    heading = ("NAME", "ID", "HOST", "STATE", "CHECKPOINTS", "LAST STORED")
+    boxes = table([heading, *rows]) if rows else "The bucket holds no box."
+    report(as_json, found, boxes + f"\nImages: {', '.join(found.images)}" * bool(found.images))
+    _fail_on(found.problems)
 
 
 @click.command()
@@ -21,6 +41,7 @@ from box_client.units import format_size
 def recover(name: str | None, take_over: bool, copy_as: str | None, fetch: bool, as_json: bool) -> None:
     """Bring boxes back from the bucket: all, or one by name or id.
 
+    Whoever could delete a box can bring it back. All else is for operators.
     Each is fetched when it is first used, and starts before the download.
     Exits 1 if anything could not be brought back, and lists it.
     """
@@ -115,4 +136,4 @@ def _fail_on(problems: list[Problem]) -> None:
         sys.exit(1)
 
 
-COMMANDS = [recover, verify, prune, passphrase]
+COMMANDS = [bucket, recover, verify, prune, passphrase]

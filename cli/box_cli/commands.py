@@ -25,7 +25,7 @@ SECTIONS = {
     "Checkpoints": ("history", "diffs", "exports"),
     "The bucket": ("bucket",),
     "A fleet": ("fleet",),
-    "The service": ("host", "console", "access", "completion"),
+    "The service": ("host", "console", "access", "tokens", "completion"),
 }
 MODULES = [module for modules in SECTIONS.values() for module in modules]
 

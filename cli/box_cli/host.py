@@ -10,7 +10,8 @@ import click
 from box_cli.output import counted, json_option, report, table
 from box_client.client import Client
 from box_client.errors import BoxError
-from box_client.types import FleetStatus
+from box_client.types import FleetStatus, Status
+from box_client.units import format_duration
 
 if TYPE_CHECKING:
     from box_app.daemon.platform import Platform
@@ -61,6 +62,7 @@ def status(as_json: bool) -> None:
         ("Boxes", ", ".join(f"{count} {state}" for state, count in found.boxes.items()) or "none"),
         ("Bucket", found.bucket + " (encrypted)" * found.bucket_is_encrypted),
         ("Upload backlog", counted(found.upload_backlog, "checkpoint")),
+        ("Behind", _behind(found)),
         ("Last upload error", found.last_upload_error or "none"),
         *(("Warning", warning) for warning in found.warnings),
     ]
@@ -78,6 +80,12 @@ def doctor(as_json: bool) -> None:
     report(as_json, findings, table([(each.result, each.check, each.detail) for each in findings]))
     if any(each.result == "failed" for each in findings):
         sys.exit(1)
+
+
+def _behind(status: Status) -> str:
+    if not status.boxes_behind:
+        return "no box has writes that the bucket lacks"
+    return f"{status.boxes_behind:,} of the boxes, by up to {format_duration(status.behind_seconds)}"
 
 
 def _fleet_rows(fleet: FleetStatus | None) -> list[tuple[str, str]]:

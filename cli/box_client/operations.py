@@ -115,13 +115,13 @@ class EventPages(Stream[types.Event]):
     """An audit trail, asked for a page at a time. It can be run once."""
 
     def __init__(
-        self, route: str, since: str | None, kinds: list[str], last: int | None, follow: bool, deleted: bool
+        self, route: str, since: str | None, last: int | None, follow: bool, **filters: object
     ) -> None:
         self._route = route
-        self._filters = {"kind": kinds, "deleted": deleted or None}
+        self._filters = filters
         self._last = last
         self._wait = EVENTS_WAIT if follow else 0
-        self._is_endless = follow and not deleted
+        self._is_endless = follow
         start = {"after": 0} if last is None else {"limit": max(last, 1)}
         self._next: Call[types.EventPage] | None = self._page(since=since, **start)
 

@@ -12,6 +12,7 @@ from box_client.calls import Call, Stream, call, stream
 from box_client.file_routes import FileRoutes
 from box_client.interpreter_routes import InterpreterRoutes
 from box_client.names import box_route as _box
+from box_client.names import listed
 from box_client.names import segment as _segment
 from box_client.operations import Download, EventPages, ask, send, upload
 from box_client.service_routes import ServiceRoutes
@@ -51,7 +52,7 @@ class Routes(FileRoutes, InterpreterRoutes, ServiceRoutes, Generic[ProcessT, Tun
         state: types.State | None = None,
     ) -> Call[list[types.BoxInfo]]:
         """In order of name. For the next page, give the last name of this one as `after`."""
-        wanted = {"prefix": prefix, "label": _listed(labels), "state": state}
+        wanted = {"prefix": prefix, "label": listed(labels), "state": state}
         return ask("GET", "/v1/boxes", list[types.BoxInfo], after=after, limit=limit, **wanted)
 
     @call
@@ -80,7 +81,7 @@ class Routes(FileRoutes, InterpreterRoutes, ServiceRoutes, Generic[ProcessT, Tun
         self, names: Sequence[str] = (), *, labels: Sequence[str] = (), purge: bool = False
     ) -> Call[types.Deleted]:
         """Those named, or those with all of the labels. With only names, a wrong one stops them all."""
-        request = types.DeleteBoxes(names=_listed(names), labels=_listed(labels), purge=purge)
+        request = types.DeleteBoxes(names=listed(names), labels=listed(labels), purge=purge)
         return ask("POST", "/v1/delete", types.Deleted, request)
 
     @call
@@ -221,12 +222,14 @@ class Routes(FileRoutes, InterpreterRoutes, ServiceRoutes, Generic[ProcessT, Tun
         *,
         since: str | None = None,
         kinds: Sequence[str] = (),
+        by: str | None = None,
         last: int | None = None,
         follow: bool = False,
         deleted: bool = False,
     ) -> Stream[types.Event]:
         """The audit trail, oldest first: all, or the `last` few. `since` is a time, or such as `10m`."""
-        return EventPages(f"{_box(name)}/events", since, _listed(kinds), last, follow, deleted)
+        filters = {"kind": listed(kinds), "by": by, "deleted": deleted or None}
+        return EventPages(f"{_box(name)}/events", since, last, follow and not deleted, **filters)
 
     @call
     def refusals(self, name: str) -> Call[list[types.Refusal]]:
@@ -366,10 +369,6 @@ class Routes(FileRoutes, InterpreterRoutes, ServiceRoutes, Generic[ProcessT, Tun
     @call
     def remove_secret(self, name: str, secret: str) -> Call[None]:
         return send("DELETE", f"{_box(name)}/secrets/{_segment(secret)}")
-
-
-def _listed(texts: Sequence[str]) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)
 
 
 def _with_text_output(result: types.ExecResult) -> types.ExecResult:

@@ -1,9 +1,12 @@
 """The part of `routes` that is about the service: its hosts, images, bucket and credentials."""
 
+from collections.abc import Sequence
+
 from box_client import types
-from box_client.calls import Call, call
+from box_client.calls import Call, Stream, call, stream
+from box_client.names import listed
 from box_client.names import segment as _segment
-from box_client.operations import ask, send, upload
+from box_client.operations import EventPages, ask, send, upload
 from box_client.transport import Content
 
 
@@ -15,6 +18,24 @@ class ServiceRoutes:
     @call
     def progress(self) -> Call[list[str]]:
         return ask("GET", "/v1/progress", list[str])
+
+    @call
+    def defaults(self) -> Call[types.BoxDefaults]:
+        """What this client's new boxes get, where it says nothing."""
+        return ask("GET", "/v1/defaults", types.BoxDefaults)
+
+    @stream
+    def service_events(
+        self,
+        *,
+        since: str | None = None,
+        kinds: Sequence[str] = (),
+        by: str | None = None,
+        last: int | None = None,
+        follow: bool = False,
+    ) -> Stream[types.Event]:
+        """The whole service's audit trail, read as `events` reads a box's."""
+        return EventPages("/v1/events", since, last, follow, kind=listed(kinds), by=by)
 
     @call
     def hosts(self) -> Call[list[types.HostInfo]]:
@@ -81,6 +102,28 @@ class ServiceRoutes:
         return ask("POST", "/v1/recover", types.Recovered, request)
 
     @call
+    def deleted_boxes(self) -> Call[list[types.StoredBox]]:
+        """Those that `recover` can still bring back, the latest first."""
+        return ask("GET", "/v1/deleted", list[types.StoredBox])
+
+    @call
+    def bucket(self) -> Call[types.BucketContents]:
+        return ask("GET", "/v1/bucket", types.BucketContents)
+
+    @call
+    def shared_secrets(self) -> Call[list[types.SharedSecretInfo]]:
+        return ask("GET", "/v1/secrets", list[types.SharedSecretInfo])
+
+    @call
+    def share_secret(self, name: str, request: types.ShareSecret) -> Call[types.SharedSecretInfo]:
+        """Makes it, or changes it for every box that has it."""
+        return ask("PUT", f"/v1/secrets/{_segment(name)}", types.SharedSecretInfo, request)
+
+    @call
+    def remove_shared_secret(self, name: str) -> Call[None]:
+        return send("DELETE", f"/v1/secrets/{_segment(name)}")
+
+    @call
     def add_keys(
         self,
         text: str,
@@ -88,8 +131,10 @@ class ServiceRoutes:
         role: types.Role | None = None,
         boxes: list[str] | None = None,
         expires: types.Duration | None = None,
+        token: str | None = None,
     ) -> Call[list[types.KeyInfo]]:
-        request = types.AddKeys(keys=text, role=role, boxes=boxes, expires=expires)
+        """They belong to the token of that name, or else to this client's."""
+        request = types.AddKeys(keys=text, role=role, boxes=boxes, expires=expires, token=token)
         return ask("POST", "/v1/keys", list[types.KeyInfo], request)
 
     @call
@@ -111,6 +156,10 @@ class ServiceRoutes:
         max_boxes: int | None = None,
         max_memory: types.Size | None = None,
         max_disk: types.Size | None = None,
+        max_running: int | None = None,
+        max_cpus: int | None = None,
+        network: types.NetworkPolicy | None = None,
+        defaults: types.SetDefaults | None = None,
         grant: str | None = None,
     ) -> Call[types.NewToken]:
         """No wider than this client's own."""
@@ -122,6 +171,10 @@ class ServiceRoutes:
             max_boxes=max_boxes,
             max_memory=max_memory,
             max_disk=max_disk,
+            max_running=max_running,
+            max_cpus=max_cpus,
+            network=network,
+            defaults=defaults,
             grant=grant,
         )
         return ask("POST", "/v1/tokens", types.NewToken, request)
@@ -129,6 +182,15 @@ class ServiceRoutes:
     @call
     def tokens(self) -> Call[list[types.TokenInfo]]:
         return ask("GET", "/v1/tokens", list[types.TokenInfo])
+
+    @call
+    def edit_token(self, name: str, request: types.EditToken) -> Call[types.TokenInfo]:
+        return ask("PATCH", f"/v1/tokens/{_segment(name)}", types.TokenInfo, request)
+
+    @call
+    def rotate_token(self, name: str) -> Call[types.NewToken]:
+        """Its old text stops working. The tokens and keys that stem from it stay."""
+        return ask("POST", f"/v1/tokens/{_segment(name)}/rotate", types.NewToken)
 
     @call
     def revoke_token(self, name: str) -> Call[None]:

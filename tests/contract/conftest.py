@@ -9,7 +9,7 @@ from box_app.config import settings
 from box_app.config.home import Home
 from box_app.daemon import service
 from box_app.daemon.platform import Platform
-from box_app.facade.host import Endpoints
+from box_app.facade.statuses import Endpoints
 from box_app.identity.callers import SYSTEM
 from box_app.power.power import Power
 from box_app.replication import fill

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from box_storage.archive import disks, documents
+from box_storage.archive.access import Access
 from box_storage.archive.archive import Archive, manifest_key, owner_key
 from box_storage.archive.blobs import CHUNK_SIZE
 from box_storage.archive.documents import Content, Manifest, Owner
@@ -35,7 +36,7 @@ OWNER = Owner(
 )
 MARKER = documents.Marker(encryption=documents.Encryption(b"salt", 2, bytes(60)))
 OTHERS = [
-    documents.Access(written_at=NOW, keys=[], tokens=[]),
+    Access(written_at=NOW, keys=[], tokens=[]),
     documents.Pruning(generation=3, holder="a", beat=1, stage="deleting", doomed_by="a"),
     documents.Doomed(prune="a", fingerprints=bytes(16)),
     documents.UploadLease(until=NOW),

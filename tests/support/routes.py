@@ -10,6 +10,8 @@ TABLE = {
         GET /metrics, GET /v1/images,
         GET /v1/keys, POST /v1/keys, DELETE /v1/keys,
         GET /v1/tokens, POST /v1/tokens, DELETE /v1/tokens/{{id}},
+        PATCH /v1/tokens/{{id}}, POST /v1/tokens/{{id}}/rotate, GET /v1/defaults, GET /v1/deleted,
+        GET /v1/secrets,
         GET {BOX}/checkpoints, GET {BOX}/checkpoints/{{id}}/diff, GET {BOX}/diff,
         GET {BOX}/stat, GET {BOX}/files, GET {BOX}/folders, GET {BOX}/sessions, GET {BOX}/wakes,
         GET {BOX}/entries,
@@ -53,16 +55,17 @@ TABLE = {
         POST /v1/delete, POST {BOX}/rename, POST {BOX}/restore, GET {BOX}/export, POST /v1/import,
         POST /sandboxes, POST /v2/sandboxes, DELETE {SANDBOX}, POST {SANDBOX}/pause, POST {SANDBOX}/timeout,
         PUT {SANDBOX}/paused-retention, PUT {SANDBOX}/network, POST {SANDBOX}/fork, POST {SANDBOX}/snapshots,
-        DELETE /templates/{{template}}
+        DELETE /templates/{{template}}, POST /v1/recover
     """,
     "admin": f"""
         DELETE {BOX}/checkpoints/{{id}}, PUT {BOX}/secrets/{{secret}}, DELETE {BOX}/secrets/{{secret}}
     """,
     "operator": """
-        POST /v1/recover, POST /v1/verify, POST /v1/prune, PUT /v1/images/{image}, DELETE /v1/images/{image},
+        POST /v1/verify, POST /v1/prune, PUT /v1/images/{image}, DELETE /v1/images/{image},
         POST /v1/images/{image}/pull, POST /v1/images/{image}/build, PUT /v1/passphrase,
         GET /v1/hosts, POST /v1/hosts/{host}/drain, POST /v1/hosts/{host}/resume, DELETE /v1/hosts/{host},
-        POST /v1/fleet/rebuild
+        POST /v1/fleet/rebuild, GET /v1/events, GET /v1/bucket,
+        PUT /v1/secrets/{secret}, DELETE /v1/secrets/{secret}
     """,
 }
 
@@ -82,6 +85,8 @@ ARGUMENTS = {
     },
     "DELETE /v1/keys": "key=unknown",
     "POST /v1/tokens": {"name": "narrower"},
+    "PATCH /v1/tokens/{id}": {"max_boxes": 1},
+    "POST /v1/recover": {"name": "absent"},
     "POST /v1/boxes": {"name": "absent-copy", "from": "absent"},
     "POST /v1/sprites": {"name": "absent", "config": {"cpus": 999}},
     f"PATCH {BOX}": {"after_wake": "true"},
@@ -135,7 +140,8 @@ UNUSUAL_ANSWERS = {
     401: "POST /v1/console/login",
     404: """
         GET /console/{file}, DELETE /v1/keys, DELETE /v1/tokens/{id}, POST /v1/boxes, URL /,
-        GET /templates/aliases/{template}, DELETE /templates/{template}
+        GET /templates/aliases/{template}, DELETE /templates/{template},
+        PATCH /v1/tokens/{id}, POST /v1/tokens/{id}/rotate, POST /v1/recover
     """,
     501: f"""
         GET {SPRITE}/check, POST {SPRITE}/exec, WS {SPRITE}/ports/watch, WS {SPRITE}/fs/watch,

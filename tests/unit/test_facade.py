@@ -14,8 +14,8 @@ from typing import get_type_hints
 import pytest
 
 from box_app.auth import connections
+from box_app.auth.callers import Callers
 from box_app.auth.connections import Connections
-from box_app.auth.credentials import Credentials
 from box_app.base.clock import Clock
 from box_app.boxes import changes
 from box_app.boxes.box import Box
@@ -30,9 +30,11 @@ from box_app.facade import Facade
 from box_app.facade.guard import Guard
 from box_app.identity.callers import ROLES, SYSTEM, Caller
 from box_app.identity.keys import Keys
+from box_app.identity.last_uses import LastUses
 from box_app.identity.tokens import Tokens
 from box_client.errors import Forbidden, NotFound, Unauthorized
-from box_storage.archive.documents import Config, Network, Sandbox, Scope
+from box_storage.archive.access import Defaults, Scope
+from box_storage.archive.documents import Config, Network, Sandbox
 
 # The least role for each call. A star marks one that a box may make about itself, with no credential.
 TABLE = {
@@ -41,10 +43,12 @@ TABLE = {
         checkpoints.list_all* checkpoints.get* diffs.diff loans.borrow loans.lend
         commands.list_sessions commands.get_session commands.serve_sftp
         credentials.list_tokens credentials.create_token credentials.revoke_token
+        credentials.edit_token credentials.rotate_token boxes.defaults bucket.list_deleted
+        network.list_shared_secrets
         credentials.list_keys credentials.add_keys credentials.remove_key
         credentials.console_code credentials.console_identity credentials.log_out_of_console
         files.stat files.list_folder files.read files.read_folder
-        host.status host.metrics host.progress images.list_all
+        host.status metrics.scrape host.progress images.list_all
         network.policy network.list_refusals network.list_secrets ports.url
         boxes.metrics files.start_watch files.watching files.read_watch files.stop_watch
         sandboxes.list_all sandboxes.get sandbox_snapshots.list_all sandbox_snapshots.find_template
@@ -66,13 +70,14 @@ TABLE = {
         boxes.create boxes.fork boxes.archive boxes.delete checkpoints.restore
         deletions.delete_many deletions.delete_chosen boxes.rename checkpoints.restore_from
         network.set_policy network.change_rules fleet.move ports.set_public
-        exports.export exports.import_box
+        exports.export exports.import_box bucket.recover
         sandboxes.create sandboxes.fork sandboxes.pause sandboxes.set_timeout sandboxes.set_retention
         sandbox_snapshots.create sandbox_snapshots.remove
     """,
     "admin": "checkpoints.forget network.set_secret network.remove_secret",
     "operator": """
-        bucket.recover bucket.verify bucket.prune bucket.change_passphrase
+        bucket.contents host.events network.share_secret network.remove_shared_secret
+        bucket.verify bucket.prune bucket.change_passphrase
         images.upload images.pull images.build images.remove
         fleet.list_hosts fleet.drain fleet.resume fleet.remove fleet.rebuild
     """,
@@ -83,7 +88,7 @@ FROM_INSIDE = {call.rstrip("*") for calls in TABLE.values() for call in calls.sp
 ACCESS = """
     stranger by_token by_key by_console_login by_link visitor log_in_to_console log_in_to_url
     connection check_early next_guest_connection ssh_host_key next_ssh_host_key by_host catch_up
-    by_pass find_pass
+    by_pass find_pass note_failed_login
 """
 # These only find the host that answers for a box, which then checks the caller.
 ROUTING = "is_in_a_fleet require_healthy site_at is_here reach settle listening"
@@ -131,11 +136,9 @@ class World:
         self.registry = Registry(catalog, home := Home(folder), Domain(), clock, "here", Lease())
         self.tokens = Tokens(catalog, home.admin_token, clock)
         opened = Connections(10, clock)
-        self.credentials = Credentials(
-            self.tokens, Keys(catalog), self.registry, self.registry.with_id, opened, clock
-        )
-        real = {"_guard": Guard(self.registry, self.credentials, opened)}
-        of_access = {"_credentials": self.credentials, "_connections": opened}
+        self.callers = Callers(self.tokens, Keys(catalog), self.registry.with_id, Defaults(), clock)
+        real = {"_guard": Guard(self.registry, self.callers, opened)}
+        of_access = {"_callers": self.callers, "_last_uses": LastUses(catalog, clock), "_connections": opened}
         self.facade = Facade(
             **{
                 subject: built(kind, real | (of_access if subject == "access" else {}))
@@ -152,10 +155,10 @@ class World:
 
     async def caller(self, role="admin", **scope):
         _, token = await self.tokens.create(f"t{len(self.tokens.records())}", Scope(role=role, **scope))
-        return self.credentials.token_caller(token.digest, "here")
+        return self.callers.of_token(token.digest, "here")
 
     def inside(self, name):
-        return self.credentials.inside_caller(self.registry.get(name))
+        return self.callers.inside(self.registry.get(name))
 
     async def configure(self, name, **fields):
         await self.registry.get(name).apply(changes.Configure(lambda config: Config(e2b=SANDBOX, **fields)))

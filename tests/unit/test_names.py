@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from box_app.boxes.names import Names, Timeline, spans
 from box_app.identity.callers import covers
-from box_storage.archive.documents import Scope
+from box_storage.archive.access import Scope
 
 WORDS = ["".join(each) for size in (1, 2, 3) for each in itertools.product("a-0z", repeat=size)]
 

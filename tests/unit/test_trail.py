@@ -67,7 +67,7 @@ async def test_what_the_guest_does_is_not_put_down_to_the_caller(trail):
 
 
 async def test_a_credential_s_first_act_is_a_login(trail):
-    near, far = (Actor(f"token ci from {place}", has_credential=True) for place in ("near", "far"))
+    near, far = (Actor(f"token ci from {place}", credential="ci") for place in ("near", "far"))
     for caller, kind in [(near, "command"), (near, "settings"), (far, "denied"), (far, "command")]:
         note(trail, caller, kind)
     assert [each.kind for each in await read(trail)] == [

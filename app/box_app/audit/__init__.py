@@ -1,1 +1,1 @@
-"""Each box's audit trail."""
+"""The audit trails: each box's, and the service's."""

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 class Actor(NamedTuple):
     label: str | None
-    has_credential: bool = False
+    # Its token's id or its key's fingerprint.
+    credential: str | None = None
     is_inside: bool = False
+    is_operator: bool = False
 
 
 # The service, acting of its own accord.

@@ -42,3 +42,25 @@ LANES: dict[str, str] = {
     **dict.fromkeys(get_args(Use), "use"),
     **{kind: kind for kinds in (Forward, Denied, OfGuest) for kind in get_args(kinds)},
 }
+
+# The service's own trail has a lane for each kind.
+OfService = Literal[
+    "login",
+    "login_failed",
+    "denied",
+    "token",
+    "key",
+    "secret",
+    "image",
+    "host",
+    "created",
+    "renamed",
+    "deleted",
+    "recovered",
+    "verified",
+    "pruned",
+    "passphrase",
+]
+SERVICE_LANES = {kind: kind for kind in get_args(OfService)}
+# A box's events of these kinds go there too, since a purge erases the box's own trail.
+IN_BOTH = ("created", "renamed", "deleted", "recovered")

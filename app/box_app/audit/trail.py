@@ -6,17 +6,18 @@ import contextvars
 import heapq
 import itertools
 import os
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import msgspec
 import structlog
 
 from box_app.audit import kinds, segments
-from box_app.audit.actor import current_actor
+from box_app.audit.actor import Actor, current_actor
 from box_app.audit.details import fitted
 from box_app.base.clock import Clock
 from box_client.types import Event
@@ -26,7 +27,6 @@ PACE = 0.25
 RETRY_INTERVAL = 5
 # How long a caller waits for its events, so that a stalled disk does not stop commands.
 WRITE_PATIENCE = 2
-MAX_RECENT = 32
 LOGIN_LENGTH = 3600
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -38,6 +38,12 @@ def id_at(moment: datetime) -> int:
     return (moment - EPOCH) // timedelta(microseconds=1)
 
 
+def is_by(event: Event, text: str) -> bool:
+    """Whether the text is among the words that say who caused it. Every event matches an empty one."""
+    words = rf"(?<![\w-]){re.escape(text)}(?![\w-])"
+    return not text or re.search(words, event.by or "", re.IGNORECASE) is not None
+
+
 class Lane(NamedTuple):
     last_id: int
     lines: bytes
@@ -45,6 +51,9 @@ class Lane(NamedTuple):
 
 class Trail:
     """At rest it holds no file, task or event."""
+
+    lanes: ClassVar[Mapping[str, str]] = kinds.LANES
+    most_recent: ClassVar[int] = 32
 
     def __init__(self, folder: Path, clock: Clock, on_news: Callable[[], None] | None = None) -> None:
         self.folder = folder
@@ -63,12 +72,11 @@ class Trail:
     def note(self, kind: str, details: Mapping[str, object], seconds_ago: float = 0) -> None:
         """Never raises, and never waits."""
         try:
-            lane, by = kinds.LANES[kind], None
+            lane, by = self.lanes[kind], None
             if kind not in kinds.UNATTRIBUTED:
                 by = (actor := current_actor()).label
-                # A box can cause these too, by a call or through a timer, so it gets lanes of its own.
-                lane += "-unasked" if by is None else "-inside" if actor.is_inside else ""
-                if actor.has_credential and kind not in ("login", "denied"):  # Outlasts what they then do.
+                lane += self._lane_suffix(actor)
+                if actor.credential and kind not in ("login", "denied"):  # Outlasts what they then do.
                     self.note_unless_recent("login", {}, LOGIN_LENGTH)
             if self._dropped[lane] or not self._has_room(lane):
                 self._dropped[lane] += 1
@@ -82,34 +90,37 @@ class Trail:
         key, now = hash((kind, current_actor().label, *details.values())), self._clock.monotonic()
         if now >= self._quiet_until.get(key, now):
             self._quiet_until[key] = now + seconds
-            if len(self._quiet_until) > MAX_RECENT:
+            if len(self._quiet_until) > self.most_recent:
                 del self._quiet_until[next(iter(self._quiet_until))]
             self.note(kind, details)
 
     def note_dropped(self, kind: str, count: int) -> None:
         """For events of the guest's that never got this far."""
         if count:
-            self._dropped[lane := kinds.LANES[kind]] += count
+            self._dropped[lane := self.lanes[kind]] += count
             if self._has_room(lane):
                 self._count_dropped([lane])
 
     async def written(self) -> None:
         """Waits until what a token or key has done is in the files. A box's own calls keep to the pace."""
         actor = current_actor()
-        if self._waiting and actor.has_credential and not (actor.is_inside or self.is_closed):
+        if self._waiting and actor.credential and not (actor.is_inside or self.is_closed):
             await asyncio.wait([asyncio.create_task(self._write())], timeout=WRITE_PATIENCE)
 
-    async def read(self, after: int, wanted: Collection[str], limit: int, *, oldest: bool) -> list[Event]:
+    async def read(
+        self, after: int, wanted: Collection[str], limit: int, *, oldest: bool, by: str = ""
+    ) -> list[Event]:
         """The newest events with ids above `after`, or the oldest of them. In order either way."""
 
         def gather(waiting: dict[str, bytes]) -> list[Event]:
             names = segments.names(self.folder) | set(waiting)
             if wanted:
-                of_kinds = {kinds.LANES[kind] for kind in wanted}
+                of_kinds = {self.lanes[kind] for kind in wanted}
                 names = {name for name in names if name.partition("-")[0] in of_kinds}
             in_lanes = (self._newest_first(name, waiting) for name in names)
             merged = heapq.merge(*(_decoded(each, after) for each in in_lanes), key=lambda each: -each.id)
-            found = (event for event in merged if not wanted or event.kind in (*wanted, kinds.DROPPED))
+            matching = (event for event in merged if not wanted or event.kind in (*wanted, kinds.DROPPED))
+            found = (event for event in matching if is_by(event, by))
             return list(deque(found, limit) if oldest else itertools.islice(found, limit))[::-1]
 
         async with self._files:
@@ -169,6 +180,10 @@ class Trail:
             with contextlib.suppress(OSError):
                 self.folder = self.folder.rename(folder)
                 os.utime(folder)
+
+    def _lane_suffix(self, actor: Actor) -> str:
+        """A box can cause events too, by a call or through a timer, so it gets lanes of its own."""
+        return "-unasked" if actor.label is None else "-inside" if actor.is_inside else ""
 
     def _add(
         self, lane: str, kind: str, by: str | None, details: Mapping[str, object], seconds_ago: float = 0

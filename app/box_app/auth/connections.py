@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Container, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from box_app.base.clock import Clock
-from box_app.identity.callers import Caller
+from box_app.identity.callers import Caller, Lineage
 from box_client.errors import Overloaded
 
 # Lets the answer to a token that has revoked itself get out.
@@ -18,8 +18,17 @@ CHECK_INTERVAL = 1
 @dataclass
 class _Connection:
     end: Callable[[], object]
+    # Its caller's, when its watchers were started.
+    lineage: Lineage
     conditions: dict[Hashable, Callable[[], bool]] = field(default_factory=dict)
-    watchers: list[asyncio.Task[None]] = field(default_factory=list)
+    watchers: dict[str, asyncio.Task[None]] = field(default_factory=dict)
+
+    def is_allowed(self) -> bool:
+        return all(condition() for condition in self.conditions.values())
+
+    def stop_watching(self) -> None:
+        while self.watchers:
+            self.watchers.popitem()[1].cancel()
 
 
 class Connections:
@@ -39,10 +48,8 @@ class Connections:
                 "(BOX_MAX_REQUESTS). Try again when one has ended."
             )
         self._by_account[caller.account] += 1
-        self._open[caller] = connection = _Connection(end)
-        if caller.scope and caller.scope.expires_at:
-            left = (caller.scope.expires_at - self._clock.now()).total_seconds()
-            connection.watchers.append(asyncio.create_task(self._end_after(left, connection)))
+        self._open[caller] = connection = _Connection(end, caller.lineage)
+        self._watch_expiry(caller, connection)
         try:
             yield
         finally:
@@ -50,33 +57,48 @@ class Connections:
             self._by_account[caller.account] -= 1
             if not self._by_account[caller.account]:
                 del self._by_account[caller.account]
-            for watcher in connection.watchers:
-                watcher.cancel()
+            connection.stop_watching()
 
-    def keep_while(self, caller: Caller, key: Hashable, condition: Callable[[], bool]) -> None:
-        """Ends the caller's connection within a second of the condition failing. Each key has one."""
+    def keep_while(self, caller: Caller, key: Hashable, condition: Callable[[], bool], *, poll: bool) -> None:
+        """Ends the caller's connection if the condition has failed at a `recheck`. Each key has one.
+
+        With `poll`, it ends within a second of any of them failing.
+        """
         if connection := self._open.get(caller):
-            if not connection.conditions:
-                connection.watchers.append(asyncio.create_task(self._end_on_failure(connection)))
             connection.conditions[key] = condition
+            if poll:
+                self._poll(connection)
 
-    def end_all_but(self, good: Container[str]) -> None:
-        """Of callers that have a credential. `good` holds tokens' digests and keys' fingerprints."""
-        for caller in self._open:
-            if caller.id is not None and caller.id not in good:
+    def recheck(self) -> None:
+        """For when tokens or keys have changed."""
+        for caller, connection in self._open.items():
+            if not connection.is_allowed():
                 asyncio.get_running_loop().call_later(LAST_WORDS, self._end_if_open, caller)
+            elif caller.lineage != connection.lineage:
+                connection.lineage = caller.lineage
+                connection.stop_watching()
+                self._watch_expiry(caller, connection)
+                self._poll(connection)
 
     def _end_if_open(self, caller: Caller) -> None:
         if connection := self._open.get(caller):
             connection.end()
 
-    async def _end_after(self, seconds: float, connection: _Connection) -> None:
-        await self._clock.sleep(seconds)
-        connection.end()
+    def _watch_expiry(self, caller: Caller, connection: _Connection) -> None:
+        async def end_after(seconds: float) -> None:
+            await self._clock.sleep(seconds)
+            connection.end()
 
-    async def _end_on_failure(self, connection: _Connection) -> None:
-        while True:
+        if caller.scope and caller.scope.expires_at:
+            left = (caller.scope.expires_at - self._clock.now()).total_seconds()
+            connection.watchers["expiry"] = asyncio.create_task(end_after(left))
+
+    def _poll(self, connection: _Connection) -> None:
+        async def end_on_failure() -> None:
             await self._clock.sleep(CHECK_INTERVAL)
-            if not all(condition() for condition in connection.conditions.values()):
-                break
-        connection.end()
+            while connection.is_allowed():
+                await self._clock.sleep(CHECK_INTERVAL)
+            connection.end()
+
+        if "conditions" not in connection.watchers:
+            connection.watchers["conditions"] = asyncio.create_task(end_on_failure())

@@ -1,29 +1,33 @@
-"""Tokens and SSH keys together: whom they stand for, who may make them, and their end."""
+"""Makes, changes and ends tokens and SSH keys. Nobody can give one more than they have themselves."""
 
 import asyncio
-from collections.abc import Callable
 
+import msgspec
+from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
+from box_app.auth.callers import Callers
 from box_app.auth.connections import Connections
+from box_app.auth.descriptions import Descriptions
 from box_app.base.clock import Clock
-from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.boxes.validation import valid_name
 from box_app.catalog.records import KeyRecord, TokenRecord
 from box_app.identity import keys as key_files
 from box_app.identity import permissions, scopes
-from box_app.identity.callers import SYSTEM, Caller, Holder, covers
-from box_app.identity.keys import Keys
+from box_app.identity.callers import Caller, Lineage, covers
+from box_app.identity.keys import Keys, comment_of
+from box_app.identity.lineages import Lineages
 from box_app.identity.tokens import Tokens, as_e2b_key, is_admin
 from box_client.errors import Busy, Forbidden, Invalid, NotFound, Unauthorized
-from box_client.types import AddKeys, CreateToken, KeyInfo, NewToken, TokenInfo
-from box_storage.archive.documents import Scope
+from box_client.types import AddKeys, CreateToken, EditToken, KeyInfo, NewToken, TokenInfo
+from box_storage.archive.access import Scope
+from box_storage.archive.documents import Network
 
 # For a token that is not an operator's, so that no agent can use up the service's allowance.
 MAX_DESCENDANTS = 100
-
-Lineage = tuple[tuple[str, Scope], ...]
+# Stands for a token or key that has yet to be stored.
+NEW = ""
 
 
 class Credentials:
@@ -32,225 +36,222 @@ class Credentials:
         tokens: Tokens,
         keys: Keys,
         registry: Registry,
-        find_holder: Callable[[str], Holder | None],
+        callers: Callers,
+        descriptions: Descriptions,
         connections: Connections,
         clock: Clock,
     ) -> None:
-        self._find_holder = find_holder
-        self._clock = clock
         self._tokens = tokens
         self._keys = keys
+        self._lineages = Lineages(tokens, keys)
         self._registry = registry
+        self._trail = registry.service_trail
+        self._callers = callers
+        self._descriptions = descriptions
         self._connections = connections
+        self._clock = clock
         self._changing = asyncio.Lock()
 
-    def token_caller(self, digest: str, address: str) -> Caller | None:
-        token = self._tokens.with_digest(digest)
-        return self._caller(f"token {token.name} from {address}", digest, token.scope) if token else None
+    def tokens_of(self, caller: Caller) -> list[TokenRecord]:
+        return [token for token in self._tokens.records() if self._owns(caller, token.id)]
 
-    def key_caller(self, fingerprint: str, address: str) -> Caller | None:
-        key = self._keys.records.get(fingerprint)
-        return self._caller(f"key {fingerprint} from {address}", fingerprint, key.scope) if key else None
-
-    def passed_on(self, label: str, credential: str) -> Caller | None:
-        """One whom another host of the fleet has let in."""
-        record = self._tokens.with_digest(credential) or self._keys.records.get(credential)
-        return self._caller(label, credential, record.scope) if record else None
-
-    def inside_caller(self, box: Box) -> Caller:
-        grant = self._grant_of(box)
-        granted = grant and self._caller(
-            f"inside {box.name}, with token {grant.name}", grant.digest, grant.scope
-        )
-        return (
-            Caller(granted.label, granted.lineage, box, granted.holders)
-            if granted
-            else Caller("inside the box", inside=box)
-        )
-
-    def is_valid(self, caller: Caller) -> bool:
-        """Whether what the caller was made from still holds. A grant ends with the box that holds it."""
-        if caller is SYSTEM:
-            return True
-        if any(box.is_deleted for box in (*caller.holders, caller.inside) if box):
-            return False
-        if caller.id is None:
-            return caller.inside is not None
-        record = self._tokens.with_digest(caller.id) or self._keys.records.get(caller.id)
-        if record is None or self._has_expired(record.scope):
-            return False
-        return self._lineage(caller.id, record.scope) == caller.lineage
-
-    def token_of(self, caller: Caller) -> TokenRecord:
-        if token := self._tokens.with_digest(caller.id or ""):
-            return token
-        raise Unauthorized("The token has been revoked.")
-
-    def list_tokens(self, caller: Caller) -> list[TokenInfo]:
-        return [self.describe_token(token) for token in self._tokens_of(caller)]
+    def keys_of(self, caller: Caller) -> list[KeyRecord]:
+        return [key for key in self._keys.records.values() if self._owns(caller, key.fingerprint)]
 
     async def create_token(self, caller: Caller, request: CreateToken) -> NewToken:
         name = valid_name(request.name)
         async with self._changing:
-            scope = await self._scope_for(caller, request, 1)
+            scope = await self._scope_under(caller.lineage, request, 1)
             if request.grant is not None:
                 caller.require("manage", request.grant)
                 holder = self._registry.get(request.grant, caller.sees)
                 permissions.require_to_drive(caller, holder)
-                if scope.boxes is None:
-                    raise Invalid("Say which boxes it may drive, such as with --boxes 'team-*'.")
-                if present := self._grant_of(holder):
+                if present := self._callers.grant_of(holder):
                     raise Busy(f"{holder.name} already holds the token {present.name}. Revoke that first.")
                 scope = replace(scope, granted_to=holder.id)
-            token, record = await self._tokens.create(name, scope)
+            self._require_allowed(caller, NEW, scope, None)
+            text, record = await self._tokens.create(name, scope)
+            made = self._descriptions.token(record)
             if request.grant is not None:
-                holder.note("granted", token=name, role=scope.role, boxes=scope.boxes)
+                holder.note("granted", token=name, role=made.role, boxes=made.boxes)
+            await self._trail.record("token", action="created", **_details(made))
         # A box is known by its link, so a granted token's text is given to nobody.
-        text, key = (None, None) if request.grant else (token, as_e2b_key(token))
-        return NewToken(**asdict(self.describe_token(record)), token=text, e2b_key=key)
+        return _with_text(made, None if request.grant else text)
+
+    async def edit_token(self, caller: Caller, name: str, request: EditToken) -> TokenInfo:
+        """What stems from it follows, and connections stay open for as long as they are allowed."""
+        async with self._changing:
+            token = self._token(caller, name)
+            self._tokens.require_ordinary(token.name)
+            changed = scopes.limits_in(request, or_lifted=True)
+            if token.id == caller.id and changed:
+                raise Forbidden("A token can change its own defaults, but not its own limits.")
+            scope = scopes.edited(token.scope, request, self._clock.now())
+            (_, result), *parents = self._lineages.with_scope(token.id, scope)
+            if parents:
+                scopes.require_within(parents[0][1], scope, scopes.limits_in(request), "its parent's")
+            scopes.require_within(caller.lineage[0][1], result, changed)
+            self._require_allowed(caller, token.id, scope, token.scope)
+            edited = self._descriptions.token(await self._tokens.edit(token, scope))
+            self._connections.recheck()
+            given = [field for field, value in asdict(request).items() if value is not UNSET]
+            await self._trail.record("token", action="edited", changed=given, **_details(edited))
+        return edited
+
+    async def rotate_token(self, caller: Caller, name: str) -> NewToken:
+        """All that was opened with its old text ends. Its keys and children stay."""
+        async with self._changing:
+            token = self._token(caller, name)
+            self._tokens.require_ordinary(token.name)
+            if token.scope.granted_to:
+                raise Invalid(f"{token.name} is granted to a box, so it has no text to replace.")
+            self._require_no_wider(caller, token)
+            text, rotated = await self._tokens.rotate(token)
+            await self._trail.record("token", action="rotated", name=token.name)
+            self._connections.recheck()
+        return _with_text(self._descriptions.token(rotated), text)
 
     async def revoke_token(self, caller: Caller, name: str) -> None:
         """With the tokens and keys that it made, and theirs."""
         async with self._changing:
-            if all(token.name != name.lower() for token in self._tokens_of(caller)):
-                raise NotFound(f"There is no token named {name[:80]!r}. `box token list` shows them.")
-            await self._tokens.revoke(name.lower())
+            await self._tokens.revoke((token := self._token(caller, name)).name)
+            await self._trail.record("token", action="revoked", name=token.name)
             await self._sweep()
-
-    def describe_token(self, token: TokenRecord) -> TokenInfo:
-        scope = token.scope
-        holder = self._find_holder(scope.granted_to) if scope.granted_to else None
-        return TokenInfo(
-            name=token.name,
-            created_at=token.created_at,
-            role=scope.role,
-            boxes=scope.boxes,
-            expires_at=scope.expires_at,
-            max_boxes=scope.max_boxes,
-            max_memory=scope.max_memory,
-            max_disk=scope.max_disk,
-            made_by=self._maker(scope),
-            granted_to=holder.name if holder else scope.granted_to,
-        )
-
-    def list_keys(self, caller: Caller) -> list[KeyInfo]:
-        return [self._describe_key(key) for key in self._keys_of(caller)]
 
     async def add_keys(self, caller: Caller, request: AddKeys) -> list[KeyInfo]:
         parsed = {key.fingerprint: key for key in key_files.parse(request.keys)}
         async with self._changing:
-            scope = await self._scope_for(caller, request, len(parsed.keys() - self._keys.records.keys()))
-            for fingerprint in parsed.keys() & self._keys.records.keys():
-                present = self._keys.records[fingerprint].scope
-                if present != scope and not (
-                    caller.is_operator and present == Scope() == replace(scope, parent=None)
-                ):
+            maker = caller.lineage
+            if request.token is not None:
+                self._require_no_wider(caller, token := self._token(caller, request.token))
+                if not (maker := self._callers.good_lineage(token.id)):
+                    raise Invalid(f"The token {token.name} has expired.")
+            scope = await self._scope_under(maker, request, len(parsed.keys() - self._keys.records.keys()))
+            wanted = self._lineages.with_scope(NEW, scope)[0][1]
+            new = parsed.keys() - self._keys.records.keys()
+            for fingerprint in parsed.keys() - new:
+                present = [its for _, its in self._lineages.of(fingerprint)[:1]]
+                is_operators_own = request.token is None and present == [Scope()] == [
+                    replace(wanted, parent=None)
+                ]
+                if present != [wanted] and not is_operators_own:
                     raise Busy(
                         f"The key {fingerprint} is there already, with another scope. Remove it first."
                     )
             await self._keys.add([replace(key, scope=scope) for key in parsed.values()])
-        return [self._describe_key(self._keys.records[fingerprint]) for fingerprint in parsed]
+            added = [self._descriptions.key(self._keys.records[fingerprint]) for fingerprint in parsed]
+            for key in added:
+                if key.fingerprint in new:
+                    await self._trail.record("key", action="added", **_details(key))
+        return added
 
     async def remove_key(self, caller: Caller, fingerprint_or_comment: str) -> None:
         async with self._changing:
             found = [
-                key.fingerprint
-                for key in self.list_keys(caller)
-                if fingerprint_or_comment in (key.fingerprint, key.comment)
+                key
+                for key in self.keys_of(caller)
+                if fingerprint_or_comment in (key.fingerprint, comment_of(key))
             ]
             if not found:
                 raise NotFound(f"There is no key {fingerprint_or_comment[:80]!r}. `box key list` shows them.")
             if len(found) > 1:
-                raise Invalid(f"{len(found)} keys have that comment. Give a fingerprint: {', '.join(found)}")
-            await self._keys.remove(found[0])
+                choices = ", ".join(key.fingerprint for key in found)
+                raise Invalid(f"{len(found)} keys have that comment. Give a fingerprint: {choices}")
+            await self._remove_key(found[0])
             await self._sweep()
 
-    def end_void_connections(self) -> set[str]:
-        """Returns the tokens' digests and the keys' fingerprints that are still good."""
-        good = {each[0] for each in self._all() if self._lineage(*each) and not self._has_expired(each[1])}
-        self._connections.end_all_but(good)
-        return good
+    def _owns(self, caller: Caller, credential: str) -> bool:
+        return caller.is_operator or self._lineages.descends_from(caller.id, credential)
 
-    def _caller(self, label: str, credential: str, scope: Scope) -> Caller | None:
-        lineage = self._lineage(credential, scope)
-        if lineage is None or self._has_expired(scope):
-            return None
-        wanted = [each.granted_to for _, each in lineage if each.granted_to]
-        holders = tuple(filter(None, map(self._find_holder, wanted)))
-        return Caller(label, lineage, holders=holders) if len(holders) == len(wanted) else None
+    def _token(self, caller: Caller, name: str) -> TokenRecord:
+        token = self._tokens.named(name.lower())
+        if token is None or not (self._owns(caller, token.id) and self._lineages.of(token.id)):
+            raise NotFound(f"There is no token named {name[:80]!r}. `box token list` shows them.")
+        return token
 
-    def _lineage(self, credential: str, scope: Scope) -> Lineage | None:
-        """None if a token on the way has been revoked."""
-        lineage = {credential: scope}
-        while scope.parent is not None:
-            parent = self._tokens.with_digest(scope.parent)
-            if parent is None or parent.digest in lineage:
-                return None
-            lineage[parent.digest] = scope = parent.scope
-        return tuple(lineage.items())
+    def _require_no_wider(self, caller: Caller, token: TokenRecord) -> None:
+        """An operator sees every token, but may itself have an expiry, a quota or a policy."""
+        if not self._lineages.descends_from(caller.id, token.id):
+            scopes.require_within(
+                caller.lineage[0][1], self._lineages.of(token.id)[0][1], list(scopes.LIMITS)
+            )
 
-    def _descends_from(self, ancestor: str | None, credential: str, scope: Scope) -> bool:
-        return ancestor in dict(self._lineage(credential, scope) or ())
+    def _require_allowed(self, caller: Caller, token_id: str, scope: Scope, before: Scope | None) -> None:
+        """Its policy and its default one say what its new boxes may reach, so loosening them takes rights."""
 
-    def _tokens_of(self, caller: Caller) -> list[TokenRecord]:
-        tokens = self._tokens.records()
-        return [
-            each
-            for each in tokens
-            if caller.is_operator or self._descends_from(caller.id, each.digest, each.scope)
-        ]
+        def usual_policy(its: Scope) -> Network | None:
+            token = self._callers.with_lineage("", self._lineages.with_scope(token_id, its))
+            return permissions.policy_for_a_new_box(token) if token else None
 
-    def _keys_of(self, caller: Caller) -> list[KeyRecord]:
-        keys = self._keys.records.values()
-        return [
-            each
-            for each in keys
-            if caller.is_operator or self._descends_from(caller.id, each.fingerprint, each.scope)
-        ]
+        result = self._lineages.with_scope(token_id, scope)[0][1]
+        if scope.granted_to and scope.role == "admin":
+            raise Invalid("A box cannot be granted the role admin, which could loosen its own policy.")
+        if scope.granted_to and result.boxes is None:
+            raise Invalid("Say which boxes it may drive, such as with --boxes 'team-*'.")
+        own = permissions.policy_for_a_new_box(caller)
+        earlier = (
+            (before.network, before.defaults.network, usual_policy(before)) if before else (None, None, own)
+        )
+        for policy, was in zip(
+            (scope.network, scope.defaults.network, usual_policy(scope)), earlier, strict=True
+        ):
+            if policy and policy != was and not (scope.granted_to and policy == self._holders_policy(scope)):
+                permissions.require_to_choose_policy(caller, policy, own)
 
-    def _grant_of(self, box: Box) -> TokenRecord | None:
-        return next((token for token in self._tokens.records() if token.scope.granted_to == box.id), None)
+    def _holders_policy(self, scope: Scope) -> Network | None:
+        holder = self._callers.find_holder(scope.granted_to or "")
+        return holder.network if holder else None
 
-    async def _scope_for(self, caller: Caller, request: CreateToken | AddKeys, how_many: int) -> Scope:
-        assert caller.scope
-        scope = scopes.narrowed(caller.scope, request, self._clock.now())
+    async def _scope_under(self, maker: Lineage, request: CreateToken | AddKeys, how_many: int) -> Scope:
+        maker_id, its_scope = maker[0]
+        scope = scopes.asked_for(its_scope, request, self._clock.now())
         if how_many:
             await self._sweep()
-        for ancestor, its in caller.lineage if how_many else ():
+        for ancestor, its in maker if how_many else ():
             if not (its.role == "admin" and covers(its, "*")):
-                made = sum(self._descends_from(ancestor, *each) for each in self._all())
+                made = sum(
+                    self._lineages.descends_from(ancestor, each) for each in self._lineages.credentials()
+                )
                 if made + how_many > MAX_DESCENDANTS + 1:
                     raise Forbidden(
                         f"At most {MAX_DESCENDANTS} tokens and keys may stem from one token. Revoke some."
                     )
+        if (token := self._tokens.with_id(maker_id)) is None:
+            raise Unauthorized("The token has been revoked.")
         # The admin token is replaced by removing its file, and lost with its host. That must void nothing.
-        maker = self._tokens.with_digest(caller.id or "")
-        return replace(scope, parent=None if maker and is_admin(maker.name) else caller.id)
-
-    def _all(self) -> list[tuple[str, Scope]]:
-        tokens = [(token.digest, token.scope) for token in self._tokens.records()]
-        return tokens + [(key.fingerprint, key.scope) for key in self._keys.records.values()]
+        return replace(scope, parent=None if is_admin(token.name) else maker_id)
 
     async def _sweep(self) -> None:
         """Ends the connections of what is void or has expired, and removes it."""
-        good = self.end_void_connections()
-        void_keys = self._keys.records.keys() - good
-        for token in [token for token in self._tokens.records() if token.digest not in good]:
-            await self._tokens.revoke(token.name)
-        for fingerprint in void_keys:
-            await self._keys.remove(fingerprint)
+        self._connections.recheck()
+        ended = {
+            each: "it expired" if self._lineages.of(each) else "its token ended"
+            for each in self._lineages.credentials()
+            if not self._callers.good_lineage(each)
+        }
+        for credential, why in ended.items():
+            if isinstance(record := self._lineages.record(credential), TokenRecord):
+                await self._tokens.revoke(record.name)
+                await self._trail.record("token", action="removed", name=record.name, why=why)
+            elif record:
+                await self._remove_key(record, why)
 
-    def _describe_key(self, key: KeyRecord) -> KeyInfo:
-        algorithm, _, *comment = key.line.split(" ", 2)
-        scope = key.scope
-        return KeyInfo(
-            *(key.fingerprint, algorithm, "".join(comment), key.added_at),
-            *(scope.role, scope.boxes, scope.expires_at, self._maker(scope)),
+    async def _remove_key(self, key: KeyRecord, why: str | None = None) -> None:
+        await self._keys.remove(key.fingerprint)
+        await self._trail.record(
+            "key", action="removed", fingerprint=key.fingerprint, comment=comment_of(key), why=why
         )
 
-    def _maker(self, scope: Scope) -> str | None:
-        parent = self._tokens.with_digest(scope.parent or "")
-        return parent.name if parent else None
 
-    def _has_expired(self, scope: Scope) -> bool:
-        return scope.expires_at is not None and scope.expires_at <= self._clock.now()
+def _with_text(token: TokenInfo, text: str | None) -> NewToken:
+    return NewToken(**asdict(token), token=text, e2b_key=text and as_e2b_key(text))
+
+
+def _details(credential: TokenInfo | KeyInfo) -> dict[str, object]:
+    """For the trail: whose it is, and what it may do."""
+    details = msgspec.to_builtins(credential)
+    for field in ("created_at", "added_at", "algorithm", "last_used_at"):
+        details.pop(field, None)
+    if "defaults" in details:
+        details["defaults"] = {key: value for key, value in details["defaults"].items() if value} or None
+    return dict(details)

@@ -60,7 +60,7 @@ class UrlLogins:
                 del self._tickets[next(iter(self._tickets))]
             return f"{url}{LOGIN_PATH}?ticket={text}"
 
-        if (token := self._tokens.with_digest(caller.id or "")) is None:
+        if (token := self._tokens.with_id(caller.id)) is None:
             raise Unauthorized("The token has been revoked.")
         expiry = self._clock.now().timestamp() + TICKET_LIFETIME
         further = [issue(also[each], _Ticket(_site(box, each), token, expiry, [], True)) for each in also]

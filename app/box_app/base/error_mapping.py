@@ -25,6 +25,18 @@ GUEST_ERRORS: dict[str, type[errors.BoxError]] = {
 HOST_DISK_FULL = "The host's disk is full. Free some room there, or delete a box with --purge."
 
 
+class GuestsFault(Exception):
+    """Marks an error that a box brought about itself, though its code is that of a failure of Box."""
+
+
+class _GuestDiskFull(errors.DiskFull, GuestsFault):
+    pass
+
+
+class _GuestFailed(errors.VmFailed, GuestsFault):
+    pass
+
+
 def explain(error: BaseException) -> errors.BoxError:
     if isinstance(error, errors.BoxError):
         return error
@@ -32,8 +44,8 @@ def explain(error: BaseException) -> errors.BoxError:
         return explain(error.exceptions[0])
     if isinstance(error, GuestRefused):
         if error.code == "ENOSPC":
-            return errors.DiskFull(f"{error}. Give the box more with `box set NAME --disk SIZE`.")
-        return GUEST_ERRORS.get(error.code, errors.VmFailed)(str(error))
+            return _GuestDiskFull(f"{error}. Give the box more with `box set NAME --disk SIZE`.")
+        return GUEST_ERRORS.get(error.code, _GuestFailed)(str(error))
     if _is_disk_full(error):
         return errors.DiskFull(HOST_DISK_FULL)
     if isinstance(error, HostOverloaded):

@@ -1,16 +1,25 @@
 """What the service counts, for Prometheus."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
-from typing import get_args
+from typing import NamedTuple
 
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
 
-from box_client.types import State, Status
+from box_app.base.error_mapping import GuestsFault
+from box_client.errors import BoxError
 
 MEDIA_TYPE = "text/plain; version=0.0.4"
+FAILURES = (
+    "internal",
+    "vm_failed",
+    "bucket_failed",
+    "no_memory",
+    "unreachable",
+    "database_down",
+    "disk_full",
+)
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 _counted = CollectorRegistry()
@@ -23,9 +32,12 @@ wake_seconds = Histogram(
     registry=_counted,
 )
 errors = Counter("box_errors", "Errors that the API answered with.", ["code"], registry=_counted)
+failures = Counter("box_failures", "Those of the errors that were Box's fault.", ["code"], registry=_counted)
+for _code in FAILURES:  # Prometheus sees no increase in a counter that appears at 1.
+    failures.labels(_code)
 failed_operations = Counter(
     "box_failed_operations",
-    "Work that failed, whether or not anyone asked for it.",
+    "Work that failed through Box's fault, whether or not anyone asked for it.",
     ["doing"],
     registry=_counted,
 )
@@ -36,33 +48,24 @@ spares = Gauge("box_spares", "Spare VMs that are ready.", registry=_counted)
 spares_used = Counter("box_spares_used", "Starts that had a spare.", registry=_counted)
 
 
-class Scrape:
-    def __init__(self, status: Status, oldest_unstored: datetime | None) -> None:
-        self._status = status
-        self._lag = (datetime.now(UTC) - oldest_unstored).total_seconds() if oldest_unstored else 0
+def count_error(error: BoxError) -> None:
+    errors.labels(error.code).inc()
+    if is_failure(error):
+        failures.labels(error.code).inc()
+
+
+def is_failure(error: BaseException) -> bool:
+    """Whether Box or its host is at fault, and not the request or what runs in a box."""
+    return not isinstance(error, BoxError) or (error.code in FAILURES and not isinstance(error, GuestsFault))
+
+
+class _Scrape(NamedTuple):
+    measured: Iterable[Metric]
 
     def collect(self) -> Iterable[Metric]:
-        boxes = GaugeMetricFamily("box_boxes", "This host's boxes in each state.", labels=["state"])
-        for state in get_args(State):
-            boxes.add_metric([state], self._status.boxes.get(state, 0))
-        yield boxes
-        yield GaugeMetricFamily(
-            "box_upload_backlog", "Checkpoints and images not yet in the bucket.", self._status.upload_backlog
-        )
-        yield GaugeMetricFamily(
-            "box_upload_lag_seconds", "The age of the oldest of those checkpoints.", self._lag
-        )
-        if fleet := self._status.fleet:
-            hosts = GaugeMetricFamily("box_fleet_hosts", "The fleet's hosts in each state.", labels=["state"])
-            for name, count in fleet.hosts.items():
-                hosts.add_metric([name], count)
-            yield hosts
-            is_up = fleet.database_error is None
-            yield GaugeMetricFamily("box_fleet_database_up", "Whether this host reaches the database.", is_up)
-            yield GaugeMetricFamily(
-                "box_fleet_lease_seconds", "What is left of this host's lease.", fleet.lease_seconds
-            )
-        yield from _counted.collect()
+        return [*self.measured, *_counted.collect()]
 
-    def text(self) -> bytes:
-        return prometheus_client.generate_latest(self)
+
+def text(measured: Iterable[Metric]) -> bytes:
+    """Those, and all that has been counted."""
+    return prometheus_client.generate_latest(_Scrape(measured))

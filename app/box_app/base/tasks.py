@@ -35,7 +35,8 @@ class Tasks:
             self._running.discard(task)
             work.close()  # It may have been cancelled before it began.
             if not task.cancelled() and (error := task.exception()):
-                metrics.failed_operations.labels(doing).inc()
+                if metrics.is_failure(error):
+                    metrics.failed_operations.labels(doing).inc()
                 log.warning(f"{doing} failed", cause=str(error), **context)
 
         task = asyncio.create_task(explained())

@@ -13,7 +13,8 @@ from typing import Any, Final, Protocol, TypeVar
 
 from msgspec.structs import asdict, replace
 
-from box_app.audit.kinds import Kind
+from box_app.audit.kinds import IN_BOTH, Kind
+from box_app.audit.service_trail import ServiceTrail
 from box_app.audit.trail import Trail
 from box_app.audit.trails import Trails
 from box_app.base.clock import Clock
@@ -53,6 +54,7 @@ class Keeper(Protocol):
     domain: Domain
     lease: Lease
     trails: Trails
+    service_trail: ServiceTrail
     before_operation: Callable[["Box"], None]
 
     def refile(self, box: "Box") -> None: ...
@@ -215,6 +217,8 @@ class Box:
     def note(self, kind: Kind, /, **details: object) -> None:
         """Adds to the audit trail, in the name of the current actor. Never raises, and never waits."""
         self.trail.note(kind, details)
+        if kind in IN_BOTH:
+            self._keeper.service_trail.note(kind, {"box": self.name, "id": self.id, **details})
 
     def dated(self, notice: str) -> str:
         return f"At {self.clock.now():%Y-%m-%d %H:%M} UTC {notice}"

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import get_args
 
+from box_app.audit.service_trail import ServiceTrail
 from box_app.audit.trails import Trails
 from box_app.base.clock import Clock
 from box_app.base.tasks import uninterrupted
@@ -33,6 +34,7 @@ class Registry:
         self.host_name = host_name
         self.lease = lease
         self.trails = Trails(home.events, clock)
+        self.service_trail = ServiceTrail(home.service_events, clock)
         # Boxes whose trails may have events that the bucket lacks. Whoever stores those takes them out.
         self.noted: set[Box] = set()
         # The ids of the boxes that an earlier service left. Whoever takes charge of one takes it out.
@@ -132,6 +134,12 @@ class Registry:
     def labels_of(self, name: str) -> list[str]:
         """A resting box stays undecoded."""
         return box.record.config.labels if (box := self._loaded.get(name)) else self._rows.labels(name)
+
+    def sizes(self, wanted: Sequence[Span]) -> Iterator[tuple[int, int]]:
+        """The memory and disk of each. A resting box stays undecoded."""
+        for name in self._names.within(wanted, None):
+            box = self._loaded.get(name)
+            yield (box.record.memory, box.record.disk) if box else self._rows.size(name)
 
     def is_of_e2b(self, name: str) -> bool:
         box = self._loaded.get(name)

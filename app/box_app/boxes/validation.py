@@ -151,7 +151,7 @@ def changed_config(request: BoxSettings, config: Config) -> Config:
 
 
 def lifetime(request: BoxSettings) -> timedelta | None:
-    length = None if request.expires is None else _seconds_or_never(request.expires, "An expiry")
+    length = None if request.expires is None else seconds_or_never(request.expires, "An expiry")
     return None if length is None else timedelta(seconds=length)
 
 
@@ -161,12 +161,12 @@ def with_expiry(request: BoxSettings, config: Config, now: datetime) -> Config:
     return config.with_expiry(now + length if (length := lifetime(request)) else None)
 
 
-def default_resources(least_disk: int = 0) -> Resources:
+def default_resources(disk: int | None = None, least_disk: int = 0) -> Resources:
     half_of_host = psutil.virtual_memory().total // 2 // MIN_MEMORY * MIN_MEMORY
     return Resources(
         memory=max(MIN_MEMORY, min(4 << 30, half_of_host)),
         cpus=min(2, len(os.sched_getaffinity(0))),
-        disk=max(USUAL_DISK_SIZE, least_disk),
+        disk=max(disk or USUAL_DISK_SIZE, least_disk),
         idle_seconds=120,
     )
 
@@ -186,11 +186,11 @@ def changed_resources(request: BoxSettings, resources: Resources, *, has_disk: b
                 "It takes room on the host only for what it holds."
             )
     if request.idle is not None:
-        idle = _seconds_or_never(request.idle, "The idle time")
+        idle = seconds_or_never(request.idle, "The idle time")
     return Resources(memory, cpus, disk, idle)
 
 
-def _seconds_or_never(duration: float | str, what: str) -> float | None:
+def seconds_or_never(duration: float | str, what: str) -> float | None:
     is_never = isinstance(duration, str) and duration.strip().lower() == "never"
     return None if is_never else seconds(duration, f"{what}, unless it is `never`,", least=1)
 

@@ -7,7 +7,8 @@ from typing import Literal
 from msgspec import Struct, field
 
 from box_client import types
-from box_storage.archive.documents import POINT, Config, FirstReads, Kind, Scope
+from box_storage.archive.access import Scope
+from box_storage.archive.documents import POINT, Config, FirstReads, Kind
 from box_storage.archive.documents import Machine as Machine
 from box_storage.buckets.location import Location
 
@@ -140,6 +141,12 @@ class TokenRecord(Struct, frozen=True):
     digest: str
     created_at: datetime
     scope: Scope
+    # Set once its text has been replaced.
+    first_digest: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.first_digest or self.digest
 
 
 class KeyRecord(Struct, frozen=True):

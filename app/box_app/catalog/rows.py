@@ -24,8 +24,8 @@ _ONLY_RESTS = (
 # A box's columns, and last whether it only rests.
 UNDECODED = select(*(type_coerce(each, NullType) for each in (*boxes.c, _ONLY_RESTS)))
 
-_ID, _NAME, _STATE, _RESTED_AT, _CONFIG = map(
-    boxes.c.keys().index, ("id", "name", "state", "rested_at", "config")
+_ID, _NAME, _STATE, _RESTED_AT, _CONFIG, _MEMORY, _DISK = map(
+    boxes.c.keys().index, ("id", "name", "state", "rested_at", "config", "memory", "disk")
 )
 _DIALECT = sqlite.dialect()
 _DECODERS = {
@@ -74,6 +74,9 @@ class BoxRows:
     def is_of_e2b(self, name: str) -> bool:
         text = self._rows[name][_CONFIG]
         return '"e2b":{' in text and _SEARCHED.decode(text).e2b is not None
+
+    def size(self, name: str) -> tuple[int, int]:
+        return self._rows[name][_MEMORY], self._rows[name][_DISK]
 
     def labels(self, name: str) -> list[str]:
         return _SEARCHED.decode(self._rows[name][_CONFIG]).labels

@@ -22,7 +22,8 @@ from sqlalchemy import (
 )
 
 from box_app.catalog.records import ImageDefaults, Machine
-from box_storage.archive.documents import Config, FirstReads, Scope
+from box_storage.archive.access import Scope
+from box_storage.archive.documents import Config, FirstReads
 from box_storage.buckets.location import Location
 
 
@@ -160,6 +161,7 @@ tokens = Table(
     Column("digest", Text, nullable=False),
     Column("created_at", Moment, nullable=False),
     Column("scope", AsJson(Scope), nullable=False),
+    Column("first_digest", Text),
 )
 
 keys = Table(

@@ -12,7 +12,7 @@ from box_app.audit.actor import SERVICE, acting_as
 from box_app.boxes import changes
 from box_app.boxes.box import Box
 from box_app.boxes.running import Running
-from box_app.catalog.catalog import Catalog
+from box_app.checkpoints.lags import look_at_writes
 from box_app.checkpoints.snapshots import Snapshots
 from box_app.replication.uploads import Uploads
 from box_app.vms.control import HELD_UP, Vms, unless_held_up
@@ -21,16 +21,13 @@ from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_storage.volumes.interface import Volumes
 
 LOOKS_PER_INTERVAL = 3
-LOOK_DEADLINE, RETRY_INTERVAL = 2, 10
+RETRY_INTERVAL = 10
 
 
 class Points:
-    def __init__(
-        self, catalog: Catalog, volumes: Volumes, vms: Vms, snapshots: Snapshots, uploads: Uploads
-    ) -> None:
+    def __init__(self, volumes: Volumes, vms: Vms, snapshots: Snapshots, uploads: Uploads) -> None:
         # Bytes that points have held since the last prune. Most of that is garbage in the bucket by now.
         self.churn = 0
-        self._catalog = catalog
         self._volumes = volumes
         self._vms = vms
         self._snapshots = snapshots
@@ -46,31 +43,13 @@ class Points:
         if is_due or (writes.since is None and now - writes.looked_at >= interval / LOOKS_PER_INTERVAL):
             self._looking.add(box)
             task = box.spawn(
-                "recovery point", self._check_and_take(box, running) if is_due else _look(box, running)
+                "recovery point",
+                self._check_and_take(box, running) if is_due else look_at_writes(box, running),
             )
             task.add_done_callback(lambda _: self._looking.discard(box))
 
-    async def behind(self, box: Box) -> float:
-        """The age, in seconds, of the oldest write that the bucket may lack."""
-        if running := box.running:
-            with contextlib.suppress(TimeoutError):
-                async with box.clock.timeout(LOOK_DEADLINE):
-                    await _look(box, running)
-        now, history = box.clock.monotonic(), await self._catalog.checkpoints(box.id)
-        ages = [0.0]
-        for each in reversed(history):
-            if self._uploads.is_durable(each):
-                break
-            since = box.oldest_writes.get(each.id)
-            ages.append((box.clock.now() - each.created_at).total_seconds() if since is None else now - since)
-        if box.disk_changed and running is None:
-            ages.append((box.clock.now() - box.record.rested_at).total_seconds())
-        elif box.disk_changed and running and running.writes.since is not None:
-            ages.append(now - running.writes.since)
-        return round(max(ages), 1)
-
     async def _check_and_take(self, box: Box, running: Running) -> None:
-        await _look(box, running)
+        await look_at_writes(box, running)
         if not box.disk_changed and box.guest:
             # A freeze and a thaw write to the disk too. Only the guest knows whether anything else did.
             with contextlib.suppress(HypervisorError, GuestRefused, *HELD_UP):
@@ -100,13 +79,3 @@ class Points:
             running.writes.count, running.writes.looked_at, running.writes.since = count, began, None
             self.churn += await self._volumes.written(box.id, snapshot)
             self._uploads.request(box, is_only_a_point=True)
-
-
-async def _look(box: Box, running: Running) -> None:
-    writes, asked_at = running.writes, box.clock.monotonic()
-    with contextlib.suppress(HypervisorError):
-        count = await running.vm.writes()
-        if count != writes.count and writes.since is None:
-            writes.since = writes.looked_at
-        writes.count = count
-    writes.looked_at = asked_at

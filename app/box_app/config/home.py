@@ -23,6 +23,7 @@ class Home:
         self.objects = path / "objects"
         self.images = path / "images"
         self.events = path / "events"
+        self.service_events = path / "service-events"
         self.ballast = path / "ballast"
         self.deletion_ballast = path / "ballast-for-deletion"
         self.secrets = path / "secrets"

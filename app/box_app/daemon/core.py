@@ -9,6 +9,7 @@ from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import Catalog
 from box_app.checkpoints.compaction import Compactor
 from box_app.checkpoints.history import History
+from box_app.checkpoints.lags import Lags
 from box_app.checkpoints.points import Points
 from box_app.checkpoints.retention import Retention
 from box_app.checkpoints.settling import Settler
@@ -19,13 +20,15 @@ from box_app.daemon.platform import Platform
 from box_app.features.egress import Egress
 from box_app.features.image_builds import ImageBuilder
 from box_app.features.image_imports import Importer
+from box_app.features.secret_sharing import SecretSharing
 from box_app.features.secrets import Secrets
 from box_app.features.services import Services
 from box_app.features.wakes import Wakes
-from box_app.fleet.credentials import FleetHostKey, FleetKeys, FleetTokens
+from box_app.fleet.credentials import FleetHostKey, FleetKeys, FleetLastUses, FleetSecrets, FleetTokens
 from box_app.fleet.finder import FleetFinder
 from box_app.fleet.firings import note_firing
-from box_app.fleet.listing import FleetQuotas, Listing
+from box_app.fleet.listing import Listing
+from box_app.fleet.quotas import FleetQuotas, FleetRunningQuotas
 from box_app.fleet.tables import Tables
 from box_app.host.capacity import Capacity
 from box_app.host.free_memory import FreeMemory
@@ -37,7 +40,11 @@ from box_app.host.usage import Usage
 from box_app.host.vm_files import VmFiles
 from box_app.identity.host_key import HostKey
 from box_app.identity.keys import Keys
+from box_app.identity.last_uses import LastUses
+from box_app.identity.lineages import Lineages
 from box_app.identity.quotas import Quotas
+from box_app.identity.running_quotas import RunningQuotas
+from box_app.identity.shared_secrets import SharedSecrets
 from box_app.identity.tokens import Tokens
 from box_app.identity.vault import Vault
 from box_app.operations.adoption import Adopter
@@ -57,6 +64,7 @@ from box_app.operations.lending import Lender
 from box_app.operations.neighbour_rules import NeighbourRules
 from box_app.operations.pausing import Pauser
 from box_app.operations.recovery.claiming import Claimer
+from box_app.operations.recovery.contents import Contents
 from box_app.operations.recovery.fetching import Fetcher
 from box_app.operations.recovery.reading import Reader
 from box_app.operations.recovery.recovery import Recovery
@@ -125,7 +133,9 @@ class Core:
         self.tables = tables = Tables(settings.fleet, catalog) if settings.fleet else None
         lease = Lease(is_for_good=tables is None)
         self.registry = registry = Registry(catalog, home, settings.domain, clock, host.name, lease)
-        vault = Vault(home.secrets, home.secrets_key)
+        self.vault = vault = Vault(home.secrets, home.secrets_key)
+        shared = FleetSecrets(catalog, vault, tables.replica) if tables else SharedSecrets(catalog, vault)
+        self.shared_secrets = shared
         if tables is None:
             tokens, keys = Tokens(catalog, home.admin_token, clock), Keys(catalog)
             self.host_key = HostKey(home.ssh_host_key)
@@ -139,8 +149,14 @@ class Core:
             self.listing = Listing(
                 host.id, registry, tokens, vault, tables.database, tables.directory, tables.replica
             )
-            quotas = FleetQuotas(registry, self.listing)
-        self.tokens, self.keys = tokens, keys
+            quotas = FleetQuotas(registry, tables, self.listing)
+        self.tokens, self.keys, self.quotas = tokens, keys, quotas
+        self.lineages = lineages = Lineages(tokens, keys)
+        if tables and self.listing:
+            self.last_uses: LastUses = FleetLastUses(catalog, clock, tables.uses)
+            running_quotas: RunningQuotas = FleetRunningQuotas(host.id, lineages, tables, self.listing)
+        else:
+            self.last_uses, running_quotas = LastUses(catalog, clock), RunningQuotas(lineages)
 
         # host
         mirrors = HostMirrors(platform.discover_mirrors, platform.clock)
@@ -153,7 +169,9 @@ class Core:
         self.usage = Usage(volumes, memory_snapshots)
 
         # replication
-        credential_backup = CredentialBackup(host.id, keys, tokens, self.host_key)
+        credential_backup = CredentialBackup(
+            host.id, keys, tokens, shared, self.host_key, registry.service_trail
+        )
         self.image_backup = image_backup = ImageBackup(images, archives, progress, host.id)
         self.transfers = transfers = Transfers(catalog, volumes, memory_snapshots, archives)
         self.pins = pins = Pins(catalog, host.id, clock)
@@ -177,7 +195,7 @@ class Core:
         )
 
         # vms
-        provisioner = Provisioner(vault, mirrors)
+        provisioner = Provisioner(vault, shared, mirrors)
         self.guest_calls = GuestCalls()
         self.vms = vms = Vms(driver, volumes, provisioner, self.guest_calls)
         scratch = Scratch(driver, volumes, vm_files, capacity)
@@ -192,7 +210,8 @@ class Core:
         self.snapshots = snapshots = Snapshots(
             catalog, volumes, vms, uploads, compactor, settings.checkpoint_interval
         )
-        self.points = Points(catalog, volumes, vms, snapshots, uploads)
+        self.points = Points(volumes, vms, snapshots, uploads)
+        self.lags = Lags(catalog, registry, uploads)
         self.settler = Settler(catalog, volumes, fills, fetch_states, vms, compactor)
 
         # power and runtime
@@ -201,7 +220,7 @@ class Core:
         unarchiver = Unarchiver(
             catalog, volumes, vm_files, history, saved_vms, uploads, downloads, fills, fetch_states
         )
-        self.admission = admission = Admission(capacity, registry, hooks, spares)
+        self.admission = admission = Admission(capacity, registry, running_quotas, hooks, spares)
         self.power = power = Power(
             vms,
             spares,
@@ -304,6 +323,7 @@ class Core:
             claimer,
             fetcher,
         )
+        self.contents = Contents(registry, archives, deleter)
         self.adopter = adopter = Adopter(
             catalog, registry, vm_files, vms, power, snapshots, compactor, uploads, downloads, clock
         )
@@ -315,7 +335,8 @@ class Core:
         self.services = Services(guests, power, configurator)
         self.wakes = Wakes(guests, configurator, partial(note_firing, tables, publisher) if tables else None)
         self.egress = Egress(configurator, neighbour_rules)
-        self.secrets = Secrets(vault, registry, configurator)
+        self.secrets = Secrets(vault, shared, registry, configurator)
+        self.secret_sharing = SecretSharing(shared, registry, vms, clock)
         self.importer = Importer(images, progress)
         self.image_builder = ImageBuilder(
             images, registry, volumes, scratch, history, checkpointer, restorer, provisioner, progress

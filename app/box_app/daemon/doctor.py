@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from box_app.config import settings, tls
 from box_app.daemon import fleet_check
-from box_app.facade.host import EMULATION_WARNING, NO_BACKUP_WARNING, ONE_HOST_WARNING, PLAIN_HTTP_WARNING
+from box_app.facade.statuses import EMULATION_WARNING, NO_BACKUP_WARNING, ONE_HOST_WARNING, PLAIN_HTTP_WARNING
 from box_app.host import accelerator, rights
 from box_app.replication import archives
 from box_client.errors import BoxError

@@ -26,6 +26,7 @@ from box_app.fleet.placement import Placement
 from box_app.fleet.rebuilding import Rebuilder
 from box_app.fleet.routing import Router
 from box_app.fleet.tables.hosts import Introduction, Report
+from box_app.fleet.trail import FleetTrail
 from box_app.fleet.upkeep import FleetUpkeep
 
 # Seconds, beyond what the lease takes, that a caller waits for a host that has stopped answering.
@@ -60,6 +61,7 @@ def build_fleet(
         archives,
         core.host_key,
         url_logins,
+        core.vault,
         trust,
         listing,
         keeper,
@@ -116,7 +118,9 @@ def build_fleet(
     )
     overview = Overview(host.id, tables, registry, core.usage, keeper, dialler)
     watcher = LeaseWatcher(host.id, tables.hosts, tables.replica, archives)
+    trail = FleetTrail(host, registry.service_trail, tables.events)
     return Fleet(
+        trail=trail,
         tables=tables,
         trust=trust,
         dialler=dialler,
@@ -149,6 +153,9 @@ def build_fleet(
             arrivals,
             mover,
             drainer,
+            trail,
+            core.lags,
+            core.lineages,
             core.clock,
         ),
     )

@@ -33,7 +33,7 @@ from box_app.config.tls import context_for
 from box_app.daemon import service
 from box_app.daemon.platform import Platform
 from box_app.facade import Facade
-from box_app.facade.host import Endpoints
+from box_app.facade.statuses import Endpoints
 from box_app.frontends import guest_api
 from box_app.frontends.app import MAX_BODY, create_app
 from box_app.frontends.http.timeouts import HEAD_DEADLINE, impatient_protocol

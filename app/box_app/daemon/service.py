@@ -3,13 +3,16 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
+from datetime import timedelta
 from functools import partial
 
 from sqlalchemy.exc import OperationalError
 
+from box_app.auth.callers import Callers
 from box_app.auth.connections import Connections
 from box_app.auth.console_logins import ConsoleLogins
 from box_app.auth.credentials import Credentials
+from box_app.auth.descriptions import Descriptions
 from box_app.auth.login_throttle import LoginThrottle
 from box_app.auth.sandbox_passes import SandboxPasses
 from box_app.auth.url_logins import UrlLogins
@@ -37,16 +40,18 @@ from box_app.facade.exports import ExportCalls
 from box_app.facade.files import FileCalls
 from box_app.facade.fleet import FleetCalls
 from box_app.facade.guard import Guard
-from box_app.facade.host import Endpoints, HostCalls, HostFacts
+from box_app.facade.host import HostCalls
 from box_app.facade.images import ImageCalls
 from box_app.facade.interpreter import InterpreterCalls
 from box_app.facade.loans import LoanCalls
+from box_app.facade.metrics import MetricCalls
 from box_app.facade.network import NetworkCalls
 from box_app.facade.ports import PortCalls
 from box_app.facade.routing import Routing
 from box_app.facade.sandbox_snapshots import SandboxSnapshotCalls
 from box_app.facade.sandboxes import SandboxCalls
 from box_app.facade.services import ServiceCalls
+from box_app.facade.statuses import Endpoints, HostFacts, Statuses
 from box_app.facade.wakes import WakeCalls
 from box_app.features.neighbours import Neighbours
 from box_app.fleet.credentials import FleetLogins, find_holder, follow_cookie_key
@@ -55,8 +60,10 @@ from box_app.fleet.neighbours import reach as reach_neighbour
 from box_app.host.backends import open_volumes
 from box_app.host.provenance import Provenance
 from box_app.host.stamps import Stamps
+from box_app.identity import defaults
 from box_app.identity.callers import Holder
 from box_app.replication.archives import Archives
+from box_client.errors import DatabaseDown
 from box_storage.archive.documents import Host
 from box_storage.errors import Superseded
 from box_storage.volumes.lazy import LazyVolumes
@@ -78,7 +85,9 @@ class Service:
         holders: Callable[[str], Holder | None] = (
             partial(find_holder, registry, replica) if replica else registry.with_id
         )
-        credentials = Credentials(core.tokens, core.keys, registry, holders, connections, clock)
+        callers = Callers(core.tokens, core.keys, holders, defaults.of_service(settings), clock)
+        descriptions = Descriptions(core.lineages, callers, core.last_uses, core.quotas)
+        credentials = Credentials(core.tokens, core.keys, registry, callers, descriptions, connections, clock)
         self._throttle = throttle = LoginThrottle(clock)
         console_logins = (
             FleetLogins(core.catalog, clock, replica) if replica else ConsoleLogins(core.catalog, clock)
@@ -87,19 +96,19 @@ class Service:
         self._url_logins = url_logins = UrlLogins(core.catalog, core.tokens, clock)
         self._fleet = fleet = None
         if replica and facts.endpoints.fleet:
-            replica.follow(credentials.end_void_connections)
+            replica.follow(connections.recheck)
             replica.follow(partial(follow_cookie_key, replica, url_logins))
             self._fleet = fleet = build_fleet(
                 settings, home, core, url_logins, facts.accelerator, facts.endpoints.fleet
             )
 
         neighbours = Neighbours(
-            registry, core.guests, clock, lambda credential: bool(credentials.passed_on("", credential))
+            registry, core.guests, clock, lambda credential: bool(callers.of("", credential))
         )
         reach = partial(reach_neighbour, fleet.router, neighbours) if fleet else neighbours.receive
         core.vms.connect_to_neighbour = partial(neighbours.connect, reach)
 
-        guard = Guard(registry, credentials, connections)
+        guard = Guard(registry, callers, connections)
         loans = LoanCalls(guard, core.lender, fleet)
         sites = Sites(core.finder, settings.domain)
         boxes = BoxCalls(
@@ -108,7 +117,7 @@ class Service:
             clock,
             registry,
             core.usage,
-            core.points,
+            core.lags,
             core.creator,
             core.configurator,
             core.controls,
@@ -124,11 +133,16 @@ class Service:
         sandbox_snapshots = SandboxSnapshotCalls(
             guard, tasks, boxes, images, deletions, core.creator, core.checkpointer, core.deleter, fleet
         )
+        statuses = Statuses(
+            *(facts, core.catalog, registry, core.host_key, core.archives, core.uploads),
+            *(core.image_backup, core.fills, core.lags, fleet),
+        )
         self.facade = Facade(
             access=Access(
                 guard,
                 registry,
-                credentials,
+                callers,
+                core.last_uses,
                 connections,
                 throttle,
                 console_logins,
@@ -140,41 +154,36 @@ class Service:
                 fleet,
             ),
             boxes=boxes,
-            bucket=BucketCalls(guard, tasks, core.archives, core.recovery, core.maintenance, fleet),
+            bucket=BucketCalls(
+                guard, tasks, core.archives, core.recovery, core.contents, core.maintenance, fleet
+            ),
             checkpoints=CheckpointCalls(
                 guard, core.history, core.checkpointer, core.restorer, core.compactor, loans
             ),
             commands=CommandCalls(guard, core.guests, self.spools),
-            credentials=CredentialCalls(guard, tasks, credentials, console_logins, fleet),
+            credentials=CredentialCalls(
+                guard, tasks, credentials, callers, descriptions, boxes, console_logins, fleet
+            ),
             deletions=deletions,
             diffs=DiffCalls(guard, core.differ, core.lender, loans),
             exports=ExportCalls(guard, tasks, registry, core.exporter, core.box_importer, fleet),
             files=FileCalls(guard, core.guests, core.inspector),
             fleet=FleetCalls(guard, tasks, registry, core.capacity, fleet),
-            host=HostCalls(
-                guard,
-                facts,
-                core.catalog,
-                registry,
-                core.host_key,
-                core.archives,
-                core.uploads,
-                core.image_backup,
-                core.fills,
-                core.progress,
-                fleet,
-            ),
+            host=HostCalls(guard, clock, registry, statuses, core.progress, fleet),
             images=images,
             interpreter=InterpreterCalls(guard, core.interpreter),
             loans=loans,
-            network=NetworkCalls(guard, core.egress, core.secrets),
+            metrics=MetricCalls(
+                guard, registry, statuses, core.capacity, credentials, descriptions, core.last_uses
+            ),
+            network=NetworkCalls(guard, core.egress, core.secrets, core.secret_sharing, tasks, fleet),
             ports=PortCalls(guard, core.guests, url_logins, sites, core.configurator, core.pauser),
             routing=Routing(registry.lease, sites, neighbours, fleet),
             sandbox_snapshots=sandbox_snapshots,
             sandboxes=SandboxCalls(
                 guard,
                 tasks,
-                credentials,
+                callers,
                 passes,
                 boxes,
                 sandbox_snapshots,
@@ -195,6 +204,8 @@ class Service:
             await require_no_fleet(self.core.catalog)
         await self.core.keys.load()
         await self.core.tokens.load()
+        await self.core.last_uses.load()
+        await self.core.shared_secrets.load()
         await self._url_logins.load()
         await self._console_logins.load()
         await self.core.startup.load()
@@ -229,6 +240,9 @@ class Service:
         await self.core.uploads.close(UPLOADS_GRACE)
         await self.core.fills.close()
         await asyncio.gather(*(box.trail.close() for box in registry.loaded if box.has_opened_trail))
+        await registry.service_trail.close()
+        with contextlib.suppress(OperationalError, DatabaseDown):
+            await self.core.last_uses.store(self.core.lineages.credentials(), slack=timedelta())
         await self.core.adopter.hand_over()
         if self._fleet:
             self._fleet.dialler.close()

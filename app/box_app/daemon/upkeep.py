@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import ctypes
 
+from sqlalchemy.exc import OperationalError
+
 from box_app.base.clock import Clock
 from box_app.base.tasks import Tasks
 from box_app.base.timers import Timers
@@ -22,6 +24,8 @@ class Upkeep:
         self._core = core
         self._timers = Timers(clock)
         self._tasks = Tasks()
+        # The id of the service's newest event, when its trail was last sent to the bucket.
+        self._trail_requested_at: int | None = None
 
     def start(self) -> None:
         settings, core, every = self._settings, self._core, self._timers.every
@@ -41,6 +45,7 @@ class Upkeep:
         every(10, core.auto_archiver.drop_stale_downloads)
         every(30, core.take_overs.watch_for_take_overs)
         every(3600, core.pins.renew)
+        every(5, self._store_last_uses)
         every(30, self._store_trails)
         every(30, _give_back_memory)
         every(3600, self._expire_trails)
@@ -109,8 +114,15 @@ class Upkeep:
             core.points.churn -= churn
             await core.clock.sleep(pause)
 
+    async def _store_last_uses(self) -> None:
+        with contextlib.suppress(DatabaseDown, OperationalError):  # A full disk is reported elsewhere.
+            await self._core.last_uses.store(self._core.lineages.credentials())
+
     async def _store_trails(self) -> None:
         self._core.uploads.request_trails(self._core.registry.noted)
+        if self._trail_requested_at != (last := self._core.registry.service_trail.last_id):
+            self._trail_requested_at = last
+            self._core.uploads.request_service_trail()
 
     async def _expire_trails(self) -> None:
         await self._core.registry.trails.expire(self._core.registry.ids)

@@ -21,6 +21,7 @@ from box_app.facade.host import HostCalls
 from box_app.facade.images import ImageCalls
 from box_app.facade.interpreter import InterpreterCalls
 from box_app.facade.loans import LoanCalls
+from box_app.facade.metrics import MetricCalls
 from box_app.facade.network import NetworkCalls
 from box_app.facade.ports import PortCalls
 from box_app.facade.routing import Routing
@@ -47,6 +48,7 @@ class Facade:
     images: ImageCalls
     interpreter: InterpreterCalls
     loans: LoanCalls
+    metrics: MetricCalls
     network: NetworkCalls
     ports: PortCalls
     routing: Routing

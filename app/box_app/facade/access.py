@@ -8,9 +8,11 @@ from functools import partial
 
 import asyncssh
 
+from box_app.audit.actor import Actor, acting_as
+from box_app.audit.trail import LOGIN_LENGTH
+from box_app.auth.callers import Callers
 from box_app.auth.connections import Connections
 from box_app.auth.console_logins import ConsoleLogins
-from box_app.auth.credentials import Credentials
 from box_app.auth.login_throttle import LoginThrottle
 from box_app.auth.sandbox_passes import Holding, Kind, SandboxPasses, opens
 from box_app.auth.url_logins import UrlLogins
@@ -18,12 +20,13 @@ from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.facade.boxes import BoxCalls
 from box_app.facade.credentials import require_outside
-from box_app.facade.guard import NO_CREDENTIAL, Guard, Rule
+from box_app.facade.guard import NO_CREDENTIAL, REPEAT_INTERVAL, Guard, Rule
 from box_app.facade.types import Caller, ConsoleLogin, Filter, Sandbox, Site, UrlLogin, messages
 from box_app.fleet.parts import Fleet
 from box_app.identity import tokens
 from box_app.identity.callers import SYSTEM
 from box_app.identity.host_key import HostKey
+from box_app.identity.last_uses import LastUses
 from box_app.vms.guest_calls import GuestCalls
 from box_client.errors import DatabaseDown, Invalid, Unauthorized
 
@@ -44,7 +47,8 @@ class GuestLink:
 class Access:
     _guard: Guard
     _registry: Registry
-    _credentials: Credentials
+    _callers: Callers
+    _last_uses: LastUses
     _connections: Connections
     _throttle: LoginThrottle
     _console_logins: ConsoleLogins
@@ -61,13 +65,11 @@ class Access:
 
     def by_token(self, token: str, address: str) -> Caller | None:
         digest = tokens.digest(token)
-        return self._throttle.attempt(
-            address, digest, partial(self._credentials.token_caller, digest, address)
-        )
+        return self._throttle.attempt(address, digest, partial(self._callers.of_token, digest, address))
 
     def by_key(self, fingerprint: str, address: str, name: str) -> Caller | None:
         """For an SSH login to the box `name`. Raises if the key is for other boxes."""
-        finding = partial(self._credentials.key_caller, fingerprint, address)
+        finding = partial(self._callers.of_key, fingerprint, address)
         if caller := self._throttle.attempt(address, fingerprint, finding):
             self._guard.admit(caller, Rule("read", names_box=True), name)
         return caller
@@ -78,7 +80,7 @@ class Access:
     async def by_host(self, passed: messages.Passed | None) -> Caller:
         """One whom another host of the fleet has let in."""
         for _ in range(2):
-            if caller := passed and self._credentials.passed_on(passed.label, passed.credential):
+            if caller := passed and self._callers.of(passed.label, passed.credential):
                 return caller
             await self.catch_up()
         if passed and self._fleet and (error := self._fleet.tables.database.error):
@@ -95,9 +97,7 @@ class Access:
     def by_pass(self, kind: Kind, name: str, text: str, address: str) -> Caller | None:
         """It is good only for that sandbox, and `sandboxes.enter` must be the first call that it makes."""
         token = self._passes.token_behind(kind, name, text)
-        return (
-            self._credentials.token_caller(token.digest, f"{address}, through E2B's API") if token else None
-        )
+        return self._callers.of_token(token.digest, f"{address}, through E2B's API") if token else None
 
     async def find_pass(self, matches: Callable[[str], bool]) -> tuple[str, str] | None:
         """A sandbox's name and access pass, for a URL that is signed with one and does not say which."""
@@ -114,7 +114,7 @@ class Access:
 
     def by_link(self, link: GuestLink) -> Caller:
         link._box.require_present()
-        return self._credentials.inside_caller(link._box)
+        return self._callers.inside(link._box)
 
     def visitor(
         self, site: Site, address: str, cookies: Iterable[str], token: str | None, passes: Iterable[str]
@@ -125,7 +125,7 @@ class Access:
                 return Caller(f"anyone from {address}")
             for cookie in cookies:
                 behind = self._url_logins.token_behind(box, site.port, cookie)
-                if caller := behind and self._credentials.token_caller(behind.digest, address):
+                if caller := behind and self._callers.of_token(behind.digest, address):
                     return caller
             for text in passes:
                 if opens(text, box.id) and (caller := self.by_pass("traffic", box.name, text, address)):
@@ -144,9 +144,18 @@ class Access:
         else:
             finding = partial(self.by_token, (token or "").strip(), address)
             found = finding() or (finding() if await self.catch_up() else None)
-        if not (found and found.id):
+        if not (found and found.digest):
+            self.note_failed_login(address, "the console")
             raise Unauthorized(WRONG_TOKEN if code is None else SPENT_CODE)
-        return await self._console_logins.begin(found.id)
+        login = await self._console_logins.begin(found.digest)
+        if at_console := self._at_console(found.digest, address):
+            with acting_as(at_console.actor):
+                await self._guard.trail.record("login", action="logged in to the console")
+        return login
+
+    def note_failed_login(self, address: str, at: str) -> None:
+        with acting_as(Actor(f"anyone from {address}")):
+            self._guard.trail.note_unless_recent("login_failed", {"at": at}, REPEAT_INTERVAL)
 
     def log_in_to_url(self, site: Site, ticket: str) -> UrlLogin:
         box = self._registry.find(site.name)
@@ -163,10 +172,13 @@ class Access:
         Calls `end` once the credential is revoked or expires, or the caller loses a right that it has used in
         the block. A connection that is a login to the box `name` counts as using that box from the start.
         """
-        if caller.id and not self._credentials.is_valid(caller):
+        if caller.id and not self._callers.renew(caller):
             raise Unauthorized(NO_CREDENTIAL)
         with self._connections.opened(caller, end):
             if caller.id:
+                self._last_uses.mark(caller.id)
+                with acting_as(caller.actor):
+                    self._guard.trail.note_unless_recent("login", {}, LOGIN_LENGTH)
                 is_driving = name is not None and caller.has("use")
                 self._guard.watch(caller, Rule("use" if is_driving else "read"), name)
             yield
@@ -190,4 +202,4 @@ class Access:
         return self._host_key.key
 
     def _at_console(self, token_digest: str | None, address: str) -> Caller | None:
-        return self._credentials.token_caller(token_digest or "", f"the console at {address}")
+        return self._callers.of_token(token_digest or "", f"the console at {address}")

@@ -2,25 +2,27 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from datetime import datetime
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from box_app.base.clock import Clock
 from box_app.base.tasks import Tasks
-from box_app.boxes import labels
+from box_app.boxes import labels, policies, validation
 from box_app.boxes.box import Box
 from box_app.boxes.labels import EVERY_BOX, Filter
 from box_app.boxes.names import Span, beyond, spans
 from box_app.boxes.registry import Registry
-from box_app.checkpoints.points import Points
+from box_app.checkpoints.lags import Lags
 from box_app.facade.fleet import NO_FLEET
 from box_app.facade.guard import Calls, on_box, on_host, on_name
-from box_app.facade.types import Caller, Summary
+from box_app.facade.types import Caller, EventQuery, Summary
 from box_app.features import events
 from box_app.fleet.parts import Fleet
 from box_app.host.usage import Usage
+from box_app.identity import defaults, permissions
 from box_app.operations.archiving import Archiver
 from box_app.operations.configuration import Configurator
 from box_app.operations.controls import Controls
@@ -31,6 +33,7 @@ from box_app.replication.maintenance import Maintenance
 from box_app.replication.uploads import Uploads
 from box_client.errors import Invalid, NotFound
 from box_client.types import (
+    BoxDefaults,
     BoxInfo,
     BoxSettings,
     BoxUsage,
@@ -51,7 +54,7 @@ class BoxCalls(Calls):
     _clock: Clock
     _registry: Registry
     _usage: Usage
-    _points: Points
+    _lags: Lags
     _creator: Creator
     _configurator: Configurator
     _controls: Controls
@@ -65,6 +68,7 @@ class BoxCalls(Calls):
     async def create(self, caller: Caller, request: CreateBox) -> BoxInfo:
         """The caller's scope must cover the new name, and the box that it is copied from."""
         warnings: list[str] = []
+        request = defaults.filled(request, caller.defaults)
         if self._fleet:
             creating = self._fleet.dispatcher.create(caller, request, warnings.append)
             return _with_warnings(await self._tasks.finish(creating, "create"), warnings)
@@ -72,6 +76,18 @@ class BoxCalls(Calls):
             raise Invalid(f"The only host is {self._registry.host_name}. {NO_FLEET}")
         box = await self._tasks.finish(self._creator.create(caller, request, warnings.append), "create")
         return _with_warnings(describe(box), warnings)
+
+    @on_host("read")
+    async def defaults(self, caller: Caller) -> BoxDefaults:
+        request = defaults.filled(CreateBox(name=""), caller.defaults)
+        usual = validation.default_resources(caller.defaults.disk)
+        lifetime = validation.lifetime(request)
+        return BoxDefaults(
+            image=request.image or validation.DEFAULT_IMAGE,
+            **asdict(validation.changed_resources(request, usual, has_disk=False)),
+            expires_seconds=lifetime.total_seconds() if lifetime else None,
+            network=policies.describe(permissions.policy_for_a_new_box(caller)),
+        )
 
     @on_box("manage")
     async def fork(self, caller: Caller, box: Box, request: Fork) -> list[BoxInfo]:
@@ -101,13 +117,17 @@ class BoxCalls(Calls):
             if only.names
             else caller.spans(prefix, after)
         )
+        lags = {box.id: lag for box, lag in (await self._lags.of_all()).items()}
         if self._fleet:
             listed = await self._fleet.overview.list_all(wanted, _checked(limit), only, only_waiting=waiting)
-            return [Summary(each.info, each.rested_at, each.e2b) for each in listed]
+            return [
+                Summary(self._with_lag(each.info, lags, each.behind_since), each.rested_at, each.e2b)
+                for each in listed
+            ]
         if waiting:
             boxes = filter(None, map(self._registry.with_id, await self._uploads.boxes_waiting()))
             wanted = spans([box.name for box in boxes if caller.sees(box.name)], prefix, after)
-        return [_summary(box) async for box in self._page(wanted, limit, only)]
+        return [_summary(box, lags.get(box.id, 0)) async for box in self._page(wanted, limit, only)]
 
     @on_host("read")
     async def count(self, caller: Caller, prefix: str = "") -> dict[State, int]:
@@ -131,7 +151,7 @@ class BoxCalls(Calls):
     @on_box("read", inside=True)
     async def inspect(self, caller: Caller, box: Box) -> BoxInfo:
         """With its size, and a fresh look at what it is doing. Never wakes it."""
-        return await inspect(box, self._usage, self._points)
+        return await inspect(box, self._usage, self._lags)
 
     @on_box("read")
     async def metrics(self, caller: Caller, box: Box) -> list[Sample]:
@@ -139,31 +159,9 @@ class BoxCalls(Calls):
         return await samples(box)
 
     @on_name("read", holds=False)
-    async def events(
-        self,
-        caller: Caller,
-        name: str,
-        *,
-        after: int | None,
-        since: str | None,
-        kinds: Sequence[str],
-        limit: int,
-        wait: float,
-        deleted: bool,
-    ) -> EventPage:
-        """The newest of its audit trail, or with `after` those that follow. Never wakes it."""
-        return await events.read(
-            self._registry,
-            caller,
-            name,
-            self._clock.now(),
-            after=after,
-            since=since,
-            wanted=kinds,
-            limit=limit,
-            wait=wait,
-            deleted=deleted,
-        )
+    async def events(self, caller: Caller, name: str, query: EventQuery, *, deleted: bool) -> EventPage:
+        """Of its audit trail. Never wakes it."""
+        return await events.of_box(self._registry, caller, name, query, self._clock.now(), deleted=deleted)
 
     @on_box("use", inside=True)
     async def change(self, caller: Caller, box: Box, request: BoxSettings) -> BoxInfo:
@@ -239,6 +237,13 @@ class BoxCalls(Calls):
             wanted, left = beyond(wanted, names[-1]), left - len(boxes)
             await asyncio.sleep(0)
 
+    def _with_lag(self, info: BoxInfo, own: dict[str, float], since: datetime | None) -> BoxInfo:
+        """`since` is what the directory has for a box of another host."""
+        lag = (
+            max(round((self._clock.now() - since).total_seconds(), 1), 0.1) if since else own.get(info.id, 0)
+        )
+        return replace(info, behind_seconds=lag)
+
     async def _purge_deleted(self, name: str) -> bool:
         return await self._deleter.purge_lingering(name) or await self._maintenance.purge_deleted(name)
 
@@ -249,8 +254,8 @@ def _checked(limit: int | None) -> int:
     return sys.maxsize if limit is None else limit
 
 
-def _summary(box: Box) -> Summary:
-    return Summary(describe(box), box.record.rested_at, box.record.config.e2b)
+def _summary(box: Box, lag: float | None = None) -> Summary:
+    return Summary(replace(describe(box), behind_seconds=lag), box.record.rested_at, box.record.config.e2b)
 
 
 def _with_warnings(info: BoxInfo, warnings: list[str]) -> BoxInfo:

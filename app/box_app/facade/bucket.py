@@ -1,4 +1,4 @@
-"""The bucket. It holds every box, so these calls are the operator's."""
+"""The bucket. It holds every box, so all but deleted boxes are for the operator alone."""
 
 from dataclasses import dataclass
 
@@ -6,10 +6,11 @@ from box_app.base.tasks import Tasks
 from box_app.facade.guard import Calls, on_host
 from box_app.facade.types import Caller, messages
 from box_app.fleet.parts import Fleet
+from box_app.operations.recovery.contents import Contents
 from box_app.operations.recovery.recovery import Recovery
 from box_app.replication.archives import Archives
 from box_app.replication.maintenance import Maintenance
-from box_client.types import Pruned, Recover, Recovered, Verified, Verify
+from box_client.types import BucketContents, Pruned, Recover, Recovered, StoredBox, Verified, Verify
 
 
 @dataclass(frozen=True)
@@ -17,19 +18,36 @@ class BucketCalls(Calls):
     _tasks: Tasks
     _archives: Archives
     _recovery: Recovery
+    _contents: Contents
     _maintenance: Maintenance
     _fleet: Fleet | None
 
-    @on_host("operator")
-    async def recover(self, caller: Caller, request: Recover) -> Recovered:
-        async def recover() -> Recovered:
-            own = [*fleet.trust.members, fleet.tables.replica.fleet_id] if fleet else []
-            return await self._tasks.finish(self._recovery.recover(request, own), "recover")
+    @on_host("read")
+    async def list_deleted(self, caller: Caller) -> list[StoredBox]:
+        return await self._contents.deleted(caller)
 
-        if (fleet := self._fleet) and request.name and request.fetch and not request.copy_as:
-            return await fleet.dispatcher.beside(
-                request.name, caller, messages.Recover(request), Recovered, recover
-            )
+    @on_host("operator")
+    async def contents(self, caller: Caller) -> BucketContents:
+        return await self._contents.everything()
+
+    @on_host("manage")
+    async def recover(self, caller: Caller, request: Recover) -> Recovered:
+        """Only an operator may do more than bring back a deleted box."""
+
+        async def recover() -> Recovered:
+            if name and not caller.is_operator:
+                recovering = self._recovery.bring_back(caller, name, request.copy_as)
+            else:
+                own = [*fleet.trust.members, fleet.tables.replica.fleet_id] if fleet else []
+                recovering = self._recovery.recover(request, own)
+            return await self._tasks.finish(recovering, "recover")
+
+        fleet, name = self._fleet, request.name
+        if not name or request.take_over or request.fetch:
+            caller.require_operator("Recovering anything but a deleted box")
+        # To the host that has it, or that may still be storing the last checkpoint of a deleted one.
+        if fleet and name and not request.take_over:
+            return await fleet.dispatcher.beside(name, caller, messages.Recover(request), Recovered, recover)
         return await recover()
 
     @on_host("operator")
@@ -43,4 +61,6 @@ class BucketCalls(Calls):
 
     @on_host("operator")
     async def change_passphrase(self, caller: Caller, passphrase: str) -> None:
-        await self._tasks.finish(self._archives.change_passphrase(passphrase), "change of passphrase")
+        changing = self._archives.change_passphrase(passphrase)
+        noted = self._guard.trail.recording(changing, "passphrase", lambda _: {"action": "changed"})
+        await self._tasks.finish(noted, "change of passphrase")

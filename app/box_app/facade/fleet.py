@@ -1,7 +1,9 @@
 """Hosts, and moves between them. A host that is in no fleet lists only itself."""
 
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from importlib.metadata import version
+from typing import TypeVar
 
 from box_app.base.tasks import Tasks
 from box_app.boxes.box import Box
@@ -14,6 +16,8 @@ from box_app.fleet.parts import Fleet
 from box_app.host.capacity import Capacity
 from box_client.errors import Invalid
 from box_client.types import BoxInfo, Drained, HostInfo, Move, Rebuilt
+
+T = TypeVar("T")
 
 NO_FLEET = "This host is in no fleet. To make several hosts one service, set BOX_FLEET: see docs/fleet.md."
 
@@ -42,19 +46,26 @@ class FleetCalls(Calls):
 
     @on_host("operator")
     async def drain(self, caller: Caller, host: str, *, force: bool = False) -> Drained:
-        return await self._tasks.finish(self._required().drainer.drain(host, force=force), "drain")
+        draining = self._required().drainer.drain(host, force=force)
+        return await self._tasks.finish(self._noting(draining, "drained", host), "drain")
 
     @on_host("operator")
     async def resume(self, caller: Caller, host: str) -> HostInfo:
-        return await self._required().drainer.resume(host)
+        resuming = self._required().drainer.resume(host)
+        return await self._tasks.finish(self._noting(resuming, "resumed", host), "resuming a host")
 
     @on_host("operator")
     async def remove(self, caller: Caller, host: str) -> None:
-        await self._tasks.finish(self._required().drainer.remove(host), "removing a host")
+        removing = self._required().drainer.remove(host)
+        await self._tasks.finish(self._noting(removing, "removed", host), "removing a host")
 
     @on_host("operator")
     async def rebuild(self, caller: Caller) -> Rebuilt:
-        return await self._tasks.finish(self._required().rebuilder.rebuild(), "rebuild")
+        rebuilding = self._required().rebuilder.rebuild()
+        return await self._tasks.finish(self._noting(rebuilding, "rebuilt the database"), "rebuild")
+
+    async def _noting(self, work: Awaitable[T], action: str, host: str | None = None) -> T:
+        return await self._guard.trail.recording(work, "host", lambda _: {"action": action, "name": host})
 
     def _required(self) -> Fleet:
         if self._fleet is None:

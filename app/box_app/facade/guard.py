@@ -12,16 +12,18 @@ from dataclasses import dataclass, replace
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 from box_app.audit.actor import acting_as
+from box_app.auth.callers import Callers
 from box_app.auth.connections import Connections
-from box_app.auth.credentials import Credentials
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.identity import permissions
 from box_app.identity.callers import Caller
 from box_client.errors import BoxError, Forbidden, Unauthorized
-from box_storage.archive.documents import Role
+from box_storage.archive.access import Role
 
 NO_CREDENTIAL = "The token or key is missing, revoked or expired."
+# The service's trail has the same refusal of the same caller only once in so many seconds.
+REPEAT_INTERVAL = 60
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,10 @@ class Rule:
 
 
 class Guard:
-    def __init__(self, registry: Registry, credentials: Credentials, connections: Connections) -> None:
+    def __init__(self, registry: Registry, callers: Callers, connections: Connections) -> None:
+        self.trail = registry.service_trail
         self._registry = registry
-        self._credentials = credentials
+        self._callers = callers
         self._connections = connections
 
     def admit(self, caller: Caller, rule: Rule, name: str | None) -> None:
@@ -64,8 +67,8 @@ class Guard:
         box = self._find(name)
         may_lose_sight = box and not caller.sees("*")  # If the box is renamed.
         # What others may do rests on their credential alone.
-        if caller.holders or caller.id is None or may_lose_sight:
-            self._connections.keep_while(caller, (rule, box or name), is_allowed)
+        poll = bool(caller.bounds or caller.id is None or may_lose_sight)
+        self._connections.keep_while(caller, (rule, box or name), is_allowed, poll=poll)
 
     def allows(self, caller: Caller, rule: Rule, name: str | None) -> bool:
         try:
@@ -79,20 +82,23 @@ class Guard:
 
     @contextlib.contextmanager
     def noting_refusals(self, caller: Caller, name: str | None) -> Iterator[None]:
-        """In the trails of the box that is named, and of the box that calls."""
+        """In the trails of the box that is named, of the box that calls, and of the service."""
         try:
             yield
         except Forbidden as refusal:
             with acting_as(caller.actor):
                 for box in filter(None, {self._find(name), caller.inside}):
                     box.note("denied", box=name, reason=str(refusal))
+                self.trail.note_unless_recent(
+                    "denied", {"box": name, "reason": str(refusal)}, REPEAT_INTERVAL
+                )
             raise
 
     def _check(self, caller: Caller, rule: Rule, name: str | None) -> None:
         box = self._find(name)
         if box and rule.public and box.record.config.is_public(rule.port):
             return
-        if not self._credentials.is_valid(caller):
+        if not self._callers.renew(caller):
             raise Unauthorized(NO_CREDENTIAL)
         if box and rule.inside and box is caller.inside:
             return

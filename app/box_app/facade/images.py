@@ -30,13 +30,12 @@ class ImageCalls(Calls):
     async def upload(
         self, caller: Caller, image: str, archive: AsyncIterable[bytes], *, replace: bool
     ) -> ImageInfo:
-        return await self._make(
-            image, replace, partial(self._importer.upload, image, archive, replace=replace)
-        )
+        uploading = partial(self._importer.upload, image, archive, replace=replace)
+        return await self._make("imported", image, replace, uploading)
 
     @on_host("operator")
     async def pull(self, caller: Caller, image: str, request: PullImage) -> ImageInfo:
-        pulling = self._make(image, request.replace, partial(self._importer.pull, image, request))
+        pulling = self._make("pulled", image, request.replace, partial(self._importer.pull, image, request))
         return await self._tasks.finish(pulling, "pull")
 
     @on_host("operator")
@@ -45,7 +44,7 @@ class ImageCalls(Calls):
             if self._fleet and request.image:
                 await self._fleet.images.fetch(request.image)
             building = self._make(
-                image, request.replace, partial(self._builder.build, caller, image, request)
+                "built", image, request.replace, partial(self._builder.build, caller, image, request)
             )
             return await self._tasks.finish(building, "build")
 
@@ -56,13 +55,22 @@ class ImageCalls(Calls):
 
     @on_host("operator")
     async def remove(self, caller: Caller, image: str) -> None:
-        await (self._fleet.images if self._fleet else self._library).remove(image)
+        removing = (self._fleet.images if self._fleet else self._library).remove(image)
+        noted = self._guard.trail.recording(removing, "image", lambda _: {"action": "removed", "name": image})
+        await self._tasks.finish(noted, "removing an image")
 
-    async def _make(self, image: str, replace: bool, making: Callable[[], Awaitable[ImageInfo]]) -> ImageInfo:
+    async def _make(
+        self, action: str, image: str, replace: bool, making: Callable[[], Awaitable[ImageInfo]]
+    ) -> ImageInfo:
+        async def make() -> ImageInfo:
+            made = await making()
+            await self._guard.trail.record("image", action=action, name=made.name, source=made.source)
+            return made
+
         if self._fleet is None:
-            return await making()
+            return await make()
         with self._fleet.images.making(image, replace=replace):
             await self._fleet.images.require_available(image, replace=replace)
-            made = await making()
+            made = await make()
             await self._fleet.images.share(made.name)
         return made

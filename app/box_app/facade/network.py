@@ -2,14 +2,25 @@
 
 from dataclasses import dataclass
 
+from box_app.base.tasks import Tasks
 from box_app.boxes import policies
 from box_app.boxes.box import Box
-from box_app.facade.guard import Calls, on_box
+from box_app.facade.guard import Calls, on_box, on_host
 from box_app.facade.types import Caller
 from box_app.features import refusals
 from box_app.features.egress import Egress
+from box_app.features.secret_sharing import SecretSharing
 from box_app.features.secrets import Secrets
-from box_client.types import ChangeRules, NetworkPolicy, Refusal, SecretInfo, SetSecret
+from box_app.fleet.parts import Fleet
+from box_client.types import (
+    ChangeRules,
+    NetworkPolicy,
+    Refusal,
+    SecretInfo,
+    SetSecret,
+    SharedSecretInfo,
+    ShareSecret,
+)
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,9 @@ class NetworkCalls(Calls):
 
     _egress: Egress
     _secrets: Secrets
+    _sharing: SecretSharing
+    _tasks: Tasks
+    _fleet: Fleet | None
 
     @on_box("read")
     async def policy(self, caller: Caller, box: Box) -> NetworkPolicy:
@@ -42,8 +56,28 @@ class NetworkCalls(Calls):
 
     @on_box("admin")
     async def set_secret(self, caller: Caller, box: Box, secret: str, request: SetSecret) -> SecretInfo:
-        return await self._secrets.set(box, secret, request)
+        await self._catch_up()
+        return await self._secrets.set(caller, box, secret, request)
 
     @on_box("admin")
     async def remove_secret(self, caller: Caller, box: Box, secret: str) -> None:
         await self._secrets.remove(box, secret)
+
+    @on_host("read")
+    async def list_shared_secrets(self, caller: Caller) -> list[SharedSecretInfo]:
+        await self._catch_up()
+        return self._sharing.list_all(caller)
+
+    @on_host("operator")
+    async def share_secret(self, caller: Caller, secret: str, request: ShareSecret) -> SharedSecretInfo:
+        await self._catch_up()
+        return await self._tasks.finish(self._sharing.set(secret, request), "sharing a secret")
+
+    @on_host("operator")
+    async def remove_shared_secret(self, caller: Caller, secret: str) -> None:
+        await self._catch_up()
+        await self._tasks.finish(self._sharing.remove(secret), "removing a shared secret")
+
+    async def _catch_up(self) -> None:
+        if self._fleet:
+            await self._fleet.tables.replica.catch_up()

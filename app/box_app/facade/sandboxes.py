@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from box_app.auth.credentials import Credentials
+from box_app.auth.callers import Callers
 from box_app.auth.sandbox_passes import SandboxPasses, opens
 from box_app.base.tasks import Tasks
 from box_app.boxes import sandboxes, validation
@@ -68,7 +68,7 @@ class SandboxCalls(Calls):
     """Whatever sets when a sandbox is deleted takes the role `manage`, as a box's expiry does."""
 
     _tasks: Tasks
-    _credentials: Credentials
+    _callers: Callers
     _passes: SandboxPasses
     _boxes: BoxCalls
     _snapshots: SandboxSnapshotCalls
@@ -82,7 +82,7 @@ class SandboxCalls(Calls):
     @on_host("manage")
     async def create(self, caller: Caller, wanted: Wanted) -> Handle:
         """Its template is an image or a snapshot."""
-        sandbox = replace(wanted.sandbox, holders=[self._credentials.token_of(caller).name])
+        sandbox = replace(wanted.sandbox, holders=[self._callers.token_of(caller).name])
         validation.seconds(sandbox.timeout, "A timeout")
         _check_retention(sandbox.retention)
         if sandbox.auto_resume and sandbox.on_timeout != "sleep":
@@ -117,7 +117,7 @@ class SandboxCalls(Calls):
         """With its processes. It makes all of them, or none."""
         config, original = box.record.config, sandboxes.of(box.record.config)
         validation.seconds(timeout, "A timeout")
-        sandbox = sandboxes.for_a_fork(original, timeout, self._credentials.token_of(caller).name)
+        sandbox = sandboxes.for_a_fork(original, timeout, self._callers.token_of(caller).name)
         names = [sandboxes.new_name(scope_of(caller), "sbx") for _ in range(count)]
         is_public = config.all_ports_public and (self._are_ports_public or caller.has("admin"))
         settings = NewSandbox(name=names[0], e2b=sandbox, all_ports_public=is_public)
@@ -149,7 +149,7 @@ class SandboxCalls(Calls):
         def edit(config: Config) -> Config:
             if may_set:
                 config = sandboxes.extended(config, box.clock.now(), timeout)
-            return sandboxes.held_by(config, self._credentials.token_of(caller).name)
+            return sandboxes.held_by(config, self._callers.token_of(caller).name)
 
         sandbox, may_set = sandboxes.of(box.record.config), caller.has("manage")
         validation.seconds(timeout, "A timeout")
@@ -220,7 +220,7 @@ class SandboxCalls(Calls):
         raise Overloaded("The sandbox of that idempotency key is still being made. Try again.")
 
     def _handle(self, caller: Caller, info: BoxInfo, sandbox: Sandbox) -> Handle:
-        passes = self._passes.issue(info.name, info.id, self._credentials.token_of(caller))
+        passes = self._passes.issue(info.name, info.id, self._callers.token_of(caller))
         return Handle(info, sandbox.template, passes, self._domain.authority)
 
 

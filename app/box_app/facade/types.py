@@ -12,6 +12,7 @@ from box_app.auth.url_logins import UrlLogin
 from box_app.boxes.labels import Filter
 from box_app.boxes.sites import Site
 from box_app.boxes.validation import mode_bits, seconds, signal_number
+from box_app.features.events import Query as EventQuery
 from box_app.fleet.imports import passed_on
 from box_app.fleet.peers import messages
 from box_app.fleet.peers import ports as peer_ports
@@ -43,6 +44,7 @@ __all__ = [
     "Command",
     "ConsoleLogin",
     "Count",
+    "EventQuery",
     "Exit",
     "Filter",
     "GuestRefused",

@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
 from box_app.identity import vault
+from box_app.identity.callers import Caller
+from box_app.identity.shared_secrets import SharedSecrets, is_for
 from box_app.operations.configuration import Configurator
 from box_client.errors import Invalid, NotFound
 from box_client.types import SecretInfo, SetSecret
@@ -25,7 +27,10 @@ FRAMING_HEADERS = ("host", "content-length", "transfer-encoding", "connection", 
 
 
 class Secrets:
-    def __init__(self, store: vault.Vault, registry: Registry, configurator: Configurator) -> None:
+    def __init__(
+        self, store: vault.Vault, shared: SharedSecrets, registry: Registry, configurator: Configurator
+    ) -> None:
+        self._shared = shared
         self._vault = store
         self._registry = registry
         self._configurator = configurator
@@ -33,11 +38,17 @@ class Secrets:
 
     def list_all(self, box: Box) -> list[SecretInfo]:
         return [
-            self._describe(each) for each in sorted(box.record.config.secrets, key=lambda each: each.name)
+            self._describe(box, each)
+            for each in sorted(box.record.config.secrets, key=lambda each: each.name)
         ]
 
-    async def set(self, box: Box, name: str, request: SetSecret) -> SecretInfo:
-        secret = _valid(name, request, box.clock.now())
+    async def set(self, caller: Caller, box: Box, name: str, request: SetSecret) -> SecretInfo:
+        is_shared = request.shared is not None
+        secret = (
+            self._standing_for(caller, box, name, request)
+            if is_shared
+            else valid(name, request, box.clock.now())
+        )
 
         def add(signer: Authority, config: Config) -> Config:
             others = [each for each in config.secrets if each.name != name]
@@ -52,12 +63,20 @@ class Secrets:
         async def store() -> None:
             async with self._changing:
                 signer = await self._vault.authority(box.record.config)
-                await self._vault.put(secret, request.value)
+                if not is_shared:
+                    await self._vault.put(secret, request.value)
                 await self._change(box, partial(add, signer), new={secret.id, signer.id})
-            box.note("secret", action="set", name=name, hosts=secret.hosts, header=secret.header)
+            box.note(
+                "secret",
+                action="set",
+                name=name,
+                hosts=secret.hosts,
+                header=secret.header,
+                shared=secret.shared,
+            )
 
         await self._apply(box, store)
-        return self._describe(secret)
+        return self._describe(box, secret)
 
     async def remove(self, box: Box, name: str) -> None:
         def drop(config: Config) -> Config:
@@ -91,25 +110,36 @@ class Secrets:
         finally:
             await self._vault.release({*vault.ids([before]), *new}, self._registry.configs_with_secrets())
 
-    def _describe(self, secret: Secret) -> SecretInfo:
+    def _standing_for(self, caller: Caller, box: Box, name: str, request: SetSecret) -> Secret:
+        if request != SetSecret(shared=request.shared):
+            raise Invalid("A shared secret has its own value and hosts. Give only its name.")
+        shared = self._shared.by_name.get(request.shared or "")
+        if shared is None or not (caller.is_operator or (shared.boxes and is_for(shared, box.name))):
+            raise NotFound(
+                f"There is no shared secret {(request.shared or '')[:80]!r} that you can give to {box.name}. "
+                "`box secret list` shows them."
+            )
+        if not is_for(shared, box.name):
+            raise Invalid(f"{shared.name} is only for these boxes: {', '.join(shared.boxes or ())}.")
+        return Secret(shared.id, _valid_name(name), shared.hosts, shared.header, box.clock.now(), shared.name)
+
+    def _describe(self, box: Box, secret: Secret) -> SecretInfo:
+        source = (shared := self._shared.behind(secret, box.name)) or secret
         return SecretInfo(
             name=secret.name,
             placeholder=swapping.placeholder(secret.name),
-            hosts=secret.hosts,
-            header=secret.header,
-            in_url=secret.header is None,
-            set_at=secret.set_at,
-            missing=self._vault.get(secret) is None,
+            hosts=source.hosts,
+            header=source.header,
+            in_url=source.header is None,
+            set_at=source.set_at,
+            missing=not (shared or self._vault.get(secret)),
+            shared=secret.shared,
         )
 
 
-def _valid(name: str, request: SetSecret, now: datetime) -> Secret:
+def valid(name: str, request: SetSecret, now: datetime) -> Secret:
     """No message quotes the value."""
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,127}", name):
-        raise Invalid(
-            "A secret's name is a variable's: up to 128 letters, digits and underscores, as in API_KEY."
-        )
-    value = request.value
+    name, value = _valid_name(name), request.value
     if not (value.isprintable() and 0 < len(value.encode()) <= MAX_VALUE and value == value.strip()):
         raise Invalid(
             f"A secret's value is one line of 1 to {MAX_VALUE:,} bytes, with no control character in it "
@@ -124,6 +154,14 @@ def _valid(name: str, request: SetSecret, now: datetime) -> Secret:
         raise Invalid(f"A secret is bound to between 1 and {MAX_HOSTS} hosts.")
     hosts = list(dict.fromkeys(map(_valid_host, request.hosts)))
     return Secret(uuid.uuid4().hex, name, hosts, None if request.in_url else header, now)
+
+
+def _valid_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,127}", name):
+        raise Invalid(
+            "A secret's name is a variable's: up to 128 letters, digits and underscores, as in API_KEY."
+        )
+    return name
 
 
 def _valid_host(text: str) -> str:

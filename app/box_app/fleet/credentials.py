@@ -2,11 +2,13 @@
 
 import contextlib
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from box_app.audit.trail import EPOCH
 from box_app.auth.console_logins import ConsoleLogins, Pass
 from box_app.auth.url_logins import UrlLogins
 from box_app.base.clock import Clock
@@ -15,10 +17,15 @@ from box_app.boxes.registry import Registry
 from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import KeyRecord, TokenRecord
 from box_app.fleet.tables.replica import Changes, Kind, Replica
+from box_app.fleet.tables.uses import Uses
 from box_app.identity.host_key import HostKey
 from box_app.identity.keys import Keys
+from box_app.identity.last_uses import LastUses
+from box_app.identity.shared_secrets import SharedSecrets
 from box_app.identity.tokens import Tokens, admin_of, is_admin
+from box_app.identity.vault import Vault
 from box_client.errors import Busy, DatabaseDown, NameTaken, Unauthorized
+from box_storage.archive.access import SharedSecret
 from box_storage.archive.documents import Network
 
 SSH_HOST_KEY, COOKIE_KEY = "ssh host key", "cookie key"
@@ -52,11 +59,11 @@ class FleetTokens(Tokens):
     async def _remove(self, name: str) -> None:
         await self._replica.change({("token", name): None})
 
+    async def _replace(self, before: TokenRecord, after: TokenRecord) -> None:
+        await self._replica.swap("token", before.name, before, after)
+
     def _follow(self) -> None:
-        found = sorted(self._replica.all("token", TokenRecord).values(), key=lambda each: each.created_at)
-        if (by_digest := {record.digest: record for record in found}) != self._by_digest:
-            self._by_digest = by_digest
-            self.changed.set()
+        self._show(self._replica.all("token", TokenRecord).values())
 
 
 class FleetKeys(Keys):
@@ -127,6 +134,35 @@ class FleetLogins(ConsoleLogins):
             return dict(sorted(self._replica.all(kind, Pass).items(), key=lambda each: each[1].expires_at))
 
         self._logins, self._codes = oldest_first("login"), oldest_first("code")
+
+
+class FleetSecrets(SharedSecrets):
+    def __init__(self, catalog: Catalog, vault: Vault, replica: Replica) -> None:
+        super().__init__(catalog, vault)
+        self._replica = replica
+        replica.follow(lambda: self._show(replica.all("secret", SharedSecret)))
+
+    async def put(self, secret: SharedSecret) -> None:
+        await self._replica.swap("secret", secret.name, self.by_name.get(secret.name), secret)
+
+    async def remove(self, name: str) -> None:
+        await self._replica.change({("secret", name): None})
+
+
+class FleetLastUses(LastUses):
+    def __init__(self, catalog: Catalog, clock: Clock, table: Uses) -> None:
+        super().__init__(catalog, clock)
+        self._table = table
+
+    async def catch_up(self) -> None:
+        with contextlib.suppress(DatabaseDown):
+            for credential, at in (await self._table.all()).items():
+                if at > self._last.get(credential, EPOCH):
+                    self._last[credential] = self._stored[credential] = at
+
+    async def _write(self, last: dict[str, datetime]) -> None:
+        await self._table.put(last)
+        await super()._write(last)
 
 
 def follow_cookie_key(replica: Replica, logins: UrlLogins) -> None:

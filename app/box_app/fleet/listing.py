@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
+from datetime import datetime, timedelta
 from typing import NoReturn
 from weakref import WeakKeyDictionary
 
@@ -21,7 +22,7 @@ from box_app.fleet.tables.database import Database
 from box_app.fleet.tables.directory import ALWAYS, Directory, Listed, Place, Row
 from box_app.fleet.tables.replica import Changes, Replica
 from box_app.identity.callers import Caller
-from box_app.identity.quotas import Claim, Quotas, limited_scopes
+from box_app.identity.quotas import Claim, cpus_of, limited_scopes
 from box_app.identity.tokens import Tokens
 from box_app.identity.vault import Vault
 from box_app.operations.descriptions import describe
@@ -31,6 +32,8 @@ from box_storage.single_flight import NextFlight
 AT_A_TIME = 500
 PAUSE, RETRY_INTERVAL = 0.05, 1
 SETTLING_PATIENCE = 3
+# A row is not written again for so small a change in how far its box is behind.
+JITTER = timedelta(seconds=2)
 # After a rebuild, a name may be listed for a deleted box until its host has caught up.
 CLASH_PATIENCE = 300
 
@@ -58,6 +61,7 @@ class Listing:
         self._changed: dict[Box, None] = {}
         self._written: WeakKeyDictionary[Box, Row] = WeakKeyDictionary()
         self._waiting: set[str] = set()
+        self._behind_since: dict[str, datetime] = {}
         self._clashing_since: WeakKeyDictionary[Box, float] = WeakKeyDictionary()
         self._claimed: Counter[str] = Counter()
         self._has_spent_claims = False
@@ -72,9 +76,15 @@ class Listing:
         self._changed[box] = None
         self._news.set()
 
-    def refresh(self, waiting: set[str]) -> None:
+    def refresh(self, waiting: set[str], lags: Mapping[Box, float]) -> None:
         """For what changes with no change to a box's record. Those `waiting` have a checkpoint to upload."""
         changed, self._waiting = self._waiting ^ waiting, waiting
+        before, self._behind_since = self._behind_since, {}
+        for box, lag in lags.items():
+            since = box.clock.now() - timedelta(seconds=lag)
+            is_the_same = box.id in before and abs(since - before[box.id]) < JITTER
+            self._behind_since[box.id] = before[box.id] if is_the_same else since
+        changed |= {box_id for box_id, _ in before.items() ^ self._behind_since.items()}
         registry = self._registry
         for box in (*filter(None, map(registry.with_id, changed)), *registry.awake, *self._clashing_since):
             self.note(box)
@@ -155,7 +165,14 @@ class Listing:
         )
         due_at = ALWAYS if is_always_on else record.config.due_at
         is_saved = record.state != "running" and not box.disk_changed
-        listed = Listed(describe(box), record.rested_at, is_saved, record.config.e2b)
+        listed = Listed(
+            describe(box),
+            record.rested_at,
+            is_saved,
+            record.config.e2b,
+            cpus_of(box),
+            self._behind_since.get(box.id),
+        )
         secrets = self._vault.values(record.config)
         return Row(box.id, record.epoch, due_at, box.id in self._waiting, listed, secrets)
 
@@ -216,25 +233,6 @@ class Listing:
         now: dict[str, Grantee | None] = dict.fromkeys([*gone, *(box.id for box in own(known))])
         now |= {box.id: Grantee(box.name, box.network) for box in own(granted)}
         return {("holder", box_id): each for box_id, each in now.items() if each != known.get(box_id)}
-
-
-class FleetQuotas(Quotas):
-    def __init__(self, registry: Registry, listing: Listing) -> None:
-        super().__init__(registry)
-        self._listing = listing
-
-    @contextlib.asynccontextmanager
-    async def _claiming(
-        self, caller: Caller, name: str, claim: Claim, before: Claim | None
-    ) -> AsyncIterator[None]:
-        grows = before is not None and (claim.memory > before.memory or claim.disk > before.disk)
-        needs_agreement = before is None or (grows and limited_scopes(caller))
-        async with (
-            self._listing.claiming(caller, name, claim, before)
-            if needs_agreement
-            else contextlib.nullcontext()
-        ):
-            yield
 
 
 def _essence(row: Row) -> object:

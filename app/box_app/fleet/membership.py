@@ -23,11 +23,14 @@ from box_app.fleet.tables import Tables
 from box_app.fleet.tables.database import Connection
 from box_app.fleet.tables.hosts import Introduction, Renewal, Report
 from box_app.fleet.tables.replica import FACT, Changes, Copy, Kind
+from box_app.identity import shared_secrets
 from box_app.identity.host_key import HostKey
 from box_app.identity.tokens import ADMIN, admin_of
+from box_app.identity.vault import Vault
 from box_app.operations.recovery.recovery import ADOPTED_HOSTS
 from box_app.replication.archives import Archives
 from box_client.errors import Invalid, NameTaken
+from box_storage.archive.access import SharedSecret
 from box_storage.archive.archive import Archive
 from box_storage.archive.documents import Fleet
 
@@ -66,6 +69,7 @@ class Membership:
         archives: Archives,
         host_key: HostKey,
         url_logins: UrlLogins,
+        vault: Vault,
         trust: Trust,
         listing: Listing,
         keeper: LeaseKeeper,
@@ -73,6 +77,7 @@ class Membership:
         # Set by each registration. Whoever brings the catalog and the directory into line clears it.
         self.is_unsettled = False
         self._settings = settings
+        self._vault = vault
         self._own = own
         self._report = report
         self._tables = tables
@@ -116,6 +121,8 @@ class Membership:
             await self._catalog.remove_token(token.name)
         for key in await self._catalog.keys():
             await self._catalog.remove_key(key.fingerprint)
+        if await self._catalog.fact(shared_secrets.FACT):
+            await self._catalog.set_fact(shared_secrets.FACT, "")
 
     async def register(self) -> None:
         """Learns which boxes it has lost, and only then takes up its lease."""
@@ -163,20 +170,24 @@ class Membership:
             for token in await self._catalog.tokens()
         ]
         keys = await self._catalog.keys()
-        names = {each.digest: name for name, each in fleet.all("token", TokenRecord).items()}
+        shared = await shared_secrets.stored_in(self._catalog, self._vault)
+        names = {each.id: name for name, each in fleet.all("token", TokenRecord).items()}
         clashes = {
             "boxes": list(taken_boxes),
             "tokens": [
                 each.name
                 for each in tokens
-                if each.name in names.values()
-                and each.digest not in names
-                and each.name != admin_of(own.name)
+                if each.name in names.values() and each.id not in names and each.name != admin_of(own.name)
             ],
             "keys, with other scopes,": [
                 each.fingerprint
                 for each in keys
                 if (found := find("key", each.fingerprint, KeyRecord)) and found.scope != each.scope
+            ],
+            "shared secrets": [
+                name
+                for name, each in shared.items()
+                if (theirs := find("secret", name, SharedSecret)) and theirs.id != each.id
             ],
             "images": [
                 each.name
@@ -194,6 +205,7 @@ class Membership:
             ("fact", SSH_HOST_KEY): self._host_key.key.export_private_key().decode(),
             ("fact", COOKIE_KEY): self._url_logins.key,
             **{("key", each.fingerprint): each for each in keys},
+            **{("secret", name): each for name, each in shared.items()},
         }
         adopted = f"{find('fact', ADOPTED_HOSTS, str) or ''} {await self._catalog.fact(ADOPTED_HOSTS) or ''}"
         return {
@@ -203,6 +215,6 @@ class Membership:
                 for (kind, key), value in brought.items()
                 if key not in fleet.entries.get(kind, {})
             },
-            **{("token", each.name): each for each in tokens if each.digest not in names},
+            **{("token", each.name): each for each in tokens if each.id not in names},
             ("host", own.id): Member(own.name, self._trust.certificate),
         }

@@ -15,6 +15,7 @@ from box_app.fleet.peers.trust import Trust
 from box_app.fleet.rebuilding import Rebuilder
 from box_app.fleet.routing import Router
 from box_app.fleet.tables import Tables
+from box_app.fleet.trail import FleetTrail
 from box_app.fleet.upkeep import FleetUpkeep
 
 
@@ -33,4 +34,5 @@ class Fleet:
     overview: Overview
     answerer: Answerer
     rebuilder: Rebuilder
+    trail: FleetTrail
     upkeep: FleetUpkeep

@@ -10,6 +10,7 @@ from box_app.base.tasks import Tasks, try_each
 from box_app.base.timers import Timers
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
+from box_app.checkpoints.lags import Lags
 from box_app.fleet.arrivals import Arrivals
 from box_app.fleet.draining import Drainer
 from box_app.fleet.fencing import Fence
@@ -20,6 +21,8 @@ from box_app.fleet.listing import Listing
 from box_app.fleet.membership import Membership
 from box_app.fleet.moves import Mover
 from box_app.fleet.tables import Tables
+from box_app.fleet.trail import FleetTrail
+from box_app.identity.lineages import Lineages
 from box_app.replication.uploads import Uploads
 from box_client.errors import BoxError, DatabaseDown
 
@@ -50,6 +53,9 @@ class FleetUpkeep:
         arrivals: Arrivals,
         mover: Mover,
         drainer: Drainer,
+        trail: FleetTrail,
+        lags: Lags,
+        lineages: Lineages,
         clock: Clock,
     ) -> None:
         self._host_id = host_id
@@ -66,6 +72,9 @@ class FleetUpkeep:
         self._arrivals = arrivals
         self._mover = mover
         self._drainer = drainer
+        self._trail = trail
+        self._lags = lags
+        self._lineages = lineages
         self._clock = clock
         self._timers = Timers(Clock())
         self._lease_tasks, self._tasks = Tasks(), Tasks()
@@ -99,7 +108,8 @@ class FleetUpkeep:
         every(2, self._refresh_listing)
         every(5, self._find_room)
         every(RETRY_INTERVAL, self._drainer.carry_on)
-        every(3600, self._tables.handovers.expire)
+        every(POLL_INTERVAL, self._trail.send_news)
+        every(3600, self._expire)
 
     async def stop(self) -> None:
         """The lease is still renewed, for the work that has yet to end."""
@@ -111,6 +121,9 @@ class FleetUpkeep:
     async def close(self) -> None:
         if self._tables.replica.fleet_id:  # It may have been refused.
             await self._listing.settle()
+            if self._tables.database.error is None:
+                with contextlib.suppress(DatabaseDown):
+                    await self._trail.send_news()
         await self._lease_tasks.close()
         await self._tables.database.close()
 
@@ -139,6 +152,7 @@ class FleetUpkeep:
             await self._listing.rewrite_all()
             await self._keeper.lift_revocation(renewed)
             await self._tables.directory.await_all_but(self._host_id, self._registry.ids)
+            await self._trail.send_all()
         except BaseException:
             self._membership.is_unsettled = True
             raise
@@ -165,7 +179,12 @@ class FleetUpkeep:
             await try_each([box for box in lost if not self._mover.is_moving(box)], clear, CLEARED_AT_ONCE)
 
     async def _refresh_listing(self) -> None:
-        self._listing.refresh(await self._uploads.boxes_waiting())
+        self._listing.refresh(await self._uploads.boxes_waiting(), await self._lags.of_all())
+
+    async def _expire(self) -> None:
+        await self._tables.handovers.expire()
+        await self._tables.events.expire()
+        await self._tables.uses.keep_only(self._lineages.credentials())
 
     async def _find_room(self) -> None:
         """For the boxes that should be running with nobody asking."""

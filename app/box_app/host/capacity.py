@@ -117,6 +117,11 @@ class Capacity:
     async def is_disk_low(self) -> bool:
         return self.is_home_low() or _is_low(*await self._volumes.space())
 
+    async def spaces(self) -> dict[str, tuple[int, int]]:
+        """The free and the total bytes of each place. They are the same one unless the volumes are ZFS."""
+        usage = shutil.disk_usage(self._home.path)
+        return {"home": (usage.free, usage.total), "volumes": await self._volumes.space()}
+
     def drop_ballast(self, *, for_deletion: bool = False) -> None:
         self._home.ballast.unlink(missing_ok=True)
         if for_deletion:

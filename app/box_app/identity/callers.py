@@ -1,15 +1,18 @@
 """Who is asking, and what their credential allows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, get_args
 
 from box_app.audit.actor import SERVICE, Actor
 from box_app.boxes.box import Box
 from box_app.boxes.names import Span, spans
 from box_client.errors import Forbidden
-from box_storage.archive.documents import Network, Role, Scope
+from box_storage.archive.access import Defaults, Role, Scope
+from box_storage.archive.documents import Network
 
 ROLES: tuple[Role, ...] = get_args(Role)
+# A token's id or a key's fingerprint, with what its scope comes to; then the same of the tokens that made it.
+Lineage = tuple[tuple[str, Scope], ...]
 
 
 class Holder(Protocol):
@@ -25,17 +28,21 @@ class Holder(Protocol):
     def is_deleted(self) -> bool: ...
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Caller:
     """Each request or connection has one of its own."""
 
     label: str
-    # Its token's digest or its key's fingerprint, with its scope; then those of the tokens that made it.
-    lineage: tuple[tuple[str, Scope], ...] = ()
+    # `Callers.renew` keeps this and the defaults up to date, since a token can be edited.
+    lineage: Lineage = ()
     # The box that it calls from.
     inside: Box | None = None
     # Boxes that were granted it, or a token that made it, nearest first. It reaches no further than they do.
     holders: tuple[Holder, ...] = ()
+    # For its new boxes: its token's, and behind those the service's.
+    defaults: Defaults = field(default_factory=Defaults)
+    # Of the token's text, if it showed that. It ends when the text is replaced.
+    digest: str | None = None
 
     @property
     def id(self) -> str | None:
@@ -54,7 +61,15 @@ class Caller:
     @property
     def actor(self) -> Actor:
         """Its name in the audit trail."""
-        return SERVICE if self is SYSTEM else Actor(self.label, self.id is not None, self.inside is not None)
+        if self is SYSTEM:
+            return SERVICE
+        return Actor(self.label, self.id, self.inside is not None, self.is_operator)
+
+    @property
+    def bounds(self) -> list[tuple[str, Network]]:
+        """The policies that its boxes cannot exceed, nearest first, each after whose it is."""
+        of_tokens = [("your token", scope.network) for _, scope in self.lineage if scope.network]
+        return of_tokens + [(f"{box.name}, which holds the grant", box.network) for box in self.holders]
 
     @property
     def scope(self) -> Scope | None:

@@ -42,6 +42,10 @@ def parse(text: str) -> list[KeyRecord]:
     return records
 
 
+def comment_of(key: KeyRecord) -> str:
+    return "".join(key.line.split(" ", 2)[2:])
+
+
 class Keys:
     def __init__(self, catalog: Catalog) -> None:
         self.records: dict[str, KeyRecord] = {}

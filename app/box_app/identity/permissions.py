@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from box_app.boxes import policies
 from box_app.boxes.box import Box
-from box_app.identity.callers import Caller, Holder
+from box_app.identity.callers import Caller
 from box_client.errors import Forbidden
 from box_client.types import BoxSettings
 from box_storage.archive.documents import Config, Network
@@ -41,18 +41,28 @@ def require_within_reach(caller: Caller, name: str, policy: Network) -> None:
     _require_within_reach(caller, policy, f"The network policy of {name}")
 
 
-def stricter_holder(caller: Caller, policy: Network) -> Holder | None:
-    """A box that holds the caller's grant, and could get round its own policy by way of this one."""
-    policy = policies.without_neighbours(policy, caller.sees)  # The grant reaches those anyway.
-    stricter = (box for box in caller.holders if not policies.is_within(policy, box.network))
-    return next(stricter, None)
-
-
 def policy_for_a_new_box(caller: Caller) -> Network:
-    """Open, unless it is a box that makes it."""
-    return caller.holders[0].network if caller.holders else Network()
+    """The first that it may have of its default and its bounds. With none of those, it is open."""
+    chosen = [caller.defaults.network, *(policy for _, policy in caller.bounds)]
+    candidates = [policy for policy in chosen if policy] or [Network()]
+    return next((each for each in candidates if _stricter_bound(caller, each) is None), Network("off"))
 
 
-def _require_within_reach(caller: Caller, policy: Network, whose: str) -> None:
-    if holder := stricter_holder(caller, policy):
-        raise Forbidden(f"{whose} is looser than that of {holder.name}, which holds the grant.")
+def require_to_choose_policy(caller: Caller, policy: Network, usual: Network) -> None:
+    """For a new box that would get `usual`. Whoever bounded a token has allowed it all within that bound."""
+    bound = next((scope.network for _, scope in caller.lineage if scope.network), None)
+    require_to_set_policy(caller, policy, bound if bound and policies.is_within(policy, bound) else usual)
+
+
+def _stricter_bound(caller: Caller, policy: Network) -> str | None:
+    """Whose policy the caller could get round by way of this one."""
+    bounds = caller.bounds
+    policy = (
+        policies.without_neighbours(policy, caller.sees) if bounds else policy
+    )  # It reaches those anyway.
+    return next((whose for whose, bound in bounds if not policies.is_within(policy, bound)), None)
+
+
+def _require_within_reach(caller: Caller, policy: Network, which: str) -> None:
+    if whose := _stricter_bound(caller, policy):
+        raise Forbidden(f"{which} is looser than that of {whose}.")

@@ -11,8 +11,9 @@ from box_app.boxes.registry import Registry
 from box_app.catalog.records import Resources
 from box_app.identity.callers import Caller, covers
 from box_client.errors import OverQuota
+from box_client.types import QuotaUse
 from box_client.units import format_size
-from box_storage.archive.documents import Scope
+from box_storage.archive.access import Scope
 
 
 class Claim(NamedTuple):
@@ -41,6 +42,12 @@ class Quotas:
         before = Claim(1, box.record.memory, box.record.disk)
         return self._claiming(caller, box.name, Claim(1, resources.memory, resources.disk), before)
 
+    async def used(self, scope: Scope) -> QuotaUse:
+        sizes = list(self._registry.sizes(spans(scope.boxes)))
+        running = [cpus_of(box) for box in self._registry.awake if covers(scope, box.name)]
+        memory, disk = (sum(each[place] for each in sizes) for place in (0, 1))
+        return QuotaUse(len(sizes), memory, disk, len(running), sum(running))
+
     @contextlib.asynccontextmanager
     async def _claiming(
         self, caller: Caller, name: str, claim: Claim, before: Claim | None
@@ -55,6 +62,11 @@ class Quotas:
             yield
         finally:
             self._claims.pop(name, None)
+
+
+def cpus_of(box: Box) -> int:
+    """Those that it runs with, or would resume with."""
+    return (box.record.machine or box.record).cpus
 
 
 def limited_scopes(caller: Caller) -> list[Scope]:

@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import re
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from box_app.catalog.catalog import Catalog
 from box_app.catalog.records import TokenRecord
 from box_client.errors import Invalid, NameTaken
 from box_storage import durable
-from box_storage.archive.documents import Scope
+from box_storage.archive.access import Scope
 
 ADMIN = "admin"
 MAX_TOKENS = 1000
@@ -32,10 +32,11 @@ class Tokens:
         self._catalog = catalog
         self._admin_file = admin_file
         self._by_digest: dict[str, TokenRecord] = {}
+        self._by_id: dict[str, TokenRecord] = {}
         self._changing = asyncio.Lock()
 
     async def load(self) -> None:
-        self._by_digest = {record.digest: record for record in await self._catalog.tokens()}
+        self._show(await self._catalog.tokens())
 
     async def ensure_admin(self) -> None:
         """Makes a new admin token if its file is missing or no longer matches."""
@@ -49,6 +50,9 @@ class Tokens:
     def with_digest(self, wanted: str) -> TokenRecord | None:
         return self._by_digest.get(wanted)
 
+    def with_id(self, wanted: str | None) -> TokenRecord | None:
+        return self._by_id.get(wanted or "")
+
     def named(self, name: str) -> TokenRecord | None:
         return next((record for record in self.records() if record.name == name), None)
 
@@ -58,7 +62,7 @@ class Tokens:
     async def adopt(self, record: TokenRecord) -> bool:
         """Makes another host's token work here. Returns whether it was new."""
         async with self._changing:
-            if record.digest in self._by_digest:
+            if record.id in self._by_id:
                 return False
             stem = record.name.partition("@")[0]
             names = (f"{stem[:50]}-{number}" if number > 1 else stem for number in itertools.count(1))
@@ -74,31 +78,54 @@ class Tokens:
                 raise Invalid(f"A service holds at most {MAX_TOKENS} tokens. Revoke some.")
             return await self._mint(name, scope)
 
+    async def edit(self, record: TokenRecord, scope: Scope) -> TokenRecord:
+        await self._replace(record, edited := replace(record, scope=scope))
+        return edited
+
+    async def rotate(self, record: TokenRecord) -> tuple[str, TokenRecord]:
+        rotated = replace(record, digest=digest(token := _new_text()), first_digest=record.id)
+        await self._replace(record, rotated)
+        return token, rotated
+
     async def revoke(self, name: str) -> None:
+        self.require_ordinary(name)
+        await self._remove(name)
+
+    def require_ordinary(self, name: str) -> None:
         if name == self.admin_name:
-            raise Invalid(f"To replace the admin token, remove {self._admin_file} and restart the service.")
+            raise Invalid(
+                f"The admin token cannot be changed. To replace it, remove {self._admin_file} and restart "
+                "the service."
+            )
         if is_admin(name):
             raise Invalid(f"{name} goes with its host, or when its file is removed there.")
-        await self._remove(name)
 
     async def _remove(self, name: str) -> None:
         await self._catalog.remove_token(name)
-        self._forget(name)
-        self.changed.set()
+        self._show([record for record in self.records() if record.name != name])
+
+    async def _replace(self, before: TokenRecord, after: TokenRecord) -> None:
+        await self._store(after)
 
     async def _mint(self, name: str, scope: Scope) -> tuple[str, TokenRecord]:
-        token = f"box_{secrets.token_urlsafe(32)}"
+        token = _new_text()
         await self._store(record := TokenRecord(name, digest(token), self._clock.now(), scope))
         return token, record
 
     async def _store(self, record: TokenRecord) -> None:
         await self._catalog.put_token(record)
-        self._forget(record.name)
-        self._by_digest[record.digest] = record
-        self.changed.set()
+        self._show([*(each for each in self.records() if each.name != record.name), record])
 
-    def _forget(self, name: str) -> None:
-        self._by_digest = {record.digest: record for record in self.records() if record.name != name}
+    def _show(self, records: Iterable[TokenRecord]) -> None:
+        in_order = sorted(records, key=lambda record: record.created_at)
+        if in_order != list(self.records()):
+            self._by_digest = {record.digest: record for record in in_order}
+            self._by_id = {record.id: record for record in in_order}
+            self.changed.set()
+
+
+def _new_text() -> str:
+    return f"box_{secrets.token_urlsafe(32)}"
 
 
 def admin_of(host_name: str) -> str:

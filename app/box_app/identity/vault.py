@@ -22,7 +22,8 @@ KEY_SIZE = 32
 
 
 def entries(config: Config) -> list[Secret | Authority]:
-    return [*config.secrets, *([config.authority] if config.authority else [])]
+    own = [secret for secret in config.secrets if secret.shared is None]
+    return [*own, *([config.authority] if config.authority else [])]
 
 
 def ids(configs: Iterable[Config]) -> set[str]:
@@ -35,7 +36,7 @@ class Vault:
         if not key_file.exists():
             durable.write(key_file, os.urandom(KEY_SIZE))
         durable.make_folder(folder)
-        self._sealing = Encrypted(key_file.read_bytes())
+        self.sealing = Encrypted(key_file.read_bytes())
         # Each is read when it is first needed.
         self._sealed: dict[str, bytes | None] = dict.fromkeys(os.listdir(folder))
 
@@ -43,11 +44,11 @@ class Vault:
         """None if this host lacks it."""
         with contextlib.suppress(KeyError, FileNotFoundError, Damaged):
             sealed = self._sealed[entry.id] = self._sealed[entry.id] or (self._folder / entry.id).read_bytes()
-            return self._sealing.open(_label(entry), sealed).decode()
+            return self.sealing.open(_label(entry), sealed).decode()
         return None
 
     async def put(self, entry: Secret | Authority, value: str) -> None:
-        sealed = self._sealing.seal(_label(entry), value.encode())
+        sealed = self.sealing.seal(_label(entry), value.encode())
         await asyncio.to_thread(durable.write, self._folder / entry.id, sealed)
         self._sealed[entry.id] = sealed
 
@@ -69,7 +70,7 @@ class Vault:
 
     def missing(self, config: Config) -> list[str]:
         """The names of the secrets that must be set again."""
-        return [secret.name for secret in config.secrets if self.get(secret) is None]
+        return [secret.name for secret in config.secrets if not (secret.shared or self.get(secret))]
 
     def ids(self) -> set[str]:
         return set(self._sealed)

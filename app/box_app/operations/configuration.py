@@ -83,6 +83,7 @@ class Configurator:
                 # The caller's scope covers both names, so its quotas count the box either way.
                 async with self._quotas.reserving(SYSTEM, name, box.record.resources):
                     await box.apply(changes.Rename(name))
+                self._vms.enforce(box)  # A shared secret may be for the old name alone.
                 box.note("renamed", old=old_name, new=name)
                 self._uploads.request(box)
                 await self.tell_guest(box)

@@ -20,7 +20,7 @@ from box_app.checkpoints.history import History
 from box_app.checkpoints.snapshots import Snapshots
 from box_app.host.image_library import Image, ImageLibrary
 from box_app.host.vm_files import VmFiles
-from box_app.identity import permissions
+from box_app.identity import defaults, permissions
 from box_app.identity.callers import Caller
 from box_app.identity.quotas import Quotas
 from box_app.operations.checkpointing import Checkpointer
@@ -33,7 +33,7 @@ from box_app.replication.bases import Source
 from box_app.replication.uploads import Uploads
 from box_app.runtime import variables
 from box_app.vms.spares import Spare, Spares
-from box_client.errors import DiskFull, Invalid, NoMemory
+from box_client.errors import DiskFull, Invalid, NoMemory, OverQuota
 from box_client.types import BoxSettings, CreateBox, Fork
 from box_hypervisor.driver import Shape
 from box_storage.archive.documents import Config, Network, Service
@@ -41,6 +41,7 @@ from box_storage.volumes.interface import Volumes
 
 MAX_FORKS = 64
 IMAGE_SERVICE = "main"
+NO_ROOM = (NoMemory, DiskFull, OverQuota)
 # A fork is made where its source is. In a fleet it may then be left at rest, to start on another host.
 Starting = Literal["here", "if there is room", "elsewhere"]
 
@@ -112,8 +113,8 @@ class Creator:
             fork = Fork(names=[name], checkpoint=checkpoint_id or None, memory=with_memory)
             return (await self.fork(caller, original, fork, request, warn, starting))[0]
         with self._images.using(request.image or validation.DEFAULT_IMAGE) as image:
-            defaults = validation.default_resources(least_disk=image.min_disk)
-            resources = validation.changed_resources(request, defaults, has_disk=False)
+            usual = validation.default_resources(caller.defaults.disk, least_disk=image.min_disk)
+            resources = validation.changed_resources(request, usual, has_disk=False)
             image.require_fit(resources.disk)
             services = [_service_of(image)] if request.run else []
             base = replace(image.config, services=services, network=permissions.policy_for_a_new_box(caller))
@@ -139,6 +140,7 @@ class Creator:
         if not 0 < len(set(names)) == len(names) <= MAX_FORKS:
             raise Invalid(f"Give between 1 and {MAX_FORKS} names, all different.")
         settings = settings or BoxSettings(add_labels=request.labels, expires=request.expires)
+        settings = defaults.with_expiry(settings, caller.defaults)
         resources = validation.changed_resources(settings, source.record.resources, has_disk=True)
         vouched = await self._vouch(caller, settings, source.network)
         # Refuses bad settings before a checkpoint.
@@ -215,7 +217,7 @@ class Creator:
             try:
                 await fill(box)
                 if starting != "elsewhere":
-                    with contextlib.suppress(*(() if starting == "here" else (NoMemory, DiskFull))):
+                    with contextlib.suppress(*(() if starting == "here" else NO_ROOM)):
                         await self._power.ensure_running(box)
                 if origin.settings.expires is not None:  # From now, since a first start can take minutes.
                     await box.apply(
@@ -347,7 +349,7 @@ def _allowed_config(caller: Caller, request: BoxSettings, base: Config, vouched:
     base = replace(base, network=inherited(caller, base.network))
     config = validation.changed_config(request, base)
     config = replace(config, network=tied(config.network, base.network, vouched))
-    permissions.require_to_set_policy(caller, config.network, base.network)
+    permissions.require_to_choose_policy(caller, config.network, base.network)
     permissions.require_to_publish(caller, config, base)
     if isinstance(request, NewSandbox):
         config = replace(config, e2b=request.e2b, all_ports_public=request.all_ports_public)

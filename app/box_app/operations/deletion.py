@@ -74,7 +74,7 @@ class Deleter:
         await box.apply(deletion(purge, disk_changed=not is_saved))
         has_only_moved = box.is_leased and box.is_lost  # Its trail goes on, and may come back here.
         if not has_only_moved:
-            box.note("deleted", why=why)
+            box.note("deleted", why=why, purged=purge or None)
         await self.finish(box, may_linger=may_linger)
         log.info("cleared away" if has_only_moved else "deleted", box=box.name)
 

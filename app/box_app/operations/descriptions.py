@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from box_app.boxes import policies
 from box_app.boxes.box import Box
-from box_app.checkpoints.points import Points
+from box_app.checkpoints.lags import Lags
 from box_app.host.usage import Usage
 from box_app.power import activity, alarms
 from box_app.vms import outcomes
@@ -57,13 +57,13 @@ def describe(box: Box) -> BoxInfo:
     )
 
 
-async def inspect(box: Box, usage: Usage, points: Points) -> BoxInfo:
+async def inspect(box: Box, usage: Usage, lags: Lags) -> BoxInfo:
     """With its size, and a fresh look at what it is doing."""
     if box.is_ready:
         looks = [box.spawn("look", look(box)) for look in (activity.look, alarms.refresh)]
         await asyncio.wait(looks, timeout=LOOK_DEADLINE)
     size = await usage.size_on_host(box)
-    return replace(describe(box), size_on_host=size, behind_seconds=await points.behind(box))
+    return replace(describe(box), size_on_host=size, behind_seconds=await lags.of(box))
 
 
 async def samples(box: Box) -> list[Sample]:

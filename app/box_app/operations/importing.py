@@ -35,7 +35,9 @@ from box_storage.volumes.interface import DOWNLOADS, Volumes
 MAX_AT_ONCE = 4
 # So many bytes are written between two looks at the room that is left.
 BETWEEN_LOOKS = JOINING_MARGIN // 2
-NO_ROOM_TO_START = "The host had no room to start it. It starts when it is next used."
+NO_ROOM_TO_START = (
+    "There was no room to start it, on the host or in your quota. It starts when it is next used."
+)
 
 
 class Plan(NamedTuple):

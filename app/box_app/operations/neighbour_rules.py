@@ -31,7 +31,7 @@ class NeighbourRules:
         self, caller: Caller, source: str, rules: Iterable[str], present: Network | None = None
     ) -> list[Vouched]:
         """For those of the rules that name a box, and that the `present` policy lacks."""
-        vouched, token = [], self._tokens.with_digest(caller.id or "")
+        vouched, token = [], self._tokens.with_id(caller.id)
         # The admin token is replaced by removing its file, and lost with its host. That must void nothing.
         credential = None if token and is_admin(token.name) else caller.id
         for rule in rules:

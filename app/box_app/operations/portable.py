@@ -85,6 +85,6 @@ def _narrowed(wanted: Network, usual: Network) -> tuple[Network, str | None]:
     ]
     rest = replace(wanted, allow=[rule for rule in wanted.allow if rule not in wider])
     if not policies.is_within(rest, usual):
-        return policies.without_neighbours(usual), "It has the network policy of the box that imported it."
+        return policies.without_neighbours(usual), "It has the network policy that your new boxes get."
     notice = f"These network rules go beyond a new box's, and were left out: {', '.join(wider)}."
     return rest, notice if wider else None

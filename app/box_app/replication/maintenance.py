@@ -34,6 +34,7 @@ class Maintenance:
         progress: Progress,
     ) -> None:
         self._registry = registry
+        self._trail = registry.service_trail
         self._archives = archives
         self._publisher = publisher
         self._uploads = uploads
@@ -57,6 +58,7 @@ class Maintenance:
                     raise Busy(str(error)) from None
         self._uploads.request_images()
         log.info("pruned", objects=freed.objects, bytes=freed.size)
+        await self._trail.record("pruned", boxes=freed.boxes, objects=freed.objects, size=freed.size)
         versioning = await versioning_of(archive.bucket)
         return Pruned(freed.boxes, freed.objects, freed.size, versioning.notice if versioning else None)
 
@@ -72,8 +74,18 @@ class Maintenance:
         }
         for box_id, owner in doomed.items():
             await pruning.purge(archive, box_id, owner)
-        return await self._registry.trails.purge(name) or bool(doomed)
+        if found := await self._registry.trails.purge(name) or bool(doomed):
+            await self._trail.record("deleted", box=name, purged=True)
+        return found
 
     async def verify(self, *, read_data: bool, adopt: bool = False) -> Verified:
         async with self._turn:
-            return await self._verifier.verify(read_data=read_data, adopt=adopt)
+            done = await self._verifier.verify(read_data=read_data, adopt=adopt)
+        await self._trail.record(
+            "verified",
+            checkpoints=done.checkpoints,
+            mended=len(done.mended),
+            damaged=len(done.damaged),
+            adopted=adopt or None,
+        )
+        return done

@@ -1,4 +1,4 @@
-"""Keeps boxes' audit trails in the bucket. Only in an encrypted one, since they hold every command line."""
+"""Keeps audit trails in the bucket. Only in an encrypted one, since they hold every command line."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,7 @@ from box_client.types import Problem
 from box_storage import durable
 from box_storage.archive import disks, trails
 from box_storage.archive.archive import Archive
+from box_storage.archive.documents import Owner
 from box_storage.errors import Damaged
 
 # In a trail's folder: for a bucket's id, the newest event of each lane that it has.
@@ -30,7 +31,7 @@ def is_stored(archive: Archive, trail: Trail) -> bool:
 
 
 async def store(archive: Archive, host_id: str, box_id: str, trail: Trail, *, whole: bool = False) -> None:
-    """Unless `whole`, only the lanes that have grown."""
+    """Unless `whole`, only the lanes that have grown. The service's trail goes by its host's id."""
     if not archive.is_encrypted or (is_stored(archive, trail) and not whole):
         return
     reached, receipt = (archive.id, trail.last_id), trail.folder / RECEIPT
@@ -40,7 +41,7 @@ async def store(archive: Archive, host_id: str, box_id: str, trail: Trail, *, wh
             log.warning("trail damaged", box=box_id, cause=problem.message)
     known = {} if whole or known is None else known
     if grown := await trail.export(known):
-        if (owner := await archive.owner(box_id)) is None or owner.host.id != host_id or owner.purged:
+        if box_id != host_id and not _is_of(host_id, await archive.owner(box_id)):
             return
         await disks.each(grown, lambda lane: trails.put(archive, box_id, lane, grown[lane].lines))
         known |= {lane: each.last_id for lane, each in grown.items()}
@@ -67,6 +68,10 @@ async def fetch(archive: Archive, box_id: str, name: str, trail: Trail) -> list[
 def forget_receipt(trail: Trail) -> None:
     """For a box that has been another host's since."""
     (trail.folder / RECEIPT).unlink(missing_ok=True)
+
+
+def _is_of(host_id: str, owner: Owner | None) -> bool:
+    return owner is not None and owner.host.id == host_id and not owner.purged
 
 
 def _read_receipt(path: Path, bucket_id: str) -> dict[str, int] | None:

@@ -133,6 +133,12 @@ class Uploads:
         if noted:
             self._queue.request("trails", partial(self._publisher.publish_noted, noted))
 
+    def request_service_trail(self) -> None:
+        async def publish() -> None:
+            await self._credentials.publish_trail(await self._archives.current())
+
+        self._queue.request("the service's trail", publish)
+
     def request_images(self) -> None:
         self._queue.request("images", self._images.publish)
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from box_app.base.spools import Spool, Spools
 from box_app.boxes.box import Box
-from box_app.runtime.commands import RUNNING, Command, located, new_session, specify, started
+from box_app.runtime.commands import RUNNING, Command, located, new_session, specify, start_detached, started
 from box_app.runtime.guests import Guests
 from box_app.vms import audit_details
 from box_client.errors import Invalid
@@ -65,7 +65,7 @@ async def _run_detached(guests: Guests, box: Box, spec: Exec, outcome: Outcome) 
     async with guests.use(box, RUNNING) as guest:
         spec = await located(guest, spec)
         began = time.monotonic()
-        outcome.result.pid, outcome.result.session = await guest.start_detached(spec), session.id
+        outcome.result.pid, outcome.result.session = await start_detached(box, guest, spec), session.id
         if not isinstance(spec.command, str):
             return
         # A box that was slow to start the shell will be as slow to run it.

@@ -4,14 +4,16 @@ import contextlib
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 
 from msgspec.structs import replace
 
+from box_app.audit.actor import acting_as, current_actor
 from box_app.boxes import validation
 from box_app.boxes.box import Box
 from box_app.runtime.entries import expand_home
 from box_app.runtime.guests import Guests
-from box_app.vms import audit_details
+from box_app.vms import audit_details, outcomes
 from box_client.errors import BoxError
 from box_client.types import ExecRequest, ExecStart, StartSession
 from box_client.units import format_size
@@ -19,7 +21,6 @@ from box_hypervisor.guest import Channel, Chunk, Guest
 from box_hypervisor.guest_messages import Exec, Exit, Session, Terminal
 
 MAX_TEXT = 1000
-TIMED_OUT = 124
 RUNNING = "a command is running"
 
 Messenger = Callable[[str], Awaitable[None]]
@@ -48,7 +49,14 @@ def new_session(linger: float | None = None) -> Session:
 
 
 def exit_code(ending: Exit) -> int:
-    return TIMED_OUT if ending.timed_out else ending.code
+    return outcomes.exit_code(ending)
+
+
+async def start_detached(box: Box, guest: Guest, spec: Exec) -> int:
+    """A session. Returns its process id."""
+    pid = await guest.start_detached(spec)
+    outcomes.expect_session(box, spec.session)
+    return pid
 
 
 class Command:
@@ -64,6 +72,7 @@ class Command:
         text: str = "",
         created_at: float | None = None,
         on_stuck: Messenger | None = None,
+        on_end: Callable[[Exit], None] | None = None,
     ) -> None:
         """With `on_stuck`, the box may sleep under it. That hears why, if input fails to wake the box."""
         # Its session's id, if it is one.
@@ -75,6 +84,7 @@ class Command:
         self.created_at = time.time() if created_at is None else created_at
         self.exit = Exit(255)
         self._on_stuck = on_stuck
+        self._on_end = on_end or partial(outcomes.note_end_of_session, box, label)
         self._guests = guests
         self._box = box
         self._guest = guest
@@ -83,13 +93,14 @@ class Command:
 
     @property
     def exit_code(self) -> int:
-        return exit_code(self.exit)
+        return outcomes.exit_code(self.exit)
 
     async def output(self) -> AsyncIterator[Chunk]:
         """Ends when the command does, with `exit` set."""
         while chunk := await self._channel.read():
             yield chunk
         self.exit = await self._channel.receive(Exit)
+        self._on_end(self.exit)
         if self.exit.out_of_memory:
             record = self._box.record
             memory = (record.machine or record).memory
@@ -135,10 +146,21 @@ async def started(
 
     With `on_stuck`, only its input keeps the box awake.
     """
+    starter, is_noted = current_actor(), spec.session is not None
+
+    def note_end(ending: Exit | None) -> None:
+        nonlocal is_noted
+        if not is_noted:
+            is_noted = True
+            with acting_as(starter):
+                outcomes.note_end(box, spec, ending)
+
     audit_details.command(box, spec)
-    async with contextlib.AsyncExitStack() as keeping_awake:
+    async with contextlib.AsyncExitStack() as running, contextlib.AsyncExitStack() as keeping_awake:
+        running.callback(note_end, None)
         guest = await keeping_awake.enter_async_context(guests.use(box, RUNNING))
         channel, process = await guest.exec(await located(guest, spec))
+        outcomes.expect_session(box, spec.session)
         with contextlib.closing(channel):
             label = spec.session.id if spec.session else str(process.pid)
             words = spec.command if isinstance(spec.command, list) else [spec.command or ""]
@@ -146,7 +168,9 @@ async def started(
             if on_stuck:
                 await keeping_awake.aclose()
             yield Command(
-                guests, box, guest, channel, label, process.pid, spec.terminal, text, on_stuck=on_stuck
+                *(guests, box, guest, channel, label, process.pid, spec.terminal, text),
+                on_stuck=on_stuck,
+                on_end=None if spec.session else note_end,
             )
 
 

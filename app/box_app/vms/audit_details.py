@@ -18,8 +18,16 @@ def as_text(command: str | list[str] | None) -> str | None:
     return shlex.join(command) if isinstance(command, list) else command
 
 
+def text_of(spec: Exec) -> str:
+    return as_text(spec.command) or "(a login shell)"
+
+
+def is_sftp(spec: Exec) -> bool:
+    return spec.command in (SFTP_SERVER, READ_ONLY_SFTP_SERVER)
+
+
 def command(box: Box, spec: Exec, why: str | None = None) -> None:
-    if spec.command in (SFTP_SERVER, READ_ONLY_SFTP_SERVER):
+    if is_sftp(spec):
         return box.note("transfer", action="sftp")
     box.note(
         "command",
@@ -28,7 +36,7 @@ def command(box: Box, spec: Exec, why: str | None = None) -> None:
         tty=spec.terminal is not None or None,
         session=spec.session and spec.session.id,
         why=why,
-        command=as_text(spec.command) or "(a login shell)",
+        command=text_of(spec),
         env=[name for name in spec.env if name not in USUAL_VARIABLES] or None,
     )
 

@@ -1,4 +1,4 @@
-"""Records how the commands of timed wakes and hooks end, since no client waits for them."""
+"""Records how commands end. No client need be there when a session does, so the guest is asked."""
 
 import contextlib
 import re
@@ -8,15 +8,18 @@ from msgspec.structs import replace
 from box_app.audit.actor import SERVICE, acting_as
 from box_app.boxes import changes
 from box_app.boxes.box import Box
+from box_app.vms import audit_details
 from box_client.errors import Displaced, TooLarge
 from box_hypervisor.errors import GuestRefused
 from box_hypervisor.guest import Guest
-from box_hypervisor.guest_messages import Exit
+from box_hypervisor.guest_messages import Exec, Exit, Session
 from box_storage.archive.documents import Config
 
 TIMED_WAKE, AFTER_WAKE, BEFORE_SLEEP = "timed wake", "after-wake hook", "before-sleep hook"
 SESSION_ID = re.compile(r"wake-(?P<wake>[0-9a-f]+)-\d+-\d+|after-wake-[0-9a-f]+")
 EARLIER_FAILURE = re.compile(rf"At [\d: -]+ UTC (the {TIMED_WAKE} \w+|its {AFTER_WAKE}) failed\..*")
+HUNG_UP = "The command was hung up before its end, or could not start."
+TIMED_OUT = 124
 FIRST_LOOK = 1
 MAX_CAUSE = 200
 EVENTS_SEARCHED = 5000
@@ -32,16 +35,41 @@ async def collect(box: Box, guest: Guest) -> None:
     if box.awaited_sessions.is_complete and not box.awaited_sessions.ids:
         return
     awaited = set(box.awaited_sessions.ids)  # One that starts from here on may be missing from the answer.
-    endings = {each.id: each.exit for each in await guest.sessions() if SESSION_ID.fullmatch(each.id)}
+    endings = {each.id: each.exit for each in await guest.sessions()}
     if not box.awaited_sessions.is_complete:
         earlier = endings.keys() & await _unfinished_in_trail(box) if endings else set()
         awaited |= earlier
         box.awaited_sessions.ids |= earlier
         box.awaited_sessions.is_complete = True
     for session in sorted(awaited):
-        if session not in endings or endings[session]:
+        if session in endings and endings[session] is None:
+            continue
+        if SESSION_ID.fullmatch(session):
             await _record(box, session, ending := endings.get(session), _failure(ending))
             box.awaited_sessions.ids.discard(session)
+        else:
+            with acting_as(SERVICE):
+                note_end_of_session(box, session, endings.get(session))
+
+
+def expect_session(box: Box, session: Session | None) -> None:
+    """For one that a caller has started. Nothing hangs on its end, so that can wait for the next look."""
+    if session:
+        box.awaited_sessions.ids.add(session.id)
+
+
+def note_end_of_session(box: Box, session: str, ending: Exit | None) -> None:
+    """Once, whoever sees it first."""
+    if session in box.awaited_sessions.ids and not SESSION_ID.fullmatch(session):
+        box.awaited_sessions.ids.discard(session)
+        box.note("exited", session=session, **(_details(ending) if ending else {"error": _failure(None)}))
+
+
+def note_end(box: Box, spec: Exec, ending: Exit | None) -> None:
+    """Of a command that is no session. With no ending, it was cut off."""
+    if not audit_details.is_sftp(spec):
+        details = _details(ending) if ending else {"error": HUNG_UP}
+        box.note("exited", **details, command=audit_details.text_of(spec)[:MAX_CAUSE])
 
 
 async def record_refusal(box: Box, session: str, refusal: GuestRefused) -> None:
@@ -80,6 +108,15 @@ async def _record(box: Box, session: str, ending: Exit | None, failure: str | No
     why = TIMED_WAKE if wake_id else AFTER_WAKE
     with acting_as(SERVICE):
         box.note("exited", why=why, session=session, exit_code=ending and ending.code, error=failure)
+
+
+def exit_code(ending: Exit) -> int:
+    return TIMED_OUT if ending.timed_out else ending.code
+
+
+def _details(ending: Exit) -> dict[str, object]:
+    is_killed = ending.timed_out or ending.out_of_memory
+    return {"exit_code": exit_code(ending), "error": _failure(ending) if is_killed else None}
 
 
 def _failure(ending: Exit | None) -> str | None:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from box_app.boxes import policies
 from box_app.catalog.records import BoxRecord
 from box_app.host.mirrors import HostMirrors
+from box_app.identity.shared_secrets import SharedSecrets
 from box_app.identity.vault import Vault
 from box_hypervisor.guest_messages import Provision, Service, Setup
 from box_hypervisor.network import swapping
@@ -21,14 +22,15 @@ from box_hypervisor.network.policy import as_seen_from_guest
 from box_hypervisor.network.proxies import Proxies
 from box_hypervisor.network.terms import Terms
 from box_images import mirrors
-from box_storage.archive.documents import Config
+from box_storage.archive.documents import Secret
 
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 IMAGES_WITH_YARN = ("base", "code-interpreter")
 
 
 class Provisioner:
-    def __init__(self, vault: Vault, host_mirrors: HostMirrors) -> None:
+    def __init__(self, vault: Vault, shared: SharedSecrets, host_mirrors: HostMirrors) -> None:
+        self._shared = shared
         self._vault = vault
         self._proxies = Proxies(urllib.request.getproxies_environment())
         self._mirrors = host_mirrors
@@ -39,7 +41,7 @@ class Provisioner:
     def terms(self, record: BoxRecord) -> Terms:
         """Once it is `ready`. It waits for nothing, so that no change to the box can be missed meanwhile."""
         policy = policies.compiled(record.config.network, self._mirrors.urls())
-        return Terms(policy, self._proxies, self._swapper(record.config), self._mirrors)
+        return Terms(policy, self._proxies, self._swapper(record), self._mirrors)
 
     async def provision(self, record: BoxRecord) -> Provision:
         found = await self._mirrors.found()
@@ -78,20 +80,20 @@ class Provisioner:
             setup, digest=f"{record.name} {hashlib.sha256(msgspec.json.encode(setup)).hexdigest()}"
         )
 
-    def _swapper(self, config: Config) -> swapping.Swapper | None:
+    def _swapper(self, record: BoxRecord) -> swapping.Swapper | None:
+        config = record.config
         key = config.authority and self._vault.get(config.authority)
         if not (config.secrets and config.authority and key):
             return None
-        bindings = [
-            swapping.Binding(
-                secret.name,
-                [swapping.host_rule(host) for host in secret.hosts],
-                secret.header,
-                value.encode() if (value := self._vault.get(secret)) else None,
-            )
-            for secret in config.secrets
-        ]
+        bindings = [self._binding(secret, record.name) for secret in config.secrets]
         return swapping.Swapper(bindings, config.authority.certificate, key, self._client_context)
+
+    def _binding(self, secret: Secret, box_name: str) -> swapping.Binding:
+        """A shared value goes only where the shared secret says, whatever the box's settings do."""
+        shared = self._shared.behind(secret, box_name)
+        source, value = (shared, shared.value) if shared else (secret, self._vault.get(secret))
+        hosts = [swapping.host_rule(host) for host in source.hosts]
+        return swapping.Binding(secret.name, hosts, source.header, value.encode() if value else None)
 
     @functools.cached_property
     def _client_context(self) -> ssl.SSLContext:

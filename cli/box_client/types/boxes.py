@@ -51,7 +51,7 @@ class BoxSettings(Request, kw_only=True):
 
 class CreateBox(BoxSettings, kw_only=True):
     name: str
-    network: Annotated[NetworkPolicy, Meta(description="Open, or that of `from`, if left out")] | None = None
+    network: Annotated[NetworkPolicy, Meta(description="The default, or that of `from`")] | None = None
     image: str | None = None
     source: Annotated[str, Meta(description="`BOX` or `BOX@CHECKPOINT` to copy")] | None = field(
         default=None, name="from"
@@ -96,8 +96,7 @@ class BoxInfo(Struct):
     workdir: Annotated[str, Meta(description="Its image's WORKDIR, if that had one")] | None = None
     fetched: Annotated[float, Meta(description="How much of its disk is on the host, from 0 to 1")] = 1
     behind_seconds: (
-        Annotated[float, Meta(description="The age of its oldest write that the bucket lacks; not in lists")]
-        | None
+        Annotated[float, Meta(description="The age of its oldest write that the bucket lacks, or 0")] | None
     ) = None
     host: Annotated[str, Meta(description="The name of the host that it is on")] = ""
     expires_at: Annotated[datetime, Meta(description="When it will be deleted")] | None = None

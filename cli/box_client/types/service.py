@@ -1,5 +1,6 @@
 """The API's requests and answers about the service and its bucket."""
 
+from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
@@ -24,6 +25,29 @@ class Recovered(Struct):
     problems: list[Problem]
     images: list[str] = []
     notes: Annotated[list[str], Meta(description="What was not to be had, or was left in the bucket")] = []
+
+
+class StoredBox(Struct):
+    """A box as the bucket has it."""
+
+    name: str
+    id: str
+    host: Annotated[str, Meta(description="The name of the host that has it, or had it last")]
+    state: Annotated[
+        Literal["owned", "released", "deleted"], Meta(description="Any host may recover a released box")
+    ]
+    image: str
+    labels: list[str]
+    checkpoints: int
+    last_checkpoint_at: Annotated[datetime, Meta(description="Of the newest state that is stored")] | None
+    deleted_at: Annotated[datetime, Meta(description="Null until the bucket knows of it")] | None
+    kept_until: Annotated[datetime, Meta(description="After this, a prune erases a deleted box")] | None
+
+
+class BucketContents(Struct):
+    boxes: list[StoredBox]
+    images: list[str]
+    problems: Annotated[list[Problem], Meta(description="What could not be read")]
 
 
 class Verify(Request):
@@ -68,3 +92,5 @@ class Status(Struct):
     host: Annotated[str, Meta(description="The name of the host that answers")] = ""
     fleet: FleetStatus | None = None
     e2b_url: Annotated[str, Meta(description="For both E2B_API_URL and E2B_SANDBOX_URL")] = ""
+    boxes_behind: Annotated[int, Meta(description="This host's that have writes which the bucket lacks")] = 0
+    behind_seconds: Annotated[float, Meta(description="The age of the oldest of those writes")] = 0

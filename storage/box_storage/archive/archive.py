@@ -7,8 +7,9 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from box_storage.archive import documents, markers
+from box_storage.archive.access import Access
 from box_storage.archive.blobs import CHUNK_SIZE, CHUNKS_PER_PACK, Blobs
-from box_storage.archive.documents import Access, D, Document, Images, Manifest, Marker, Owner, Pins
+from box_storage.archive.documents import D, Document, Images, Manifest, Marker, Owner, Pins
 from box_storage.archive.encryption import Encrypted, Sealing
 from box_storage.archive.markers import MARKER_KEY, IdentifiedBucket
 from box_storage.buckets.conditions import honours_conditions

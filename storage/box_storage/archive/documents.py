@@ -22,7 +22,6 @@ Port = Annotated[int, Meta(gt=0, le=65535)]
 Moment = Annotated[datetime, Meta(tz=True)]
 # Who asked for a checkpoint: a user, a timer or a sleep, or the restore that it undoes.
 Kind = Literal["manual", "automatic", "undo"]
-Role = Literal["read", "use", "manage", "admin"]
 # How the id of a recovery point begins. That is a hidden checkpoint, which the next one replaces.
 POINT = "point-"
 VmFile = Literal["ram", "devices", "kernel", "initramfs", "tools"]
@@ -90,7 +89,7 @@ class Network(Struct, frozen=True):
     neighbours: list[Neighbour] = []
 
 
-class Secret(Struct, frozen=True):
+class Secret(Struct, frozen=True, omit_defaults=True):  # Its JSON is what its value is encrypted under.
     """Where a secret may go. Its value is kept apart, under its id."""
 
     id: Id
@@ -98,6 +97,8 @@ class Secret(Struct, frozen=True):
     hosts: list[str]
     header: str | None  # None for the URL.
     set_at: Moment
+    # The name of the shared secret that it stands for. It then has that one's id, and no value of its own.
+    shared: str | None = None
 
 
 class Authority(Struct, frozen=True):
@@ -345,44 +346,6 @@ class Owner(Document, frozen=True, kw_only=True):
         ]
         if any(moment and not 1 < moment.year < 9999 for moment in moments):  # Sums with it would overflow.
             raise ValueError("a time is out of range")
-
-
-class Scope(Struct, frozen=True):
-    """What a token or an SSH key may do."""
-
-    role: Role = "admin"
-    boxes: list[str] | None = None
-    expires_at: Moment | None = None
-    # For all the boxes that it covers, together.
-    max_boxes: int | None = None
-    max_memory: int | None = None
-    max_disk: int | None = None
-    # The digest of the token that made it, without which it is void. None for the admin token's.
-    parent: str | None = None
-    # The id of the box that holds it.
-    granted_to: str | None = None
-
-
-class Key(Struct, frozen=True):
-    line: str
-    added_at: Moment
-    scope: Scope
-
-
-class Token(Struct, frozen=True):
-    name: str
-    digest: str
-    created_at: Moment
-    scope: Scope
-
-
-class Access(Document, frozen=True):
-    """Who may use a host. Its secrets are stored only in an encrypted bucket."""
-
-    written_at: Moment
-    keys: list[Key]
-    tokens: list[Token] = []
-    ssh_host_key: str | None = None
 
 
 class StoredImage(Struct, frozen=True):

@@ -3,10 +3,12 @@
 from box_app.catalog.catalog import Catalog
 from box_app.fleet.tables.database import Database
 from box_app.fleet.tables.directory import Directory
+from box_app.fleet.tables.events import EventTable
 from box_app.fleet.tables.handovers import Handovers
 from box_app.fleet.tables.hosts import HostTable
 from box_app.fleet.tables.replica import Replica
 from box_app.fleet.tables.sealing import Sealing
+from box_app.fleet.tables.uses import Uses
 
 
 class Tables:
@@ -16,4 +18,6 @@ class Tables:
         self.hosts = HostTable(database)
         self.directory = Directory(database, sealing)
         self.handovers = Handovers(database)
+        self.events = EventTable(database, sealing)
+        self.uses = Uses(database)
         self.replica = Replica(database, sealing, catalog)

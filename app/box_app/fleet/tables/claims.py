@@ -7,7 +7,7 @@ from box_app.fleet.tables.database import CHECKING_QUOTAS, Connection
 from box_app.fleet.tables.directory import bounds
 from box_app.identity.quotas import Claim, require_within
 from box_client.errors import NameTaken
-from box_storage.archive.documents import Scope
+from box_storage.archive.access import Scope
 
 
 async def add(

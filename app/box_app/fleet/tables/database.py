@@ -28,7 +28,7 @@ MOST_CONNECTIONS, IDLE_CONNECTION_LIFETIME = 4, 30
 # A host that is paused in a transaction must not keep its locks.
 SESSION = {"search_path": "box", "application_name": "box", "idle_in_transaction_session_timeout": "4s"}
 # The keys of advisory locks.
-MIGRATING, CHECKING_QUOTAS = 0x626F7801, 0x626F7802
+MIGRATING, CHECKING_QUOTAS, ADDING_EVENTS = 0x626F7801, 0x626F7802, 0x626F7803
 # PostgreSQL's clock, in microseconds.
 NOW = "(extract(epoch FROM clock_timestamp()) * 1e6)::bigint"
 FAILURES = (OSError, DBAPIError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)

@@ -31,6 +31,10 @@ class Listed(Struct, frozen=True):
     # Whether it is at rest, and its disk is the same as its checkpoint.
     is_saved: bool = False
     e2b: Sandbox | SandboxSnapshot | None = None
+    # A new number of them waits for a restart.
+    running_cpus: int | None = None
+    # When the oldest write was made that the bucket lacks.
+    behind_since: datetime | None = None
 
 
 class Row(NamedTuple):
@@ -143,6 +147,33 @@ class Directory:
                 *bounds(wanted),
             )
         return dict(map(tuple, rows))
+
+    async def sizes(self, connection: Connection, wanted: Sequence[Span]) -> tuple[int, ...]:
+        """How many boxes there are, and their memory and disk."""
+        row = await connection.fetchrow(
+            """
+            SELECT count(*), coalesce(sum(memory), 0), coalesce(sum(disk), 0)
+            FROM unnest($1::text[], $2::text[]) AS span (low, high) JOIN boxes ON name >= low AND name < high
+            """,
+            *bounds(wanted),
+        )
+        return tuple(map(int, row))
+
+    async def running(
+        self, connection: Connection, wanted: Sequence[Span], but_on: str = ""
+    ) -> dict[str, int]:
+        """The CPUs of the running boxes, by name."""
+        rows = await connection.fetch(
+            """
+            SELECT boxes.id, summary FROM unnest($1::text[], $2::text[]) AS span (low, high)
+            JOIN boxes ON name >= low AND name < high JOIN hosts ON hosts.id = host
+            WHERE boxes.state = 'running' AND NOT is_down AND host <> $3
+            """,
+            *bounds(wanted),
+            but_on,
+        )
+        found = (self._sealing.open(f"box {box_id}", sealed, Listed) for box_id, sealed in rows)
+        return {each.info.name: each.running_cpus or each.info.cpus for each in found}
 
     async def on_host(self, host_id: str, *, only_awaited: bool = False) -> list[Place]:
         """A box is awaited if it is listed on that host, which is not known to have it."""

@@ -18,7 +18,7 @@ from box_client.errors import Busy, DatabaseDown
 from box_storage.single_flight import NextFlight
 
 T = TypeVar("T")
-Kind = Literal["token", "key", "login", "code", "image", "host", "holder", "fact"]
+Kind = Literal["token", "key", "login", "code", "image", "host", "holder", "secret", "fact"]
 # None removes an entry.
 Changes = Mapping[tuple[Kind, str], object | None]
 
@@ -100,6 +100,15 @@ class Replica:
         """`check` is given those of the entries that are there already, and may refuse by raising."""
         async with self._database.transaction() as connection:
             await self.write(connection, changes, check)
+        await self.refresh()
+
+    async def swap(self, kind: Kind, key: str, before: object | None, after: object) -> None:
+        """Only if the entry is still as it was, so that no host undoes another's change or revocation."""
+        async with self._database.transaction() as connection:
+            await self._put_back(connection)
+            if (await self.read(connection)).get(kind, key, type(after)) != before:
+                raise Busy(f"{key} has just been changed through another host. Try again.")
+            await self.write(connection, {(kind, key): after})
         await self.refresh()
 
     async def write(

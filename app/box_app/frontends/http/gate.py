@@ -51,6 +51,8 @@ class Gate:
             if caller is None and await self._access.catch_up():
                 caller, if_shut_out = self._identify(scope)
             if caller is None:
+                if any(headers.bearer_tokens(scope["headers"])):
+                    self._access.note_failed_login(address_of(scope), "the API")
                 raise Unauthorized(if_shut_out)
         except BoxError as error:
             return await refuse(scope, send, error)

@@ -39,7 +39,7 @@ async def refuse(scope: Any, send: Any, error: BoxError) -> None:
 
 def reported(error: BoxError) -> ErrorBody:
     """What the client is told. Counts it too."""
-    metrics.errors.labels(error.code).inc()
+    metrics.count_error(error)
     return ErrorBody(error.code, str(error))
 
 

@@ -2,6 +2,7 @@
 
 from box_app.frontends.rest import (
     boxes,
+    bucket,
     checkpoints,
     credentials,
     diffs,
@@ -25,6 +26,7 @@ SUBJECTS = (
     host,
     credentials,
     boxes,
+    bucket,
     checkpoints,
     diffs,
     exports,

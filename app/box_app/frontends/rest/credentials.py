@@ -1,6 +1,6 @@
 """Routes for tokens and SSH keys. Each caller sees its own and those that it has made; an operator, all."""
 
-from litestar import delete, get, post
+from litestar import delete, get, patch, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
 from box_app.facade.credentials import CredentialCalls
@@ -40,10 +40,24 @@ async def create_token(
     return await facade.credentials.create_token(caller, data)
 
 
+@patch("/v1/tokens/{id:str}", needs=CredentialCalls.edit_token)
+async def edit_token(
+    facade: FacadeDep, caller: CallerDep, id: FromPath[str], data: JSONBody[types.EditToken]
+) -> types.TokenInfo:
+    """The tokens and keys that stem from it follow. Only the connections that it no longer allows end."""
+    return await facade.credentials.edit_token(caller, id, data)
+
+
+@post("/v1/tokens/{id:str}/rotate", status_code=200, needs=CredentialCalls.rotate_token)
+async def rotate_token(facade: FacadeDep, caller: CallerDep, id: FromPath[str]) -> types.NewToken:
+    """Gives it a new text, which is shown only this once. The tokens and keys that stem from it stay."""
+    return await facade.credentials.rotate_token(caller, id)
+
+
 @delete("/v1/tokens/{id:str}", needs=CredentialCalls.revoke_token)
 async def revoke_token(facade: FacadeDep, caller: CallerDep, id: FromPath[str]) -> None:
     """Also revokes the tokens and keys that stem from it, and ends their connections."""
     await facade.credentials.revoke_token(caller, id)
 
 
-ROUTES = [list_keys, add_keys, remove_key, list_tokens, create_token, revoke_token]
+ROUTES = [list_keys, add_keys, remove_key, list_tokens, create_token, edit_token, rotate_token, revoke_token]

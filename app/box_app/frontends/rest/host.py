@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from litestar import Request, get, post, put
-from litestar.params import FromQuery, JSONBody
+from litestar import Request, get
+from litestar.params import FromQuery
 from msgspec.structs import replace
 
 from box_app.base import metrics
 from box_app.facade.boxes import BoxCalls
-from box_app.facade.bucket import BucketCalls
 from box_app.facade.host import HostCalls
+from box_app.facade.metrics import MetricCalls
 from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_client import types
 
@@ -31,10 +31,10 @@ async def status(facade: FacadeDep, caller: CallerDep, request: Request[Any, Any
     return replace(found, e2b_url=f"{'https' if is_secure else 'http'}://{host}" if host else found.url)
 
 
-@get("/metrics", media_type=metrics.MEDIA_TYPE, needs=HostCalls.metrics)
+@get("/metrics", media_type=metrics.MEDIA_TYPE, needs=MetricCalls.scrape)
 async def scrape(facade: FacadeDep, caller: CallerDep) -> bytes:
     """For Prometheus."""
-    return await facade.host.metrics(caller)
+    return await facade.metrics.scrape(caller)
 
 
 @get("/v1/progress", needs=HostCalls.progress)
@@ -55,32 +55,10 @@ async def usage(
     return await facade.boxes.usage(caller, prefix, after, limit)
 
 
-@post("/v1/recover", status_code=200, needs=BucketCalls.recover)
-async def recover(
-    facade: FacadeDep, caller: CallerDep, data: JSONBody[types.Recover | None] = None
-) -> types.Recovered:
-    """Brings boxes back from the bucket, and lists whatever it could not."""
-    return await facade.bucket.recover(caller, data or types.Recover())
+@get("/v1/defaults", needs=BoxCalls.defaults)
+async def defaults(facade: FacadeDep, caller: CallerDep) -> types.BoxDefaults:
+    """What a new box of the caller's gets, where the request says nothing."""
+    return await facade.boxes.defaults(caller)
 
 
-@post("/v1/verify", status_code=200, needs=BucketCalls.verify)
-async def verify(
-    facade: FacadeDep, caller: CallerDep, data: JSONBody[types.Verify | None] = None
-) -> types.Verified:
-    """Checks every checkpoint in the bucket, and stores again what this host can."""
-    return await facade.bucket.verify(caller, data or types.Verify())
-
-
-@post("/v1/prune", status_code=200, needs=BucketCalls.prune)
-async def prune(facade: FacadeDep, caller: CallerDep) -> types.Pruned:
-    """Deletes from the bucket what no checkpoint needs."""
-    return await facade.bucket.prune(caller)
-
-
-@put("/v1/passphrase", status_code=204, needs=BucketCalls.change_passphrase)
-async def change_passphrase(facade: FacadeDep, caller: CallerDep, data: JSONBody[types.Passphrase]) -> None:
-    """Changes the bucket's passphrase, and stores nothing again. Every host needs it at its next start."""
-    await facade.bucket.change_passphrase(caller, data.passphrase)
-
-
-ROUTES = [health, status, scrape, progress, usage, recover, verify, prune, change_passphrase]
+ROUTES = [health, status, scrape, progress, usage, defaults]

@@ -6,7 +6,15 @@ from litestar.params import FromPath, JSONBody
 from box_app.facade.network import NetworkCalls
 from box_app.frontends.http.dependencies import CallerDep, FacadeDep
 from box_app.frontends.rest.boxes import BOX
-from box_client.types import ChangeRules, NetworkPolicy, Refusal, SecretInfo, SetSecret
+from box_client.types import (
+    ChangeRules,
+    NetworkPolicy,
+    Refusal,
+    SecretInfo,
+    SetSecret,
+    SharedSecretInfo,
+    ShareSecret,
+)
 
 
 @get(f"{BOX}/network", needs=NetworkCalls.policy)
@@ -61,4 +69,34 @@ async def remove_secret(
     await facade.network.remove_secret(caller, name, secret)
 
 
-ROUTES = [network, set_network, change_rules, list_refusals, list_secrets, set_secret, remove_secret]
+@get("/v1/secrets", needs=NetworkCalls.list_shared_secrets)
+async def list_shared_secrets(facade: FacadeDep, caller: CallerDep) -> list[SharedSecretInfo]:
+    return await facade.network.list_shared_secrets(caller)
+
+
+@put("/v1/secrets/{secret:str}", needs=NetworkCalls.share_secret)
+async def share_secret(
+    facade: FacadeDep, caller: CallerDep, secret: FromPath[str], data: JSONBody[ShareSecret]
+) -> SharedSecretInfo:
+    """Makes a shared secret or changes it. Every box that has it uses the new value from then on."""
+    return await facade.network.share_secret(caller, secret, data)
+
+
+@delete("/v1/secrets/{secret:str}", needs=NetworkCalls.remove_shared_secret)
+async def remove_shared_secret(facade: FacadeDep, caller: CallerDep, secret: FromPath[str]) -> None:
+    """Requests that need it are refused from now on."""
+    await facade.network.remove_shared_secret(caller, secret)
+
+
+ROUTES = [
+    network,
+    set_network,
+    change_rules,
+    list_refusals,
+    list_secrets,
+    set_secret,
+    remove_secret,
+    list_shared_secrets,
+    share_secret,
+    remove_shared_secret,
+]

@@ -69,6 +69,8 @@ class _Connection(asyncssh.SSHServer):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._until_closed.close()
+        if self._refused_keys and not self._name:  # A client tries each key that it has.
+            self._facade.access.note_failed_login(self._address, "SSH")
 
     def public_key_auth_supported(self) -> bool:
         return True

@@ -14,7 +14,8 @@ from box_app.boxes.validation import valid_box_name, valid_name
 from box_app.catalog.catalog import RECOVERING, Catalog
 from box_app.catalog.records import BoxRecord, CheckpointRecord, Resources
 from box_app.host.image_library import ImageLibrary
-from box_app.identity.callers import SYSTEM
+from box_app.identity import permissions
+from box_app.identity.callers import SYSTEM, Caller
 from box_app.identity.quotas import Quotas
 from box_app.identity.vault import Vault
 from box_app.operations.deletion import Deleter
@@ -82,6 +83,7 @@ class Claimer:
         result: Recovered,
         *,
         with_trail: bool = True,
+        caller: Caller = SYSTEM,
     ) -> None:
         """`owner` is its record as last read. A trail that is left out is fetched before it is stored."""
         while True:
@@ -92,13 +94,15 @@ class Claimer:
                 if request.copy_as is None
                 else valid_box_name(request.copy_as)
             )
+            if not caller.is_operator:
+                _require_to_bring_back(caller, owner, name)
             if request.copy_as is None:
                 await self._clear_the_way(box_id, owner, request)
             problems: list[Problem] = []
             try:
                 settings = owner.settings
                 resources = Resources(settings.memory, settings.cpus, settings.disk, settings.idle_seconds)
-                async with self._quotas.reserving(SYSTEM, name, resources):
+                async with self._quotas.reserving(caller, name, resources):
                     # Whoever asks for a box by its name does not want it gone again.
                     box = await self._add(
                         archive,
@@ -240,6 +244,15 @@ class Claimer:
         if not keeps_expiry:
             settings = replace(settings, config=settings.config.with_expiry(None))
         return replace(claimed, settings=settings, released=False, deleted_at=None, unstored={})
+
+
+def _require_to_bring_back(caller: Caller, owner: Owner, name: str) -> None:
+    """The same rights as deleting it took, and as making a box of that name does."""
+    if owner.deleted_at is None:
+        raise Busy(f"{owner.settings.name} has just been brought back by someone else.")
+    for each in (owner.settings.name, name):
+        caller.require("manage", each)
+    permissions.require_within_reach(caller, owner.settings.name, owner.settings.config.network)
 
 
 def _tenure(owner: Owner) -> tuple[object, ...]:

@@ -8,9 +8,11 @@ from typing import Protocol
 
 from box_app.base.error_mapping import explain
 from box_app.boxes.registry import Registry
+from box_app.identity.callers import Caller
 from box_app.operations.deletion import Deleter
 from box_app.operations.descriptions import describe
 from box_app.operations.recovery.claiming import Claimer
+from box_app.operations.recovery.contents import is_deleted_one_of
 from box_app.operations.recovery.fetching import Fetcher
 from box_app.replication.archives import Archives
 from box_app.replication.credential_backup import CredentialBackup
@@ -83,6 +85,23 @@ class Recovery:
             result.notes.append(f"Fetched {len(boxes)} {'box' if len(boxes) == 1 else 'boxes'} to this host.")
         return result
 
+    async def bring_back(self, caller: Caller, name: str, copy_as: str | None) -> Recovered:
+        """A deleted box and nothing else, for a caller who is no operator."""
+        archive, result = await self._archives.current(), Recovered([], 0, 0, False, [])
+        await self._deleter.wait_for_all()
+        owners = await read_owners(archive, [])
+        theirs = {box_id: owner for box_id, owner in owners.items() if is_deleted_one_of(caller, owner)}
+        if not any(name.lower() in (box_id, owner.settings.name) for box_id, owner in theirs.items()):
+            raise NotFound(
+                f"You have no deleted box {name[:80]!r}. `box list --deleted` shows them. "
+                "Only an operator can recover other boxes."
+            )
+        box_id = _choose(theirs, name.lower(), [], "")
+        async with self._recovering:
+            request = Recover(name=name, copy_as=copy_as)
+            await self._claimer.recover(archive, box_id, theirs[box_id], request, result, caller=caller)
+        return result
+
     async def _claim(self, request: Recover, fleet: Collection[str]) -> Recovered:
         if request.copy_as is not None and (request.name is None or request.take_over):
             raise Invalid("--as copies one box and claims nothing: give a name, and leave out --take-over.")
@@ -142,6 +161,8 @@ class Recovery:
             )
             if len(result.problems) == problems:
                 await self._facts.set_fact(ADOPTED_HOSTS, " ".join(adopted | hosts))
+            if result.keys or result.tokens:
+                await self._registry.service_trail.record("recovered", keys=result.keys, tokens=result.tokens)
 
     async def _adopted_hosts(self) -> list[str]:
         return (await self._facts.fact(ADOPTED_HOSTS) or "").split()

@@ -1,0 +1,32 @@
+"""The trail of what is done to the service as a whole, rather than in one box."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar
+
+from box_app.audit import kinds
+from box_app.audit.actor import Actor
+from box_app.audit.trail import Trail
+
+T = TypeVar("T")
+
+
+class ServiceTrail(Trail):
+    lanes = kinds.SERVICE_LANES
+    most_recent = 4096
+
+    async def record(self, kind: kinds.OfService, /, **details: object) -> None:
+        """It is in the files before the caller has its answer."""
+        self.note(kind, details)
+        await self.written()
+
+    async def recording(
+        self, work: Awaitable[T], kind: kinds.OfService, details: Callable[[T], Mapping[str, object]]
+    ) -> T:
+        """Belongs inside the task that does the work, so that a caller who leaves is still named."""
+        result = await work
+        await self.record(kind, **details(result))
+        return result
+
+    def _lane_suffix(self, actor: Actor) -> str:
+        """Nobody else can push out what operators did."""
+        return "-operators" if actor.is_operator else super()._lane_suffix(actor)

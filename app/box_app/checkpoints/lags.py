@@ -1,0 +1,86 @@
+"""How far the bucket is behind each box: the age, in seconds, of the oldest write that it may lack."""
+
+import asyncio
+import contextlib
+
+from box_app.boxes.box import Box
+from box_app.boxes.registry import Registry
+from box_app.boxes.running import Running
+from box_app.catalog.catalog import Catalog
+from box_app.replication.uploads import Uploads
+from box_hypervisor.errors import HypervisorError
+
+LOOK_DEADLINE = 2
+# For all boxes together, which may be asked for often and must not wait long for a VM that hangs.
+LOOK_INTERVAL, BRIEF_LOOK_DEADLINE = 1, 0.25
+
+
+class Lags:
+    def __init__(self, catalog: Catalog, registry: Registry, uploads: Uploads) -> None:
+        self._catalog = catalog
+        self._registry = registry
+        self._uploads = uploads
+        self._looks: dict[Box, asyncio.Task[None]] = {}
+
+    async def of(self, box: Box) -> float:
+        if running := box.running:
+            with contextlib.suppress(TimeoutError):
+                async with box.clock.timeout(LOOK_DEADLINE):
+                    await look_at_writes(box, running)
+        return max(await self._of_checkpoints(box), _of_disk(box))
+
+    async def of_all(self) -> dict[Box, float]:
+        """Of those that are behind. The cost does not depend on how many others there are."""
+        self._looks = {box: look for box, look in self._looks.items() if not look.done()}
+        new = {
+            box: box.spawn("look", look_at_writes(box, box.running))
+            for box in self._registry.awake
+            if box.running and box not in self._looks and _is_due_a_look(box, box.running)
+        }
+        self._looks |= new
+        if new:
+            await asyncio.wait(new.values(), timeout=BRIEF_LOOK_DEADLINE)
+        lags = {box: _of_disk(box) for box in self._registry.active}
+        for box in filter(None, map(self._registry.with_id, await self._uploads.boxes_waiting())):
+            lags[box] = max(await self._of_checkpoints(box), lags.get(box, 0))
+        return {box: lag for box, lag in lags.items() if lag}
+
+    async def _of_checkpoints(self, box: Box) -> float:
+        ages = [0.0]
+        for each in reversed(await self._catalog.checkpoints(box.id)):
+            if self._uploads.is_durable(each):
+                break
+            since = box.oldest_writes.get(each.id)
+            age = (box.clock.now() - each.created_at).total_seconds()
+            ages.append(_shown(age if since is None else box.clock.monotonic() - since))
+        return max(ages)
+
+
+async def look_at_writes(box: Box, running: Running) -> None:
+    writes, asked_at = running.writes, box.clock.monotonic()
+    with contextlib.suppress(HypervisorError):
+        count = await running.vm.writes()
+        if count != writes.count and writes.since is None:
+            writes.since = writes.looked_at
+        writes.count = count
+    writes.looked_at = asked_at
+
+
+def _is_due_a_look(box: Box, running: Running) -> bool:
+    writes = running.writes
+    return writes.since is None and box.clock.monotonic() - writes.looked_at >= LOOK_INTERVAL
+
+
+def _of_disk(box: Box) -> float:
+    """Of the writes that no snapshot holds."""
+    if not box.disk_changed:
+        return 0
+    if box.running is None:
+        return _shown((box.clock.now() - box.record.rested_at).total_seconds())
+    since = box.running.writes.since
+    return 0 if since is None else _shown(box.clock.monotonic() - since)
+
+
+def _shown(age: float) -> float:
+    """Never 0, which means that the bucket has everything."""
+    return max(round(age, 1), 0.1)

@@ -1,0 +1,83 @@
+"""Lists what the bucket holds, and says which deleted boxes a caller may bring back."""
+
+import asyncio
+import contextlib
+
+from box_app.boxes.box import Box
+from box_app.boxes.registry import Registry
+from box_app.identity.callers import Caller
+from box_app.operations.deletion import Deleter
+from box_app.replication.archives import Archives
+from box_app.replication.owners import read_owners
+from box_client.types import BucketContents, Problem, StoredBox
+from box_storage.archive.documents import POINT, Owner
+from box_storage.archive.pruning import RECOVERABLE_FOR
+from box_storage.errors import Damaged, NewerFormat
+
+# For the bucket to hear of boxes that have just been deleted. One that takes longer is listed all the same.
+DELETION_PATIENCE = 3
+
+
+def is_deleted_one_of(caller: Caller, owner: Owner) -> bool:
+    """A lost host's unsaved work lies under a name that is not its box's, so only operators see that."""
+    is_theirs = caller.sees(owner.settings.name) and owner.leftover_of is None
+    return owner.deleted_at is not None and (is_theirs or caller.is_operator)
+
+
+class Contents:
+    def __init__(self, registry: Registry, archives: Archives, deleter: Deleter) -> None:
+        self._registry = registry
+        self._archives = archives
+        self._deleter = deleter
+
+    async def deleted(self, caller: Caller) -> list[StoredBox]:
+        """The latest is first."""
+        owners = await self._owners([])
+        stored = {each: owner for each, owner in owners.items() if is_deleted_one_of(caller, owner)}
+        lingering = [
+            box for box in self._registry.lingering if caller.sees(box.name) and box.id not in stored
+        ]
+        latest_first = sorted(stored, key=lambda each: str(stored[each].deleted_at), reverse=True)
+        return [*map(_lingering, lingering), *(_stored(each, stored[each]) for each in latest_first)]
+
+    async def everything(self) -> BucketContents:
+        problems: list[Problem] = []
+        owners, archive = await self._owners(problems), await self._archives.current()
+        images: set[str] = set()
+        for host_id in await archive.host_ids():
+            try:
+                images |= (await archive.images(host_id)).images.keys()
+            except (Damaged, NewerFormat) as error:
+                problems.append(Problem("images", str(error)))
+        boxes = sorted((_stored(*each) for each in owners.items()), key=lambda box: (box.name, box.id))
+        return BucketContents(boxes, sorted(images), problems)
+
+    async def _owners(self, problems: list[Problem]) -> dict[str, Owner]:
+        archive = await self._archives.current()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(DELETION_PATIENCE):
+                await self._deleter.wait_for_all()
+        return await read_owners(archive, problems)
+
+
+def _stored(box_id: str, owner: Owner) -> StoredBox:
+    return StoredBox(
+        name=owner.settings.name,
+        id=box_id,
+        host=owner.host.name,
+        state="deleted" if owner.deleted_at else "released" if owner.released else "owned",
+        image=owner.settings.image,
+        labels=owner.settings.config.labels,
+        checkpoints=sum(not each.startswith(POINT) for each in owner.checkpoints),
+        last_checkpoint_at=max((each.created_at for each in owner.checkpoints.values()), default=None),
+        deleted_at=owner.deleted_at,
+        kept_until=owner.deleted_at and owner.deleted_at + RECOVERABLE_FOR,
+    )
+
+
+def _lingering(box: Box) -> StoredBox:
+    """Its 7 days begin once the bucket has it."""
+    record = box.record
+    return StoredBox(
+        record.name, box.id, box.host_name, "deleted", record.image, record.config.labels, 0, None, None, None
+    )
