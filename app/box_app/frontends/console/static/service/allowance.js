@@ -13,7 +13,7 @@ export function allowancePanel(panel, signal) {
   poll(signal, async () => {
     // Only until it succeeds, since it has the service count the boxes of every token.
     if (isShown) return;
-    const asked = Promise.all([get("/v1/tokens", signal), may("manage") && get("/v1/defaults", signal).catch(() => null)]);
+    const asked = Promise.all([get("/v1/tokens", signal), may("manage") && get("/v1/defaults", signal)]);
     const [tokens, defaults] = (await unlessDatabaseDown(asked)) ?? [];
     const token = tokens?.find(({ name }) => name === identity.token);
     if (!token) return;

@@ -18,7 +18,7 @@ export async function loadBackups(status, signal) {
       ["Bucket", el("code", {}, status.bucket)],
       ["Encrypted", status.bucket_is_encrypted ? "yes" : "no"],
     ]),
-    waiting.length > 0 && el("div", { class: "waiting" }, table("Waiting for the bucket", HEADINGS, waiting.map(row))),
+    waiting.length > 0 && table("Waiting for the bucket", HEADINGS, waiting.map(row)),
     waiting.length === MOST_WAITING && el("p", {}, muted(`Only the first ${MOST_WAITING} boxes are shown.`)),
   ];
 }

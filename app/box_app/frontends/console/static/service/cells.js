@@ -12,10 +12,13 @@ export const boxLink = (name) => el("a", { href: `#/boxes/${encodeURIComponent(n
 export const covered = (boxes) => (boxes ? long(boxes.join(", ")) : muted("all"));
 export const lastUse = (moment) => (moment ? ago(moment) : muted("never"));
 
-export function ending(moment) {
+// Several boxes in the bucket can have one name.
+export const storedName = ({ name, id }) => [name, aside(el("code", {}, id))];
+
+export function ending(moment, afterwards = "expired") {
   if (!moment) return muted("never");
   const hasPassed = new Date(moment) <= Date.now();
-  const text = hasPassed ? badge("expired", "warn") : `in ${until(moment)}`;
+  const text = hasPassed ? badge(afterwards, "warn") : `in ${until(moment)}`;
   return el("time", { datetime: moment, title: localTime(moment) }, text);
 }
 

@@ -1,4 +1,4 @@
-// The list that most tabs are: a toolbar, above a table that becomes a stack of cards on a narrow screen.
+// The list that most tabs are: a toolbar with a search, above a table.
 
 import { action } from "../base/actions.js";
 import { el, empty, muted, show, table } from "../base/dom.js";
@@ -40,8 +40,8 @@ export function listing(panel, { label, about, tools, columns, buttons, none, ke
       "tr",
       { "data-key": key(item) },
       el("th", { scope: "row" }, title(item)),
-      others.map(([heading, cell]) => el("td", { "data-label": heading }, el("div", {}, cell(item)))),
-      buttons && el("td", { class: "does" }, el("div", { class: "buttons" }, buttons(item))),
+      others.map(([, cell]) => el("td", {}, el("div", {}, cell(item)))),
+      buttons && el("td", { class: "end" }, buttons(item)),
     );
   }
 

@@ -2,13 +2,13 @@
 
 import { action } from "../base/actions.js";
 import { del, get, put } from "../base/api.js";
-import { el } from "../base/dom.js";
+import { el, muted } from "../base/dom.js";
 import { ago } from "../base/format.js";
-import { ask, field } from "../base/forms.js";
+import { ask, field, password } from "../base/forms.js";
 import { isOperator } from "../base/identity.js";
 import { poll } from "../base/poll.js";
 import { readSecret, secretFields, words } from "../box/fields.js";
-import { covered, long } from "./cells.js";
+import { long } from "./cells.js";
 import { note } from "./fields.js";
 import { listing, rowAction } from "./listing.js";
 
@@ -16,7 +16,7 @@ const COLUMNS = [
   ["Name", (secret) => el("code", {}, secret.name)],
   ["Sent to", (secret) => long(secret.hosts.join(", "))],
   ["In", (secret) => long(secret.in_url ? "the URL" : (secret.header ?? "Authorization"))],
-  ["For boxes", (secret) => covered(secret.boxes)],
+  ["Offered to", (secret) => (secret.boxes ? long(secret.boxes.join(", ")) : muted("those that an operator picks"))],
   ["Set", (secret) => ago(secret.set_at)],
 ];
 
@@ -30,7 +30,7 @@ export function secretsTab(panel, signal) {
 
   const list = listing(panel, {
     label: "Secrets",
-    about: "Credentials that many boxes can send to some hosts, but cannot read. Each is rotated once, for all.",
+    about: "Credentials that many boxes can send to some hosts, but cannot read. Give one to a box on its Secrets tab.",
     tools: isOperator() && action("New secret", () => create().then(refresh), { class: "primary" }),
     columns: COLUMNS,
     buttons: isOperator() && buttons,
@@ -55,9 +55,12 @@ function create() {
 }
 
 function edit(secret) {
+  const content = fields(secret);
+  const [value] = content.flat();
+  Object.assign(value.control, { required: false, placeholder: "unchanged" });
   return ask({
     title: `Edit ${secret.name}`,
-    content: [note("To change where it may go, give its value again."), fields(secret)],
+    content: [note("To send it to another host, or in another place, give its value again."), content],
     verb: "Save",
     submit: (values) => save(secret.name, values),
     done: saved,
@@ -69,7 +72,7 @@ function rotate({ name }) {
     title: `Rotate ${name}`,
     content: [
       note("Every box that has it sends the new value from its next request. None needs a restart."),
-      field("New value", "value", { type: "password", required: true, autocomplete: "new-password" }),
+      password("New value", "value", { required: true }),
     ],
     verb: "Rotate",
     submit: ({ value = "" }) => put(secretPath(name), { value }),
@@ -89,11 +92,13 @@ function remove({ name }) {
 }
 
 function fields(secret) {
-  const help = "The boxes that may be given it: names, or prefixes such as team-*.";
+  const help = "Boxes whose admins may give it to them: names, team-*, or * for all. If empty, only an operator can.";
   const value = secret?.boxes?.join(" ");
-  return [secretFields(secret), field("For boxes", "boxes", { value, placeholder: "all", help })];
+  return [secretFields(secret), field("Offered to", "boxes", { value, help })];
 }
 
-const save = (name, values) =>
-  put(secretPath(name), { ...readSecret(values), boxes: values.boxes ? words(values.boxes) : null });
+function save(name, { value, boxes, ...rest }) {
+  return put(secretPath(name), { ...readSecret(rest), value, boxes: boxes ? words(boxes) : null });
+}
+
 const saved = ({ name }) => `Saved ${name}.`;

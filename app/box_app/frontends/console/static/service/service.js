@@ -2,11 +2,15 @@
 
 import { el, empty } from "../base/dom.js";
 import { isOperator } from "../base/identity.js";
+import { bucketTab } from "./bucket.js";
+import { deletedTab } from "./deleted.js";
 import { hostsTab } from "./hosts.js";
 import { imagesTab } from "./images.js";
 import { keysTab } from "./keys.js";
 import { overviewTab } from "./overview.js";
+import { secretsTab } from "./secrets.js";
 import { tokensTab } from "./tokens.js";
+import { trailTab } from "./trail.js";
 
 const TABS = [
   { id: "overview", title: "Overview", open: overviewTab },
@@ -14,6 +18,10 @@ const TABS = [
   { id: "images", title: "Images", open: imagesTab },
   { id: "tokens", title: "Tokens", open: tokensTab },
   { id: "keys", title: "Keys", open: keysTab },
+  { id: "secrets", title: "Secrets", open: secretsTab },
+  { id: "deleted", title: "Deleted", open: deletedTab },
+  { id: "bucket", title: "Bucket", open: bucketTab, isAllowed: isOperator },
+  { id: "trail", title: "Audit trail", open: trailTab, isAllowed: isOperator },
 ];
 
 export function servicePage(main, signal, tabId) {

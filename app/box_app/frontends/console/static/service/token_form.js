@@ -1,5 +1,6 @@
 // The dialogs that make a token and change one.
 
+import { pin } from "../base/actions.js";
 import { patch, post } from "../base/api.js";
 import { durationText, localTime, sizeText } from "../base/format.js";
 import { ask, choice, field } from "../base/forms.js";
@@ -27,7 +28,8 @@ export async function createToken() {
     title: "New token",
     content: [
       field("Name", "name", { required: true }),
-      fields({ role: safeRole() }, { placeholder: "such as 30d", help: "If empty, it expires when yours does." }),
+      limitFields({ role: safeRole() }, { placeholder: "such as 30d", help: "If empty, it expires when yours does." }),
+      defaultFields({}, false),
       may("manage") && fold("Grant", false, field("Grant it to the box", "grant", { help })),
     ],
     verb: "Create",
@@ -36,28 +38,30 @@ export async function createToken() {
       post("/v1/tokens", { name, grant, ...changes({}, settingsOf(values)) }),
     done: ({ name, granted_to: holder }) => (holder ? `Granted ${name} to ${holder}.` : `Made the token ${name}.`),
   });
+  if (made?.notice) pin(`${made.name}: ${made.notice}`);
   if (made?.token) await showText(made);
 }
 
-export function editToken(token) {
+export async function editToken(token) {
+  const isOwn = token.name === identity.token;
   const now = token.expires_at ? `It expires at ${localTime(token.expires_at)}.` : "It never expires.";
-  const content = fields(token, { placeholder: "unchanged", help: `${now} Give a time from now, or never.` });
+  const content = [
+    isOwn
+      ? note("A token can change its own defaults, but not its own limits.")
+      : limitFields(token, { placeholder: "unchanged", help: `${now} Give a time from now, or never.` }),
+    defaultFields(token.defaults, isOwn || Object.values(token.defaults).some((value) => value !== null)),
+  ].flat();
   const controls = content.flatMap((each) => [...each.querySelectorAll("[name]")]);
   const before = settingsOf(Object.fromEntries(controls.map(({ name, value }) => [name, value || undefined])));
 
   // Only what was changed here is sent, so that what someone else changed meanwhile stays.
-  function submit(values) {
-    const changed = changes(before, settingsOf(values));
-    if (changed.expires?.toLowerCase() === "never") changed.expires = null;
-    return patch(tokenPath(token.name), changed);
-  }
-
+  const submit = (values) => patch(tokenPath(token.name), changes(before, settingsOf(values)));
   const done = () => `Saved ${token.name}.`;
-  return ask({ title: `Edit ${token.name}`, content, verb: "Save", style: "roomy", submit, done });
+  const saved = await ask({ title: `Edit ${token.name}`, content, verb: "Save", style: "roomy", submit, done });
+  if (saved?.notice) pin(`${saved.name}: ${saved.notice}`);
 }
 
-function fields(token, expiry) {
-  const defaults = token.defaults ?? {};
+function limitFields(token, expiry) {
   return [
     roleField(token.role),
     columns(boxesField(token.boxes, identity.boxes?.join(", ") ?? "all"), field("Expires after", "expires", expiry)),
@@ -73,13 +77,16 @@ function fields(token, expiry) {
       note("The token's boxes can have this policy, or a tighter one."),
       policyFields("limit", ["Loosest network", "May allow", "Must deny"], "No limit", token.network),
     ),
-    fold(
-      "Defaults for new boxes",
-      Object.values(defaults).some((value) => value !== null),
-      columns(DEFAULTS.map((each) => defaultField(defaults[each.id] ?? null, each))),
-      policyFields("default", ["Network", "Allowed", "Denied"], "Not set", defaults.network),
-    ),
   ];
+}
+
+function defaultFields(defaults, isOpen) {
+  return fold(
+    "Defaults for new boxes",
+    isOpen,
+    columns(DEFAULTS.map((each) => defaultField(defaults[each.id] ?? null, each))),
+    policyFields("default", ["Network", "Allowed", "Denied"], "Not set", defaults.network),
+  );
 }
 
 function quotaField(token, quota) {
@@ -107,7 +114,7 @@ function settingsOf(values) {
   const read = (name, isCount) => (isCount ? numberOf(values[name]) : values[name]) ?? null;
   const defaults = DEFAULTS.map(({ id, isCount }) => [id, read(`default_${id}`, isCount)]);
   return {
-    role: values.role,
+    role: read("role"),
     boxes: values.boxes ? words(values.boxes) : null,
     expires: read("expires"),
     ...Object.fromEntries(QUOTAS.map(({ id, isSize }) => [`max_${id}`, read(`max_${id}`, !isSize)])),

@@ -47,7 +47,7 @@ export async function replaceText({ name }) {
   });
   if (replaced) await showText(replaced);
   watching.abort();
-  if (replaced && wasLoggedOut) location.reload();
+  if (replaced && wasLoggedOut) login.dispatchEvent(new Event("replaced"));
 }
 
 function copyable(label, text, said) {

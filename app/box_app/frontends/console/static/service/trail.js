@@ -7,11 +7,13 @@ const KINDS = [
   ["token,key", "Tokens and keys"],
   ["login,login_failed", "Log-ins"],
   ["login_failed,denied", "Refusals"],
-  ["created,deleted,recovered", "Boxes"],
+  ["created,renamed,deleted,recovered", "Boxes"],
   ["image", "Images"],
   ["secret", "Secrets"],
   ["recovered,pruned,verified,passphrase", "The bucket"],
   ["host", "Hosts"],
 ];
 
-export const trailTab = (panel, signal) => eventsPanel(panel, signal, "/v1/events", KINDS);
+export function trailTab(panel, signal) {
+  eventsPanel(panel, signal, "/v1/events", KINDS, { command: "box events" });
+}
