@@ -8,6 +8,7 @@ from tests.fake.host import FakeHost
 from tests.support.console import MARKUP, button, log_in, row, screenshots, submit
 from tests.support.fleet import Fleet
 from tests.support.postgres import Postgres
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -78,6 +79,23 @@ def test_a_host_is_drained_resumed_and_removed(page, fleet):
     submit(page, "Remove")
     expect(row(page, long)).to_be_hidden()
     assert [host.name for host in a.api.hosts()] == ["a"]
+
+
+def test_boxes_that_were_deleted_on_another_host_are_brought_back_and_purged(page, fleet):
+    a, _ = fleet.start("a", "b")
+    wanted, unwanted = (a.create(name, host="b") for name in ("wanted", "unwanted"))
+    a.sh("wanted", "echo kept > file")
+    a.api.delete_many(["wanted", "unwanted"])
+    until(lambda: len(a.http.get("/v1/deleted").json()) == 2, "the bucket has both")
+    token = a.api.create_token("ada", role="admin", boxes=["wanted", "unwanted"]).token
+    log_in(page, a, "service/deleted", token=token)
+    button(page, "Purge unwanted").click()
+    submit(page, "Purge")
+    expect(row(page, unwanted.id)).to_be_hidden()
+    button(row(page, wanted.id), "Bring back wanted").click()
+    submit(page, "Bring back")
+    expect(page.get_by_role("heading", level=1)).to_have_text("wanted")
+    assert a.sh("wanted", "cat file") == "kept"
 
 
 def test_a_lost_database_is_rebuilt(page, fleet):

@@ -51,7 +51,7 @@ def test_the_overview_shows_the_callers_quota_and_defaults(page, console):
     expect(fact(page, "Memory")).to_have_text("1536 MiB")
     expect(fact(page, "Sleeps after")).to_have_text("1 h 59 min")
     expect(fact(page, "Deleted after")).to_have_text("7 d")
-    expect(fact(page, "Network")).to_have_text("list; allows mirrors")
+    expect(fact(page, "Network")).to_have_text("only mirrors")
     screenshots(page, "service-overview")
 
 

@@ -33,7 +33,7 @@ function scope(token) {
     ["Role", token.role],
     ["Boxes", covered(token.boxes)],
     ["Expires", ending(token.expires_at)],
-    ["Network at most", token.network && policyText(token.network)],
+    ["Network limit", token.network && policyText(token.network)],
     ["Quota", limits.length ? limits.map((quota) => use(token, quota)) : "none of its own"],
   ]);
 }

@@ -12,7 +12,7 @@ export async function recover(box) {
     title: box ? `Recover ${box.name}` : "Recover all boxes",
     content: [
       box
-        ? field("As a copy named", "as", { help: "A copy leaves the original alone. Leave it empty for the box itself." })
+        ? field("As a copy named", "as", { help: "Leave it empty for the box itself. A copy claims nothing." })
         : note("It brings back the boxes that this service lacks, but not deleted ones."),
       checkbox("Take over from another host", "takeOver", {
         help: "Only if that host is gone. If it is alive, it stops its own copy.",
@@ -33,7 +33,7 @@ export async function verify() {
     content: [
       note("It checks that every checkpoint is whole, and stores again what is damaged, if this host has it."),
       checkbox("Download every chunk, and check its content too", "readData"),
-      checkbox("Adopt this bucket", "adopt", { help: "Only if the last one is lost, to go on with what is there now." }),
+      checkbox("Adopt this bucket", "adopt", { help: "Only if the last one is lost, to go on with this one." }),
     ],
     verb: "Verify",
     submit: ({ readData, adopt }) => post("/v1/verify", { read_data: Boolean(readData), adopt: Boolean(adopt) }),

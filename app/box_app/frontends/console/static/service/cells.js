@@ -23,6 +23,8 @@ export function ending(moment, afterwards = "expired") {
 }
 
 export function policyText({ mode, allow, deny }) {
-  const rules = [allow.length > 0 && `allows ${allow.join(", ")}`, deny.length > 0 && `denies ${deny.join(", ")}`];
-  return [mode, ...rules.filter(Boolean)].join("; ");
+  const allowed = allow.join(", ");
+  const texts = { off: "off", open: allowed ? `open, and ${allowed}` : "open", list: allowed && `only ${allowed}` };
+  const text = texts[mode] || "nothing allowed";
+  return deny.length ? `${text}; not ${deny.join(", ")}` : text;
 }

@@ -49,7 +49,10 @@ function bringBack({ id, name }) {
   const help = "Under another name it is a copy, and the deleted box stays in this list.";
   return ask({
     title: `Bring back ${name}`,
-    content: [note("It comes back without its processes."), field("Name", "name", { value: name, required: true, help })],
+    content: [
+      note("It comes back without its processes."),
+      field("Name", "name", { value: name, required: true, help }),
+    ],
     verb: "Bring back",
     submit,
     done: ({ box, trouble }) => [`${box.name} is back.`, ...trouble].join(" "),

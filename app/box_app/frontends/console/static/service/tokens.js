@@ -18,7 +18,7 @@ import { replaceText } from "./token_text.js";
 const COLUMNS = [
   ["Name", title],
   ["Role", (token) => token.role],
-  ["Boxes", (token) => [covered(token.boxes), token.network && aside(`network at most ${policyText(token.network)}`)]],
+  ["Boxes", (token) => [covered(token.boxes), token.network && aside(`network limit: ${policyText(token.network)}`)]],
   ["Quota", quota],
   ["Expires", (token) => ending(token.expires_at)],
   ["Last used", (token) => lastUse(token.last_used_at)],
