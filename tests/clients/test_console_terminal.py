@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from box_client import errors
 from box_client.types import BoxSettings, StartSession
-from tests.support.console import button, log_in, screenshots, submit
+from tests.support.console import SCREENS, button, log_in, screenshots, submit
 from tests.support.waiting import until
 
 # Keeps the page's sockets, for a test to break.
@@ -203,6 +203,34 @@ def test_new_shell_asks_before_it_ends_a_command(page, console, name):
     assert second not in shells()
 
 
+def test_it_asks_too_if_the_box_cannot_say_what_is_running(page, console, name):
+    open_terminal(page, console, name)
+    page.route("**/processes", lambda route: route.fulfill(status=400, json={"error": "invalid"}))
+    button(page, "New shell").click()
+    expect(page.get_by_role("dialog")).to_contain_text("cannot say")
+
+
+def test_a_phone_has_buttons_for_the_keys_that_it_lacks(page, console, name):
+    page.set_viewport_size(SCREENS["narrow"])
+    open_terminal(page, console, name)
+    start_job(page, console, name)
+    button(page, "Ctrl+C").click()
+    expect_prompt(page)
+    assert not runs(console, name, "sleep 999")
+    button(page, "↑").click()
+    page.keyboard.press("Enter")
+    until(lambda: runs(console, name, "sleep 999"), "it runs again")
+
+
+def test_it_follows_a_box_that_is_renamed(page, console, name):
+    open_terminal(page, console, name)
+    start_job(page, console, name)
+    console.api.rename(name, "renamed")
+    page.get_by_role("link", name="Open renamed").click()
+    assert_is_the_same_shell(page, console, "renamed")
+    console.api.rename("renamed", name)
+
+
 def test_it_says_what_ended_the_shell(page, console, name):
     def renew():
         button(page, "New shell").click()
@@ -279,7 +307,7 @@ def test_it_lasts_on_a_real_vm(page, new_host):
     assert_is_the_same_shell(page, host, name)
 
     left = host.api.start_session(name, StartSession(tty=True, idle_linger=2)).id
-    assert host.api.read_session(name, left, 120).session.exit_code is not None
+    until(lambda: any(each.id == left and each.exit_code for each in host.api.sessions(name)), "it has ended")
     host.api.change(name, BoxSettings(idle="2s"))
     host.wait_for_state(name, "asleep")
     page.reload()

@@ -31,6 +31,7 @@ const TABS = [
 ];
 
 const isAbsence = (error) => [403, 404].includes(error.status);
+const keepAbsence = (error) => (isAbsence(error) ? error : Promise.reject(error));
 
 export function boxPage(main, pageSignal, name, tabId) {
   const tabs = TABS.filter((each) => may(each.needs));
@@ -39,7 +40,7 @@ export function boxPage(main, pageSignal, name, tabId) {
     el("a", { href: `#/boxes/${name}/${each.id}`, "aria-current": each === tab && "page" }, each.title);
   const [top, panel] = [el("div", { class: "summary" }), el("section", { "aria-label": tab.title })];
   document.title = `${name} · Box`;
-  main.append(top, el("nav", { class: "tabs", "aria-label": "Views" }, tabs.map(link)), panel);
+  main.append(top, el("nav", { class: "tabs box-tabs", "aria-label": "Views" }, tabs.map(link)), panel);
 
   const gone = new AbortController();
   const signal = AbortSignal.any([pageSignal, gone.signal]);
@@ -48,7 +49,7 @@ export function boxPage(main, pageSignal, name, tabId) {
 
   async function look() {
     if (!status) await loadStatus(signal);
-    const found = await load(name, page.box, signal).catch((error) => (isAbsence(error) ? error : Promise.reject(error)));
+    const found = await load(name, page.box, signal).catch(keepAbsence);
     if (found instanceof Error) return leave({ isForbidden: found.status === 403 });
     if (page.box && page.box.id !== found.id) return leave({ successor: found });
     const isFirst = !page.box;
@@ -78,12 +79,9 @@ export function boxPage(main, pageSignal, name, tabId) {
   }
 }
 
-// The box's own route takes a fresh look inside it. Many of those would make every short job count as being busy, so
-// the list does for a box that may fall asleep. But a fleet's list can lag, so it cannot say that the box is missing.
+// The box's own route looks inside it, and so many looks would make every short job count as being busy. The list does
+// not. But a fleet's list can lag, so only that route can say that the box is missing.
 async function load(name, known, signal) {
   const listed = await loadListed(name, signal);
-  const isEnough = listed && listed.id === known?.id && listed.idle_seconds !== null && listed.behind_seconds !== null;
-  if (isEnough) return listed;
-  const own = await get(boxPath(name), signal);
-  return listed?.id === own.id ? { ...listed, ...own } : own;
+  return listed && (!known || listed.id === known.id) ? listed : get(boxPath(name), signal);
 }

@@ -1,5 +1,6 @@
 // The dialog that lists what changed between two points in a box's history, or between it and another box.
 
+import { action } from "../base/actions.js";
 import { boxPath, get } from "../base/api.js";
 import { el, show } from "../base/dom.js";
 import { counted, localTime } from "../base/format.js";
@@ -36,7 +37,7 @@ export function openDiff(name, checkpoint, history) {
       field("Or to the box", "other", { placeholder: "NAME or NAME@ID" }),
     ),
   ];
-  const leave = el("button", { type: "button", onclick: () => (comparing ? comparing.abort() : dialog.close()) }, "Close");
+  const leave = action("Close", () => (comparing ? comparing.abort() : dialog.close()));
   const buttons = [leave, el("button", { type: "submit", class: "primary", autofocus: true }, "Compare")];
 
   async function compare({ to, other, ...query }) {
@@ -45,7 +46,7 @@ export function openDiff(name, checkpoint, history) {
     const path = `${boxPath(name)}/diff?${new URLSearchParams({ ...query, ...later })}`;
     const { signal } = (comparing = new AbortController());
     show(leave, "Cancel");
-    show(result, `Comparing ${query.from} with ${other ?? to ?? "now"}, each in a VM of its own. A narrow folder is faster.`);
+    show(result, `Comparing ${query.from} with ${other ?? to ?? "now"}. A narrower folder is faster.`);
     try {
       show(result, describe(await get(path, signal)));
     } catch (error) {

@@ -15,7 +15,7 @@ export async function whyEnded(name, after, signal) {
   const event = events.findLast(({ kind }) => kind === "restored") ?? events[0];
   if (!event) return null;
   const who = event.by ? ` by ${event.by}` : "";
-  const text = `The box ${deed(event)}${who} at ${localTime(event.at)}, which ended this shell.`;
+  const text = `This shell has ended. The box ${deed(event)}${who} at ${localTime(event.at)}.`;
   if (event.kind !== "restored") return { text, isFinal: false };
   return { text: `${text} The disk as it was before is the checkpoint ${event.details.undo}.`, isFinal: true };
 }

@@ -14,11 +14,11 @@ import { openFile } from "./viewer.js";
 
 const HEADINGS = ["Name", "Size", "Changed", "Owner", "Mode"];
 const NOW = ["", "Now"];
-const WAKES = "Each step among the files of now wakes the box. Those of a checkpoint are read without it, more slowly.";
+const WAKES = "Browsing wakes the box. A checkpoint's files are read without waking it, but more slowly.";
 
 export function filesTab(panel, page) {
   const [source, place] = [choice("As of", "checkpoint", [NOW]), field("Folder", "path", { value: "~" })];
-  const folder = el("div", { class: "part" });
+  const folder = el("div", { class: "part files" });
   const fields = el("div", { class: "columns" }, place, source, field("As user", "user", { placeholder: "default" }));
   const browse = ({ path = "~", ...how }) => open(new Disk(page, how), path);
   const browser = form(fields, el("button", { type: "submit", class: "primary" }, "Browse"), browse);

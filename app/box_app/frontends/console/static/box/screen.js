@@ -66,6 +66,13 @@ export class Screen {
     this.#terminal.write(bytes);
   }
 
+  // For the keys that a phone lacks. An arrow is sent in whichever form the program has asked for.
+  press(keys) {
+    this.isMutedUntilTouched = false;
+    this.#terminal.input(this.#terminal.modes.applicationCursorKeysMode ? keys.replace("\x1b[", "\x1bO") : keys);
+    this.#terminal.focus();
+  }
+
   // The first character ends any escape sequence that was cut short.
   remark(text) {
     this.write(`\x18\r\n\x1b[0;7m ${text} \x1b[0m\r\n`);

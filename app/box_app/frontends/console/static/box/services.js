@@ -2,7 +2,7 @@
 
 import { action } from "../base/actions.js";
 import { del, get, post, put } from "../base/api.js";
-import { badge, el, muted, show } from "../base/dom.js";
+import { badge, el, show } from "../base/dom.js";
 import { counted, since } from "../base/format.js";
 import { ask, field, textarea } from "../base/forms.js";
 import { may } from "../base/identity.js";
@@ -17,13 +17,14 @@ const pathOf = (page, name) => `${page.path}/services/${encodeURIComponent(name)
 export function servicesTab(panel, page) {
   function row(service) {
     const { name } = service;
-    const control = (verb) => rowAction(verb, name, () => post(`${pathOf(page, name)}/${verb.toLowerCase()}`).then(refresh));
+    const path = pathOf(page, name);
+    const control = (verb) => rowAction(verb, name, () => post(`${path}/${verb.toLowerCase()}`).then(refresh));
     return {
       key: name,
       name,
       cells: [state(service), el("code", {}, commandText(service.command)), service.http_port],
       buttons: [
-        rowAction("Logs", name, () => openLog(page, name, pathOf(page, name))),
+        rowAction("Logs", name, () => openLog(page, name, path)),
         may("use") && [
           service.enabled ? ["Restart", "Stop"].map(control) : control("Start"),
           rowAction("Change", name, () => define(page, service).then(refresh)),
@@ -45,8 +46,9 @@ export function servicesTab(panel, page) {
 }
 
 function state({ status, started_at: started, restarts, error }) {
-  const remarks = [status === "running" && started && `for ${since(started)}`, restarts && counted(restarts, "restart"), error];
-  return [badge(status, TONES[status]), " ", muted(remarks.filter(Boolean).join(", "))];
+  const uptime = status === "running" && started && `for ${since(started)}`;
+  const remarks = [uptime, restarts && counted(restarts, "restart"), error].filter(Boolean);
+  return [badge(status, TONES[status]), " ", el("span", { class: "muted remarks" }, remarks.join(", "))];
 }
 
 function define(page, known) {
@@ -71,7 +73,7 @@ function define(page, known) {
     command,
     el(
       "div",
-      { class: "columns" },
+      { class: "columns pairs" },
       field("Port", "port", { type: "number", min: 1, max: 65535, value: known?.http_port, placeholder: "none" }),
       field("Needs", "needs", { value: known?.needs.join(" "), placeholder: "other services" }),
       field("Folder", "cwd", { value: known?.cwd, placeholder: "default" }),
@@ -80,7 +82,8 @@ function define(page, known) {
     env,
     el("p", { class: "muted" }, "Saving wakes the box and starts the service. With a port, the box's URL leads to it."),
   ];
-  return ask({ title: known ? `Change ${known.name}` : `Add a service to ${page.box.name}`, content, verb: "Save", submit });
+  const title = known ? `Change ${known.name}` : `Add a service to ${page.box.name}`;
+  return ask({ title, content, verb: "Save", submit });
 }
 
 function parseVariables(text) {

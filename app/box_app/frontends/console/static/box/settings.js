@@ -31,14 +31,14 @@ const GROUPS = [
     needs: "manage",
     facts: (box) => [
       ["Idle time", box.idle_seconds === null ? "never sleeps" : duration(box.idle_seconds)],
-      ["Wakes for its jobs", yesOrNo(box.auto_wake)],
+      ["Auto-wake", yesOrNo(box.auto_wake)],
       ["Expires", box.expires_at ? due(box.expires_at) : "never"],
     ],
     fields: (box) => [
-      field("Idle time", "idle", { value: durationText(box.idle_seconds), required: true, help: "Such as 2m, or never." }),
+      field("Idle time", "idle", { value: durationText(box.idle_seconds), required: true, help: "A time, or never." }),
       checkbox("Wake for its own crontabs and timers", "auto_wake", { checked: box.auto_wake }),
       field("Expires after", "expires", {
-        placeholder: box.expires_at ? `stays ${localTime(box.expires_at)}` : "stays never",
+        placeholder: box.expires_at ? `unchanged: ${localTime(box.expires_at)}` : "unchanged: never",
         help: "From now, such as 7d, or never. The box is deleted then.",
       }),
     ],
@@ -54,7 +54,9 @@ const GROUPS = [
     ],
     fields: (box) => [
       field("Port", "http_port", {
-        ...{ value: box.http_port, type: "number", min: 0, max: 65535, required: true },
+        value: box.http_port,
+        type: "number",
+        required: true,
         help: "Where the URL leads. 0 is for the usual choice.",
       }),
       checkbox("Public: anyone may open it", "public", {

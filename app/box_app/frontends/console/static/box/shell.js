@@ -1,8 +1,8 @@
 // A login shell in a box, joined to a screen. It is a session, so it outlives any one connection.
 
 import { boxPath, get, openSocket, post } from "../base/api.js";
-import { Replay } from "./replay.js";
 import { lastEvent, whyEnded } from "./endings.js";
+import { Replay } from "./replay.js";
 
 // A shell that nobody comes back to ends after this much of its box's time awake, unless it is running something.
 const IDLE_LINGER = "1h";
@@ -10,11 +10,10 @@ const IDLE_LINGER = "1h";
 const MAX_MESSAGE = 64 * 1024;
 // The service says something every 15 s. A connection that dies without a word would look open for many minutes.
 const SILENCE_MS = 50_000;
-const GONE = "The shell has ended.";
 
 export class Shell {
   // One of connecting, open, ended, and three that a key revives: lost, asleep and broken.
-  state = "lost";
+  state = "connecting";
   problem = null;
   onChange = () => {};
   #name;
@@ -85,7 +84,7 @@ export class Shell {
       const { state } = await get(boxPath(this.#name), this.#disposal.signal);
       await this.#explain();
       if (this.state === "ended") return;
-      if (state === "stopped") this.#become("ended", "The box has stopped, which ended this shell.");
+      if (state === "stopped") this.#become("ended", "This shell has ended. The box has stopped.");
       else if (this.#typed.length || (state === "running" && this.state !== "broken")) this.#connect();
       else if (state !== "running") this.#become("asleep");
     } finally {
@@ -125,7 +124,7 @@ export class Shell {
     }
     if (type === "exit") this.#become("ended", `The shell ended with status ${code}.`);
     if (type !== "error") return;
-    if (error === "not_found") this.#become("ended", GONE);
+    if (error === "not_found") this.#become("ended", "This shell has ended.");
     else if (error === "unreachable") this.#become("lost");
     else this.#become("broken", message); // The box may be halfway through a stop, which attaching would undo.
   }

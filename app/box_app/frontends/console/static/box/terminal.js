@@ -10,6 +10,7 @@ import { Shell } from "./shell.js";
 
 const TICKET = "box-console-shell-";
 const MOST_JOBS_SHOWN = 5;
+const PHONE_KEYS = { Esc: "\x1b", Tab: "\t", "Ctrl+C": "\x03", "Ctrl+D": "\x04", "↑": "\x1b[A", "↓": "\x1b[B" };
 const STATES = {
   connecting: () => "Connecting…",
   open: () => null,
@@ -44,13 +45,15 @@ export function terminalTab(panel, page) {
   function draw() {
     const shell = current();
     if (!shell) {
-      const hint = el("p", { class: "muted" }, "This wakes the box. It can sleep under an idle shell; a key wakes it.");
+      const hint = el("p", { class: "muted" }, "These wake the box. It can sleep under an idle shell; a key wakes it.");
       const buttons = el("div", { class: "buttons" }, action("Open a terminal", begin, { class: "primary" }), others());
       return panel.replaceChildren(el("div", { class: "card empty" }, buttons, hint));
     }
     const renew = action("New shell", async () => (await end(shell)) && begin());
-    const hint = el("span", { class: "muted" }, el("kbd", {}, LEAVE_KEYS), " leaves the terminal");
-    const toolbar = el("div", { class: "toolbar" }, hint, el("div", { class: "buttons" }, renew, others()));
+    const hint = el("span", { class: "muted key-hint" }, el("kbd", {}, LEAVE_KEYS), " leaves the terminal");
+    const key = ([label, keys]) => action(label, () => shell.screen.press(keys));
+    const keys = el("div", { class: "phone-keys" }, Object.entries(PHONE_KEYS).map(key));
+    const toolbar = el("div", { class: "toolbar" }, hint, keys, el("div", { class: "buttons" }, renew, others()));
     panel.replaceChildren(el("div", { class: "terminal-frame" }, status, shell.screen.element), toolbar);
     shell.screen.onLeave = () => renew.focus();
     shell.onChange = () => {
@@ -97,15 +100,14 @@ async function joinAnother(name, shell, join) {
   });
 }
 
-// The shell carries on, and so does anything that it is running.
+// The shell carries on, and is found again if the box is, as under a new name.
 export function closeTerminal(boxId) {
   shellsByBoxId.get(boxId)?.dispose();
   shellsByBoxId.delete(boxId);
-  sessionStorage.removeItem(TICKET + boxId);
 }
 
 // Whoever logs in next is not to be put into these shells.
 export function closeTerminals() {
-  const remembered = Object.keys(sessionStorage).filter((key) => key.startsWith(TICKET));
-  for (const key of remembered) closeTerminal(key.slice(TICKET.length));
+  for (const boxId of shellsByBoxId.keys()) closeTerminal(boxId);
+  for (const key of Object.keys(sessionStorage)) if (key.startsWith(TICKET)) sessionStorage.removeItem(key);
 }

@@ -69,7 +69,8 @@ function editFile(disk, path, original) {
   }
 
   const content = textarea("Content", "text", { value: original, rows: 18, wrap: "off" });
-  const answer = ask({ title: `Edit ${path}`, content, verb: "Save", style: "wide", submit, done: () => `Saved ${path}.` });
+  const done = () => `Saved ${path}.`;
+  const answer = ask({ title: `Edit ${path}`, content, verb: "Save", style: "wide", submit, done });
   // One slip of a finger must not lose the edits.
   content.closest("dialog").addEventListener("cancel", (event) => {
     if (content.control.value !== legible(original)) event.preventDefault();
