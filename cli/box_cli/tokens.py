@@ -4,12 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import click
-from msgspec.structs import asdict
+import msgspec
+from msgspec.structs import asdict, replace
 
 from box_cli import network
 from box_cli.access import SCOPE_HEADING, scope_cells, scope_options
 from box_cli.output import complain, json_option, report, say, table
+from box_client import local
 from box_client.client import Client
+from box_client.errors import Unauthorized
 from box_client.types import EditToken, NetworkPolicy, NewToken, QuotaUse, SetDefaults, TokenInfo
 from box_client.units import format_duration, format_size
 
@@ -97,7 +100,15 @@ def edit(name: str, unset: tuple[str, ...], as_json: bool, **options: Any) -> No
 @json_option
 def rotate(name: str, as_json: bool) -> None:
     """Print a new text for a token. The old one ends at once, and its keys and children stay."""
-    _print_new(Client().rotate_token(name), as_json)
+    client = Client(endpoint := local.find_service())
+    _print_new(rotated := client.rotate_token(name), as_json)
+    stored = local.home() / local.LOGIN_FILE
+    if rotated.token and stored.exists() and stored.read_bytes() == msgspec.json.encode(endpoint):
+        try:
+            client.status()
+        except Unauthorized:  # It was the token that `box login` stored.
+            local.write_private(local.LOGIN_FILE, msgspec.json.encode(replace(endpoint, token=rotated.token)))
+            complain("you are now logged in with the new text.")
 
 
 @token.command("list")

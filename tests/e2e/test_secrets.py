@@ -10,7 +10,7 @@ import pytest
 import zstandard
 
 from box_client.errors import Invalid
-from box_client.types import BoxSettings, ExecStart, Fork, Recover, SetSecret
+from box_client.types import BoxSettings, ExecStart, Fork, Recover, SetSecret, ShareSecret
 from tests.support.clerk import Clerk
 from tests.support.waiting import until
 
@@ -239,3 +239,23 @@ def test_plain_variables_come_from_a_file(clerk, tmp_path):
     (tmp_path / ".env").write_text("export PLAIN='$HOME `id`'\nOTHER=from the file\n")
     clerk.host.cli("set", clerk.name, "--env-file", tmp_path / ".env", "--env", "OTHER=from the flag")
     assert clerk.sh('echo "$PLAIN, $OTHER"') == "$HOME `id`, from the flag"
+
+
+def test_a_shared_secret_is_rotated_for_running_and_sleeping_boxes_at_once(clerk, office):
+    api = clerk.host.api
+    api.share_secret("SHARED", ShareSecret(value="sk-first", hosts=["api.test"]))
+    api.set_secret(clerk.name, "TOKEN", SetSecret(shared="SHARED"))
+    sleeper = Clerk(clerk.host, api.fork(clerk.name, Fork(names=["sharer"]))[0].name)
+    assert sent_by(clerk, office) == sent_by(sleeper, office) == "sk-first"
+    api.sleep(sleeper.name)
+    api.share_secret("SHARED", ShareSecret(value="sk-second"))
+    assert sent_by(clerk, office) == sent_by(sleeper, office) == "sk-second"
+
+    api.share_secret("SHARED", ShareSecret(boxes=[clerk.name, sleeper.name]))
+    api.rename(sleeper.name, "outsider")
+    office.sites.forget()
+    status = f"-o /dev/null -w '%{{http_code}}' https://api.test {BEARER}"
+    assert Clerk(clerk.host, "outsider").curl(status) == "403"
+    api.remove_shared_secret("SHARED")
+    assert (clerk.curl(status), office.sites.requests) == ("403", [])
+    api.delete("outsider", purge=True)
