@@ -7,7 +7,7 @@ import pytest
 SCHEMATHESIS = str(Path(sys.executable).with_name("schemathesis"))
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # These would leave the others no box, no token, or a box of a size that has no template.
-LAST = r"^(PATCH|DELETE) /v1/(boxes/\{name\}|tokens/\{id\})$"
+LAST = r"^(PATCH|DELETE) /v1/(boxes/\{name\}|tokens/\{id\})$|^POST /v1/tokens/\{id\}/rotate$"
 # This gives the box a name that the others do not know.
 RENAME = r"^POST /v1/boxes/\{name\}/rename$"
 # These would dial the registries that it makes up, and boot VMs of any size.

@@ -118,3 +118,12 @@ def test_a_tokens_boxes_cannot_exceed_its_policy_whatever_its_role(new_host):
         said = host.cli("token", "edit", "alice", "--network", "off").stderr
         assert said.endswith("tightened: a-1, a-2, a-open.\n")
         until(lambda: not second_is_open(), "the tighter token has lost its box")
+
+
+def test_a_childs_policy_keeps_only_what_its_parents_new_one_allows(host):
+    parent = Person(host, "bound-parent", boxes=["bound-*"], network=OPEN)
+    child = Person(host, "bound-child", parent, network=only("*.a.test", "b.test", "c.test"))
+    host.api.edit_token(parent.name, EditToken(network=only("x.a.test", "b.test", "d.test")))
+    assert child.info().network == child.api.defaults().network == only("b.test", "x.a.test")
+    host.api.edit_token(parent.name, EditToken(network=None))
+    assert child.info().network == only("*.a.test", "b.test", "c.test")

@@ -106,3 +106,10 @@ def test_the_list_and_the_status_say_how_far_the_bucket_is_behind(new_host, s3, 
     proxy.refuse = lambda _: None
     host.clock.advance_until(lambda: behind() == {"busy": 0, "resting": 0}, "the bucket has caught up", 10)
     until(lambda: host.api.status().boxes_behind == 0, "the status agrees")
+
+
+def test_a_box_with_a_grant_brings_back_what_it_deleted(host, box):
+    host.api.create_token("undoer", grant=box, boxes=["undone-*"])
+    made = host.create("undone-1")
+    host.sh(box, "box delete undone-1 && box recover undone-1")
+    assert host.api.info("undone-1").id == made.id

@@ -31,6 +31,7 @@ from box_app.facade.guard import Guard
 from box_app.identity.callers import ROLES, SYSTEM, Caller
 from box_app.identity.keys import Keys
 from box_app.identity.last_uses import LastUses
+from box_app.identity.lineages import Lineages
 from box_app.identity.tokens import Tokens
 from box_client.errors import Forbidden, NotFound, Unauthorized
 from box_storage.archive.access import Defaults, Scope
@@ -136,7 +137,8 @@ class World:
         self.registry = Registry(catalog, home := Home(folder), Domain(), clock, "here", Lease())
         self.tokens = Tokens(catalog, home.admin_token, clock)
         opened = Connections(10, clock)
-        self.callers = Callers(self.tokens, Keys(catalog), self.registry.with_id, Defaults(), clock)
+        lineages = Lineages(self.tokens, keys := Keys(catalog))
+        self.callers = Callers(self.tokens, keys, lineages, self.registry.with_id, Defaults(), clock)
         real = {"_guard": Guard(self.registry, self.callers, opened)}
         of_access = {"_callers": self.callers, "_last_uses": LastUses(catalog, clock), "_connections": opened}
         self.facade = Facade(

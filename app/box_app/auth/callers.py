@@ -21,6 +21,7 @@ class Callers:
         self,
         tokens: Tokens,
         keys: Keys,
+        lineages: Lineages,
         find_holder: Callable[[str], Holder | None],
         service_defaults: Defaults,
         clock: Clock,
@@ -28,7 +29,7 @@ class Callers:
         self.find_holder = find_holder
         self._tokens = tokens
         self._keys = keys
-        self._lineages = Lineages(tokens, keys)
+        self._lineages = lineages
         self._defaults = service_defaults
         self._clock = clock
 

@@ -35,6 +35,7 @@ class Credentials:
         self,
         tokens: Tokens,
         keys: Keys,
+        lineages: Lineages,
         registry: Registry,
         callers: Callers,
         descriptions: Descriptions,
@@ -43,7 +44,7 @@ class Credentials:
     ) -> None:
         self._tokens = tokens
         self._keys = keys
-        self._lineages = Lineages(tokens, keys)
+        self._lineages = lineages
         self._registry = registry
         self._trail = registry.service_trail
         self._callers = callers
@@ -252,6 +253,5 @@ def _details(credential: TokenInfo | KeyInfo) -> dict[str, object]:
     details = msgspec.to_builtins(credential)
     for field in ("created_at", "added_at", "algorithm", "last_used_at"):
         details.pop(field, None)
-    if "defaults" in details:
-        details["defaults"] = {key: value for key, value in details["defaults"].items() if value} or None
-    return dict(details)
+    defaults = details.pop("defaults", {})
+    return {**details, **{f"default_{field}": value for field, value in defaults.items()}}

@@ -66,6 +66,23 @@ def is_within(policy: Network, bound: Network) -> bool:
     return has_no_more_neighbours and compiled(policy).is_within(compiled(bound))
 
 
+def within_both(one: Network, other: Network) -> Network:
+    """Has those rules of each that the other allows whole."""
+    if one == other or is_within(one, other):
+        return one
+    if is_within(other, one):
+        return other
+    deny = list(dict.fromkeys([*one.deny, *other.deny]))
+    both = compiled(one), compiled(other)
+    allow = [
+        rule
+        for rule in dict.fromkeys([*one.allow, *other.allow])
+        if all(Policy("list", [rule], deny, ()).is_within(each) for each in both)
+    ]
+    merged = Network("open" if one.mode == other.mode == "open" else "list", allow, deny)
+    return merged if is_within(merged, one) and is_within(merged, other) else Network("off")
+
+
 def may_visit(policy: Network, target: Network) -> bool:
     """Whether the target is no way round the policy. What holds for each step holds for a chain of boxes."""
     return is_within(without_neighbours(target), policy)

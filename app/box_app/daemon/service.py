@@ -85,9 +85,13 @@ class Service:
         holders: Callable[[str], Holder | None] = (
             partial(find_holder, registry, replica) if replica else registry.with_id
         )
-        callers = Callers(core.tokens, core.keys, holders, defaults.of_service(settings), clock)
+        callers = Callers(
+            core.tokens, core.keys, core.lineages, holders, defaults.of_service(settings), clock
+        )
         descriptions = Descriptions(core.lineages, callers, core.last_uses, core.quotas)
-        credentials = Credentials(core.tokens, core.keys, registry, callers, descriptions, connections, clock)
+        credentials = Credentials(
+            core.tokens, core.keys, core.lineages, registry, callers, descriptions, connections, clock
+        )
         self._throttle = throttle = LoginThrottle(clock)
         console_logins = (
             FleetLogins(core.catalog, clock, replica) if replica else ConsoleLogins(core.catalog, clock)

@@ -46,7 +46,7 @@ class BucketCalls(Calls):
         if not name or request.take_over or request.fetch:
             caller.require_operator("Recovering anything but a deleted box")
         # To the host that has it, or that may still be storing the last checkpoint of a deleted one.
-        if fleet and name and not request.take_over:
+        if fleet and name and not request.copy_as and (request.fetch or not request.take_over):
             return await fleet.dispatcher.beside(name, caller, messages.Recover(request), Recovered, recover)
         return await recover()
 

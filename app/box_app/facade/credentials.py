@@ -119,11 +119,7 @@ class CredentialCalls(Calls):
             and not policies.is_within(policies.without_neighbours(Network(**asdict(box.network))), bound)
         ]
         named = ", ".join(looser[:MOST_NAMED]) + " and more" * (len(looser) > MOST_NAMED)
-        return (
-            f"It can only look at these boxes until their policies are tightened: {named}."
-            if looser
-            else None
-        )
+        return f"It cannot use these boxes until their policies are tightened: {named}." if looser else None
 
     async def _catch_up(self) -> None:
         if self._fleet:

@@ -68,8 +68,8 @@ class Caller:
     @property
     def bounds(self) -> list[tuple[str, Network]]:
         """The policies that its boxes cannot exceed, nearest first, each after whose it is."""
-        of_tokens = [("your token", scope.network) for _, scope in self.lineage if scope.network]
-        return of_tokens + [(f"{box.name}, which holds the grant", box.network) for box in self.holders]
+        of_token = [("your token", self.scope.network)] if self.scope and self.scope.network else []
+        return of_token + [(f"{box.name}, which holds the grant", box.network) for box in self.holders]
 
     @property
     def scope(self) -> Scope | None:

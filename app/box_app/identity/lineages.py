@@ -3,8 +3,8 @@
 from box_app.catalog.records import KeyRecord, TokenRecord
 from box_app.identity import scopes
 from box_app.identity.callers import Lineage
-from box_app.identity.keys import Keys
-from box_app.identity.tokens import Tokens
+from box_app.identity.keys import MAX_KEYS, Keys
+from box_app.identity.tokens import MAX_TOKENS, Tokens
 from box_storage.archive.access import Scope
 
 
@@ -14,6 +14,7 @@ class Lineages:
     def __init__(self, tokens: Tokens, keys: Keys) -> None:
         self._tokens = tokens
         self._keys = keys
+        self._known: dict[str, tuple[Scope, Scope, Scope]] = {}
 
     def record(self, credential: str) -> TokenRecord | KeyRecord | None:
         return self._tokens.with_id(credential) or self._keys.records.get(credential)
@@ -28,22 +29,36 @@ class Lineages:
 
     def with_scope(self, credential: str, scope: Scope) -> Lineage:
         """As it would be, if that scope were stored for it."""
-        stored = {credential: scope}
-        while scope.parent is not None:
-            parent = self._tokens.with_id(scope.parent)
-            if parent is None or parent.id in stored:
-                return ()
-            stored[parent.id] = scope = parent.scope
-        lineage: Lineage = ()
-        for each, its in reversed(stored.items()):
-            lineage = ((each, scopes.under(lineage[0][1], its) if lineage else its), *lineage)
-        return lineage
+        found: list[tuple[str, Scope]] = []
+        for each, stored in reversed(self._chain(credential, scope).items()):
+            found.append((each, self._under(found[-1][1], each, stored) if found else stored))
+        return tuple(reversed(found))
 
     def descends_from(self, ancestor: str | None, credential: str) -> bool:
         """Or is it."""
-        return ancestor in dict(self.of(credential))
+        record = self.record(credential)
+        return record is not None and ancestor in self._chain(credential, record.scope)
 
     def of_creator(self, created_by: str | None) -> Lineage:
         """Of the token that a box's `created_by` names."""
         token = self._tokens.named((created_by or "").partition("token ")[2])
         return self.of(token.id) if token else ()
+
+    def _chain(self, credential: str, scope: Scope) -> dict[str, Scope]:
+        """The scopes as they are stored, nearest first."""
+        chain = {credential: scope}
+        while scope.parent is not None:
+            parent = self._tokens.with_id(scope.parent)
+            if parent is None or parent.id in chain:
+                return {}
+            chain[parent.id] = scope = parent.scope
+        return chain
+
+    def _under(self, parent: Scope, credential: str, scope: Scope) -> Scope:
+        """Every request asks, and long lists of boxes or rules are slow to compare."""
+        known = self._known.get(credential)
+        if known is None or known[:2] != (parent, scope):
+            if len(self._known) > MAX_TOKENS + MAX_KEYS:  # Some have been revoked.
+                self._known.clear()
+            known = self._known[credential] = parent, scope, scopes.under(parent, scope)
+        return known[2]

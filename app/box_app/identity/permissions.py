@@ -50,7 +50,7 @@ def policy_for_a_new_box(caller: Caller) -> Network:
 
 def require_to_choose_policy(caller: Caller, policy: Network, usual: Network) -> None:
     """For a new box that would get `usual`. Whoever bounded a token has allowed it all within that bound."""
-    bound = next((scope.network for _, scope in caller.lineage if scope.network), None)
+    bound = caller.scope.network if caller.scope else None
     require_to_set_policy(caller, policy, bound if bound and policies.is_within(policy, bound) else usual)
 
 

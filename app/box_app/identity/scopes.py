@@ -67,7 +67,7 @@ def limits_in(request: EditToken, *, or_lifted: bool = False) -> list[str]:
 
 
 def under(parent: Scope, scope: Scope) -> Scope:
-    """What it comes to. A policy cannot be merged with another, so callers are held to each one."""
+    """What it comes to."""
 
     def least(field: str) -> Any:
         both = getattr(scope, field), getattr(parent, field)
@@ -77,11 +77,12 @@ def under(parent: Scope, scope: Scope) -> Scope:
     if scope.boxes is not None and parent.boxes is not None:
         narrower = [each for each in parent.boxes if covers(scope, each)]
         boxes = list(dict.fromkeys([*(each for each in scope.boxes if covers(parent, each)), *narrower]))
+    network = scope.network or parent.network
     return replace(
         scope,
         role=min(scope.role, parent.role, key=ROLES.index),
         boxes=boxes,
-        network=scope.network or parent.network,
+        network=policies.within_both(network, parent.network) if network and parent.network else network,
         defaults=defaults.layered(scope.defaults, parent.defaults),
         **{field: least(field) for field in ("expires_at", *QUOTAS)},
     )

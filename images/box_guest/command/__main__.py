@@ -90,7 +90,8 @@ def _add_granted(commands: _Commands) -> None:
     which.add_argument("checkpoint", metavar="ID", nargs="?")
     which.add_argument("--from", dest="source", metavar="BOX[@CHECKPOINT]", help="take that box's disk")
     add("rename", granted.rename, "give a box another name").add_argument("new")
-    add("delete", granted.delete, "delete a box; its owner can recover it for 7 days")
+    add("delete", granted.delete, "delete a box; it can be recovered for 7 days")
+    add("recover", granted.recover, "bring back a deleted box")
 
     verbs = commands.group("token", "with a grant: hand on a part of it")
     command = verbs.add("create", granted.create_token, "make a narrower token")

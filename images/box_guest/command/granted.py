@@ -63,6 +63,11 @@ def delete(given: Arguments) -> Report:
     return {"name": given.box, "deleted": True}, "Deleted."
 
 
+def recover(given: Arguments) -> Report:
+    done = call("POST", "/v1/recover", {"name": given.box})
+    return done, " ".join(["Recovered.", *(problem["message"] for problem in done["problems"])])
+
+
 def create_token(given: Arguments) -> Report:
     fields = ("role", "boxes", "expires", "max_boxes", "grant")
     made = call(
