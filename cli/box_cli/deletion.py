@@ -21,11 +21,16 @@ PURGED = "The next `box prune` frees {} room in the bucket."
 @labels_option
 @click.option("--yes", "-y", "--force", "-f", is_flag=True, help="Do not ask.")
 @click.option("--purge", is_flag=True, help="Make it unrecoverable. One name may be of a deleted box.")
+@click.option("--deleted", is_flag=True, help="Purge only the deleted boxes of that name.")
 @json_option
-def delete(names: tuple[str, ...], labels: tuple[str, ...], yes: bool, purge: bool, as_json: bool) -> None:
+def delete(
+    names: tuple[str, ...], labels: tuple[str, ...], yes: bool, purge: bool, deleted: bool, as_json: bool
+) -> None:
     """Delete boxes, by name or by label. They can be recovered for 7 days."""
     if bool(names) == bool(labels):
         raise click.UsageError("Give either the names of the boxes, or --label.")
+    if deleted and not (purge and len(names) == 1):
+        raise click.UsageError("--deleted goes with --purge and one name.")
     if len(names) > MAX_DELETED:
         raise click.UsageError(f"Give at most {MAX_DELETED:,} names, or use --label.")
     client = Client()
@@ -40,7 +45,7 @@ def delete(names: tuple[str, ...], labels: tuple[str, ...], yes: bool, purge: bo
             client.info(name)  # There is no point in asking about a box that is not there.
         _confirm(chosen, purge)
     if len(names) == 1:
-        _delete_one(client, chosen[0], purge, as_json)
+        _delete_one(client, chosen[0], purge, deleted, as_json)
     else:
         _delete_many(client, chosen, labels, purge, as_json)
 
@@ -54,8 +59,8 @@ def _confirm(names: list[str], purge: bool) -> None:
     )
 
 
-def _delete_one(client: Client, name: str, purge: bool, as_json: bool) -> None:
-    client.delete(name, purge=purge)
+def _delete_one(client: Client, name: str, purge: bool, deleted: bool, as_json: bool) -> None:
+    client.delete(name, purge=purge, deleted=deleted)
     after = PURGED.format("its") if purge else f"For 7 days, `box recover {name}` brings it back."
     report(as_json, {"name": name, "deleted": True}, f"Deleted {name}. {after}")
 

@@ -73,8 +73,9 @@ class Routes(FileRoutes, InterpreterRoutes, ServiceRoutes, Generic[ProcessT, Tun
         return ask("POST", f"{_box(name)}/fork", list[types.BoxInfo], request)
 
     @call
-    def delete(self, name: str, *, purge: bool = False) -> Call[None]:
-        return send("DELETE", _box(name), purge=purge or None)
+    def delete(self, name: str, *, purge: bool = False, deleted: bool = False) -> Call[None]:
+        """With `purge` and `deleted`, it erases the deleted boxes of that name, and spares a living one."""
+        return send("DELETE", _box(name), purge=purge or None, deleted=deleted or None)
 
     @call
     def delete_many(

@@ -56,12 +56,9 @@ def test_a_name_that_is_in_use_again_is_neither_taken_nor_purged(page, console):
     page.go_back()
     button(row(page, newer.id), "Purge twin").click()
     expect(dialog).to_contain_text("There are 2 deleted boxes of this name.")
-    button(dialog, "Purge").click()
-    expect(dialog.get_by_role("alert")).to_contain_text("Rename that one first.")
-    assert console.api.info("twin").id == living.id
-    console.api.rename("twin", "twin-living")
     submit(page, "Purge")
     expect(page.locator("#notices")).to_contain_text("Purged twin.")
+    assert console.api.info("twin").id == living.id
     expect(row(page, newer.id)).to_be_hidden()
     expect(row(page, older.id)).to_be_hidden()
 

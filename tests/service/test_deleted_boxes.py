@@ -38,6 +38,10 @@ def test_whoever_could_delete_a_box_can_bring_it_back(new_host):
     alice.cli("recover", "a-1", "--as", "a-old")
     assert host.sh("a-old", "cat ~/note") == "first"
 
+    host.cli("delete", "a-1", "--purge", "--deleted", "--yes")
+    assert "no deleted box" in host.cli("delete", "a-1", "--purge", "--deleted", "--yes", status=1).stderr
+    assert ([box.name for box in alice.api.deleted_boxes()], host.state("a-1")) == (["a-2"], "running")
+
 
 def test_and_nothing_more(new_host):
     host = new_host().start()

@@ -210,11 +210,15 @@ class BoxCalls(Calls):
         return describe(box)
 
     @on_name("manage")
-    async def delete(self, caller: Caller, name: str, *, purge: bool = False) -> None:
-        """With `purge`, it can be a box that was deleted earlier."""
+    async def delete(self, caller: Caller, name: str, *, purge: bool = False, deleted: bool = False) -> None:
+        """With `purge`, it can be a box that was deleted earlier. With `deleted`, it must be."""
         if purge:
             caller.require("admin", doing="Purging")
+        elif deleted:
+            raise Invalid("A box that is deleted already can only be purged.")
         try:
+            if deleted:
+                raise NotFound(f"There is no deleted box named {name[:80]!r}.")
             box = self._guard.box(caller, name)
         except NotFound:
             if purge and await self._tasks.finish(self._purge_deleted(name.lower()), "purge"):

@@ -62,10 +62,17 @@ async def change(
 
 @delete(BOX, needs=BoxCalls.delete)
 async def delete_box(
-    facade: FacadeDep, caller: CallerDep, name: FromPath[str], purge: FromQuery[bool] = False
+    facade: FacadeDep,
+    caller: CallerDep,
+    name: FromPath[str],
+    purge: FromQuery[bool] = False,
+    deleted: FromQuery[bool] = False,
 ) -> None:
-    """Without `purge`, it can be recovered for 7 days. With it, one that was deleted earlier can be named."""
-    await facade.boxes.delete(caller, name, purge=purge)
+    """Without `purge`, it can be recovered for 7 days. With it, one that was deleted earlier can be named.
+
+    With `deleted` too, it purges only the deleted boxes of that name, and spares one that has the name now.
+    """
+    await facade.boxes.delete(caller, name, purge=purge, deleted=deleted)
 
 
 @post("/v1/delete", status_code=200, needs=DeletionCalls.delete_many)

@@ -65,10 +65,7 @@ async function purge({ name }) {
   const all = `There are ${counted(namesakes, "deleted box", "deleted boxes")} of this name. All of them are purged.`;
 
   async function submit() {
-    // The route goes by name, and would take a living box before a deleted one.
-    const living = await get(boxPath(name)).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
-    if (living) throw new Error(`A box that is not deleted has the name ${name} now. Rename that one first.`);
-    await del(`${boxPath(name)}?purge=true`);
+    await del(`${boxPath(name)}?purge=true&deleted=true`);
     return name;
   }
 
