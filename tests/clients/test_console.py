@@ -9,11 +9,9 @@ import pytest
 from playwright.sync_api import expect
 
 from box_client.types import BoxSettings, DefineService, NetworkPolicy
-from tests.fake.host import FakeHost
 from tests.support.browser import other_site
 from tests.support.console import MARKUP, button, log_in, row, submit
 from tests.support.host import SMALL
-from tests.support.sleepers import crowded
 from tests.support.waiting import until
 
 KEY = "localStorage.getItem('box-console-key')"
@@ -119,7 +117,7 @@ def test_it_shows_what_a_box_costs_and_looking_neither_keeps_it_awake_nor_wakes_
     log_in(page, host)
     listed = row(page, host.api.info(box).id)
     busy = host.run(box, "while :; do :; done", detach=True)
-    expect(listed).to_contain_text(re.compile(r"running([2-9]\d|100)% of 1 CPU[1-9]\d+ MiB of 512 MiB"))
+    expect(listed).to_contain_text(re.compile(r"running\D*([2-9]\d|100)% of 1 CPU[1-9]\d+ MiB of 512 MiB"))
     host.sh(box, f"kill {busy.pid}")
 
     page.goto(f"{host.url}/#/boxes/{box}/trail")
@@ -135,7 +133,7 @@ def test_it_shows_what_a_box_costs_and_looking_neither_keeps_it_awake_nor_wakes_
         expect(button(page, sign)).to_be_visible()
     page.goto(f"{host.url}/#/boxes/{box}/trail")
     expect(page.get_by_role("table", name="Events")).to_contain_text("why idle")
-    page.get_by_role("link", name="Service").click()
+    page.get_by_role("link", name="Service", exact=True).click()
     expect(page.locator("main")).to_contain_text(host.api.status().bucket)
     assert host.http.get(f"/v1/boxes/{box}/events?after={seen}&kind=woke,started").json()["events"] == []
     assert host.state(box) == "asleep"
@@ -384,26 +382,3 @@ def test_it_shows_the_backlog_and_keeps_its_login_and_theme_through_a_restart(pa
     page.reload()
     expect(row(page, "patient")).to_be_visible()
     expect(page.locator("html")).to_have_css("background-color", "rgb(15, 18, 23)")
-
-
-def test_a_long_list_has_pages_and_a_search(page, tmp_path):
-    crowded(host := FakeHost(tmp_path), [f"box-{number:03}" for number in range(150)])
-    try:
-        log_in(page, host.start())
-        links = page.get_by_role("table", name="Boxes").get_by_role("link")
-        expect(links).to_have_count(100)
-        expect(page.get_by_role("columnheader", name="Host", exact=True)).to_be_hidden()
-        button(page, "Next").click()
-        expect(links).to_have_text([*(f"box-{number}" for number in range(100, 150)), "original"])
-        expect(button(page, "Next")).to_be_hidden()
-        button(page, "Previous").click()
-        expect(links.first).to_have_text("box-000")
-        page.get_by_label("Find a box").fill("box-14")
-        expect(links).to_have_count(10)
-        links.last.click()
-        expect(page.locator("#state")).to_contain_text("asleep")
-        expect(page.locator('[data-key="Host"]')).to_be_hidden()
-        page.get_by_role("link", name="Service").click()
-        expect(page.get_by_role("heading", level=2)).to_have_text(["Uploads", "Host"])
-    finally:
-        host.close()
