@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from box_client import errors
 from box_client.types import CreateBox, EditToken, Recover, SetDefaults, SetSecret, ShareSecret
-from tests.support.fleet import client
+from tests.support.fleet import client, wait_for_states
 from tests.support.people import Person
 from tests.support.prometheus import ALERTS, scrape
 from tests.support.waiting import until
@@ -73,6 +73,13 @@ def test_the_list_says_how_far_behind_a_box_of_another_host_is(fleet):
     until(lambda: a.api.boxes()[0].behind_seconds == 0, "a knows that it has caught up")
     in_rules = set(re.findall(r"\bbox_fleet\w+", ALERTS.read_text()))
     assert in_rules <= set(re.findall(r"(?m)^# TYPE (\w+)", scrape(a)))
+
+    a.create("running", host="b")
+    a.api.checkpoint("running", wait=True)
+    until(lambda: a.api.boxes()[1].behind_seconds == 0, "the bucket has all of it")
+    b.kill()
+    wait_for_states(a, a="up", b="down")
+    assert [box.behind_seconds for box in a.api.boxes()] == [0, None]
 
 
 def test_there_is_one_trail_which_outlasts_a_host_and_the_database(fleet):

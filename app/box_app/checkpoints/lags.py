@@ -52,7 +52,7 @@ class Lags:
                 break
             since = box.oldest_writes.get(each.id)
             age = (box.clock.now() - each.created_at).total_seconds()
-            ages.append(_shown(age if since is None else box.clock.monotonic() - since))
+            ages.append(shown(age if since is None else box.clock.monotonic() - since))
         return max(ages)
 
 
@@ -76,11 +76,11 @@ def _of_disk(box: Box) -> float:
     if not box.disk_changed:
         return 0
     if box.running is None:
-        return _shown((box.clock.now() - box.record.rested_at).total_seconds())
+        return shown((box.clock.now() - box.record.rested_at).total_seconds())
     since = box.running.writes.since
-    return 0 if since is None else _shown(box.clock.monotonic() - since)
+    return 0 if since is None else shown(box.clock.monotonic() - since)
 
 
-def _shown(age: float) -> float:
+def shown(age: float) -> float:
     """Never 0, which means that the bucket has everything."""
     return max(round(age, 1), 0.1)

@@ -15,7 +15,7 @@ from box_app.boxes.box import Box
 from box_app.boxes.labels import EVERY_BOX, Filter
 from box_app.boxes.names import Span, beyond, spans
 from box_app.boxes.registry import Registry
-from box_app.checkpoints.lags import Lags
+from box_app.checkpoints.lags import Lags, shown
 from box_app.facade.fleet import NO_FLEET
 from box_app.facade.guard import Calls, on_box, on_host, on_name
 from box_app.facade.types import Caller, EventQuery, Summary
@@ -243,10 +243,9 @@ class BoxCalls(Calls):
 
     def _with_lag(self, info: BoxInfo, own: dict[str, float], since: datetime | None) -> BoxInfo:
         """`since` is what the directory has for a box of another host."""
-        lag = (
-            max(round((self._clock.now() - since).total_seconds(), 1), 0.1) if since else own.get(info.id, 0)
-        )
-        return replace(info, behind_seconds=lag)
+        if since:
+            return replace(info, behind_seconds=shown((self._clock.now() - since).total_seconds()))
+        return replace(info, behind_seconds=own.get(info.id, info.behind_seconds))
 
     async def _purge_deleted(self, name: str) -> bool:
         return await self._deleter.purge_lingering(name) or await self._maintenance.purge_deleted(name)

@@ -127,8 +127,12 @@ class Overview:
             and (box := self._registry.with_id(place.box_id))
             and not box.is_lost
         ):
-            return Listed(describe(box), box.record.rested_at, e2b=box.record.config.e2b)
-        info = replace(listed.info, host=place.host_name)
+            return Listed(
+                replace(describe(box), behind_seconds=0), box.record.rested_at, e2b=box.record.config.e2b
+            )
+        # A host that has died may have written more than it told.
+        is_known = listed.is_saved or not place.is_down
+        info = replace(listed.info, host=place.host_name, behind_seconds=0 if is_known else None)
         if place.is_down:
             notice = f"Its host {place.host_name} is down. Its next use starts it on another."
             state: State = "archived" if info.state == "archived" else "stopped"
