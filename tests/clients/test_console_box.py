@@ -29,7 +29,7 @@ def figure(page, title):
 
 def open_tab(page, tab):
     page.locator(f'.tabs a[href$="/{tab}"]').click()
-    expect(page.locator("#state")).to_be_visible()
+    expect(page.locator(f'.tabs a[href$="/{tab}"]')).to_have_attribute("aria-current", "page")
     expect(page.locator("main > section :is(h2, table, form)").first).to_be_visible()
 
 

@@ -110,14 +110,17 @@ def test_hold_rename_and_archive(page, console, name):
 
 
 @pytest.mark.heavy(seconds=15)
-def test_a_box_of_a_fleet_is_moved_while_its_page_stays(page, tmp_path, s3):
+def test_a_box_of_a_fleet_is_moved_without_waiting_for_the_pages_own_terminal(page, tmp_path, s3):
     with (
         contextlib.closing(Postgres()) as postgres,
         contextlib.closing(Fleet(tmp_path, FakeHost, postgres.start(), s3, BOX_FLEET_LEASE="30s")) as fleet,
     ):
         a, _ = fleet.start("a", "b")
         a.create("roving", host="a")
-        log_in(page, a, "boxes/roving/settings")
+        log_in(page, a, "boxes/roving")
+        button(page, "Open a terminal").click()
+        expect(page.locator(".xterm-rows")).to_contain_text("$")
+        page.get_by_role("link", name="Settings").click()
         button(page, "Move").click()
         expect(page.get_by_role("dialog").locator("option")).to_have_text(["Wherever there is room", "b"])
         submit(page, "Move")

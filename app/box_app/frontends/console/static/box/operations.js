@@ -8,6 +8,7 @@ import { ask, checkbox, choice, field } from "../base/forms.js";
 import { isOperator, may } from "../base/identity.js";
 import { status } from "../base/status.js";
 import { header } from "./parts.js";
+import { closeTerminal } from "./terminal.js";
 
 const force = () => checkbox("Do not wait for its hook, or for commands that are attached", "force");
 
@@ -75,7 +76,10 @@ async function move({ box, path }) {
     title: `Move ${box.name} from ${box.host}`,
     content: [target, force()],
     verb: "Move",
-    submit: ({ to, force }) => post(`${path}/move`, { to, force: Boolean(force) }),
+    submit: ({ to, force }) => {
+      closeTerminal(box.id); // A move would wait for its connection. The shell moves with the box.
+      return post(`${path}/move`, { to, force: Boolean(force) });
+    },
     done: ({ host }) => `${box.name} is on ${host} now.`,
   });
 }
