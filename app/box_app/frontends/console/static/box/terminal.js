@@ -2,7 +2,7 @@
 
 import { action, notify } from "../base/actions.js";
 import { boxPath, get } from "../base/api.js";
-import { el, show } from "../base/dom.js";
+import { el, empty, show } from "../base/dom.js";
 import { since } from "../base/format.js";
 import { ask, choice } from "../base/forms.js";
 import { LEAVE_KEYS, Screen } from "./screen.js";
@@ -42,6 +42,13 @@ export function terminalTab(panel, page) {
 
   const begin = async () => join(await Shell.start(name), { isNew: true });
 
+  async function replace(shell) {
+    if (!(await end(shell))) return;
+    closeTerminal(id); // At once, so that nothing is typed into it in vain.
+    panel.replaceChildren(empty("Starting a shell…"));
+    await begin().finally(() => current() || draw());
+  }
+
   function draw() {
     const shell = current();
     if (!shell) {
@@ -49,7 +56,7 @@ export function terminalTab(panel, page) {
       const buttons = el("div", { class: "buttons" }, action("Open a terminal", begin, { class: "primary" }), others());
       return panel.replaceChildren(el("div", { class: "card empty" }, buttons, hint));
     }
-    const renew = action("New shell", async () => (await end(shell)) && begin());
+    const renew = action("New shell", () => replace(shell));
     const hint = el("span", { class: "muted key-hint" }, el("kbd", {}, LEAVE_KEYS), " leaves the terminal");
     const key = ([label, keys]) => action(label, () => shell.screen.press(keys));
     const keys = el("div", { class: "phone-keys" }, Object.entries(PHONE_KEYS).map(key));
