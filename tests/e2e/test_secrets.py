@@ -250,6 +250,9 @@ def test_a_shared_secret_is_rotated_for_running_and_sleeping_boxes_at_once(clerk
     api.sleep(sleeper.name)
     api.share_secret("SHARED", ShareSecret(value="sk-second"))
     assert sent_by(clerk, office) == sent_by(sleeper, office) == "sk-second"
+    api.delete(sleeper.name)
+    api.recover(Recover(name=sleeper.name))
+    assert sent_by(sleeper, office) == "sk-second"
 
     api.share_secret("SHARED", ShareSecret(boxes=[clerk.name, sleeper.name]))
     api.rename(sleeper.name, "outsider")

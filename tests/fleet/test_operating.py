@@ -97,7 +97,8 @@ def test_there_is_one_trail_which_outlasts_a_host_and_the_database(fleet):
     assert [each.details["name"] for each in a.api.service_events(kinds=["token"], by="admin@b")] == ["two"]
     assert [each.details["name"] for each in a.api.service_events(kinds=["token"], last=1)] == ["three"]
 
-    fleet.sql("DROP SCHEMA box CASCADE")
+    fleet.postgres.replace_with_empty(fleet.url)
+    until(lambda: "run `box host rebuild`" in a.cli("list", status=1).stderr, "it has seen the new database")
     a.api.rebuild_fleet()
     until(lambda: sorted(made(a)) == [("one", "a"), ("two", "b")], "the hosts have sent their events again")
 

@@ -127,3 +127,21 @@ def test_a_childs_policy_keeps_only_what_its_parents_new_one_allows(host):
     assert child.info().network == child.api.defaults().network == only("b.test", "x.a.test")
     host.api.edit_token(parent.name, EditToken(network=None))
     assert child.info().network == only("*.a.test", "b.test", "c.test")
+
+
+def test_a_policy_of_its_own_lets_no_token_loosen_a_copy(host):
+    host.create("copy-locked", network=OFF)
+    child = Person(host, "copier", Person(host, "copier-parent", boxes=["copy-*"]), network=OPEN)
+    with pytest.raises(errors.Forbidden, match="Loosening"):
+        child.api.create(CreateBox(name="copy-open", source="copy-locked", network=OPEN))
+
+
+def test_a_child_gets_no_looser_a_box_than_its_parent_now_can(host):
+    parent = Person(host, "late-parent", boxes=["late-*"])
+    by_default = Person(host, "late-default", parent, defaults=SetDefaults(network=OPEN))
+    by_bound = Person(host, "late-bound", parent, network=OPEN)
+    host.api.edit_token(parent.name, EditToken(defaults=SetDefaults(network=only("a.test"))))
+    for child in (by_default, by_bound):
+        assert child.api.defaults().network == only("a.test")
+        with pytest.raises(errors.Forbidden, match="Loosening"):
+            child.create("late-1", network=OPEN)

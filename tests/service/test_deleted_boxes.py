@@ -117,3 +117,15 @@ def test_a_box_with_a_grant_brings_back_what_it_deleted(host, box):
     made = host.create("undone-1")
     host.sh(box, "box delete undone-1 && box recover undone-1")
     assert host.api.info("undone-1").id == made.id
+
+
+def test_another_service_of_the_same_bucket_keeps_its_deleted_boxes(new_host):
+    theirs, ours = new_host().start(), new_host().start()
+    theirs.api.delete(theirs.create("dev-payroll").name)
+    assert [box.name for box in theirs.api.deleted_boxes()] == ["dev-payroll"]
+    eve = Person(ours, "eve", boxes=["dev-*"])
+    assert eve.api.deleted_boxes() == []
+    with pytest.raises(errors.NotFound):
+        eve.api.recover(Recover(name="dev-payroll", copy_as="dev-mine"))
+    with pytest.raises(errors.OverQuota):
+        Person(ours, "operator", max_boxes=0).api.recover(Recover(name="dev-payroll"))

@@ -1,6 +1,7 @@
 """Tokens can be edited and rotated, and what stems from them lives on."""
 
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -104,6 +105,7 @@ def test_rotating_the_token_that_you_are_logged_in_with_keeps_you_logged_in(host
 def test_nobody_gains_anything_by_editing_or_rotating(host):
     alice = Person(host, "alice", boxes=["a-*"], max_boxes=2, expires="1d", network=NetworkPolicy(mode="off"))
     child, visitor = Person(host, "child", alice, role="read"), Person(host, "visitor", expires="1h")
+    operator, _ = Person(host, "operator"), Person(host, "lasting", role="read")
     wider = [
         EditToken(role="admin"),
         EditToken(boxes=["*"]),
@@ -123,6 +125,8 @@ def test_nobody_gains_anything_by_editing_or_rotating(host):
         # An operator, but only for an hour.
         "your scope expires": lambda: visitor.api.rotate_token("alice"),
         "only narrower": lambda: visitor.api.edit_token("alice", EditToken(expires=None)),
+        "scope expires at": lambda: visitor.api.edit_token("lasting", EditToken(role="admin")),
+        "cannot be changed": lambda: operator.api.add_keys(operator.new_key().read_text(), token="admin"),
         "expires at": lambda: visitor.api.add_keys(visitor.new_key().read_text(), token="alice"),
     }
     for message, attempt in refused.items():
@@ -132,6 +136,17 @@ def test_nobody_gains_anything_by_editing_or_rotating(host):
         (each.role, each.boxes, each.expires_at) for each in before
     ]
     assert alice.api.edit_token("child", EditToken(role=None, max_boxes=None)).max_boxes == 2
+    assert visitor.api.edit_token("lasting", EditToken(boxes=["a-*"])).boxes == ["a-*"]
+
+
+def test_a_stolen_text_cannot_win_a_race_with_its_rotation(host):
+    for number in range(10):
+        thief = Person(host, f"stolen-{number}")
+        thief.api.status()
+        with ThreadPoolExecutor(2) as pool:
+            ours, _ = (pool.submit(api.rotate_token, thief.name) for api in (host.api, thief.api))
+        thief.use(ours.result().token)
+        assert thief.api.status()
 
 
 def test_a_grant_cannot_be_edited_into_an_admin_or_given_a_text(host):

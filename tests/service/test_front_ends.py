@@ -119,7 +119,10 @@ async def test_the_trail_names_the_caller_whichever_way_it_came_in(host, box, ne
     token, key = new_token("named"), asyncssh.generate_private_key("ssh-ed25519")
     api = Client(local.Endpoint(host.url, token))
     api.add_keys(key.export_public_key().decode())
-    by_token, by_key = "token named from 127.0.0.1", f"key {key.get_fingerprint()} from 127.0.0.1"
+    by_token, by_key = (
+        "token named from 127.0.0.1",
+        f"key {key.get_fingerprint()} from 127.0.0.1 (token named)",
+    )
 
     def last(kind):
         return [each.by for each in host.api.events(box, kinds=[kind])][-1:]

@@ -43,7 +43,7 @@ def test_pages_join_up_to_the_whole_list(crowd):
     for read, limit in ((crowd.api.boxes, 7), (crowd.api.boxes, 120), (crowd.api.usage, 40)):
         assert list(pages(read, limit)) == [whole[at : at + limit] for at in range(0, len(whole), limit)]
     assert names(crowd.api.boxes(prefix="RED-4", after="Red-47")) == ["red-48", "red-49"]
-    assert crowd.api.boxes(limit=10**30) == crowd.api.boxes()
+    assert names(crowd.api.boxes(limit=10**30)) == whole
     for limit in (0, -1):
         with pytest.raises(errors.Invalid, match="at least 1"):
             crowd.api.boxes(limit=limit)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from box_client import errors
-from box_client.types import AddWake, BoxSettings, EditToken, QuotaUse
+from box_client.types import AddWake, BoxSettings, EditToken, QuotaUse, Recover
 from tests.support.people import Person
 from tests.support.waiting import until
 
@@ -76,3 +76,19 @@ def test_neither_a_timer_nor_a_restart_gets_round_the_quota(host):
     host.api.edit_token("alice", EditToken(max_running=None, max_cpus=None))
     host.clock.advance_until(lambda: len(running(host)) == 3, "all that waited have started", 10)
     until(lambda: not alice.api.wakes("a-timed"), "the timed wake is done")
+
+
+def test_nor_does_a_child_that_is_gone_or_a_recovered_copy_even_after_a_restart(host):
+    alice = Person(host, "alice", boxes=["a-*"], max_running=1)
+    child = Person(host, "child", alice)
+    child.api.sleep(child.create("a-timed").name)
+    child.api.add_wake("a-timed", AddWake(when="10m"))
+    alice.api.revoke_token("child")
+    host.api.delete(host.create("a-gone", idle="never").name)
+    alice.create("a-busy", idle="never")
+    alice.api.recover(Recover(name="a-gone", copy_as="a-copy"))
+    host.stop()
+    host.start()
+    host.clock.advance_until(lambda: host.api.wakes("a-timed")[0].last_error, "the timed wake is refused", 60)
+    until(lambda: "With a-copy, the running boxes" in host.log.read_text(), "the copy is refused")
+    assert running(host) == ["a-busy"]

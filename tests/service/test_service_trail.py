@@ -78,9 +78,22 @@ def test_it_is_for_operators_and_can_be_followed(host):
         assert next(followed).details == {"action": "revoked", "name": "onlooker"}
 
 
+def test_a_flood_pushes_out_nobody_elses_events_and_an_expiry_is_nobodys_doing(new_host):
+    host = new_host().start()
+    alice, mallory = Person(host, "alice", role="use"), Person(host, "mallory", role="read")
+    Person(host, "worker", Person(host, "agent", alice), expires="1m")
+    host.clock.advance(120)
+    Person(host, "noise", mallory)
+    for _ in range(500):
+        mallory.api.edit_token("noise", EditToken(boxes=[f"{'x' * 50}-{number}" for number in range(100)]))
+    assert ("created",) not in told(host, "token", "action", by="mallory")
+    assert told(host, "token", "name", "for", by="alice") == [("agent", "alice"), ("worker", "alice")]
+    assert [each.by for each in host.api.service_events(kinds=["token"]) if "why" in each.details] == [None]
+
+
 def test_it_comes_back_from_an_encrypted_bucket_with_rotated_tokens_and_shared_secrets(new_host, bucket):
     def lanes():
-        return {path.name.partition("-")[0] for path in bucket.glob("trails/*/*")}
+        return [path.name.partition("-")[0] for path in bucket.glob("trails/*/*")]
 
     settings = {"BOX_PASSPHRASE": "correct horse", "BOX_ENCRYPTION": ""}
     lost = new_host(**settings).start()
@@ -89,7 +102,9 @@ def test_it_comes_back_from_an_encrypted_bucket_with_rotated_tokens_and_shared_s
     new_text = lost.api.rotate_token("alice").token
     lost.api.share_secret("KEY", ShareSecret(value="hush", hosts=["a.test"]))
     lost.api.checkpoint(lost.create("a-1").name, wait=True)
-    lost.clock.advance_until(lambda: {"token", "secret"} <= lanes(), "the trail is stored", 30)
+    lost.clock.advance_until(
+        lambda: (lanes().count("access"), lanes().count("secret")) == (2, 1), "the trail is stored", 30
+    )
     lost.lose()
 
     host = new_host(**settings).start()
@@ -128,6 +143,9 @@ def test_every_kind_of_command_has_its_exit_status_once(new_host):
     outlasts_the_service = host.api.start_session("box", StartSession(command=waiting)).id
     host.stop()
     host.start().sh("box", "touch /dev/shm/go")
+    host.clock.advance_until(
+        lambda: any(each["exit_code"] == 6 for each in endings()), "the trail is read", 5
+    )
     unwatched = host.api.start_session("box", StartSession(command=["false"])).id
 
     def of_sessions():
@@ -135,3 +153,6 @@ def test_every_kind_of_command_has_its_exit_status_once(new_host):
 
     host.clock.advance_until(lambda: len(of_sessions()) >= 3, "the sessions' ends are noted", 5)
     assert of_sessions() == [(1, unwatched), (5, failed_at_once), (6, outlasts_the_service)]
+    with pytest.raises(errors.BoxError):
+        host.api.start_session("box", StartSession(command="true", cwd="/absent"))
+    assert "could not start" in endings()[-1]["error"]

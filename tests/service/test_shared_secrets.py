@@ -42,16 +42,18 @@ def test_one_rotation_reaches_every_box_and_wakes_none(host, tmp_path):
     host.cli("secret", "unshare", "KEY")
     host.api.share_secret("KEY", ShareSecret(value="another", hosts=["api.test"]))
     assert missing(host) == {"copy": [True], "one": [True], "two": [True]}
+    host.api.delete("one")
+    assert "gives them again: API_KEY" in host.cli("recover", "one").stdout
 
 
 def test_only_an_operator_gives_out_one_that_names_no_boxes(host):
     alice = Person(host, "alice", role="admin", boxes=["a-*", "b-*"])
     host.api.share_secret("PRIVATE", ShareSecret(value=VALUE, hosts=["api.test"]))
-    host.api.share_secret("TEAM", ShareSecret(value=VALUE, hosts=["api.test"], boxes=["a-*"]))
+    host.api.share_secret("TEAM", ShareSecret(value=VALUE, hosts=["api.test"], boxes=["a-*", "merger"]))
     host.api.share_secret("OTHERS", ShareSecret(value=VALUE, hosts=["api.test"], boxes=["c-*"]))
     for name in ("a-1", "b-1"):
         alice.create(name)
-    assert [each.name for each in alice.api.shared_secrets()] == ["TEAM"]
+    assert [(each.name, each.boxes) for each in alice.api.shared_secrets()] == [("TEAM", ["a-*"])]
     for box, secret in (("a-1", "PRIVATE"), ("b-1", "TEAM"), ("a-1", "ABSENT")):
         with pytest.raises(errors.NotFound, match="that you can give"):
             alice.api.set_secret(box, "KEY", SetSecret(shared=secret))

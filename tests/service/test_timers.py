@@ -209,7 +209,7 @@ def endings(host, name, why):
     return [
         each["details"].get("exit_code")
         for each in events
-        if each["kind"] == "exited" and each["details"]["why"] == why
+        if each["kind"] == "exited" and each["details"].get("why") == why
     ]
 
 

@@ -12,6 +12,8 @@ class Actor(NamedTuple):
     credential: str | None = None
     is_inside: bool = False
     is_operator: bool = False
+    # The token of the person whom it acts for.
+    person: str | None = None
 
 
 # The service, acting of its own accord.

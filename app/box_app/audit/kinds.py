@@ -43,7 +43,7 @@ LANES: dict[str, str] = {
     **{kind: kind for kinds in (Forward, Denied, OfGuest) for kind in get_args(kinds)},
 }
 
-# The service's own trail has a lane for each kind.
+# The service's own trail has these.
 OfService = Literal[
     "login",
     "login_failed",
@@ -61,6 +61,11 @@ OfService = Literal[
     "pruned",
     "passphrase",
 ]
-SERVICE_LANES = {kind: kind for kind in get_args(OfService)}
 # A box's events of these kinds go there too, since a purge erases the box's own trail.
 IN_BOTH = ("created", "renamed", "deleted", "recovered")
+SERVICE_LANES = {
+    **{kind: kind for kind in get_args(OfService)},
+    **dict.fromkeys(("login", "denied"), "logins"),
+    **dict.fromkeys(("token", "key"), "access"),
+    **dict.fromkeys(IN_BOTH, "boxes"),
+}

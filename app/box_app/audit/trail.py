@@ -41,7 +41,10 @@ def id_at(moment: datetime) -> int:
 def is_by(event: Event, text: str) -> bool:
     """Whether the text is among the words that say who caused it. Every event matches an empty one."""
     words = rf"(?<![\w-]){re.escape(text)}(?![\w-])"
-    return not text or re.search(words, event.by or "", re.IGNORECASE) is not None
+    return (
+        not text
+        or re.search(words, f"{event.by or ''} {event.details.get('for', '')}", re.IGNORECASE) is not None
+    )
 
 
 class Lane(NamedTuple):

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from box_app.base.clock import Clock
 from box_app.boxes.box import Box
 from box_app.catalog.records import TokenRecord
-from box_app.identity import defaults
-from box_app.identity.callers import SYSTEM, Caller, Holder, Lineage
+from box_app.identity.callers import SYSTEM, Caller, Holder, Lineage, is_operators
 from box_app.identity.keys import Keys, comment_of
 from box_app.identity.lineages import Lineages
 from box_app.identity.tokens import Tokens
@@ -62,7 +61,11 @@ class Callers:
         holders = tuple(filter(None, map(self.find_holder, wanted)))
         if not lineage or len(holders) < len(wanted):
             return None
-        return Caller(label, lineage, None, holders, self._defaults_of(lineage), digest)
+        if digest is not None and self._tokens.with_digest(digest) is None:
+            return None
+        highest = next((each for each, scope in reversed(lineage) if not is_operators(scope)), None)
+        person = token.name if (token := self._tokens.with_id(highest)) else None
+        return Caller(label, lineage, None, holders, self._defaults, digest, person)
 
     def renew(self, caller: Caller) -> bool:
         """Gives the caller its scope as that is now. False if it has none. A grant ends with its box."""
@@ -74,10 +77,9 @@ class Callers:
             return caller.inside is not None
         is_replaced = caller.digest is not None and self._tokens.with_digest(caller.digest) is None
         lineage = self.good_lineage(caller.id)
-        if is_replaced or [each for each, _ in lineage] != [each for each, _ in caller.lineage]:
+        if is_replaced or [each for each, _ in lineage] != caller.credentials:
             return False
-        if lineage != caller.lineage:
-            caller.lineage, caller.defaults = lineage, self._defaults_of(lineage)
+        caller.lineage = lineage
         return True
 
     def good_lineage(self, credential: str) -> Lineage:
@@ -93,6 +95,3 @@ class Callers:
 
     def grant_of(self, box: Box) -> TokenRecord | None:
         return next((token for token in self._tokens.records() if token.scope.granted_to == box.id), None)
-
-    def _defaults_of(self, lineage: Lineage) -> Defaults:
-        return defaults.layered(lineage[0][1].defaults, self._defaults)

@@ -1,11 +1,14 @@
 """Makes, changes and ends tokens and SSH keys. Nobody can give one more than they have themselves."""
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 
 import msgspec
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
+from box_app.audit.actor import SERVICE, acting_as, current_actor
 from box_app.auth.callers import Callers
 from box_app.auth.connections import Connections
 from box_app.auth.descriptions import Descriptions
@@ -15,7 +18,7 @@ from box_app.boxes.validation import valid_name
 from box_app.catalog.records import KeyRecord, TokenRecord
 from box_app.identity import keys as key_files
 from box_app.identity import permissions, scopes
-from box_app.identity.callers import Caller, Lineage, covers
+from box_app.identity.callers import Caller, Lineage, is_operators
 from box_app.identity.keys import Keys, comment_of
 from box_app.identity.lineages import Lineages
 from box_app.identity.tokens import Tokens, as_e2b_key, is_admin
@@ -61,7 +64,7 @@ class Credentials:
 
     async def create_token(self, caller: Caller, request: CreateToken) -> NewToken:
         name = valid_name(request.name)
-        async with self._changing:
+        async with self._turn(caller):
             scope = await self._scope_under(caller.lineage, request, 1)
             if request.grant is not None:
                 caller.require("manage", request.grant)
@@ -81,7 +84,7 @@ class Credentials:
 
     async def edit_token(self, caller: Caller, name: str, request: EditToken) -> TokenInfo:
         """What stems from it follows, and connections stay open for as long as they are allowed."""
-        async with self._changing:
+        async with self._turn(caller):
             token = self._token(caller, name)
             self._tokens.require_ordinary(token.name)
             changed = scopes.limits_in(request, or_lifted=True)
@@ -91,7 +94,8 @@ class Credentials:
             (_, result), *parents = self._lineages.with_scope(token.id, scope)
             if parents:
                 scopes.require_within(parents[0][1], scope, scopes.limits_in(request), "its parent's")
-            scopes.require_within(caller.lineage[0][1], result, changed)
+            if not scopes.is_within(self._lineages.of(token.id)[0][1], result):
+                scopes.require_within(caller.lineage[0][1], result, scopes.LIMITS)
             self._require_allowed(caller, token.id, scope, token.scope)
             edited = self._descriptions.token(await self._tokens.edit(token, scope))
             self._connections.recheck()
@@ -101,7 +105,7 @@ class Credentials:
 
     async def rotate_token(self, caller: Caller, name: str) -> NewToken:
         """All that was opened with its old text ends. Its keys and children stay."""
-        async with self._changing:
+        async with self._turn(caller):
             token = self._token(caller, name)
             self._tokens.require_ordinary(token.name)
             if token.scope.granted_to:
@@ -114,17 +118,19 @@ class Credentials:
 
     async def revoke_token(self, caller: Caller, name: str) -> None:
         """With the tokens and keys that it made, and theirs."""
-        async with self._changing:
+        async with self._turn(caller):
             await self._tokens.revoke((token := self._token(caller, name)).name)
             await self._trail.record("token", action="revoked", name=token.name)
             await self._sweep()
 
     async def add_keys(self, caller: Caller, request: AddKeys) -> list[KeyInfo]:
         parsed = {key.fingerprint: key for key in key_files.parse(request.keys)}
-        async with self._changing:
+        async with self._turn(caller):
             maker = caller.lineage
             if request.token is not None:
                 self._require_no_wider(caller, token := self._token(caller, request.token))
+                if token.id != caller.id:  # Its keys would outlast whoever added them.
+                    self._tokens.require_ordinary(token.name)
                 if not (maker := self._callers.good_lineage(token.id)):
                     raise Invalid(f"The token {token.name} has expired.")
             scope = await self._scope_under(maker, request, len(parsed.keys() - self._keys.records.keys()))
@@ -147,7 +153,7 @@ class Credentials:
         return added
 
     async def remove_key(self, caller: Caller, fingerprint_or_comment: str) -> None:
-        async with self._changing:
+        async with self._turn(caller):
             found = [
                 key
                 for key in self.keys_of(caller)
@@ -161,6 +167,14 @@ class Credentials:
             await self._remove_key(found[0])
             await self._sweep()
 
+    @contextlib.asynccontextmanager
+    async def _turn(self, caller: Caller) -> AsyncIterator[None]:
+        """The change before this one may have been the end of the caller's own rights."""
+        async with self._changing:
+            if not self._callers.renew(caller):
+                raise Unauthorized("The token has just been revoked or replaced.")
+            yield
+
     def _owns(self, caller: Caller, credential: str) -> bool:
         return caller.is_operator or self._lineages.descends_from(caller.id, credential)
 
@@ -173,9 +187,7 @@ class Credentials:
     def _require_no_wider(self, caller: Caller, token: TokenRecord) -> None:
         """An operator sees every token, but may itself have an expiry, a quota or a policy."""
         if not self._lineages.descends_from(caller.id, token.id):
-            scopes.require_within(
-                caller.lineage[0][1], self._lineages.of(token.id)[0][1], list(scopes.LIMITS)
-            )
+            scopes.require_within(caller.lineage[0][1], self._lineages.of(token.id)[0][1], scopes.LIMITS)
 
     def _require_allowed(self, caller: Caller, token_id: str, scope: Scope, before: Scope | None) -> None:
         """Its policy and its default one say what its new boxes may reach, so loosening them takes rights."""
@@ -209,7 +221,7 @@ class Credentials:
         if how_many:
             await self._sweep()
         for ancestor, its in maker if how_many else ():
-            if not (its.role == "admin" and covers(its, "*")):
+            if not is_operators(its):
                 made = sum(
                     self._lineages.descends_from(ancestor, each) for each in self._lineages.credentials()
                 )
@@ -225,17 +237,19 @@ class Credentials:
     async def _sweep(self) -> None:
         """Ends the connections of what is void or has expired, and removes it."""
         self._connections.recheck()
-        ended = {
-            each: "it expired" if self._lineages.of(each) else "its token ended"
-            for each in self._lineages.credentials()
-            if not self._callers.good_lineage(each)
-        }
-        for credential, why in ended.items():
-            if isinstance(record := self._lineages.record(credential), TokenRecord):
-                await self._tokens.revoke(record.name)
-                await self._trail.record("token", action="removed", name=record.name, why=why)
-            elif record:
-                await self._remove_key(record, why)
+        ended = [each for each in self._lineages.credentials() if not self._callers.good_lineage(each)]
+        expired = [each for each in ended if self._lineages.of(each)]
+        for credential in ended:
+            record, why = (
+                self._lineages.record(credential),
+                "it expired" if credential in expired else "its token ended",
+            )
+            with acting_as(SERVICE if credential in expired else current_actor()):
+                if isinstance(record, TokenRecord):
+                    await self._tokens.revoke(record.name)
+                    await self._trail.record("token", action="removed", name=record.name, why=why)
+                elif record:
+                    await self._remove_key(record, why)
 
     async def _remove_key(self, key: KeyRecord, why: str | None = None) -> None:
         await self._keys.remove(key.fingerprint)

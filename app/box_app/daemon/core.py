@@ -311,8 +311,20 @@ class Core:
         fetcher = Fetcher(catalog, fills, downloads, power, restorer, compactor, progress)
         reader = Reader(archives, clock)
         self.claimer = claimer = Claimer(
-            catalog, registry, volumes, images, vault, quotas, reader, take_overs, deleter, publisher, uploads
+            catalog,
+            registry,
+            volumes,
+            images,
+            vault,
+            shared,
+            quotas,
+            reader,
+            take_overs,
+            deleter,
+            publisher,
+            uploads,
         )
+        self.contents = contents = Contents(registry, archives, deleter)
         self.recovery = Recovery(
             tables.replica if tables else catalog,
             registry,
@@ -322,8 +334,8 @@ class Core:
             image_backup,
             claimer,
             fetcher,
+            contents,
         )
-        self.contents = Contents(registry, archives, deleter)
         self.adopter = adopter = Adopter(
             catalog, registry, vm_files, vms, power, snapshots, compactor, uploads, downloads, clock
         )

@@ -80,7 +80,7 @@ class Access:
     async def by_host(self, passed: messages.Passed | None) -> Caller:
         """One whom another host of the fleet has let in."""
         for _ in range(2):
-            if caller := passed and self._callers.of(passed.label, passed.credential):
+            if caller := passed and self._callers.of(passed.label, passed.credential, passed.digest):
                 return caller
             await self.catch_up()
         if passed and self._fleet and (error := self._fleet.tables.database.error):

@@ -24,7 +24,7 @@ class BucketCalls(Calls):
 
     @on_host("read")
     async def list_deleted(self, caller: Caller) -> list[StoredBox]:
-        return await self._contents.deleted(caller)
+        return await self._contents.deleted(caller, await self._recovery.own_hosts(self._of_fleet()))
 
     @on_host("operator")
     async def contents(self, caller: Caller) -> BucketContents:
@@ -36,10 +36,9 @@ class BucketCalls(Calls):
 
         async def recover() -> Recovered:
             if name and not caller.is_operator:
-                recovering = self._recovery.bring_back(caller, name, request.copy_as)
+                recovering = self._recovery.bring_back(caller, name, request.copy_as, self._of_fleet())
             else:
-                own = [*fleet.trust.members, fleet.tables.replica.fleet_id] if fleet else []
-                recovering = self._recovery.recover(request, own)
+                recovering = self._recovery.recover(caller, request, self._of_fleet())
             return await self._tasks.finish(recovering, "recover")
 
         fleet, name = self._fleet, request.name
@@ -64,3 +63,7 @@ class BucketCalls(Calls):
         changing = self._archives.change_passphrase(passphrase)
         noted = self._guard.trail.recording(changing, "passphrase", lambda _: {"action": "changed"})
         await self._tasks.finish(noted, "change of passphrase")
+
+    def _of_fleet(self) -> list[str]:
+        """The ids of the fleet and of its hosts."""
+        return [*self._fleet.trust.members, self._fleet.tables.replica.fleet_id] if self._fleet else []

@@ -20,10 +20,11 @@ from box_app.fleet.peers.link import Link, LinkLost
 from box_app.identity.callers import Caller
 from box_app.identity.tokens import TOKEN_PATTERN
 from box_app.runtime.buffered import Outcome
-from box_app.runtime.commands import Command, Messenger, exit_code
+from box_app.runtime.commands import Command, Messenger
 from box_app.runtime.files import checked as checked_path
 from box_app.runtime.interpreter import CodeEvent, Count, Stderr, Stdout
 from box_app.runtime.listeners import Listener, Port, PortHandler
+from box_app.vms.outcomes import exit_code
 from box_client.types import BoxInfo
 from box_hypervisor.errors import GuestRefused, HypervisorError
 from box_hypervisor.guest import Chunk

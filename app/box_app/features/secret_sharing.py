@@ -3,6 +3,7 @@
 import asyncio
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from box_app.base.clock import Clock
 from box_app.boxes.registry import Registry
@@ -29,13 +30,12 @@ class SecretSharing:
 
     def list_all(self, caller: Caller) -> list[SharedSecretInfo]:
         """For anyone but an operator, those that are offered to some box of theirs."""
-
-        def is_offered(secret: SharedSecret) -> bool:
-            assert caller.scope
-            return bool(secret.boxes and scopes.under(caller.scope, Scope(boxes=secret.boxes)).boxes)
-
-        in_order = (self._shared.by_name[name] for name in sorted(self._shared.by_name))
-        return [_describe(secret) for secret in in_order if caller.is_operator or is_offered(secret)]
+        found = [_describe(self._shared.by_name[name]) for name in sorted(self._shared.by_name)]
+        if caller.is_operator:
+            return found
+        assert caller.scope
+        offered = [(each, scopes.under(caller.scope, Scope(boxes=each.boxes or [])).boxes) for each in found]
+        return [replace(each, boxes=theirs) for each, theirs in offered if theirs]
 
     async def set(self, name: str, request: ShareSecret) -> SharedSecretInfo:
         async with self._changing:

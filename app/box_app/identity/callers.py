@@ -6,6 +6,7 @@ from typing import Protocol, get_args
 from box_app.audit.actor import SERVICE, Actor
 from box_app.boxes.box import Box
 from box_app.boxes.names import Span, spans
+from box_app.identity.defaults import layered
 from box_client.errors import Forbidden
 from box_storage.archive.access import Defaults, Role, Scope
 from box_storage.archive.documents import Network
@@ -33,20 +34,31 @@ class Caller:
     """Each request or connection has one of its own."""
 
     label: str
-    # `Callers.renew` keeps this and the defaults up to date, since a token can be edited.
+    # `Callers.renew` keeps this up to date, since a token can be edited.
     lineage: Lineage = ()
     # The box that it calls from.
     inside: Box | None = None
     # Boxes that were granted it, or a token that made it, nearest first. It reaches no further than they do.
     holders: tuple[Holder, ...] = ()
-    # For its new boxes: its token's, and behind those the service's.
-    defaults: Defaults = field(default_factory=Defaults)
+    service_defaults: Defaults = field(default_factory=Defaults)
     # Of the token's text, if it showed that. It ends when the text is replaced.
     digest: str | None = None
+    # The name of the highest token that it stems from and that is no operator's. It stands for a person.
+    person: str | None = None
 
     @property
     def id(self) -> str | None:
         return self.lineage[0][0] if self.lineage else None
+
+    @property
+    def credentials(self) -> list[str]:
+        """Its id, and those of the tokens that made it."""
+        return [each for each, _ in self.lineage]
+
+    @property
+    def defaults(self) -> Defaults:
+        """For its new boxes."""
+        return layered(self.scope.defaults if self.scope else Defaults(), self.service_defaults)
 
     @property
     def name(self) -> str:
@@ -63,7 +75,7 @@ class Caller:
         """Its name in the audit trail."""
         if self is SYSTEM:
             return SERVICE
-        return Actor(self.label, self.id, self.inside is not None, self.is_operator)
+        return Actor(self.label, self.id, self.inside is not None, self.is_operator, self.person)
 
     @property
     def bounds(self) -> list[tuple[str, Network]]:
@@ -77,7 +89,7 @@ class Caller:
 
     @property
     def is_operator(self) -> bool:
-        return self.has("admin") and self.sees("*")
+        return self.scope is not None and is_operators(self.scope)
 
     def has(self, role: Role) -> bool:
         return self.scope is not None and ROLES.index(self.scope.role) >= ROLES.index(role)
@@ -111,6 +123,10 @@ class Caller:
 
 # For what the service does of its own accord. No credential leads to it.
 SYSTEM = Caller("the service", (("system", Scope()),))
+
+
+def is_operators(scope: Scope) -> bool:
+    return scope.role == "admin" and covers(scope, "*")
 
 
 def covers(scope: Scope, name_or_pattern: str) -> bool:

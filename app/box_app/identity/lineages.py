@@ -1,5 +1,7 @@
 """Which tokens a token or key stems from, and what its scope comes to under theirs."""
 
+from collections.abc import Iterable
+
 from box_app.catalog.records import KeyRecord, TokenRecord
 from box_app.identity import scopes
 from box_app.identity.callers import Lineage
@@ -39,10 +41,9 @@ class Lineages:
         record = self.record(credential)
         return record is not None and ancestor in self._chain(credential, record.scope)
 
-    def of_creator(self, created_by: str | None) -> Lineage:
-        """Of the token that a box's `created_by` names."""
-        token = self._tokens.named((created_by or "").partition("token ")[2])
-        return self.of(token.id) if token else ()
+    def of_first(self, credentials: Iterable[str]) -> Lineage:
+        """That has not been revoked."""
+        return next(filter(None, map(self.of, credentials)), ())
 
     def _chain(self, credential: str, scope: Scope) -> dict[str, Scope]:
         """The scopes as they are stored, nearest first."""

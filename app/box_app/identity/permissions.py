@@ -43,15 +43,33 @@ def require_within_reach(caller: Caller, name: str, policy: Network) -> None:
 
 def policy_for_a_new_box(caller: Caller) -> Network:
     """The first that it may have of its default and its bounds. With none of those, it is open."""
-    chosen = [caller.defaults.network, *(policy for _, policy in caller.bounds)]
-    candidates = [policy for policy in chosen if policy] or [Network()]
-    return next((each for each in candidates if _stricter_bound(caller, each) is None), Network("off"))
+    of_parent = _left_to_parent(caller)
+    chosen = [caller.defaults.network, *(policy for _, policy in caller.bounds), of_parent]
+    for policy in [each for each in chosen if each] or [Network()]:
+        if _stricter_bound(caller, policy) is None and _is_within(policy, of_parent):
+            return policy
+    return Network("off")
 
 
 def require_to_choose_policy(caller: Caller, policy: Network, usual: Network) -> None:
     """For a new box that would get `usual`. Whoever bounded a token has allowed it all within that bound."""
     bound = caller.scope.network if caller.scope else None
-    require_to_set_policy(caller, policy, bound if bound and policies.is_within(policy, bound) else usual)
+    is_allowed = bound and _is_within(policy, bound) and _is_within(policy, _left_to_parent(caller))
+    require_to_set_policy(caller, policy, bound if bound and is_allowed else usual)
+
+
+def _left_to_parent(caller: Caller) -> Network | None:
+    """The loosest that the token which made the caller could give a new box. None if that is up to it."""
+    limit = None
+    for _, scope in reversed(caller.lineage[1:]):
+        if own := scope.network or scope.defaults.network or caller.service_defaults.network:
+            limit = policies.within_both(own, limit or own)
+        limit = None if scope.role == "admin" else limit
+    return limit
+
+
+def _is_within(policy: Network, limit: Network | None) -> bool:
+    return limit is None or policies.is_within(policy, limit)
 
 
 def _stricter_bound(caller: Caller, policy: Network) -> str | None:

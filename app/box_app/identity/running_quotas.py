@@ -20,14 +20,13 @@ class Excess(NamedTuple):
 class RunningQuotas:
     def __init__(self, lineages: Lineages) -> None:
         self._lineages = lineages
-        self._last_starter: WeakKeyDictionary[Box, str] = WeakKeyDictionary()
+        self._last_starter: WeakKeyDictionary[Box, list[str]] = WeakKeyDictionary()
 
     def scopes_for(self, box: Box) -> list[Scope]:
         """Those of whoever is starting it. For a timer or a visitor, of its last starter or its creator."""
         if credential := current_actor().credential:
-            self._last_starter[box] = credential
-        of_starter = self._lineages.of(self._last_starter.get(box, ""))
-        lineage = of_starter or self._lineages.of_creator(box.record.created_by)
+            self._last_starter[box] = [each for each, _ in self._lineages.of(credential)]
+        lineage = self._lineages.of_first([*self._last_starter.get(box, ()), *box.record.config.makers])
         limited = (scope for _, scope in lineage if (scope.max_running, scope.max_cpus) != (None, None))
         return [scope for scope in limited if covers(scope, box.name)]
 

@@ -5,6 +5,7 @@ scope when that is edited, and whatever was chosen never grows with it.
 """
 
 import re
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -88,7 +89,11 @@ def under(parent: Scope, scope: Scope) -> Scope:
     )
 
 
-def require_within(bound: Scope, scope: Scope, fields: list[str], whose: str = "your") -> None:
+def is_within(bound: Scope, scope: Scope) -> bool:
+    return not any(_excess(field, bound, scope, "") for field in LIMITS)
+
+
+def require_within(bound: Scope, scope: Scope, fields: Iterable[str], whose: str = "your") -> None:
     for field in fields:
         if cause := _excess(field, bound, scope, whose):
             raise Forbidden(f"A token can make only narrower tokens and keys, and {cause}.")

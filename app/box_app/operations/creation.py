@@ -118,7 +118,8 @@ class Creator:
             image.require_fit(resources.disk)
             services = [_service_of(image)] if request.run else []
             base = replace(image.config, services=services, network=permissions.policy_for_a_new_box(caller))
-            config = _allowed_config(caller, request, base, await self._vouch(caller, request, base.network))
+            vouched = await self._vouch(caller, request, base.network)
+            config = _allowed_config(caller, request, base, vouched, permissions.require_to_choose_policy)
             async with self._reserving(caller, name, resources):
                 fill = self._expanding(request, warn, partial(self._fill_from_image, image))
                 origin = _Origin(caller, request, image.name)
@@ -245,7 +246,7 @@ class Creator:
             created_at=now,
             rested_at=now,
             intent="create",
-            config=config,
+            config=replace(config, makers=origin.caller.credentials),
             **asdict(resources),
         )
         box = await self._registry.add(record)
@@ -340,16 +341,26 @@ def _config_for_a_fork(
 ) -> Config:
     config = source.record.config.for_a_copy()
     return _allowed_config(
-        caller, settings, config if request.services else replace(config, services=[]), vouched
+        caller,
+        settings,
+        config if request.services else replace(config, services=[]),
+        vouched,
+        permissions.require_to_set_policy,
     )
 
 
-def _allowed_config(caller: Caller, request: BoxSettings, base: Config, vouched: list[Vouched]) -> Config:
+def _allowed_config(
+    caller: Caller,
+    request: BoxSettings,
+    base: Config,
+    vouched: list[Vouched],
+    require_for_policy: Callable[[Caller, Network, Network], None],
+) -> Config:
     validation.lifetime(request)  # It is only checked here, and begins once the box is ready.
     base = replace(base, network=inherited(caller, base.network))
     config = validation.changed_config(request, base)
     config = replace(config, network=tied(config.network, base.network, vouched))
-    permissions.require_to_choose_policy(caller, config.network, base.network)
+    require_for_policy(caller, config.network, base.network)
     permissions.require_to_publish(caller, config, base)
     if isinstance(request, NewSandbox):
         config = replace(config, e2b=request.e2b, all_ports_public=request.all_ports_public)

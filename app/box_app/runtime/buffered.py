@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from box_app.base.spools import Spool, Spools
 from box_app.boxes.box import Box
-from box_app.runtime.commands import RUNNING, Command, located, new_session, specify, start_detached, started
+from box_app.runtime.commands import RUNNING, Command, new_session, specify, start_detached, started
 from box_app.runtime.guests import Guests
 from box_app.vms import audit_details
 from box_client.errors import Invalid
@@ -63,7 +63,6 @@ async def _run_detached(guests: Guests, box: Box, spec: Exec, outcome: Outcome) 
     """A shell starts even if its command cannot, so shell text is watched for an early failure."""
     audit_details.command(box, spec := replace(spec, session=(session := new_session())))
     async with guests.use(box, RUNNING) as guest:
-        spec = await located(guest, spec)
         began = time.monotonic()
         outcome.result.pid, outcome.result.session = await start_detached(box, guest, spec), session.id
         if not isinstance(spec.command, str):

@@ -17,6 +17,7 @@ from box_app.vms import audit_details, outcomes
 from box_client.errors import BoxError
 from box_client.types import ExecRequest, ExecStart, StartSession
 from box_client.units import format_size
+from box_hypervisor.errors import GuestRefused
 from box_hypervisor.guest import Channel, Chunk, Guest
 from box_hypervisor.guest_messages import Exec, Exit, Session, Terminal
 
@@ -48,13 +49,13 @@ def new_session(linger: float | None = None) -> Session:
     return Session(secrets.token_hex(4), linger)
 
 
-def exit_code(ending: Exit) -> int:
-    return outcomes.exit_code(ending)
-
-
 async def start_detached(box: Box, guest: Guest, spec: Exec) -> int:
     """A session. Returns its process id."""
-    pid = await guest.start_detached(spec)
+    try:
+        pid = await guest.start_detached(await located(guest, spec))
+    except GuestRefused:
+        outcomes.note_end(box, spec, None)
+        raise
     outcomes.expect_session(box, spec.session)
     return pid
 
@@ -146,7 +147,7 @@ async def started(
 
     With `on_stuck`, only its input keeps the box awake.
     """
-    starter, is_noted = current_actor(), spec.session is not None
+    starter, is_noted = current_actor(), False
 
     def note_end(ending: Exit | None) -> None:
         nonlocal is_noted
@@ -161,6 +162,7 @@ async def started(
         guest = await keeping_awake.enter_async_context(guests.use(box, RUNNING))
         channel, process = await guest.exec(await located(guest, spec))
         outcomes.expect_session(box, spec.session)
+        is_noted = spec.session is not None  # A session outlives the block.
         with contextlib.closing(channel):
             label = spec.session.id if spec.session else str(process.pid)
             words = spec.command if isinstance(spec.command, list) else [spec.command or ""]

@@ -12,7 +12,7 @@ from box_app.boxes import validation
 from box_app.boxes.box import Box
 from box_app.runtime import commands
 from box_app.runtime.guests import Guests
-from box_app.vms import audit_details
+from box_app.vms import audit_details, outcomes
 from box_client.errors import Invalid, NotFound
 from box_client.types import KillSession, ProcessInfo, SessionInfo, SessionOutput, StartSession
 from box_hypervisor.guest_messages import Done, Exit, Session, SessionStatus, Terminal
@@ -46,7 +46,7 @@ async def start(guests: Guests, box: Box, request: StartSession) -> SessionInfo:
     async with guests.use(box, commands.RUNNING) as guest:
         if request.stdin:  # An agent that would close the input all the same refuses this too.
             await guest.processes()
-        await guest.start_detached(await commands.located(guest, spec))
+        await commands.start_detached(box, guest, spec)
         found = [each for each in await guest.sessions() if each.id == session.id]
     if not found:
         raise NotFound("The command ran, but so many others have ended since that its session has gone.")
@@ -128,5 +128,5 @@ def _describe(status: SessionStatus) -> SessionInfo:
         created_at=datetime.fromtimestamp(status.created_at, UTC),
         active_at=datetime.fromtimestamp(status.active_at, UTC),
         clients=status.clients,
-        exit_code=None if status.exit is None else commands.exit_code(status.exit),
+        exit_code=None if status.exit is None else outcomes.exit_code(status.exit),
     )

@@ -66,10 +66,15 @@ def note_end_of_session(box: Box, session: str, ending: Exit | None) -> None:
 
 
 def note_end(box: Box, spec: Exec, ending: Exit | None) -> None:
-    """Of a command that is no session. With no ending, it was cut off."""
+    """Of a command that is no session, or that did not start. With no ending, it was cut off."""
     if not audit_details.is_sftp(spec):
         details = _details(ending) if ending else {"error": HUNG_UP}
-        box.note("exited", **details, command=audit_details.text_of(spec)[:MAX_CAUSE])
+        box.note(
+            "exited",
+            **details,
+            session=spec.session and spec.session.id,
+            command=audit_details.text_of(spec)[:MAX_CAUSE],
+        )
 
 
 async def record_refusal(box: Box, session: str, refusal: GuestRefused) -> None:

@@ -166,6 +166,8 @@ class Config(Struct, frozen=True):
     alarm: Alarm | None = None
     all_ports_public: bool = False
     e2b: Sandbox | SandboxSnapshot | None = None
+    # The ids of the token that made the box and of those above it, whose quotas hold when it wakes by itself.
+    makers: list[str] = []
 
     @property
     def sandbox(self) -> Sandbox | None:

@@ -140,4 +140,4 @@ class Dialler:
 
 
 def passed(caller: Caller | None) -> Passed | None:
-    return Passed(caller.label, caller.id) if caller and caller.id else None
+    return Passed(caller.label, caller.id, caller.digest) if caller and caller.id else None

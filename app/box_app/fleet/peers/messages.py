@@ -25,6 +25,8 @@ class Passed(Struct, frozen=True):
 
     label: str
     credential: str
+    # Of the token's text, which may have been replaced since.
+    digest: str | None = None
 
 
 class Open(Message):

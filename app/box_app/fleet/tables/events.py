@@ -10,7 +10,7 @@ from box_app.fleet.tables.database import ADDING_EVENTS, LONG_DEADLINE, NOW, Dat
 from box_app.fleet.tables.sealing import Sealing
 from box_client.types import MAX_EVENTS, Event
 
-# A lane is one kind of event from one token or key, so that nobody can push out what another did.
+# A lane is one kind of event from one person, so that nobody can push out what another did.
 MOST_IN_A_LANE = 10_000
 KEPT_FOR_DAYS = 400
 HIGHEST_ID = (1 << 63) - 1
@@ -37,7 +37,7 @@ class EventTable:
                 """,
                 [
                     (
-                        *(host_id, event.id, event.kind, (event.by or "").partition(" from ")[0]),
+                        *(host_id, event.id, event.kind, _lane_of(event)),
                         self._sealing.seal(f"event {host_id} {event.id}", event),
                     )
                     for event in events
@@ -79,3 +79,7 @@ class EventTable:
                 )
                 """
             )
+
+
+def _lane_of(event: Event) -> str:
+    return str(event.details.get("for") or (event.by or "").partition(" from ")[0])

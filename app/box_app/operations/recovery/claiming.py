@@ -17,6 +17,7 @@ from box_app.host.image_library import ImageLibrary
 from box_app.identity import permissions
 from box_app.identity.callers import SYSTEM, Caller
 from box_app.identity.quotas import Quotas
+from box_app.identity.shared_secrets import SharedSecrets
 from box_app.identity.vault import Vault
 from box_app.operations.deletion import Deleter
 from box_app.operations.descriptions import describe
@@ -49,6 +50,7 @@ class Claimer:
         volumes: Volumes,
         images: ImageLibrary,
         vault: Vault,
+        shared: SharedSecrets,
         quotas: Quotas,
         reader: Reader,
         take_overs: TakeOvers,
@@ -61,6 +63,7 @@ class Claimer:
         self._volumes = volumes
         self._images = images
         self._vault = vault
+        self._shared = shared
         self._quotas = quotas
         self._reader = reader
         self._take_overs = take_overs
@@ -68,6 +71,7 @@ class Claimer:
         self._publisher = publisher
         self._uploads = uploads
         self._host = publisher.host
+        self.host_id = publisher.host.id
         # The catalog names only one volume that has no box yet.
         self._making_a_disk = asyncio.Lock()
 
@@ -112,6 +116,7 @@ class Claimer:
                         with_trail,
                         problems,
                         keeps_expiry=request.name is None,
+                        makers=None if caller.is_operator else caller.credentials,
                     )
                 break
             except OwnerMovedOn:
@@ -182,6 +187,7 @@ class Claimer:
         amend: Amending | None = None,
         *,
         keeps_expiry: bool = True,
+        makers: list[str] | None = None,
     ) -> Box:
         new_id, name = (secrets.token_hex(16), copy_as) if copy_as else (box_id, owner.settings.name)
         record, history = await self._reader.read(
@@ -204,11 +210,17 @@ class Claimer:
                 record = amend(record, history)
             elif not owner.released:  # A fleet tells the old host in its own way.
                 await self._take_overs.announce(archive)
+        if makers:
+            record = replace(record, config=replace(record.config, makers=makers))
         await self._vault.put_values(record.config, values)
         if missing := ", ".join(self._vault.missing(record.config)):
             lost = f"The bucket lacks these secrets, so set them again with `box secret set`: {missing}."
             record = replace(record, notice=f"{record.notice or ''} {lost}".strip())
-            # So that a request that needs one of them can be told why it is refused.
+        shared = (each for each in record.config.secrets if each.shared and amend is None)
+        if absent := ", ".join(each.name for each in shared if not self._shared.behind(each, name)):
+            lost = f"It cannot use these shared secrets until `box secret give` gives them again: {absent}."
+            record = replace(record, notice=f"{record.notice or ''} {lost}".strip())
+        if record.config.secrets:  # A shared one needs its key, and so does refusing a missing one.
             config = replace(record.config, authority=await self._vault.authority(record.config))
             record = replace(record, config=config)
         if history:

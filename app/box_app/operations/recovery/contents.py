@@ -2,6 +2,10 @@
 
 import asyncio
 import contextlib
+import math
+import time
+from collections.abc import Collection
+from typing import NamedTuple
 
 from box_app.boxes.box import Box
 from box_app.boxes.registry import Registry
@@ -16,12 +20,15 @@ from box_storage.errors import Damaged, NewerFormat
 
 # For the bucket to hear of boxes that have just been deleted. One that takes longer is listed all the same.
 DELETION_PATIENCE = 3
+# Between two readings of the bucket, as a multiple of the time that one takes.
+PAUSE = 2
 
 
-def is_deleted_one_of(caller: Caller, owner: Owner) -> bool:
-    """A lost host's unsaved work lies under a name that is not its box's, so only operators see that."""
-    is_theirs = caller.sees(owner.settings.name) and owner.leftover_of is None
-    return owner.deleted_at is not None and (is_theirs or caller.is_operator)
+class _Reading(NamedTuple):
+    began: float
+    ended: float
+    owners: dict[str, Owner]
+    problems: list[Problem]
 
 
 class Contents:
@@ -29,11 +36,22 @@ class Contents:
         self._registry = registry
         self._archives = archives
         self._deleter = deleter
+        self._reading = asyncio.Lock()
+        self._last = _Reading(-math.inf, -math.inf, {}, [])
 
-    async def deleted(self, caller: Caller) -> list[StoredBox]:
+    async def deleted_of(self, caller: Caller, hosts: Collection[str]) -> dict[str, Owner]:
+        """`hosts` are this service's. Another may share the bucket, and its names mean nothing here."""
+
+        def is_theirs(owner: Owner) -> bool:
+            # A lost host's unsaved work lies under a name that is not its box's.
+            return owner.host.id in hosts and owner.leftover_of is None and caller.sees(owner.settings.name)
+
+        deleted = {each: owner for each, owner in (await self._read()).owners.items() if owner.deleted_at}
+        return {each: owner for each, owner in deleted.items() if caller.is_operator or is_theirs(owner)}
+
+    async def deleted(self, caller: Caller, hosts: Collection[str]) -> list[StoredBox]:
         """The latest is first."""
-        owners = await self._owners([])
-        stored = {each: owner for each, owner in owners.items() if is_deleted_one_of(caller, owner)}
+        stored = await self.deleted_of(caller, hosts)
         lingering = [
             box for box in self._registry.lingering if caller.sees(box.name) and box.id not in stored
         ]
@@ -41,8 +59,8 @@ class Contents:
         return [*map(_lingering, lingering), *(_stored(each, stored[each]) for each in latest_first)]
 
     async def everything(self) -> BucketContents:
-        problems: list[Problem] = []
-        owners, archive = await self._owners(problems), await self._archives.current()
+        reading, archive = await self._read(), await self._archives.current()
+        owners, problems = reading.owners, [*reading.problems]
         images: set[str] = set()
         for host_id in await archive.host_ids():
             try:
@@ -52,12 +70,21 @@ class Contents:
         boxes = sorted((_stored(*each) for each in owners.items()), key=lambda box: (box.name, box.id))
         return BucketContents(boxes, sorted(images), problems)
 
-    async def _owners(self, problems: list[Problem]) -> dict[str, Owner]:
+    async def _read(self) -> _Reading:
+        """It takes a request for every box. So callers who wait share one reading, and there are pauses."""
         archive = await self._archives.current()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DELETION_PATIENCE):
                 await self._deleter.wait_for_all()
-        return await read_owners(archive, problems)
+        asked_at = time.monotonic()
+        async with self._reading:
+            if (last := self._last).began < asked_at:
+                if last.owners:
+                    await asyncio.sleep(last.ended + PAUSE * (last.ended - last.began) - time.monotonic())
+                began, problems = time.monotonic(), list[Problem]()
+                owners = await read_owners(archive, problems)
+                self._last = _Reading(began, time.monotonic(), owners, problems)
+            return self._last
 
 
 def _stored(box_id: str, owner: Owner) -> StoredBox:

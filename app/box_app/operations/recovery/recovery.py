@@ -12,7 +12,7 @@ from box_app.identity.callers import Caller
 from box_app.operations.deletion import Deleter
 from box_app.operations.descriptions import describe
 from box_app.operations.recovery.claiming import Claimer
-from box_app.operations.recovery.contents import is_deleted_one_of
+from box_app.operations.recovery.contents import Contents
 from box_app.operations.recovery.fetching import Fetcher
 from box_app.replication.archives import Archives
 from box_app.replication.credential_backup import CredentialBackup
@@ -51,6 +51,7 @@ class Recovery:
         image_backup: ImageBackup,
         claimer: Claimer,
         fetcher: Fetcher,
+        contents: Contents,
     ) -> None:
         self._facts = facts
         self._registry = registry
@@ -60,9 +61,10 @@ class Recovery:
         self._image_backup = image_backup
         self._claimer = claimer
         self._fetcher = fetcher
+        self._contents = contents
         self._recovering = asyncio.Lock()
 
-    async def recover(self, request: Recover, fleet: Collection[str] = ()) -> Recovered:
+    async def recover(self, caller: Caller, request: Recover, fleet: Collection[str]) -> Recovered:
         """`fleet` has the ids of this host's fleet and of its hosts. What is theirs has not been lost."""
         here = (
             self._registry.find(request.name) or self._registry.with_id(request.name)
@@ -72,7 +74,7 @@ class Recovery:
         if request.fetch and here and not (request.copy_as or request.take_over or here.record.displaced_by):
             result, boxes = Recovered([], 0, 0, False, []), [here]
         else:
-            result = await self._claim(request, fleet)
+            result = await self._claim(caller, request, fleet)
             recovered = filter(None, (self._registry.with_id(box.id) for box in result.boxes))
             boxes = list(recovered if request.name else self._registry.owned()) if request.fetch else []
         if boxes:
@@ -85,12 +87,17 @@ class Recovery:
             result.notes.append(f"Fetched {len(boxes)} {'box' if len(boxes) == 1 else 'boxes'} to this host.")
         return result
 
-    async def bring_back(self, caller: Caller, name: str, copy_as: str | None) -> Recovered:
+    async def own_hosts(self, fleet: Collection[str]) -> set[str]:
+        """The ids of this service's hosts, and of the lost ones whose place it has taken."""
+        return {self._claimer.host_id, *fleet, *await self._adopted_hosts()}
+
+    async def bring_back(
+        self, caller: Caller, name: str, copy_as: str | None, fleet: Collection[str]
+    ) -> Recovered:
         """A deleted box and nothing else, for a caller who is no operator."""
         archive, result = await self._archives.current(), Recovered([], 0, 0, False, [])
         await self._deleter.wait_for_all()
-        owners = await read_owners(archive, [])
-        theirs = {box_id: owner for box_id, owner in owners.items() if is_deleted_one_of(caller, owner)}
+        theirs = await self._contents.deleted_of(caller, await self.own_hosts(fleet))
         if not any(name.lower() in (box_id, owner.settings.name) for box_id, owner in theirs.items()):
             raise NotFound(
                 f"You have no deleted box {name[:80]!r}. `box list --deleted` shows them. "
@@ -102,7 +109,7 @@ class Recovery:
             await self._claimer.recover(archive, box_id, theirs[box_id], request, result, caller=caller)
         return result
 
-    async def _claim(self, request: Recover, fleet: Collection[str]) -> Recovered:
+    async def _claim(self, caller: Caller, request: Recover, fleet: Collection[str]) -> Recovered:
         if request.copy_as is not None and (request.name is None or request.take_over):
             raise Invalid("--as copies one box and claims nothing: give a name, and leave out --take-over.")
         async with self._recovering:
@@ -130,7 +137,7 @@ class Recovery:
                 if request.take_over:
                     await self._image_backup.take_over(hosts)
             else:
-                await self._claimer.recover(archive, box_id, owners[box_id], request, result)
+                await self._claimer.recover(archive, box_id, owners[box_id], request, result, caller=caller)
                 if request.take_over:
                     await self._image_backup.mention(owners[box_id].host.id, result)
             if result.boxes and not (archive.is_encrypted or request.copy_as):
