@@ -1,4 +1,4 @@
-"""Boxes' audit trails in the bucket: for each lane, its lines as one object."""
+"""Audit trails in the bucket: for each lane, its lines as one object."""
 
 import asyncio
 import re
@@ -10,7 +10,7 @@ from box_storage.errors import Damaged
 
 # Twice what a host keeps of one lane.
 MAX_LANE = 16 << 20
-NAME = re.compile(r"([a-z_-]{1,64})\.v1\.jsonl\.zst")
+NAME = re.compile(r"([a-z0-9_-]{1,64})\.v1\.jsonl\.zst")
 
 
 async def put(archive: Archive, box_id: str, lane: str, lines: bytes) -> None:
