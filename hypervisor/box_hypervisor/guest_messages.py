@@ -57,6 +57,8 @@ class Session(Struct, frozen=True):
     id: str
     linger: float | None = None  # How long it may run with no client attached.
     keeps_input: bool = False  # Open, even if it starts with no client.
+    # Unlike `linger`, this spares a command that is running. An older agent ignores it, and ends nothing.
+    idle_linger: float | None = None
 
 
 class Exec(Struct, frozen=True):

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from box_client.types import BoxSettings, DefineService, NetworkPolicy
 from tests.support.browser import other_site
-from tests.support.console import MARKUP, button, log_in, row, submit
+from tests.support.console import MARKUP, button, log_in, row, submit, until_in
 from tests.support.host import SMALL
 from tests.support.waiting import until
 
@@ -278,6 +278,7 @@ def test_neither_another_site_nor_a_page_from_a_box_can_use_the_login_even_with_
         for url in (visitor.url, *neighbours):
             visitor.goto(url)
             assert visitor.evaluate(TRESPASS, [console, box, key]) == [], url
+            until_in(visitor, lambda: visitor.frames[1].url, "the frame has an address")
             assert visitor.frames[1].url.startswith("chrome-error:")
     assert host.run(box, "test -e /dev/shm/intruded").exit_code == 1
 

@@ -93,6 +93,11 @@ def test_the_trail_says_who_did_what(page, console):
     expect(rows.filter(has_text=f"box {LONG}")).to_contain_text("created")
     screenshots(page, "service-trail")
 
+    page.get_by_label("By", exact=True).fill("maker")
+    expect(rows.filter(has_text=f"box {LONG}")).to_be_hidden()
+    expect(rows.filter(has_text="trailed")).to_be_visible()
+    page.get_by_label("By", exact=True).clear()
+
     titles = page.get_by_label("Show").get_by_role("option").all_inner_texts()
     for title in titles[1:]:
         with page.expect_response(lambda answer: "kind=" in answer.url) as filtered:

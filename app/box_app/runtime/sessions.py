@@ -15,7 +15,7 @@ from box_app.runtime.guests import Guests
 from box_app.vms import audit_details, outcomes
 from box_client.errors import Invalid, NotFound
 from box_client.types import KillSession, ProcessInfo, SessionInfo, SessionOutput, StartSession
-from box_hypervisor.guest_messages import Done, Exit, Session, SessionStatus, Terminal
+from box_hypervisor.guest_messages import Done, Exit, SessionStatus, Terminal
 
 LOOKING = "its sessions are being looked at"
 MAX_GRACE = 600
@@ -26,12 +26,6 @@ MAX_OUTPUT = 256 << 10
 PAUSE, LONGEST_REPLAY = 0.5, 3
 
 
-class _Shell(Session, frozen=True):
-    """Unlike `linger`, this spares a command that is running. An older agent ignores it, and ends nothing."""
-
-    idle_linger: float | None = None
-
-
 async def start(guests: Guests, box: Box, request: StartSession) -> SessionInfo:
     if request.command is None and not request.tty:
         raise Invalid("Give a command, or set `tty` for a login shell.")
@@ -40,7 +34,7 @@ async def start(guests: Guests, box: Box, request: StartSession) -> SessionInfo:
         if request.command is not None:
             raise Invalid("`idle_linger` is for a login shell. To limit a command, give a `timeout`.")
         linger = validation.seconds(request.idle_linger, "`idle_linger`", least=1)
-        session = _Shell(session.id, keeps_input=request.stdin, idle_linger=linger)
+        session = replace(session, idle_linger=linger)
     spec = replace(commands.specify(request), session=session)
     audit_details.command(box, spec)
     async with guests.use(box, commands.RUNNING) as guest:

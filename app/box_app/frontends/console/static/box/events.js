@@ -1,10 +1,10 @@
-// A table of the events that a route gives, newest first, with a filter by kind.
+// A table of the events that a route gives, newest first, with filters by kind and by who caused them.
 
 import { action } from "../base/actions.js";
 import { get } from "../base/api.js";
 import { badge, el, empty, muted, show, table } from "../base/dom.js";
 import { localTime } from "../base/format.js";
-import { choice } from "../base/forms.js";
+import { choice, field } from "../base/forms.js";
 import { poll } from "../base/poll.js";
 
 const PAGE = 200;
@@ -14,13 +14,14 @@ const TONES = { refused: "bad", denied: "bad", crashed: "bad", out_of_memory: "b
 // `kinds` are the filter's choices: pairs of kinds that are joined by commas, and a title. `command` gives older events.
 export function eventsPanel(panel, signal, path, kinds, { command, watch = (work) => poll(signal, work) } = {}) {
   const [list, filter] = [el("div", { class: "events" }), choice("Show", "kind", kinds)];
-  panel.append(el("div", { class: "toolbar" }, el("h2", {}, "Events"), filter), list);
+  const who = field("By", "by", { type: "search", placeholder: "A token, key or address" });
+  panel.append(el("div", { class: "toolbar" }, el("h2", {}, "Events"), who, filter), list);
 
   let limit = PAGE;
   let shown = null;
   const refresh = watch(async () => {
-    const kind = filter.control.value;
-    const query = new URLSearchParams({ limit, ...(kind && { kind }) });
+    const [kind, by] = [filter.control.value, who.control.value.trim()];
+    const query = new URLSearchParams({ limit, ...(kind && { kind }), ...(by && { by }) });
     const { events, next, more } = await get(`${path}?${query}`, signal);
     if (shown === `${query} ${next}`) return;
     shown = `${query} ${next}`;
@@ -32,7 +33,7 @@ export function eventsPanel(panel, signal, path, kinds, { command, watch = (work
       more && limit === MAX_EVENTS && command && muted("For older ones: ", el("code", {}, command)),
     );
   });
-  filter.onchange = refresh;
+  filter.onchange = who.oninput = refresh;
 
   function showOlder() {
     limit = Math.min(limit * 5, MAX_EVENTS);

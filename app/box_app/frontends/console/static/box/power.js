@@ -19,7 +19,7 @@ export function endProcesses(verb, box, refresh) {
 }
 
 export function deleteBox(box) {
-  const [place, command] = [el("a", { href: "#/service/deleted" }, "deleted boxes"), `box undelete ${box.name}`];
+  const [place, command] = [el("a", { href: "#/service/deleted" }, "deleted boxes"), `box recover ${box.name}`];
   const content = el(
     "p",
     {},
