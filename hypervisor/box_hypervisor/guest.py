@@ -200,8 +200,10 @@ class Guest:
     async def grow_disk(self, size: int) -> None:
         await self._call("grow", messages.Done, FLUSH_DEADLINE, size=size)
 
-    async def activity(self, *, with_gauges: bool = False) -> messages.Activity:
-        return await self._call("activity", messages.Activity, 10, with_gauges=with_gauges)
+    async def activity(self, *, with_gauges: bool = False, with_unflushed: bool = False) -> messages.Activity:
+        return await self._call(
+            "activity", messages.Activity, 10, with_gauges=with_gauges, with_unflushed=with_unflushed
+        )
 
     async def agenda(self, is_falling_asleep: bool) -> messages.Agenda:
         """If it is falling asleep, the time until its wake will count for its sleeping jobs and timers."""

@@ -119,6 +119,7 @@ class Activity(Struct):
     detached_commands: Names
     disk_changed: bool
     gauges: Gauges | None = None
+    has_unflushed: bool = False
 
 
 class Job(Struct):

@@ -173,6 +173,9 @@ class Agent:
         await process_list.send(self.box.inside, self.box.commands.sessions, stream)
 
     async def _activity(self, stream: Stream, request: Message) -> None:
+        # In a thread, since it waits for every CPU.
+        is_asked = bool(request.get("with_unflushed"))
+        has_unflushed = is_asked and await asyncio.to_thread(self.box.file_system.has_unflushed)
         activity.out_of_memory_kills.count()
         messages.send(
             stream,
@@ -181,5 +184,6 @@ class Agent:
             foreground_jobs=terminals.foreground_jobs()[: activity.MAX_JOBS],
             detached_commands=self.box.commands.sessions.busy_commands()[: activity.MAX_JOBS],
             disk_changed=self.box.file_system.changed(),
+            has_unflushed=has_unflushed,
             gauges=self.box.gauges.read() if request.get("with_gauges") else None,
         )

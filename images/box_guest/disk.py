@@ -1,6 +1,7 @@
 """The box's disk: its size, and freezing its file system for a snapshot."""
 
 import asyncio
+import contextlib
 import errno
 import fcntl
 import os
@@ -51,6 +52,14 @@ class FileSystem:
     def changed(self) -> bool:
         """Whether anything was written since the last freeze. Freezing itself commits no transaction."""
         return _journal_commits() != self._commits_at_last_freeze
+
+    def has_unflushed(self) -> bool:
+        """Whether the page cache holds writes that have yet to reach the disk."""
+        # Reading this adds up each CPU's own counts, in which a small write would hide.
+        with contextlib.suppress(OSError), open("/proc/sys/vm/stat_refresh", "rb") as refresh:
+            refresh.read()
+        with open("/proc/meminfo", "rb") as sizes:
+            return any(int(line.split()[1]) for line in sizes if line.startswith((b"Dirty:", b"Writeback:")))
 
     async def grow(self, size: int) -> None:
         def resize() -> None:

@@ -7,6 +7,7 @@ import pytest
 
 from box_client import errors
 from tests.support.file_changes import CHANGES, LIST, PREPARE
+from tests.support.waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -80,3 +81,22 @@ def test_any_other_change_that_was_acknowledged_survives_a_kill(host, victim, tm
     change(host, victim, tmp_path)
     crash(host, victim)
     assert host.sh(victim, LIST).split() == expected.split()
+
+
+@pytest.mark.heavy(seconds=15)
+def test_a_write_that_is_only_in_the_page_cache_is_not_called_backed_up(host, new_box):
+    def listed():
+        return host.api.boxes(prefix=name)[0].behind_seconds
+
+    name = new_box(idle="never")
+    host.sh(name, "echo old > old")
+    host.api.checkpoint(name, wait=True)
+    until(lambda: listed() == 0, "the bucket has everything")
+    host.sh(name, "echo new > new")
+    assert host.api.info(name).behind_seconds > 0
+    assert listed() > 0
+
+    host.api.checkpoint(name, wait=True)
+    until(lambda: listed() == 0, "the bucket has everything")
+    host.sh(name, "rm old")
+    until(listed, "the journal has the removal")

@@ -117,7 +117,7 @@ def test_a_newer_database_is_used_unless_it_says_that_this_version_cannot(fleet)
         ALTER TABLE boxes ADD COLUMN later text;
         ALTER TABLE hosts ADD COLUMN later integer NOT NULL DEFAULT 1;
         ALTER TABLE claims ADD COLUMN later text; ALTER TABLE replicated ADD COLUMN later text;
-        UPDATE alembic_version SET version_num = '2'
+        UPDATE alembic_version SET version_num = '99'
     """)
     b.stop()
     b.start()
@@ -125,8 +125,8 @@ def test_a_newer_database_is_used_unless_it_says_that_this_version_cannot(fleet)
     a.create("between", host="a")
     assert b.api.move("between", "b").host == "b"
     b.stop()
-    fleet.sql("UPDATE oldest_reader SET format = 2")
-    assert "needs a Box that knows its format 2" in refusal(b, 2)
+    fleet.sql("UPDATE oldest_reader SET format = 99")
+    assert "needs a Box that knows its format 99" in refusal(b, 2)
 
 
 def test_one_host_prunes_for_the_fleet(fleet):

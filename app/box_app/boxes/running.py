@@ -96,6 +96,9 @@ class Writes:
     count: int = 0
     # No write is older than this that no snapshot holds.
     since: float | None = None
+    # When the guest was last asked about its page cache, and since when that has held writes.
+    asked_at: float = float("-inf")
+    unflushed_since: float | None = None
 
 
 @dataclass

@@ -62,7 +62,7 @@ class Snapshots:
             snapshot = await self._vms.seal_head(box)
             since = box.running and box.running.writes.since
             if box.running:
-                box.running.writes.since = None
+                box.running.writes.since = box.running.writes.unflushed_since = None
         checkpoint = replace(await self.next_record(box, kind, comment, snapshot, same_as), name=name)
         if memory:
             written = checkpoint.written + memory.size

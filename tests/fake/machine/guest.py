@@ -54,6 +54,9 @@ class Keeper:
             raise OSError(errno.EIO, answer["error"])
         return answer["value"]
 
+    def has_unflushed(self):
+        return False  # It has no page cache of its own.
+
     def changed(self):
         return self.ask("changed")
 

@@ -40,7 +40,7 @@ export function boxPage(main, pageSignal, name, tabId) {
     el("a", { href: `#/boxes/${name}/${each.id}`, "aria-current": each === tab && "page" }, each.title);
   const [top, panel] = [el("div", { class: "summary" }), el("section", { "aria-label": tab.title })];
   document.title = `${name} · Box`;
-  main.append(top, el("nav", { class: "tabs box-tabs", "aria-label": "Views" }, tabs.map(link)), panel);
+  main.append(top, el("nav", { class: "tabs", "aria-label": "Views" }, tabs.map(link)), panel);
 
   const gone = new AbortController();
   const signal = AbortSignal.any([pageSignal, gone.signal]);

@@ -14,7 +14,7 @@ const TONES = { refused: "bad", denied: "bad", crashed: "bad", out_of_memory: "b
 // `kinds` are the filter's choices: pairs of kinds that are joined by commas, and a title. `command` gives older events.
 export function eventsPanel(panel, signal, path, kinds, { command, watch = (work) => poll(signal, work) } = {}) {
   const [list, filter] = [el("div", { class: "events" }), choice("Show", "kind", kinds)];
-  const who = field("By", "by", { type: "search", placeholder: "A token, key or address" });
+  const who = field("By", "by", { type: "search", placeholder: "Token or key" });
   panel.append(el("div", { class: "toolbar" }, el("h2", {}, "Events"), who, filter), list);
 
   let limit = PAGE;
