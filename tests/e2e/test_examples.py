@@ -25,7 +25,7 @@ box() {
     case "$*" in
         *--follow* | forward*) timeout 3 box "$@" || [ $? = 124 ] ;;
         *" ID") command box "${@:1:2}" "$(command box sessions "$2" | awk '/make world/ { print $1 }')" ;;
-        "secret set"*) echo typed | command box "$@" ;;
+        "secret set"* | "secret share"*) echo typed | command box "$@" ;;
         *) command box "$@" ;;
     esac
 }

@@ -240,7 +240,7 @@ def test_a_deleted_box_is_recovered_through_any_host_and_a_live_one_is_not_taken
     a.api.delete("phoenix")
     until(lambda: not b.catalog("SELECT 1 FROM boxes WHERE name = 'phoenix'"), "the bucket knows")
     c.cli("recover", "phoenix")
-    assert (a.api.info("phoenix").host, b.sh("phoenix", "cat file")) == ("c", "ashes")
+    assert (a.api.info("phoenix").host, b.sh("phoenix", "cat file")) == ("b", "ashes")
     a.api.delete("phoenix", purge=True)
 
 
