@@ -38,7 +38,7 @@ class BucketCalls(Calls):
             if name and not caller.is_operator:
                 recovering = self._recovery.bring_back(caller, name, request.copy_as, self._of_fleet())
             else:
-                recovering = self._recovery.recover(caller, request, self._of_fleet())
+                recovering = self._recovery.recover(request, self._of_fleet(), caller)
             return await self._tasks.finish(recovering, "recover")
 
         fleet, name = self._fleet, request.name

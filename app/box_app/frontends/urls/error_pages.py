@@ -102,9 +102,6 @@ def _wants_a_page(scope: Any) -> bool:
 
 
 def _error_in(message: Any) -> ErrorBody | None:
-    """A host of an older version marks nothing, but what it passes on from a box never comes whole."""
-    if message.get("more_body"):
-        return None
     try:
         return msgspec.json.decode(message.get("body", b""), type=ErrorBody)
     except msgspec.DecodeError:

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from box_app.base.error_mapping import explain
 from box_app.boxes.registry import Registry
-from box_app.identity.callers import Caller
+from box_app.identity.callers import SYSTEM, Caller
 from box_app.operations.deletion import Deleter
 from box_app.operations.descriptions import describe
 from box_app.operations.recovery.claiming import Claimer
@@ -64,7 +64,9 @@ class Recovery:
         self._contents = contents
         self._recovering = asyncio.Lock()
 
-    async def recover(self, caller: Caller, request: Recover, fleet: Collection[str]) -> Recovered:
+    async def recover(
+        self, request: Recover, fleet: Collection[str] = (), caller: Caller = SYSTEM
+    ) -> Recovered:
         """`fleet` has the ids of this host's fleet and of its hosts. What is theirs has not been lost."""
         here = (
             self._registry.find(request.name) or self._registry.with_id(request.name)

@@ -68,7 +68,6 @@ function route() {
   else if (section === "boxes" && name) boxPage(main, signal, name.toLowerCase(), tab);
   else boxesPage(main, signal);
   const current = main.querySelector(".tabs [aria-current]");
-  current?.parentElement.scrollTo(current.offsetLeft - current.parentElement.clientWidth / 3, 0);
   ((wasInTabs && current) || main).focus({ preventScroll: true });
 }
 
