@@ -107,13 +107,13 @@ def test_every_method_of_the_client_about_a_box_is_on_its_handle():
         "read_folder": "download",
         "write_folder": "upload",
     }
-    not_about_one = {"box", "get_or_create", "create_token", "revoke_token"}
+    not_about_one = {"box", "get_or_create", "share_secret", "remove_shared_secret"}
     about_one = [
         name
         for name, method in inspect.getmembers(Client, inspect.isfunction)
         if list(inspect.signature(method).parameters)[1:2] == ["name"]
         and name not in not_about_one
-        and not name.endswith("_image")
+        and not name.endswith(("_image", "_token"))
     ]
     assert "stop" in about_one
     assert [name for name in about_one if not hasattr(Box, renamed.get(name, name))] == []

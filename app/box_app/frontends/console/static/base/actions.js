@@ -18,17 +18,17 @@ export function pin(text, isFailure = false) {
   return notice;
 }
 
-// While it works it is marked busy and not disabled, which would drop the keyboard's focus.
+// While it works it is only marked as disabled. To be so would drop the keyboard's focus.
 export function action(label, work, attributes = {}) {
   async function onclick({ currentTarget: button }) {
-    if (button.hasAttribute("aria-busy")) return;
-    button.setAttribute("aria-busy", "true");
+    if (button.hasAttribute("aria-disabled")) return;
+    button.setAttribute("aria-disabled", "true");
     try {
       await work();
     } catch (error) {
       notify(error.message, true);
     } finally {
-      button.removeAttribute("aria-busy");
+      button.removeAttribute("aria-disabled");
     }
   }
   return el("button", { type: "button", "data-key": label, ...attributes, onclick }, label);

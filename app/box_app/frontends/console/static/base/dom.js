@@ -85,7 +85,7 @@ function update(present, wanted) {
     return;
   }
   for (const name of present.getAttributeNames()) {
-    if (!wanted.hasAttribute(name) && name !== "aria-busy") present.removeAttribute(name);
+    if (!wanted.hasAttribute(name) && name !== "aria-disabled") present.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
     if (present.getAttribute(name) !== value) present.setAttribute(name, value);

@@ -43,8 +43,8 @@ export function form(content, buttons, submit) {
   async function onsubmit(event) {
     event.preventDefault();
     const button = element.querySelector("[type=submit]");
-    if (button.hasAttribute("aria-busy")) return;
-    button.setAttribute("aria-busy", "true");
+    if (button.hasAttribute("aria-disabled")) return;
+    button.setAttribute("aria-disabled", "true");
     show(problem);
     const stopShowing = showProgress(progress);
     try {
@@ -54,7 +54,7 @@ export function form(content, buttons, submit) {
       element.lastElementChild.scrollIntoView({ block: "nearest" }); // The problem is just above the buttons.
     } finally {
       stopShowing();
-      button.removeAttribute("aria-busy");
+      button.removeAttribute("aria-disabled");
     }
   }
 
