@@ -45,8 +45,12 @@ class Lags:
         if new:
             await asyncio.wait(new.values(), timeout=BRIEF_LOOK_DEADLINE)
         lags = {box: _of_disk(box) for box in self._registry.active}
-        for box in filter(None, map(self._registry.with_id, await self._uploads.boxes_waiting())):
-            lags[box] = max(await self._of_checkpoints(box), lags.get(box, 0))
+        for box_id, backlog in (await self._uploads.backlogs()).items():
+            if (box := self._registry.with_id(box_id)) and backlog.since:
+                if box in lags:
+                    lags[box] = max(await self._of_checkpoints(box), lags[box])
+                else:  # After a change of bucket there can be thousands, too many to read one by one.
+                    lags[box] = shown((box.clock.now() - backlog.since).total_seconds())
         return {box: lag for box, lag in lags.items() if lag}
 
     async def _of_checkpoints(self, box: Box) -> float:

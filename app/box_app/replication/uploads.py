@@ -13,7 +13,7 @@ from box_app.base.tasks import Tasks
 from box_app.boxes import changes
 from box_app.boxes.box import Box
 from box_app.catalog.catalog import Catalog
-from box_app.catalog.records import CheckpointRecord
+from box_app.catalog.records import Backlog, CheckpointRecord
 from box_app.replication.archives import Archives
 from box_app.replication.credential_backup import CredentialBackup
 from box_app.replication.forks import ForkUploads
@@ -101,7 +101,10 @@ class Uploads:
 
     async def boxes_waiting(self) -> set[str]:
         """The ids of those with a checkpoint to store."""
-        return set(await self._catalog.backlog(self._archives.location))
+        return set(await self.backlogs())
+
+    async def backlogs(self) -> dict[str, Backlog]:
+        return await self._catalog.backlog(self._archives.location)
 
     def is_under_way(self, box: Box) -> bool:
         return box.id in self._queue.keys
