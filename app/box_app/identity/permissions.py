@@ -74,10 +74,9 @@ def _is_within(policy: Network, limit: Network | None) -> bool:
 
 def _stricter_bound(caller: Caller, policy: Network) -> str | None:
     """Whose policy the caller could get round by way of this one."""
-    bounds = caller.bounds
-    policy = (
-        policies.without_neighbours(policy, caller.sees) if bounds else policy
-    )  # It reaches those anyway.
+    if not (bounds := caller.bounds):
+        return None
+    policy = policies.without_neighbours(policy, caller.sees)  # It reaches those anyway.
     return next((whose for whose, bound in bounds if not policies.is_within(policy, bound)), None)
 
 
